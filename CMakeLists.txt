@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(whyhang VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1" CACHE STRING "" FORCE)
+endif()
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+include(CTest)
+include(cmake/NvidiaHeaders.cmake)
+find_package(Threads REQUIRED)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()
