@@ -1,0 +1,70 @@
+# CPU stand-ins for CUDA, cuBLAS and NCCL: see docs/emulator.md. Leaves emulator/emulate in the build folder.
+include(StandIn.cmake)
+set(EMULATOR_DIR ${PROJECT_BINARY_DIR}/emulator)
+
+# Everything must come from the packages that PyTorch uses, so no other folder is searched.
+macro(skip_emulator reason)
+  message(NOTICE "-- The emulator is not built: ${reason}")
+  file(REMOVE ${EMULATOR_DIR}/emulate)
+  return()
+endmacro()
+
+foreach(header cuda cuda_runtime_api cublas_v2 cublasLt nccl)
+  find_path(${header}_folder ${header}.h PATHS ${WHYHANG_NVIDIA_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
+  if(NOT ${header}_folder)
+    skip_emulator("${header}.h is not in WHYHANG_NVIDIA_INCLUDE_DIRS")
+  endif()
+endforeach()
+
+file(STRINGS ${cuda_runtime_api_folder}/cuda_runtime_api.h version_line REGEX "^#define CUDART_VERSION ")
+string(REGEX MATCH "[0-9]+" cuda_version "${version_line}")
+math(EXPR cuda_major "${cuda_version} / 1000")
+if(cuda_major LESS 12)
+  skip_emulator("it needs CUDA 12 or later, and the headers are of CUDA ${cuda_major}")
+endif()
+
+set(library_folders ${WHYHANG_NVIDIA_INCLUDE_DIRS})
+list(TRANSFORM library_folders APPEND /..)
+foreach(soname libcudart.so.${cuda_major} libcublas.so.${cuda_major} libcublasLt.so.${cuda_major} libnccl.so.2)
+  string(REGEX REPLACE "^lib|\\.so.*" "" name ${soname})
+  find_file(real_${name} ${soname} PATHS ${library_folders} PATH_SUFFIXES lib lib64 NO_DEFAULT_PATH NO_CACHE)
+  if(NOT real_${name})
+    skip_emulator("${soname}, whose exports it copies, is not beside its header")
+  endif()
+endforeach()
+
+add_library(emulator_core SHARED core/device.cpp core/event.cpp core/host_wait.cpp core/kernels.cpp core/memory.cpp
+                                 core/python_bridge.cpp core/shutdown.cpp core/stream.cpp core/unsupported.cpp)
+target_include_directories(emulator_core PUBLIC .)
+target_link_libraries(emulator_core PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(emulator_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR}/lib)
+
+# The errors are cudaErrorNotSupported, CUDA_ERROR_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED and ncclInvalidUsage.
+exported_functions(${real_cudart})
+add_stand_in(cudart ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 801 SOURCES
+             runtime/devices.cpp runtime/errors.cpp runtime/launch.cpp runtime/memory.cpp runtime/streams.cpp)
+driver_functions(${cuda_folder}/cuda.h)
+add_stand_in(cuda 1 FUNCTIONS ${names} ERROR 801 SOURCES driver/contexts.cpp)
+exported_functions(${real_cublas})
+add_stand_in(cublas ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas.cpp)
+exported_functions(${real_cublasLt})
+add_stand_in(cublasLt ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas_lt.cpp)
+exported_functions(${real_nccl})
+add_stand_in(nccl 2 FUNCTIONS ${names} ERROR 5 SOURCES
+             nccl/api_communicators.cpp nccl/api_library.cpp nccl/api_operations.cpp nccl/communicator.cpp
+             nccl/group.cpp nccl/handles.cpp nccl/operation.cpp nccl/reduction.cpp nccl/segment.cpp)
+target_include_directories(emulated_cublas SYSTEM PRIVATE ${cublas_v2_folder})
+target_include_directories(emulated_cublasLt SYSTEM PRIVATE ${cublasLt_folder})
+add_custom_target(emulator DEPENDS emulated_cudart emulated_cuda emulated_cublas emulated_cublasLt emulated_nccl)
+
+# PyTorch's wheels open NVIDIA's libraries by path, taking the first <package>/lib/<file> under sys.path.
+# With these links on PYTHONPATH the real ones are never even mapped.
+foreach(link cuda_runtime/lib/libcudart.so.${cuda_major} cublas/lib/libcublas.so.${cuda_major}
+             cublas/lib/libcublasLt.so.${cuda_major} nccl/lib/libnccl.so.2)
+  cmake_path(GET link PARENT_PATH folder)
+  cmake_path(GET link FILENAME soname)
+  file(MAKE_DIRECTORY ${EMULATOR_DIR}/packages/${folder})
+  file(CREATE_LINK ../../../lib/${soname} ${EMULATOR_DIR}/packages/${link} SYMBOLIC)
+endforeach()
+
+configure_file(emulate.in ${EMULATOR_DIR}/emulate @ONLY)

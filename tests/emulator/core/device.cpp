@@ -1,0 +1,110 @@
+#include "core/device.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+namespace emulator {
+namespace {
+
+constexpr int kMostDevices = 8;
+
+thread_local int current_index = 0;
+
+int count_visible_devices() {
+  const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (!variable) return kMostDevices;
+  const std::string_view list = variable;
+  if (list.empty() || list.front() == '-') return 0;
+  return std::min(kMostDevices, 1 + static_cast<int>(std::ranges::count(list, ',')));
+}
+
+}  // namespace
+
+Device::Device(int index)
+    : index_(index),
+      default_stream_(std::make_shared<Stream>(StreamOptions{.device = index, .is_default = true})),
+      streams_{default_stream_} {}
+
+Stream& Device::create_stream(int priority, bool non_blocking) {
+  std::lock_guard lock(mutex_);
+  const StreamOptions options{.device = index_, .priority = priority, .non_blocking = non_blocking};
+  return *streams_.emplace_back(std::make_shared<Stream>(options));
+}
+
+void Device::destroy_stream(Stream& stream) {
+  // It stays listed until its work is done, so that `synchronize` covers that work.
+  stream.enqueue([this, &stream] {
+    stream.close();
+    std::lock_guard lock(mutex_);
+    std::erase_if(streams_, [&](const auto& listed) { return listed.get() == &stream; });
+  });
+}
+
+std::vector<std::shared_ptr<Stream>> Device::streams() {
+  std::lock_guard lock(mutex_);
+  return streams_;
+}
+
+void Device::synchronize() {
+  std::vector<Marker> ends;
+  for (const auto& stream : streams()) ends.push_back(stream->end());
+  for (const Marker& end : ends) end.wait();
+}
+
+int device_count() {
+  static const int count = count_visible_devices();
+  return count;
+}
+
+Device& device(int index) {
+  // Never destroyed, here and elsewhere: stream threads outlive static destructors.
+  static auto* const devices = [] {
+    auto* all = new std::deque<Device>;
+    for (int next = 0; next < kMostDevices; ++next) all->emplace_back(next);
+    return all;
+  }();
+  return devices->at(index);
+}
+
+Device& current_device() { return device(current_index); }
+
+void set_current_device(int index) {
+  current_index = index;
+  device(index).context_active = true;
+}
+
+std::optional<int> device_attribute(cudaDeviceAttr attribute) {
+  switch (attribute) {
+    case cudaDevAttrComputeCapabilityMajor: return 8;
+    case cudaDevAttrComputeCapabilityMinor: return 0;
+    case cudaDevAttrMultiProcessorCount: return 4;
+    case cudaDevAttrWarpSize: return 32;
+    case cudaDevAttrMaxThreadsPerBlock:
+    case cudaDevAttrMaxBlockDimX:
+    case cudaDevAttrMaxBlockDimY: return 1024;
+    case cudaDevAttrMaxBlockDimZ: return 64;
+    case cudaDevAttrMaxGridDimX: return INT32_MAX;
+    case cudaDevAttrMaxGridDimY:
+    case cudaDevAttrMaxGridDimZ: return 65535;
+    case cudaDevAttrMaxThreadsPerMultiProcessor: return 2048;
+    case cudaDevAttrMaxBlocksPerMultiprocessor: return 32;
+    case cudaDevAttrMaxRegistersPerBlock:
+    case cudaDevAttrMaxRegistersPerMultiprocessor: return 65536;
+    case cudaDevAttrMaxSharedMemoryPerBlock: return 48 << 10;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return 163 << 10;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return 164 << 10;
+    case cudaDevAttrClockRate:
+    case cudaDevAttrMemoryClockRate: return 1'000'000;
+    case cudaDevAttrUnifiedAddressing: return 1;
+    case cudaDevAttrMemoryPoolsSupported: return 0;
+    default: return std::nullopt;
+  }
+}
+
+Stream& stream_of(cudaStream_t handle, Device& owner) {
+  if (!handle || handle == cudaStreamLegacy || handle == cudaStreamPerThread) return owner.default_stream();
+  return *reinterpret_cast<Stream*>(handle);
+}
+
+}  // namespace emulator

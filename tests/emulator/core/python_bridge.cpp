@@ -1,0 +1,49 @@
+// What python/whyhang_emulator/streams.py calls to run kernels of its own in stream order.
+
+#include <shared_mutex>
+
+#include "core/device.h"
+#include "core/host_wait.h"
+#include "core/kernels.h"
+#include "core/shutdown.h"
+
+using namespace emulator;
+
+namespace {
+
+// Runs the kernel with that number, and returns whether it succeeded.
+using KernelRunner = bool (*)(uint64_t);
+
+std::shared_mutex runner_mutex;
+KernelRunner runner = nullptr;
+
+}  // namespace
+
+extern "C" {
+
+void emulator_attach_python(KernelRunner run, int (*is_held)(), void* (*release)(), void (*acquire)(void*)) {
+  static const InterpreterLock interpreter_lock{is_held, release, acquire};
+  release_during_host_waits(&interpreter_lock);
+  std::unique_lock lock(runner_mutex);
+  runner = run;
+}
+
+// No stream enters the interpreter after this returns, so it can shut down.
+void emulator_detach_python() {
+  drain_streams();
+  release_during_host_waits(nullptr);
+  std::unique_lock lock(runner_mutex);
+  runner = nullptr;
+}
+
+void emulator_launch_python_kernel(int device_index, cudaStream_t stream, uint64_t kernel) {
+  Device& owner = device(device_index);
+  stream_of(stream, owner).enqueue([&owner, kernel] {
+    std::shared_lock lock(runner_mutex);
+    if (runner && !runner(kernel)) owner.fault = cudaErrorAssert;
+  });
+}
+
+void emulator_require_kernel_results(bool required) { require_kernel_results(required); }
+
+}  // extern "C"

@@ -1,0 +1,48 @@
+// NCCL's version, error texts and buffers.
+
+#include <nccl.h>
+
+#include "core/memory.h"
+#include "nccl/handles.h"
+
+using namespace emulator;
+
+ncclResult_t ncclGetVersion(int* version) {
+  if (!version) return ncclInvalidArgument;
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  switch (result) {
+    case ncclSuccess: return "no error";
+    case ncclSystemError: return "unhandled system error";
+    case ncclInternalError: return "internal error";
+    case ncclInvalidArgument: return "invalid argument";
+    case ncclInvalidUsage: return "invalid usage";
+    default: return "unknown result code";
+  }
+}
+
+const char* ncclGetLastError(ncclComm_t) { return ""; }
+
+ncclResult_t ncclMemAlloc(void** start, size_t bytes) {
+  *start = allocate(bytes, MemoryKind::kDevice);
+  return *start ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclMemFree(void* start) {
+  return !start || release(start, MemoryKind::kDevice) ? ncclSuccess : ncclInvalidArgument;
+}
+
+// Registration only saves NCCL a copy.
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buffer, size_t, void** registration) {
+  if (!nccl::communicator_of(comm) || !registration) return ncclInvalidArgument;
+  *registration = buffer;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void*) {
+  return nccl::communicator_of(comm) ? ncclSuccess : ncclInvalidArgument;
+}

@@ -1,0 +1,53 @@
+"""Runs Python functions as kernels: on the thread of an emulated stream, in its order."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import itertools
+import os
+import traceback
+from collections.abc import Callable
+
+import torch
+
+from . import libraries
+
+_core = libraries.load("emulator_core")
+_core.emulator_launch_python_kernel.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint64]
+_core.emulator_require_kernel_results.argtypes = [ctypes.c_bool]
+
+_queued: dict[int, Callable[[], None]] = {}
+_numbers = itertools.count()
+
+
+def launch(device: torch.device, kernel: Callable[[], None]) -> None:
+    """Queues `kernel` on the device's current stream. If it raises, the device reports a failed assertion."""
+    number = next(_numbers)
+    _queued[number] = kernel
+    _core.emulator_launch_python_kernel(device.index, torch._C._cuda_getCurrentRawStream(device.index), number)
+
+
+def require_kernel_results(required: bool) -> None:
+    """While on, a compiled kernel that would do nothing fails by name."""
+    _core.emulator_require_kernel_results(required)
+
+
+def _run(number: int) -> bool:
+    try:
+        _queued.pop(number)()
+    except Exception:
+        traceback.print_exc()
+        return False
+    return True
+
+
+def _detach(process: int) -> None:
+    if os.getpid() == process:  # A forked child has no stream threads.
+        _core.emulator_detach_python()
+
+
+_runner = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_uint64)(_run)
+_python = ctypes.pythonapi
+_core.emulator_attach_python(_runner, _python.PyGILState_Check, _python.PyEval_SaveThread, _python.PyEval_RestoreThread)
+atexit.register(_detach, os.getpid())

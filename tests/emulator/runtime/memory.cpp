@@ -1,0 +1,86 @@
+#include "core/memory.h"
+
+#include <cuda_runtime_api.h>
+
+#include <cstring>
+
+#include "core/device.h"
+#include "runtime/errors.h"
+
+using namespace emulator;
+
+namespace {
+
+cudaError_t allocate_into(void** start, size_t bytes, MemoryKind kind) {
+  *start = bytes > 0 ? allocate(bytes, kind) : nullptr;
+  return report(*start || bytes == 0 ? cudaSuccess : cudaErrorMemoryAllocation);
+}
+
+cudaError_t release_at(void* start, MemoryKind kind) {
+  return report(!start || release(start, kind) ? cudaSuccess : cudaErrorInvalidValue);
+}
+
+cudaError_t copy(void* target, const void* source, size_t bytes, cudaStream_t stream) {
+  enqueue_copy(stream_of(stream), target, source, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t set(void* target, int value, size_t bytes, cudaStream_t stream) {
+  stream_of(stream).enqueue([=] { std::memset(target, value, bytes); });
+  return cudaSuccess;
+}
+
+}  // namespace
+
+cudaError_t cudaMalloc(void** start, size_t bytes) { return allocate_into(start, bytes, MemoryKind::kDevice); }
+cudaError_t cudaFree(void* start) { return release_at(start, MemoryKind::kDevice); }
+cudaError_t cudaMallocHost(void** start, size_t bytes) { return allocate_into(start, bytes, MemoryKind::kPinnedHost); }
+cudaError_t cudaFreeHost(void* start) { return release_at(start, MemoryKind::kPinnedHost); }
+cudaError_t cudaHostUnregister(void* start) { return release_at(start, MemoryKind::kRegisteredHost); }
+
+cudaError_t cudaHostAlloc(void** start, size_t bytes, unsigned) {
+  return allocate_into(start, bytes, MemoryKind::kPinnedHost);
+}
+
+cudaError_t cudaHostRegister(void* start, size_t bytes, unsigned) {
+  return report(register_host_memory(start, bytes) ? cudaSuccess : cudaErrorHostMemoryAlreadyRegistered);
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = free_device_bytes(current_device().index());
+  *total = kDeviceMemoryBytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  *attributes = {.type = cudaMemoryTypeUnregistered, .device = cudaInvalidDeviceId};
+  const auto found = find_allocation(address);
+  const bool on_device = found && found->kind == MemoryKind::kDevice;
+  if (!on_device) attributes->hostPointer = const_cast<void*>(address);
+  if (found) {
+    attributes->type = on_device ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
+    attributes->device = found->device;
+    attributes->devicePointer = const_cast<void*>(address);
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+  return copy(target, source, bytes, stream);
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* target, int, const void* source, int, size_t bytes, cudaStream_t stream) {
+  return copy(target, source, bytes, stream);
+}
+
+cudaError_t cudaMemcpy(void* target, const void* source, size_t bytes, cudaMemcpyKind) {
+  copy(target, source, bytes, nullptr);
+  current_device().default_stream().end().wait();
+  return report(current_device().fault);
+}
+
+cudaError_t cudaMemset(void* target, int value, size_t bytes) { return set(target, value, bytes, nullptr); }
+
+cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t stream) {
+  return set(target, value, bytes, stream);
+}
