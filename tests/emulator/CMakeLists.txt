@@ -44,7 +44,7 @@ exported_functions(${real_cudart})
 add_stand_in(cudart ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 801 SOURCES
              runtime/devices.cpp runtime/errors.cpp runtime/launch.cpp runtime/memory.cpp runtime/streams.cpp)
 driver_functions(${cuda_folder}/cuda.h)
-add_stand_in(cuda 1 FUNCTIONS ${names} ERROR 801 SOURCES driver/contexts.cpp)
+add_stand_in(cuda 1 FUNCTIONS ${names} ERROR 801 SOURCES driver/contexts.cpp driver/logs.cpp)
 exported_functions(${real_cublas})
 add_stand_in(cublas ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas.cpp)
 exported_functions(${real_cublasLt})
@@ -68,3 +68,14 @@ foreach(link cuda_runtime/lib/libcudart.so.${cuda_major} cublas/lib/libcublas.so
 endforeach()
 
 configure_file(emulate.in ${EMULATOR_DIR}/emulate @ONLY)
+
+# The emulator's own tests. test_emulator.py preloads the spy.
+add_library(emulator_spy MODULE unit/spy.cpp)
+target_link_libraries(emulator_spy PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
+set_target_properties(emulator_spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR})
+
+find_package(GTest REQUIRED)
+add_executable(emulator_test unit/nccl_test.cpp unit/runtime_test.cpp)
+target_link_libraries(emulator_test PRIVATE emulated_cudart emulated_nccl nvidia_headers GTest::gtest_main)
+add_test(NAME emulator_test COMMAND emulator_test)
+set_tests_properties(emulator_test PROPERTIES TIMEOUT 60)

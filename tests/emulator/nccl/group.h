@@ -14,7 +14,8 @@ namespace emulator::nccl {
 void start_group();
 ncclResult_t end_group();
 
-ncclResult_t add_to_group(const std::shared_ptr<Communicator>& communicator, Stream& stream, const Operation& operation);
+ncclResult_t add_to_group(const std::shared_ptr<Communicator>& communicator, Stream& stream,
+                          const Operation& operation);
 // For work that blocks the host, such as joining a communicator. A group's tasks run side by side.
 ncclResult_t add_to_group(std::function<ncclResult_t()> task);
 // Returns `error`. An open group then launches nothing and ends with that error.

@@ -50,7 +50,8 @@ void run_collective(Communicator& communicator, const Operation& operation) {
   for (int peer = 0; peer < communicator.size(); ++peer) {
     const size_t sent = flows(me, peer) ? block : 0;
     const size_t received = flows(peer, me) ? block : 0;
-    transfers.push_back(Transfer::send(peer, label, input + (pattern.input_has_block_per_rank ? peer * sent : 0), sent));
+    transfers.push_back(
+        Transfer::send(peer, label, input + (pattern.input_has_block_per_rank ? peer * sent : 0), sent));
     transfers.push_back(
         Transfer::receive(peer, label, output + (pattern.only_root_sends ? 0 : peer * received), received));
   }

@@ -19,6 +19,8 @@ from . import streams
 
 Arguments = dict[str, Any]
 _CPU = torch.device("cpu")
+# Besides scalars, the arguments that a CUDA operator accepts from the CPU.
+_MAY_BE_ON_THE_HOST = ("indices", "scalars", "input_lengths", "target_lengths")
 
 
 def run(operator: torch._ops.OpOverload, /, *positional: Any, **named: Any) -> Any:
@@ -108,6 +110,12 @@ def _draw_seed(operator: torch._ops.OpOverload, arguments: Arguments, device: to
 
 def _device_of(arguments: Arguments) -> torch.device:
     devices = {tensor.device for tensor in _tensors_in(arguments) if tensor.is_cuda}
+    devices.update(
+        tensor.device
+        for name, value in arguments.items()
+        for tensor in _tensors_in(value)
+        if tensor.dim() > 0 and name not in _MAY_BE_ON_THE_HOST
+    )
     if len(devices) > 1:
         raise RuntimeError(f"Expected all tensors to be on the same device, but found {sorted(map(str, devices))}")
     device = devices.pop() if devices else arguments["device"]

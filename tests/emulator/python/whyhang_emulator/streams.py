@@ -17,11 +17,11 @@ _core = libraries.load("emulator_core")
 _core.emulator_launch_python_kernel.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint64]
 _core.emulator_require_kernel_results.argtypes = [ctypes.c_bool]
 
-_queued: dict[int, Callable[[], None]] = {}
+_queued: dict[int, Callable[[], object]] = {}
 _numbers = itertools.count()
 
 
-def launch(device: torch.device, kernel: Callable[[], None]) -> None:
+def launch(device: torch.device, kernel: Callable[[], object]) -> None:
     """Queues `kernel` on the device's current stream. If it raises, the device reports a failed assertion."""
     number = next(_numbers)
     _queued[number] = kernel

@@ -1,0 +1,160 @@
+#include <nccl.h>
+
+#include <array>
+#include <numeric>
+#include <thread>
+
+#include "support.h"
+
+namespace {
+
+using Ints = std::vector<int>;
+constexpr int kRanks = 3;
+
+// One thread drives every rank, which works only because no operation blocks the host.
+class Nccl : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(ncclCommInitAll(comms.data(), kRanks, nullptr), ncclSuccess);
+    for (cudaStream_t& stream : streams) stream = new_stream();
+  }
+
+  void TearDown() override {
+    for (ncclComm_t comm : comms) EXPECT_EQ(ncclCommAbort(comm), ncclSuccess);
+    for (cudaStream_t stream : streams) EXPECT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+  }
+
+  // Rank r contributes r + 2.
+  template <typename T>
+  float all_reduce(ncclDataType_t type, ncclRedOp_t reduction) {
+    T* values = on_device(std::vector{T(2.0F), T(3.0F), T(4.0F)});
+    for (int rank = 0; rank < kRanks; ++rank) {
+      ncclAllReduce(values + rank, values + rank, 1, type, reduction, comms[rank], streams[rank]);
+    }
+    return static_cast<float>(read_after(streams[0], values, 1)[0]);
+  }
+
+  // The pause gives an operation that wrongly finishes the time to do so.
+  bool is_stuck(int rank) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    return cudaStreamQuery(streams[rank]) == cudaErrorNotReady;
+  }
+
+  std::array<ncclComm_t, kRanks> comms{};
+  std::array<cudaStream_t, kRanks> streams{};
+};
+
+TEST_F(Nccl, ReducesWithEveryBuiltInOperation) {
+  const std::pair<ncclRedOp_t, float> cases[] = {
+      {ncclSum, 9}, {ncclProd, 24}, {ncclMax, 4}, {ncclMin, 2}, {ncclAvg, 3}};
+  for (const auto& [reduction, expected] : cases) {
+    EXPECT_EQ(all_reduce<int8_t>(ncclInt8, reduction), expected);
+    EXPECT_EQ(all_reduce<uint64_t>(ncclUint64, reduction), expected);
+    EXPECT_EQ(all_reduce<__half>(ncclFloat16, reduction), expected);
+    EXPECT_EQ(all_reduce<__nv_bfloat16>(ncclBfloat16, reduction), expected);
+    EXPECT_EQ(all_reduce<double>(ncclFloat64, reduction), expected);
+  }
+}
+
+TEST_F(Nccl, ALargeBroadcastWaitsForTheLastRank) {
+  Ints sent(300'001);
+  std::iota(sent.begin(), sent.end(), 0);
+  const std::array buffers{on_device(sent), on_device(Ints(sent.size())), on_device(Ints(sent.size()))};
+  for (int rank : {0, 1}) ncclBcast(buffers[rank], sent.size(), ncclInt32, 0, comms[rank], streams[rank]);
+  EXPECT_TRUE(is_stuck(1));
+  ncclBcast(buffers[2], sent.size(), ncclInt32, 0, comms[2], streams[2]);
+  for (int rank : {1, 2}) EXPECT_EQ(read_after(streams[rank], buffers[rank], sent.size()), sent);
+}
+
+TEST_F(Nccl, AMismatchHangsEveryRankUntilItAborts) {
+  for (int rank = 0; rank < kRanks; ++rank) {
+    int* buffer = on_device(Ints{1});
+    ncclAllReduce(buffer, buffer, 1, ncclInt32, rank == 2 ? ncclMax : ncclSum, comms[rank], streams[rank]);
+  }
+  for (int rank = 0; rank < kRanks; ++rank) EXPECT_TRUE(is_stuck(rank));
+  EXPECT_EQ(ncclCommAbort(std::exchange(comms[0], nullptr)), ncclSuccess);
+  EXPECT_EQ(cudaStreamSynchronize(streams[0]), cudaSuccess);
+  EXPECT_TRUE(is_stuck(1));
+}
+
+TEST_F(Nccl, MessagesArriveInOrderAcrossStreams) {
+  int* sent = on_device(Ints{1, 2});
+  int* received = on_device(Ints{0, 0});
+  Gate gate(streams[0]);
+  ncclSend(sent, 1, ncclInt32, 1, comms[0], streams[0]);
+  ncclSend(sent + 1, 1, ncclInt32, 1, comms[0], new_stream());
+  for (int index : {0, 1}) ncclRecv(received + index, 1, ncclInt32, 0, comms[1], streams[1]);
+  gate.open();
+  EXPECT_EQ(read_after(streams[1], received, 2), (Ints{1, 2}));
+}
+
+TEST_F(Nccl, SendingFirstOnBothSidesNeedsAGroup) {
+  int* values = on_device(Ints{1, 2, 0, 0});
+  const auto swap = [&](int rank) {
+    ncclSend(values + rank, 1, ncclInt32, 1 - rank, comms[rank], streams[rank]);
+    ncclRecv(values + 2 + rank, 1, ncclInt32, 1 - rank, comms[rank], streams[rank]);
+  };
+  ncclGroupStart();
+  ncclGroupStart();
+  swap(0);
+  ncclGroupEnd();
+  EXPECT_EQ(cudaStreamQuery(streams[0]), cudaSuccess) << "only the outermost end launches";
+  swap(1);
+  ncclGroupEnd();
+  cudaStreamSynchronize(streams[0]);
+  EXPECT_EQ(read_after(streams[1], values + 2, 2), (Ints{2, 1}));
+
+  swap(0);
+  swap(1);
+  EXPECT_TRUE(is_stuck(0));
+}
+
+TEST_F(Nccl, SplitOrdersByKeyAndLeavesOutNoColor) {
+  std::array<ncclComm_t, kRanks> children = comms;
+  ncclGroupStart();
+  for (int rank = 0; rank < kRanks; ++rank) {
+    ncclCommSplit(comms[rank], rank == 1 ? NCCL_SPLIT_NOCOLOR : 7, -rank, &children[rank], nullptr);
+  }
+  ASSERT_EQ(ncclGroupEnd(), ncclSuccess);
+  EXPECT_EQ(children[1], nullptr);
+
+  int* gathered = on_device(Ints{0, 0, 0, 0});
+  ncclAllGather(on_device(Ints{10}), gathered, 1, ncclInt32, children[0], streams[0]);
+  ncclAllGather(on_device(Ints{12}), gathered + 2, 1, ncclInt32, children[2], streams[2]);
+  for (ncclComm_t child : children) EXPECT_EQ(ncclCommDestroy(child), ncclSuccess);
+  EXPECT_EQ(read_after(nullptr, gathered, 4), (Ints{12, 10, 12, 10}));
+}
+
+TEST_F(Nccl, MisuseIsRefused) {
+  EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
+  ncclGroupStart();
+  EXPECT_EQ(ncclSend(nullptr, 0, ncclInt32, kRanks, comms[0], streams[0]), ncclInvalidArgument);
+  EXPECT_EQ(ncclGroupEnd(), ncclInvalidArgument);
+
+  ncclComm_t stale = std::exchange(comms[0], nullptr);
+  ncclResult_t state = ncclInternalError;
+  EXPECT_EQ(ncclCommFinalize(stale), ncclSuccess);
+  EXPECT_EQ(ncclCommGetAsyncError(stale, &state), ncclSuccess);
+  EXPECT_EQ(state, ncclSuccess);
+  EXPECT_EQ(ncclCommDestroy(stale), ncclSuccess);
+  EXPECT_EQ(ncclCommGetAsyncError(stale, &state), ncclInvalidArgument);
+}
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 23, 0)
+TEST(NcclInit, WaitsForEveryRank) {
+  std::array<ncclUniqueId, 2> ids{};
+  for (ncclUniqueId& id : ids) ASSERT_EQ(ncclGetUniqueId(&id), ncclSuccess);
+  const auto join = [&](int rank) {
+    ncclComm_t comm = nullptr;
+    const ncclResult_t result = ncclCommInitRankScalable(&comm, 2, rank, 2, ids.data(), nullptr);
+    ncclCommDestroy(comm);
+    return result;
+  };
+  auto first = std::async(std::launch::async, join, 0);
+  EXPECT_EQ(first.wait_for(std::chrono::milliseconds(30)), std::future_status::timeout);
+  EXPECT_EQ(join(1), ncclSuccess);
+  EXPECT_EQ(first.get(), ncclSuccess);
+}
+#endif
+
+}  // namespace
