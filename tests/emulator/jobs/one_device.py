@@ -28,13 +28,19 @@ def without_numerics_only_fills_run() -> None:
 
 
 def a_transformer_matches_the_cpu() -> None:
-    on_cpu = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
+    torch.manual_seed(0)
+    on_cpu = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True), nn.RMSNorm(8))
     on_device = copy.deepcopy(on_cpu).to(device)
     inputs = torch.randn(2, 3, 8)
     on_cpu(inputs)[..., 0].sum().backward()
     on_device(inputs.to(device))[..., 0].sum().backward()
     for expected, actual in zip(on_cpu.parameters(), on_device.parameters()):
         torch.testing.assert_close(actual.grad.cpu(), expected.grad)
+
+
+def numbers_mix_with_tensors() -> None:
+    values = torch.arange(4, device=device)
+    assert (values % 2 + (values & 2) + 2**values + values / 2).tolist() == [1, 3.5, 7, 12.5]
 
 
 def the_host_runs_ahead_of_a_stuck_stream() -> None:
@@ -81,6 +87,7 @@ def mistakes_are_reported() -> None:
 only_the_stand_ins_are_mapped()
 with cpu_numerics():
     a_transformer_matches_the_cpu()
+    numbers_mix_with_tensors()
     the_host_runs_ahead_of_a_stuck_stream()
     random_numbers_follow_the_cuda_generator()
 without_numerics_only_fills_run()

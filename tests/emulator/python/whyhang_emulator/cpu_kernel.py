@@ -27,6 +27,7 @@ def run(operator: torch._ops.OpOverload, /, *positional: Any, **named: Any) -> A
     arguments = {**dict(zip((argument.name for argument in operator._schema.arguments), positional)), **named}
     with torch._C.DisableTorchFunction():
         device = _device_of(arguments)
+        _wrap_numbers(operator, arguments)
         seed = _draw_seed(operator, arguments, device)
 
         def call(on_cpu: Arguments) -> Any:
@@ -47,6 +48,17 @@ def run(operator: torch._ops.OpOverload, /, *positional: Any, **named: Any) -> A
 
         streams.launch(device, kernel)
         return outputs
+
+
+def _wrap_numbers(operator: torch._ops.OpOverload, arguments: Arguments) -> None:
+    """The dispatcher hands the 2 of `x % 2` over as a number, and most operators take it back only as a tensor."""
+    if torch._C._should_allow_numbers_as_tensors(operator._schema.name.partition("::")[2]):
+        return
+    for argument in operator._schema.arguments:
+        value = arguments.get(argument.name)
+        if isinstance(value, (int, float, complex)) and str(argument.type) in ("Tensor", "Optional[Tensor]"):
+            operand = next(_tensors_in(arguments))
+            arguments[argument.name] = torch.scalar_tensor(value, dtype=torch.result_type(operand, value), device=_CPU)
 
 
 def _rehearse(

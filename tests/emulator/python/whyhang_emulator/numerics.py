@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 
 from . import cpu_kernel, streams
 
@@ -72,9 +73,11 @@ def _replacements() -> Iterator[tuple[str, str, Callable[..., Any]]]:
         base, _, overload = name.partition(".")
         if namespace not in _NAMESPACES or base in _KEPT:
             continue
+        operator = getattr(getattr(getattr(torch.ops, namespace), base), overload or "default")
         if torch._C._dispatch_has_computed_kernel_for_dispatch_key(qualified, "CPU"):
-            operator = getattr(getattr(getattr(torch.ops, namespace), base), overload or "default")
             yield namespace, name, special.get(qualified, functools.partial(cpu_kernel.run, operator))
+        elif operator in decomposition_table:  # Such as the backward of RMSNorm.
+            yield namespace, name, decomposition_table[operator]
 
 
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
