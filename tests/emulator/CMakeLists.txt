@@ -2,13 +2,13 @@
 include(StandIn.cmake)
 set(EMULATOR_DIR ${PROJECT_BINARY_DIR}/emulator)
 
-# Everything must come from the packages that PyTorch uses, so no other folder is searched.
 macro(skip_emulator reason)
-  message(NOTICE "-- The emulator is not built: ${reason}")
+  message(WARNING "The emulator is not built: ${reason}")
   file(REMOVE ${EMULATOR_DIR}/emulate)
   return()
 endmacro()
 
+# Everything must come from the packages that PyTorch uses, so no other folder is searched.
 foreach(header cuda cuda_runtime_api cublas_v2 cublasLt nccl)
   find_path(${header}_folder ${header}.h PATHS ${WHYHANG_NVIDIA_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
   if(NOT ${header}_folder)

@@ -91,9 +91,9 @@ std::optional<int> device_attribute(cudaDeviceAttr attribute) {
     case cudaDevAttrMaxBlocksPerMultiprocessor: return 32;
     case cudaDevAttrMaxRegistersPerBlock:
     case cudaDevAttrMaxRegistersPerMultiprocessor: return 65536;
-    case cudaDevAttrMaxSharedMemoryPerBlock: return 48 << 10;
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return 163 << 10;
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return 164 << 10;
+    case cudaDevAttrMaxSharedMemoryPerBlock: return 48 * 1024;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return 163 * 1024;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return 164 * 1024;
     case cudaDevAttrClockRate:
     case cudaDevAttrMemoryClockRate: return 1'000'000;
     case cudaDevAttrUnifiedAddressing: return 1;

@@ -13,7 +13,7 @@
 
 namespace emulator {
 
-inline constexpr size_t kDeviceMemoryBytes = size_t{16} << 30;
+inline constexpr size_t kDeviceMemoryBytes = size_t{16} << 30U;
 
 // A device and its primary context. Each process has its own; ranks meet only in NCCL.
 class Device {

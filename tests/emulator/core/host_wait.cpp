@@ -15,6 +15,7 @@ HostWait::HostWait() : lock_(interpreter_lock) {
   if (lock_ && lock_->is_held()) interpreter_state_ = lock_->release();
 }
 
+// NOLINTNEXTLINE(bugprone-unsafe-to-allow-exceptions)
 HostWait::~HostWait() noexcept(false) {
   if (interpreter_state_) lock_->acquire(interpreter_state_);
 }

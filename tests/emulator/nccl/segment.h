@@ -30,7 +30,7 @@ struct Label {
 
 // Carries one chunk at a time from one rank to another.
 struct Mailbox {
-  static constexpr size_t kChunkBytes = size_t{256} << 10;
+  static constexpr size_t kChunkBytes = size_t{256} * 1024;
 
   std::atomic<bool> full;
   Label label;
