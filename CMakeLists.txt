@@ -17,6 +17,11 @@ include(CTest)
 include(cmake/NvidiaHeaders.cmake)
 find_package(Threads REQUIRED)
 
+add_subdirectory(src/trace)
+add_subdirectory(src/interpose)
+add_subdirectory(src/analyzer)
+add_subdirectory(src/cli)
+
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,196 @@
+#include "analyzer/ingest/process_trace.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "analyzer/ingest/replica_trace.h"
+#include "analyzer/ingest/trace_refs.h"
+
+namespace whyhang {
+namespace {
+
+// A process killed in a shorter wait may just have been caught in passing.
+constexpr Seconds kLastingWait = 0.15;
+constexpr std::chrono::seconds kSilenceOfStoppedProcess{2};
+
+std::string name_group(const trace::Trace& trace, trace::Ref ref) {
+  const auto group = trace.get<trace::GroupEntry>(ref);
+  if (!group) return {};
+  const std::string_view description = trace.text(group->description);
+  if (description == "default_pg" || trace.text(group->name) == "0") return "the default group";
+  const bool is_described = !description.empty() && description != "undefined";
+  return fmt::format("group \"{}\"", is_described ? description : trace.text(group->name));
+}
+
+class ProcessReader {
+ public:
+  ProcessReader(const trace::Trace& trace, Job& job)
+      : trace_(trace), header_(trace.header()), refs_(trace, job), process_(job.processes.emplace_back()) {
+    process_.host = trace::text_of(header_.host);
+    process_.pid = header_.pid;
+    process_.exit_status = header_.exit_status;
+  }
+
+  void read_life(Sighting& sighting) {
+    const auto now = std::chrono::steady_clock::now();
+    heartbeat_advanced_ = sighting.heartbeat_ns != 0 && header_.heartbeat_ns != sighting.heartbeat_ns;
+    if (std::exchange(sighting.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns)
+      sighting.heartbeat_changed = now;
+    sighting.has_beaten = sighting.has_beaten || heartbeat_advanced_;
+    const bool silent = now - sighting.heartbeat_changed > kSilenceOfStoppedProcess;
+    const bool is_snapshot = !trace::text_of(header_.live_path).empty();
+
+    if (header_.state == trace::ProcessState::exited) {
+      process_.life = Life::exited;
+    } else if (header_.state != trace::ProcessState::recording) {
+      process_.life = Life::unrecorded;
+    } else if (trace_.locked_by_writer()) {
+      process_.life = silent ? Life::stopped : Life::running;
+    } else if (heartbeat_advanced_ || (is_snapshot && sighting.has_beaten && !silent)) {
+      process_.life = Life::running;
+    } else {
+      process_.life = is_snapshot ? Life::no_news : Life::dead;
+    }
+  }
+
+  // Without a launcher's word, a rank is what it is in its first communicator, and each device of a process is one.
+  void read_members(std::vector<Membership>& memberships) {
+    const auto entries = trace_.all<trace::CommunicatorEntry>();
+    const bool has_rank = header_.rank >= 0;
+    process_.rank = GlobalRank{has_rank          ? header_.rank
+                               : entries.empty() ? 0
+                                                 : std::max(entries.front().second.rank, 0)};
+    std::map<std::uint64_t, int> own_members;
+    for (const auto& [ref, entry] : entries) ++own_members[entry.identity];
+    for (const auto& [ref, entry] : entries) {
+      const bool is_one_of_several = !has_rank && entry.identity != 0 && own_members[entry.identity] > 1;
+      Member& member =
+          process_.members.emplace_back(Member{.process = &process_,
+                                               .place = MemberRank{entry.rank},
+                                               .rank = is_one_of_several ? GlobalRank{entry.rank} : process_.rank,
+                                               .state = entry.state,
+                                               .users = entry.users,
+                                               .position = entry.position});
+      subjects_[ref] = {&member, nullptr};
+      memberships.push_back({&member, entry, name_group(trace_, entry.group)});
+    }
+    for (const auto& [ref, entry] : trace_.all<trace::ChannelEntry>()) {
+      Member* member = value_at(subjects_, entry.communicator).member;
+      if (member == nullptr) continue;
+      const auto peer = entry.peer == trace::kNoPeer ? std::nullopt : std::optional(MemberRank{entry.peer});
+      subjects_[ref] = {member, &member->channels.emplace_back(Channel{
+                                    entry.operation, peer, entry.tag, entry.position.calls(), entry.finished, {}})};
+    }
+  }
+
+  void read_replicas() {
+    for (const auto& [ref, entry] : trace_.all<trace::ModelEntry>()) {
+      Replica& replica = process_.replicas.emplace_back(read_replica(refs_, ref, entry));
+      replica.process = &process_;
+      replica.member = value_at(subjects_, entry.communicator).member;
+      replicas_[ref] = &replica;
+    }
+  }
+
+  void read_calls() {
+    process_.calls.reserve(trace_.records().size());  // so that the pointers below stay valid
+    for (const trace::Record& record : trace_.records()) {
+      Replica* replica = value_at(replicas_, record.model);
+      if (record.kind == trace::RecordKind::forward && replica != nullptr && record.step == replica->round.step) {
+        replica->round.order = record.sequence() + 1;
+      }
+      const auto [member, channel] = value_at(subjects_, record.subject);
+      if (record.kind != trace::RecordKind::call || member == nullptr || record.progress() == trace::Progress::rejected)
+        continue;
+      // The counters were read before the ring. A later call belongs to the next read.
+      if (record.position.calls() >= (channel != nullptr ? channel->posted : member->issued())) continue;
+      (channel != nullptr ? channel->history : member->collectives)
+          .calls.push_back(&process_.calls.emplace_back(Call{.member = member,
+                                                             .channel = channel,
+                                                             .position = record.position,
+                                                             .order = record.sequence() + 1,
+                                                             .signature = record.signature,
+                                                             .progress = record.progress(),
+                                                             .thread = record.thread,
+                                                             .age = age_of(record.time_ns),
+                                                             .site = refs_.site(record.site),
+                                                             .function = refs_.text(record.function),
+                                                             .purpose = record.purpose,
+                                                             .replica = replica,
+                                                             .step = record.step,
+                                                             .bucket = record.bucket}));
+    }
+    // Threads that race may reach the ring in another order than the counter.
+    const auto sort = [](CallHistory& history) {
+      if (!std::ranges::is_sorted(history.calls, {}, &Call::index)) std::ranges::sort(history.calls, {}, &Call::index);
+    };
+    for (Member& member : process_.members) {
+      sort(member.collectives);
+      for (Channel& channel : member.channels) sort(channel.history);
+    }
+  }
+
+  void read_threads(Sighting& sighting) {
+    const std::set<std::uint64_t> seen_before = std::exchange(sighting.waits_since_ns, {});
+    if (process_.life == Life::unrecorded) return;
+    for (const auto& [ref, entry] : trace_.all<trace::ThreadEntry>()) {
+      Thread& thread =
+          process_.threads.emplace_back(Thread{entry.slot, entry.id != 0, entry.only_python_thread != 0, {}});
+      const bool failed =
+          process_.has_ended() && !process_.ended_well() && entry.first_failed_wait.kind != trace::WaitKind::none;
+      const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait;
+      if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
+      sighting.waits_since_ns.insert(wait.since_ns);
+      const Seconds duration = age_of(wait.since_ns);
+      const bool lasting = process_.has_ended() ? failed || duration >= kLastingWait
+                                                : heartbeat_advanced_ && seen_before.contains(wait.since_ns);
+      const auto [member, channel] = value_at(subjects_, wait.subject);
+      thread.wait = Wait{wait.kind,
+                         member,
+                         channel,
+                         wait.index,
+                         value_at(replicas_, wait.subject),
+                         refs_.site(wait.site),
+                         duration,
+                         wait.has_timeout != 0,
+                         lasting,
+                         failed};
+    }
+  }
+
+ private:
+  struct Subject {
+    Member* member = nullptr;
+    Channel* channel = nullptr;
+  };
+
+  Seconds age_of(std::uint64_t time_ns) const {
+    const std::uint64_t since = std::max(time_ns, header_.resumed_ns);
+    return since >= header_.heartbeat_ns ? 0 : static_cast<Seconds>(header_.heartbeat_ns - since) / 1e9;
+  }
+
+  const trace::Trace& trace_;
+  const trace::Header& header_;
+  TraceRefs refs_;
+  Process& process_;
+  bool heartbeat_advanced_ = false;
+  std::unordered_map<trace::Ref, Subject> subjects_;
+  std::unordered_map<trace::Ref, Replica*> replicas_;
+};
+
+}  // namespace
+
+void add_process(const trace::Trace& trace, Sighting& sighting, Job& job, std::vector<Membership>& memberships) {
+  ProcessReader reader(trace, job);
+  reader.read_life(sighting);
+  reader.read_members(memberships);
+  reader.read_replicas();
+  reader.read_calls();
+  reader.read_threads(sighting);
+  for (const auto& [ref, notice] : trace.all<trace::NoticeEntry>()) job.notices.emplace(trace.text(notice.text));
+}
+
+}  // namespace whyhang

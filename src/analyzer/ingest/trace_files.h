@@ -1,0 +1,22 @@
+// Finds trace files and sorts them into jobs. Nothing is matched across runs or restart attempts.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace whyhang {
+
+using JobFiles = std::vector<std::filesystem::path>;
+
+struct TraceFiles {
+  std::vector<JobFiles> jobs;  // oldest first
+  std::size_t older_files = 0;
+};
+
+// With an invocation, the jobs that it started. Without, those of the newest invocation, or else the newest job.
+// Throws trace::ReadError.
+TraceFiles find_trace_files(std::span<const std::filesystem::path> paths, const std::string& invocation);
+
+}  // namespace whyhang

@@ -1,0 +1,47 @@
+// Turns the Refs of one trace into the Job's texts and sites.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <unordered_map>
+
+#include "analyzer/model/job.h"
+#include "trace/reader.h"
+
+namespace whyhang {
+
+// The value for a key, or the empty one: a Ref in a damaged trace may name anything.
+template <typename Map>
+typename Map::mapped_type value_at(const Map& map, const typename Map::key_type& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? typename Map::mapped_type{} : found->second;
+}
+
+class TraceRefs {
+ public:
+  TraceRefs(const trace::Trace& trace, Job& job) : trace_(trace), job_(job) {
+    const std::filesystem::path directory(trace::text_of(trace.header().working_directory));
+    for (const auto& [ref, entry] : trace.all<trace::SiteEntry>()) {
+      const std::string_view file = trace.text(entry.file);
+      const std::string path =
+          file.starts_with('<') ? std::string(file) : (directory / file).lexically_normal().string();
+      sites_[ref] = job.keep(Site{job.keep(path), text(entry.function), entry.line, site(entry.caller)});
+    }
+  }
+
+  const trace::Trace& trace() const { return trace_; }
+  const Site* site(trace::Ref ref) const { return value_at(sites_, ref); }
+  std::string_view text(trace::Ref ref) {
+    const auto [known, is_new] = texts_.try_emplace(ref);
+    if (is_new) known->second = job_.keep(trace_.text(ref));
+    return known->second;
+  }
+
+ private:
+  const trace::Trace& trace_;
+  Job& job_;
+  std::unordered_map<trace::Ref, const Site*> sites_;
+  std::unordered_map<trace::Ref, std::string_view> texts_;
+};
+
+}  // namespace whyhang

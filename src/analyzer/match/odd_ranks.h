@@ -1,0 +1,30 @@
+// Which side of a disagreement is at fault.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analyzer/match/root.h"
+
+namespace whyhang {
+
+// Parties that did the same thing. Those with no call have ended, or closed the communicator, without making one.
+using Camp = Parties;
+
+// Largest first. Calls on different communicators are in different camps.
+std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind);
+
+struct Blame {
+  Parties culprits;  // everyone, in a tie
+  Parties others;
+  std::string reason;
+  const Site* origin = nullptr;  // of the anomaly that decided
+
+  bool is_tie() const { return others.empty(); }
+};
+
+// By an anomaly that accounts for the difference, else by majority, else by who broke a habit of their own.
+// `unheard` members have yet to show their side, and a majority must hold whichever they take.
+Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard);
+
+}  // namespace whyhang

@@ -1,0 +1,47 @@
+// A place where a job stops making progress for a reason of its own, rather than because of another such place.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "analyzer/model/job.h"
+
+namespace whyhang {
+
+// A rank's part in a root.
+struct Party {
+  const Process* process = nullptr;
+  const Member* member = nullptr;  // null while a communicator is being created
+  const Call* call = nullptr;      // null for an absent party, and when the call has scrolled away
+  const Wait* wait = nullptr;
+
+  GlobalRank rank() const { return member != nullptr ? member->rank : process->rank; }
+  const Site* site() const { return call != nullptr ? call->site : wait != nullptr ? wait->site : nullptr; }
+  Seconds waited() const { return wait != nullptr ? wait->duration : call != nullptr ? call->age : 0; }
+};
+using Parties = std::vector<Party>;
+
+inline Ranks ranks_of(const Parties& parties) {
+  Ranks ranks;
+  for (const Party& party : parties) ranks.insert(party.rank());
+  return ranks;
+}
+
+enum class RootKind : std::uint8_t {
+  mismatch,       // the callers made different calls at one position
+  lost_mismatch,  // their digests differ, at a position that has scrolled away
+  cycle,          // each caller waits for a call that another has yet to make
+  absence,        // the callers wait for ranks that wait for nobody
+  no_progress,    // the callers wait, and nobody is missing
+};
+
+struct Root {
+  RootKind kind{};
+  bool proven = false;
+  std::uint64_t index = 0;  // of a mismatch
+  Parties callers;
+  Parties absent;
+  Parties bystanders;  // wait for any of the above, directly or through others
+};
+
+}  // namespace whyhang

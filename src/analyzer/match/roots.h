@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "analyzer/match/root.h"
+
+namespace whyhang {
+
+// Mismatches, then the knots and sinks of the wait graph, without those that follow from an earlier one. Unproven roots
+// are among them however young, since every running job has some.
+std::vector<Root> find_roots(const Job& job);
+
+// Whether the callers of an unproven root have waited that long. An open call with no wait in sight counts only while
+// its process makes no other call.
+bool has_stalled(const Root& root, Seconds timeout);
+
+}  // namespace whyhang

@@ -1,0 +1,47 @@
+// Which send an any-source receive took is not recorded. So the counts below take every doubt in favour of progress.
+#include "analyzer/match/transfers.h"
+
+namespace whyhang {
+namespace {
+
+using trace::Operation;
+
+const Channel& channel_of(const Member& member, Operation operation, std::optional<MemberRank> peer, std::int32_t tag) {
+  static const Channel kUnused;
+  for (const Channel& channel : member.channels) {
+    if (channel.operation == operation && channel.peer == peer && channel.tag == tag) return channel;
+  }
+  return kUnused;
+}
+
+std::optional<std::vector<const Member*>> awaited_by_any_source(const Member& member, std::int32_t tag,
+                                                                std::uint64_t index) {
+  const Communicator& communicator = *member.communicator;
+  if (communicator.members.size() != static_cast<std::size_t>(communicator.size)) return std::nullopt;
+  std::vector<const Member*> peers;
+  std::uint64_t available = 0;
+  for (const Member* peer : communicator.members) {
+    if (peer == &member) continue;
+    peers.push_back(peer);
+    const std::uint64_t sent = channel_of(*peer, Operation::send, member.place, tag).posted;
+    available += sent - std::min(sent, channel_of(member, Operation::recv, peer->place, tag).finished);
+  }
+  if (available > index) peers.clear();
+  return peers;
+}
+
+}  // namespace
+
+std::optional<std::vector<const Member*>> awaited_peers(const Member& member, const Channel& channel,
+                                                        std::uint64_t index) {
+  if (!channel.peer) return awaited_by_any_source(member, channel.tag, index);
+  const Member* peer = member.communicator->member_at(*channel.peer);
+  if (peer == nullptr) return std::nullopt;
+  const std::uint64_t counterparts = channel.operation == Operation::recv
+                                         ? channel_of(*peer, Operation::send, member.place, channel.tag).posted
+                                         : channel_of(*peer, Operation::recv, member.place, channel.tag).posted +
+                                               channel_of(*peer, Operation::recv, std::nullopt, channel.tag).posted;
+  return counterparts > index ? std::vector<const Member*>{} : std::vector{peer};
+}
+
+}  // namespace whyhang

@@ -1,0 +1,16 @@
+// Sends and receives pair first in, first out, for each sender, receiver and tag.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "analyzer/model/job.h"
+
+namespace whyhang {
+
+// The members of which any one could still complete transfer `index` of this channel by making a call. It is empty if
+// the other half may have been posted, and none if a possible peer has no trace.
+std::optional<std::vector<const Member*>> awaited_peers(const Member& member, const Channel& channel,
+                                                        std::uint64_t index);
+
+}  // namespace whyhang

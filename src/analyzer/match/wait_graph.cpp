@@ -1,0 +1,187 @@
+#include "analyzer/match/wait_graph.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include "analyzer/match/transfers.h"
+
+namespace whyhang {
+namespace {
+
+using trace::Operation;
+
+// In a rooted collective it depends on the algorithm whom a member needs, unless it is the root and collects.
+bool needs_every_member(const Member& member, const Call* call) {
+  if (member.communicator->size == 2) return true;
+  if (call == nullptr) return false;
+  const bool is_root = MemberRank{call->signature.peer} == member.place;
+  switch (call->signature.operation) {
+    case Operation::unknown:
+    case Operation::broadcast: return false;
+    case Operation::reduce:
+    case Operation::gather:
+    case Operation::scatter: return is_root;
+    default: return true;
+  }
+}
+
+// The others in a broadcast or scatter are sure to need the root.
+const Member* absent_source(const Member& member, const Call* call) {
+  if (call == nullptr) return nullptr;
+  const Operation operation = call->signature.operation;
+  if (operation != Operation::broadcast && operation != Operation::scatter) return nullptr;
+  const Member* root = member.communicator->member_at(MemberRank{call->signature.peer});
+  return root != nullptr && root->issued() <= call->index() && root->process->life != Life::unrecorded ? root : nullptr;
+}
+
+bool is_unfinished(const Call& call) {
+  return call.progress == trace::Progress::pending || call.progress == trace::Progress::failed;
+}
+
+// The wait at the end of backward is for the first of the model's calls that has not finished.
+const Call* first_unfinished_call(const Replica* replica) {
+  if (replica == nullptr || replica->member == nullptr) return nullptr;
+  const auto& calls = replica->member->collectives.calls;
+  const auto found =
+      std::ranges::find_if(calls, [&](const Call* call) { return call->replica == replica && is_unfinished(*call); });
+  return found == calls.end() ? nullptr : *found;
+}
+
+bool has_bit(std::uint64_t mask, std::uint8_t slot) { return slot < 64 && ((mask >> slot) & 1U) != 0; }
+
+}  // namespace
+
+WaitGraph::WaitGraph(const Job& job) {
+  for (const Communicator& communicator : job.communicators) {
+    std::uint64_t& first_unmet = first_unmet_[&communicator] = std::numeric_limits<std::uint64_t>::max();
+    for (const Member* member : communicator.members) {
+      if (member->process->life != Life::unrecorded) first_unmet = std::min(first_unmet, member->issued());
+    }
+  }
+  for (const Process& process : job.processes) add_waiters(process);
+  for (NodeId node = 0; node < nodes_.size(); ++node) {
+    if (meanings_[node].kind == Kind::issuer) link_issuer(node, *meanings_[node].party.member);
+  }
+}
+
+NodeId WaitGraph::add(Meaning meaning, Node node) {
+  meanings_.push_back(meaning);
+  nodes_.push_back(std::move(node));
+  return nodes_.size() - 1;
+}
+
+void WaitGraph::add_waiters(const Process& process) {
+  if (process.life == Life::unrecorded) return;
+  for (const Thread& thread : process.threads) {
+    if (thread.wait) add_thread(process, thread);
+  }
+  if (!waiters_[&process].empty()) return;
+  for (const Member& member : process.members) add_open_calls(member);
+}
+
+void WaitGraph::add_thread(const Process& process, const Thread& thread) {
+  const Wait& wait = *thread.wait;
+  Party party{&process, wait.member, nullptr, &wait};
+  if (wait.kind == trace::WaitKind::buckets) {
+    party.call = first_unfinished_call(wait.replica);
+    party.member = party.call == nullptr ? nullptr : party.call->member;
+  } else if (wait.member != nullptr) {
+    party.call = (wait.channel != nullptr ? wait.channel->history : wait.member->collectives).at(wait.index);
+  }
+  const NodeId node = add({Kind::waiter, party});
+  waiters_[&process].push_back({node, thread.slot});
+  if (party.member == nullptr) return;
+  const bool unfinished = party.call == nullptr || party.call->progress != trace::Progress::finished;
+  await(node, *party.member, wait.channel, party.call != nullptr ? party.call->index() : wait.index,
+        wait.lasting && !wait.has_timeout && unfinished);
+}
+
+// Nobody is seen to wait for these, since the wait is on the device, in a future or in a polling loop.
+void WaitGraph::add_open_calls(const Member& member) {
+  if (member.state == trace::CommunicatorState::aborted && !member.process->ended_well()) return;
+  const auto add_open = [&](const Channel* channel, const CallHistory& history, std::uint64_t index) {
+    const NodeId node = add({Kind::waiter, {member.process, &member, history.at(index)}});
+    waiters_[member.process].push_back({node, std::nullopt});
+    await(node, member, channel, index, false);
+  };
+  const std::uint64_t first_unmet = first_unmet_[member.communicator];
+  if (member.issued() > first_unmet) add_open(nullptr, member.collectives, first_unmet);
+  if (member.communicator->backend == trace::Backend::gloo) return;  // a posted receive may legally stay open for good
+  for (const Channel& channel : member.channels) {
+    const auto is_unmet = [&](const Call* call) {
+      const auto peers = awaited_peers(member, channel, call->index());
+      return peers && !peers->empty();
+    };
+    const auto unmet = std::ranges::partition_point(channel.history.calls, std::not_fn(is_unmet));
+    if (unmet != channel.history.calls.end()) add_open(&channel, channel.history, (*unmet)->index());
+  }
+}
+
+void WaitGraph::await(NodeId waiter, const Member& member, const Channel* channel, std::uint64_t index,
+                      bool is_blocked) {
+  const Call* call = meanings_[waiter].party.call;
+  const Member* source = absent_source(member, call);
+  NodeId meeting = 0;
+  if (channel != nullptr) {
+    meeting = meeting_with_any(awaited_peers(member, *channel, index).value_or(std::vector<const Member*>{}));
+  } else if (source != nullptr && is_blocked) {
+    meeting = meeting_with_any({source});
+  } else {
+    meeting = meeting_at(*member.communicator, index);
+    is_blocked = is_blocked && needs_every_member(member, call);
+  }
+  nodes_[waiter] = {is_blocked ? Needs::all : Needs::nothing, {meeting}};
+}
+
+NodeId WaitGraph::meeting_with_any(const std::vector<const Member*>& peers) {
+  Node meeting{Needs::any, {}};
+  for (const Member* peer : peers) meeting.edges.push_back(issuer_of(*peer));
+  return add({Kind::meeting, {}}, std::move(meeting));
+}
+
+NodeId WaitGraph::meeting_at(const Communicator& communicator, std::uint64_t index) {
+  const auto known = meetings_.find({&communicator, index});
+  if (known != meetings_.end()) return known->second;
+  Node meeting{Needs::all, {}};
+  for (const Member* member : communicator.members) {
+    if (member->issued() <= index && member->process->life != Life::unrecorded)
+      meeting.edges.push_back(issuer_of(*member));
+  }
+  return meetings_[{&communicator, index}] = add({Kind::meeting, {}}, std::move(meeting));
+}
+
+NodeId WaitGraph::issuer_of(const Member& member) {
+  const auto [known, is_new] = issuers_.try_emplace(&member);
+  if (is_new) known->second = add({Kind::issuer, {member.process, &member}});
+  return known->second;
+}
+
+// The call could come from the threads that have used the communicator. If none has, or one that has is gone, it could
+// come from any Python thread, and only a process with a single one is sure to be blocked.
+void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
+  const Process& process = *member.process;
+  if (process.ended_well()) {
+    nodes_[issuer].needs = Needs::impossible;
+    return;
+  }
+  bool users_are_known = member.users != 0 && !has_bit(member.users, trace::kPassingThreadSlot);
+  bool a_user_is_busy = false;
+  bool has_single_thread = false;
+  for (const Thread& thread : process.threads) {
+    has_single_thread = has_single_thread || (thread.wait && thread.only_python_thread);
+    if (!has_bit(member.users, thread.slot)) continue;
+    users_are_known = users_are_known && (thread.alive || thread.wait);
+    a_user_is_busy = a_user_is_busy || (thread.alive && !thread.wait);
+  }
+
+  Node& node = nodes_[issuer];
+  node.needs = !a_user_is_busy && (users_are_known || has_single_thread) ? Needs::any : Needs::nothing;
+  for (const Waiter& waiter : waiters_[&process]) {
+    const bool holds_it_up =
+        !waiter.thread || (!a_user_is_busy && (!users_are_known || has_bit(member.users, *waiter.thread)));
+    if (holds_it_up) node.edges.push_back(waiter.node);
+  }
+}
+
+}  // namespace whyhang

@@ -1,0 +1,57 @@
+// Who waits for whom, across all backends. There are three kinds of node:
+//
+//   waiter ──▶ meeting ──▶ issuer ──▶ waiter ...
+//
+// A waiter is a thread in a wait, or a call that its process left open. A meeting is the collective or transfer that it
+// waits for, and points at the members that have yet to make their call. Such an issuer points at the threads that
+// could make it. In every doubt a node may go on by itself, so that what remains stuck is proven to be.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "analyzer/match/graph.h"
+#include "analyzer/match/root.h"
+
+namespace whyhang {
+
+class WaitGraph {
+ public:
+  enum class Kind : std::uint8_t { waiter, meeting, issuer };
+  struct Meaning {
+    Kind kind{};
+    Party party;  // of a waiter or an issuer
+  };
+
+  explicit WaitGraph(const Job& job);
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const Meaning& meaning(NodeId node) const { return meanings_[node]; }
+
+ private:
+  struct Waiter {
+    NodeId node;
+    std::optional<std::uint8_t> thread;  // none for an open call
+  };
+
+  NodeId add(Meaning meaning, Node node = {});
+  void add_waiters(const Process& process);
+  void add_thread(const Process& process, const Thread& thread);
+  void add_open_calls(const Member& member);
+  void await(NodeId waiter, const Member& member, const Channel* channel, std::uint64_t index, bool is_blocked);
+  NodeId meeting_with_any(const std::vector<const Member*>& peers);
+  NodeId meeting_at(const Communicator& communicator, std::uint64_t index);
+  NodeId issuer_of(const Member& member);
+  void link_issuer(NodeId issuer, const Member& member);
+
+  std::vector<Node> nodes_;
+  std::vector<Meaning> meanings_;
+  std::map<std::pair<const Communicator*, std::uint64_t>, NodeId> meetings_;
+  std::unordered_map<const Member*, NodeId> issuers_;
+  std::unordered_map<const Process*, std::vector<Waiter>> waiters_;
+  std::unordered_map<const Communicator*, std::uint64_t> first_unmet_;
+};
+
+}  // namespace whyhang

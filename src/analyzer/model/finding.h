@@ -1,0 +1,78 @@
+// What the analyzer concludes. Every report format is drawn from this alone.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/model/ranks.h"
+
+namespace whyhang {
+
+#define WHYHANG_FINDING_CODES(X)                    \
+  X(unused_parameter, "unused-parameter")           \
+  X(output_not_in_loss, "output-not-in-loss")       \
+  X(output_not_found, "output-not-found")           \
+  X(parameter_ready_twice, "parameter-ready-twice") \
+  X(collective_mismatch, "collective-mismatch")     \
+  X(collective_missing, "collective-missing")       \
+  X(p2p_deadlock, "p2p-deadlock")                   \
+  X(stall_unexplained, "stall-unexplained")
+
+#define WHYHANG_CODE_ENUMERATOR(name, spelling) name,
+enum class Code : std::uint8_t { WHYHANG_FINDING_CODES(WHYHANG_CODE_ENUMERATOR) };
+enum class Severity : std::uint8_t { note, warning, error };
+enum class Role : std::uint8_t { culprit, caller, origin, waiting };
+enum class Verdict : std::uint8_t { healthy, inconclusive, hazard, failed, hang };  // from best to worst
+
+std::string_view name_of(Code code);
+std::string_view name_of(Severity severity);
+std::string_view name_of(Role role);
+std::string_view name_of(Verdict verdict);
+
+inline constexpr std::size_t kMostLocations = 10;
+
+struct Location {
+  std::string file;  // empty when unknown
+  std::uint32_t line = 0;
+  Ranks ranks;
+  Role role{};
+  std::string label;
+  std::string source;
+  std::string process;  // "node-a pid 4112", for a single rank
+};
+
+// How sure a finding is.
+enum class Basis : std::uint8_t { recorded_fault, proven_deadlock, stall };
+
+struct Finding {
+  Code code{};
+  Severity severity = Severity::error;
+  std::string summary;
+  std::vector<std::string> details;
+  std::string help;
+  Ranks culprit_ranks;
+  Ranks waiting_ranks;
+  std::optional<std::uint32_t> step;
+  std::vector<std::string> parameters;
+  std::vector<std::string> outputs;
+  std::vector<Location> locations;
+
+  Verdict verdict = Verdict::hazard;
+  Basis basis{};
+  std::optional<double> age_seconds;  // of a job that is still running
+  bool may_sharpen = false;           // a running rank has yet to reach the place, and may change the blame
+};
+
+struct Diagnosis {
+  Verdict verdict = Verdict::inconclusive;
+  std::vector<Finding> findings;  // the root cause first
+  std::size_t ranks_recorded = 0;
+  std::size_t ranks_expected = 0;
+  bool running = false;
+  std::vector<std::string> remarks;  // how ranks ended, and what was not seen
+};
+
+}  // namespace whyhang

@@ -1,0 +1,155 @@
+// Everything that is known about one attempt of one job, whatever the source. Parts point at each other, so they live
+// in containers that never move them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/model/ranks.h"
+#include "analyzer/model/replica.h"
+#include "analyzer/model/site.h"
+#include "trace/entries.h"
+
+namespace whyhang {
+
+struct Channel;
+struct Communicator;
+
+// Durations are on the process's own clock, up to its last heartbeat, without the time that it was stopped.
+using Seconds = double;
+
+struct Call {
+  const Member* member = nullptr;
+  const Channel* channel = nullptr;  // of a send or recv
+  trace::Position position;          // in the communicator or channel
+  std::uint64_t order = 0;           // in the process, from one
+  trace::Signature signature;
+  trace::Progress progress{};
+  std::uint8_t thread = 0;
+  Seconds age = 0;
+  const Site* site = nullptr;
+  std::string_view function;  // of torch.distributed
+  trace::Purpose purpose{};
+  const Replica* replica = nullptr;
+  std::uint32_t step = 0;
+  std::uint32_t bucket = 0;
+
+  std::uint64_t index() const { return position.calls(); }
+};
+
+// The calls that history still holds, by index. Earlier ones have scrolled away, and any may be lost to a tear.
+struct CallHistory {
+  std::vector<const Call*> calls;
+
+  const Call* at(std::uint64_t index) const {
+    const auto found = std::ranges::lower_bound(calls, index, {}, &Call::index);
+    return found != calls.end() && (*found)->index() == index ? *found : nullptr;
+  }
+};
+
+struct Channel {
+  trace::Operation operation{};
+  std::optional<MemberRank> peer;  // none: any source
+  std::int32_t tag = 0;
+  std::uint64_t posted = 0;
+  std::uint64_t finished = 0;
+  CallHistory history;
+};
+
+struct Member {
+  const Process* process = nullptr;
+  const Communicator* communicator = nullptr;
+  MemberRank place{};
+  GlobalRank rank{};
+  trace::CommunicatorState state{};
+  std::uint64_t users = 0;  // a bit for each thread slot
+  trace::Position position;
+  CallHistory collectives;
+  std::deque<Channel> channels;
+
+  std::uint64_t issued() const { return position.calls(); }
+};
+
+struct Communicator {
+  trace::Backend backend{};
+  std::string name;  // "the default group", "group dense"
+  std::int32_t size = 0;
+  std::vector<const Member*> members;  // those with a trace, by place
+
+  const Member* member_at(MemberRank place) const {
+    const auto found = std::ranges::lower_bound(members, place, {}, &Member::place);
+    return found != members.end() && (*found)->place == place ? *found : nullptr;
+  }
+};
+
+struct Wait {
+  trace::WaitKind kind{};
+  const Member* member = nullptr;
+  const Channel* channel = nullptr;
+  std::uint64_t index = 0;
+  const Replica* replica = nullptr;
+  const Site* site = nullptr;
+  Seconds duration = 0;
+  bool has_timeout = false;
+  bool lasting = false;  // two reads showed it with a live heartbeat, or the process ended in it
+  bool failed = false;
+};
+
+struct Thread {
+  std::uint8_t slot = 0;
+  bool alive = false;
+  bool only_python_thread = false;
+  std::optional<Wait> wait;  // for a process that has ended, the wait that it died in or that first failed
+};
+
+enum class Life : std::uint8_t {
+  no_news,
+  running,
+  stopped,
+  exited,
+  dead,        // gone without an exit of its own
+  unrecorded,  // the library gave up, so only its history counts
+};
+
+struct Process {
+  GlobalRank rank{};
+  std::string host;
+  std::uint32_t pid = 0;
+  Life life{};
+  int exit_status = 0;
+  std::vector<Thread> threads;
+  std::vector<Call> calls;  // in order
+  std::deque<Member> members;
+  std::deque<Replica> replicas;
+
+  bool has_ended() const { return life == Life::exited || life == Life::dead; }
+  bool ended_well() const { return life == Life::exited && exit_status == 0; }
+};
+
+struct Job {
+  Job() = default;
+  Job(Job&&) = default;
+  Job& operator=(Job&&) = default;
+
+  std::uint32_t attempt = 0;
+  std::int32_t world_size = 0;
+  std::uint64_t started_unix_time_ns = 0;
+  std::deque<Process> processes;
+  std::deque<Communicator> communicators;
+  std::set<std::string> notices;  // what was not seen
+
+  std::string_view keep(std::string_view text) { return *texts_.emplace(text).first; }
+  const Site* keep(const Site& site) { return &*sites_.insert(site).first; }
+
+ private:
+  std::set<std::string> texts_;
+  std::set<Site> sites_;
+};
+
+}  // namespace whyhang

@@ -1,0 +1,19 @@
+#include "analyzer/model/ranks.h"
+
+namespace whyhang {
+
+std::string ranges_of(const Ranks& ranks) {
+  std::string text;
+  for (auto next = ranks.begin(); next != ranks.end();) {
+    const auto first = static_cast<std::int64_t>(*next);
+    std::int64_t last = first;
+    while (++next != ranks.end() && static_cast<std::int64_t>(*next) == last + 1) ++last;
+    text += (text.empty() ? "" : ", ") + std::to_string(first);
+    if (last > first) text += (last == first + 1 ? ", " : "-") + std::to_string(last);
+  }
+  return text;
+}
+
+std::string name_ranks(const Ranks& ranks) { return (ranks.size() == 1 ? "rank " : "ranks ") + ranges_of(ranks); }
+
+}  // namespace whyhang

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace whyhang {
+
+// A frame of the user's code. A Job holds each once, so pointers compare across ranks. Null is "unknown".
+struct Site {
+  std::string_view file;
+  std::string_view function;
+  std::uint32_t line = 0;
+  const Site* caller = nullptr;
+
+  auto operator<=>(const Site&) const = default;
+};
+
+}  // namespace whyhang

@@ -1,0 +1,203 @@
+#include "analyzer/rules/ddp_drafting.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+
+namespace whyhang {
+namespace {
+
+IndexSet lacking(const Replica& replica) {
+  IndexSet indices;
+  if (replica.round.marked_twice || !outputs_lost_to_ddp(replica).empty()) return indices;
+  for (std::uint32_t index = 0; index < replica.parameters.size(); ++index) {
+    // The first step under static_graph marks nothing, so there the hook is the only sign.
+    const Parameter& parameter = replica.parameters[index];
+    if (!parameter.ready && !(parameter.hooked && replica.static_graph && replica.finished_rounds == 0))
+      indices.insert(index);
+  }
+  return indices;
+}
+
+std::string describe_buckets(const Replica& replica) {
+  const auto& buckets = replica.buckets();
+  const std::size_t first = replica.round.launched_buckets;
+  if (first >= buckets.size()) return {};
+  const std::size_t later = buckets.size() - first - 1;
+  return fmt::format(
+      "DDP bucket {} ({} of {} ready) was never reduced{}", first, replica.ready_in(buckets[first]),
+      buckets[first].size(),
+      later == 0 ? "" : fmt::format(", nor {} after it", later == 1 ? "the one" : fmt::format("the {}", later)));
+}
+
+const Party* call_at_root(const DdpFault& fault, const Replica& replica) {
+  for (const Root* root : fault.consequences) {
+    const auto found = std::ranges::find(root->callers, replica.process, &Party::process);
+    if (found != root->callers.end() && found->site() != nullptr) return &*found;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<const Output*> outputs_lost_to_ddp(const Replica& replica) {
+  const Round& round = replica.round;
+  const bool never_started = replica.static_graph && replica.finished_rounds == 0;
+  const bool presumed_unused = !replica.static_graph && round.marked_twice &&
+                               replica.parameters[*round.marked_twice].mark == trace::Mark::presumed_unused;
+  std::vector<const Output*> hidden;
+  bool explains = never_started;
+  for (const Review& review : replica.reviews) {
+    for (const Output& output : review.outputs) {
+      if (output.hidden_in.empty() || output.use != trace::OutputUse::unknown) continue;
+      hidden.push_back(&output);
+      explains = explains || (presumed_unused && std::ranges::count(output.parameters, *round.marked_twice) != 0);
+    }
+  }
+  return explains ? hidden : std::vector<const Output*>{};
+}
+
+std::vector<const Output*> costly_outputs(const Replica& replica) {
+  const IndexSet missing = lacking(replica);
+  std::vector<const Output*> outputs;
+  for (const Output& output : replica.round.outputs) {
+    const bool costs =
+        std::ranges::any_of(output.parameters, [&](std::uint32_t index) { return missing.contains(index); });
+    if (output.use == trace::OutputUse::left_out && costs) outputs.push_back(&output);
+  }
+  return outputs;
+}
+
+IndexSet lacking_behind_outputs(const Replica& replica) {
+  IndexSet indices;
+  for (const Output* output : costly_outputs(replica))
+    indices.insert(output->parameters.begin(), output->parameters.end());
+  std::erase_if(indices, [&](std::uint32_t index) { return replica.parameters[index].ready; });
+  return indices;
+}
+
+IndexSet lacking_otherwise(const Replica& replica) {
+  IndexSet indices = lacking(replica);
+  for (const std::uint32_t index : lacking_behind_outputs(replica)) indices.erase(index);
+  return indices;
+}
+
+bool could_find_unused(const Replica& replica) {
+  if (replica.find_unused_parameters || replica.static_graph || replica.round.restricted_inputs) return false;
+  return std::ranges::all_of(replica.round.outputs, [](const Output& output) { return output.hidden_in.empty(); }) &&
+         std::ranges::all_of(costly_outputs(replica), [](const Output* output) { return output->sealed_in.empty(); });
+}
+
+Model select(const DdpFault& fault, const std::function<bool(const Replica&)>& applies) {
+  Model chosen;
+  std::ranges::copy_if(fault.faulty, std::back_inserter(chosen),
+                       [&](const Replica* replica) { return applies(*replica); });
+  return chosen;
+}
+
+Ranks ranks_of(const Model& replicas) {
+  Ranks ranks;
+  for (const Replica* replica : replicas) ranks.insert(replica->process->rank);
+  return ranks;
+}
+
+std::string name_replicas(const Model& some, const Model& all) {
+  const bool everyone = some.size() > 1 && some.size() == std::max<std::size_t>(all.size(), all.front()->replicas);
+  return everyone ? fmt::format("all {} ranks", some.size()) : name_ranks(ranks_of(some));
+}
+
+std::vector<std::string> names_of(const Replica& replica, const IndexSet& indices) {
+  std::vector<std::string> names;
+  for (const std::uint32_t index : indices) {
+    if (index < replica.parameters.size()) names.push_back(replica.parameters[index].name);
+  }
+  return names;
+}
+
+std::vector<std::string> modules_of(const Replica& replica, const IndexSet& indices) {
+  std::set<std::string_view> partly_outside;
+  for (std::uint32_t index = 0; index < replica.parameters.size(); ++index) {
+    if (indices.contains(index)) continue;
+    const std::string_view name = replica.parameters[index].name;
+    for (auto dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1))
+      partly_outside.insert(name.substr(0, dot));
+  }
+  std::vector<std::string> modules;
+  for (const std::string& name : names_of(replica, indices)) {
+    std::size_t end = name.find('.');
+    while (end != std::string::npos && partly_outside.contains(std::string_view(name).substr(0, end)))
+      end = name.find('.', end + 1);
+    if (modules.empty() || modules.back() != name.substr(0, end)) modules.push_back(name.substr(0, end));
+  }
+  return modules;
+}
+
+void add_once(std::vector<std::string>& list, const std::string& item) {
+  if (std::ranges::find(list, item) == list.end()) list.push_back(item);
+}
+
+void add_origin(Finding& finding, const Replica& replica, const Site* site, const std::string& label) {
+  if (site != nullptr) add_location(finding, Role::origin, site, *replica.process, replica.process->rank, label);
+}
+
+Finding draft_ddp_finding(Code code, const DdpFault& fault, const Model& culprits) {
+  Finding finding{.code = code, .culprit_ranks = ranks_of(culprits), .step = fault.step};
+  for (const Replica* replica : culprits) {
+    const std::string label = fmt::format("the backward of step {}", fault.step);
+    if (const Party* party = call_at_root(fault, *replica)) {
+      add_culprit(finding, *party);
+      add_origin(finding, *replica, replica->round.backward_site, label);
+    } else {
+      add_location(finding, Role::culprit, replica->round.backward_site, *replica->process, replica->process->rank,
+                   label);
+    }
+  }
+  return finding;
+}
+
+void conclude(Finding& finding, const DdpFault& fault, const Model& culprits) {
+  const Replica& first = *culprits.front();
+  const std::string buckets = first.round.marked_twice ? "" : describe_buckets(first);
+  const bool refused = std::ranges::any_of(culprits, [](const Replica* replica) { return replica->round.abandoned; });
+  const bool ended =
+      std::ranges::all_of(fault.model, [](const Replica* replica) { return replica->process->ended_well(); });
+  if (!buckets.empty()) {
+    finding.details.push_back("and " + buckets +
+                              (refused ? ", so DDP refused the next forward"
+                               : ended ? ", so the replicas ended with different gradients"
+                                       : ""));
+  }
+
+  const Ranks all_faulty = ranks_of(fault.faulty);
+  for (const Root* root : fault.consequences) {
+    for (const Parties* parties : {&root->callers, &root->bystanders}) {
+      for (const Party& party : *parties) {
+        if (!all_faulty.contains(party.rank())) add_waiting(finding, party);
+      }
+    }
+  }
+  if (!fault.consequences.empty()) judge_by(finding, *fault.consequences.front());
+  if (refused || first.round.marked_twice) {
+    finding.verdict = ended ? Verdict::hazard : Verdict::failed;
+    finding.basis = Basis::recorded_fault;
+  } else if (first.process->ended_well()) {
+    finding.basis = Basis::recorded_fault;
+  }
+
+  if (!fault.undecided.empty()) {
+    finding.details.push_back(
+        fmt::format("{} had not finished that backward, and may have the same fault", name_ranks(fault.undecided)));
+  }
+  const auto is_on_its_way = [&](const Replica* replica) {
+    const GlobalRank rank = replica->process->rank;
+    return replica->process->life == Life::running && !all_faulty.contains(rank) &&
+           !finding.waiting_ranks.contains(rank);
+  };
+  finding.may_sharpen = finding.may_sharpen || std::ranges::any_of(fault.model, is_on_its_way);
+}
+
+}  // namespace whyhang

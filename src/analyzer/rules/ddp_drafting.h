@@ -1,0 +1,43 @@
+// What the DDP rules share: why each parameter lacks a gradient, and the frame of a finding about it.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "analyzer/match/ddp_faults.h"
+#include "analyzer/model/finding.h"
+
+namespace whyhang {
+
+using IndexSet = std::set<std::uint32_t>;
+
+// The outputs that DDP could not see, if they are why this replica failed.
+std::vector<const Output*> outputs_lost_to_ddp(const Replica& replica);
+// The outputs that the loss left out and that have parameters without a gradient.
+std::vector<const Output*> costly_outputs(const Replica& replica);
+// The parameters that a failed backward did not reach and that hang off those outputs, or off none of them.
+IndexSet lacking_behind_outputs(const Replica& replica);
+IndexSet lacking_otherwise(const Replica& replica);
+
+// Whether find_unused_parameters=True is off, and would see these outputs.
+bool could_find_unused(const Replica& replica);
+
+// The faulty replicas for which `applies` holds.
+Model select(const DdpFault& fault, const std::function<bool(const Replica&)>& applies);
+Ranks ranks_of(const Model& replicas);
+// "every rank", "rank 1"
+std::string name_replicas(const Model& some, const Model& all);
+std::vector<std::string> names_of(const Replica& replica, const IndexSet& indices);
+// The same, with each module that has all its parameters among them in their place.
+std::vector<std::string> modules_of(const Replica& replica, const IndexSet& indices);
+
+// Add the rule's own details and origins after this, and then call conclude().
+Finding draft_ddp_finding(Code code, const DdpFault& fault, const Model& culprits);
+// Says what became of the buckets and of the job, and adds the waiting ranks.
+void conclude(Finding& finding, const DdpFault& fault, const Model& culprits);
+void add_origin(Finding& finding, const Replica& replica, const Site* site, const std::string& label);
+void add_once(std::vector<std::string>& list, const std::string& item);
+
+}  // namespace whyhang

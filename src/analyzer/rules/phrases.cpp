@@ -1,0 +1,89 @@
+#include "analyzer/rules/phrases.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace whyhang {
+namespace {
+
+constexpr std::size_t kMostListed = 4;
+
+std::string name_peer(const Call& call) {
+  if (call.signature.peer == trace::kNoPeer) return "any rank";
+  const Member* peer = call.member->communicator->member_at(MemberRank{call.signature.peer});
+  return peer != nullptr ? name_ranks({peer->rank}) : fmt::format("group rank {}", call.signature.peer);
+}
+
+// The function that the program called says more than what the backend made of it.
+std::string_view name_operation(const Call& call) {
+  if (!call.function.empty() && !trace::is_point_to_point(call.signature.operation)) return call.function;
+  return call.signature.operation == trace::Operation::unknown ? "a collective" : name_of(call.signature.operation);
+}
+
+std::string name_purpose(const Call& call) {
+  switch (call.purpose) {
+    case trace::Purpose::bucket: return fmt::format(" of bucket {}", call.bucket);
+    case trace::Purpose::used_parameter_map: return " of DDP's map of used parameters";
+    case trace::Purpose::bucket_rebuild: return " of DDP's new bucket order";
+    default: break;
+  }
+  if (!trace::is_point_to_point(call.signature.operation)) return "";
+  return (call.signature.operation == trace::Operation::send ? " to " : " from ") + name_peer(call);
+}
+
+}  // namespace
+
+std::string count_of(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string list_some(const std::vector<std::string>& items) {
+  const std::size_t shown = items.size() <= kMostListed + 1 ? items.size() : kMostListed;
+  std::string text =
+      fmt::format("{}", fmt::join(items.begin(), items.begin() + static_cast<std::ptrdiff_t>(shown), ", "));
+  return shown == items.size() ? text : fmt::format("{} and {} more", text, items.size() - shown);
+}
+
+std::string_view agree(const Ranks& ranks, std::string_view singular, std::string_view plural) {
+  return ranks.size() == 1 ? singular : plural;
+}
+
+std::string name_site(const Site& site) {
+  return fmt::format("{}:{}", site.file.substr(site.file.rfind('/') + 1), site.line);
+}
+
+std::string name_call(const Party& party) {
+  if (party.call != nullptr) return fmt::format("{}{}", name_operation(*party.call), name_purpose(*party.call));
+  const trace::WaitKind wait = party.wait == nullptr ? trace::WaitKind::call : party.wait->kind;
+  if (wait == trace::WaitKind::creation) return "the creation of a communicator";
+  return wait == trace::WaitKind::buckets ? "the reduction of DDP's buckets" : "a call that history no longer holds";
+}
+
+std::string spell_call(const Party& party) {
+  const Call* call = party.call;
+  if (call == nullptr || call->function == "barrier" || call->signature.count == trace::kNoCount)
+    return name_call(party);
+  const trace::Signature& signature = call->signature;
+  const std::string_view type = signature.type == trace::DataType::boolean ? "bool" : name_of(signature.type);
+  std::string arguments = fmt::format("{}[{}]", type, signature.count);
+  if (signature.reduction != trace::Reduction::unknown) arguments += fmt::format(", {}", name_of(signature.reduction));
+  if (signature.peer != trace::kNoPeer && call->channel == nullptr) arguments += ", root " + name_peer(*call);
+  return fmt::format("{}({}){}", name_operation(*call), arguments, name_purpose(*call));
+}
+
+std::string describe_life(const Ranks& ranks, const Process& process) {
+  const std::string who = name_ranks(ranks);
+  switch (process.life) {
+    case Life::running: return fmt::format("{} {} running", who, agree(ranks, "is", "are"));
+    case Life::stopped: return fmt::format("{} {} stopped", who, agree(ranks, "is", "are"));
+    case Life::exited: return fmt::format("{} exited with status {}", who, process.exit_status);
+    case Life::dead: return fmt::format("{} {} killed or crashed", who, agree(ranks, "was", "were"));
+    case Life::unrecorded: return fmt::format("recording stopped early on {}; the job's stderr says why", who);
+    case Life::no_news: break;
+  }
+  return fmt::format("there is no news from {} on {}", who, process.host);
+}
+
+}  // namespace whyhang

@@ -1,0 +1,28 @@
+// The words that rules share.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/match/root.h"
+
+namespace whyhang {
+
+// "1 parameter", "2 parameters"
+std::string count_of(std::size_t count, std::string_view noun);
+// "a, b, c, d and 3 more"
+std::string list_some(const std::vector<std::string>& items);
+// The verb that agrees with these ranks.
+std::string_view agree(const Ranks& ranks, std::string_view singular, std::string_view plural);
+// "train.py:41"
+std::string name_site(const Site& site);
+
+// "barrier", "all_reduce of bucket 0", "send to rank 2"
+std::string name_call(const Party& party);
+// The same with its arguments: "all_reduce(float32[8], SUM)".
+std::string spell_call(const Party& party);
+// "rank 1 exited with status 0"
+std::string describe_life(const Ranks& ranks, const Process& process);
+
+}  // namespace whyhang

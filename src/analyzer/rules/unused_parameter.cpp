@@ -1,0 +1,117 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "analyzer/rules/ddp_drafting.h"
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+constexpr std::size_t kMostVariants = 3;
+
+IndexSet with_use(const Replica& replica, IndexSet indices, Use use) {
+  std::erase_if(indices, [&](std::uint32_t index) { return replica.parameters[index].use_in_forward != use; });
+  return indices;
+}
+
+// For the replicas that lack exactly these parameters. `where` is empty if they are all the culprits.
+void explain(Finding& finding, const Model& replicas, const IndexSet& indices, const std::string& where) {
+  const Replica& first = *replicas.front();
+  const auto add = [&](Use use, std::string_view before, std::string_view after, std::string_view label) {
+    const IndexSet chosen = with_use(first, indices, use);
+    if (chosen.empty()) return;
+    const std::vector<std::string> modules = modules_of(first, chosen);
+    finding.details.push_back(fmt::format("{}{}{}{}", where, before, list_some(modules), after));
+    for (const Replica* replica : replicas) {
+      add_origin(finding, *replica, replica->parameters[*chosen.begin()].use_site,
+                 fmt::format("{} {}", label, modules.front()));
+    }
+  };
+  add(Use::not_used, "forward never called ", " in that step, or only under no_grad", "other steps call");
+  if (first.round.restricted_inputs) {
+    add(Use::used, "forward called ", ", but backward(inputs=...) left it out", "calls");
+  } else {
+    add(Use::used, "forward called ", ", but the result was dropped or detached before the loss", "calls");
+  }
+  if (!where.empty()) add(Use::unknown, "no gradient reached ", "", "calls");
+}
+
+std::string advise(const Replica& replica, bool always_and_everywhere) {
+  if (replica.static_graph) {
+    return "static_graph=True needs the same parameters in every step: replace it with find_unused_parameters=True";
+  }
+  std::string advice =
+      always_and_everywhere
+          ? "delete the unused modules, or call requires_grad_(False) on them before wrapping the model in DDP"
+          : "make them part of the loss on every rank in every step (a zero weight will do)";
+  return could_find_unused(replica) ? advice + ", or pass find_unused_parameters=True" : advice;
+}
+
+}  // namespace
+
+void unused_parameter(const DdpFault& fault, Findings& findings) {
+  const Model culprits = select(fault, [](const Replica& replica) { return !lacking_otherwise(replica).empty(); });
+  if (culprits.empty()) return;
+  std::map<IndexSet, Model> variants;
+  IndexSet all;
+  for (const Replica* replica : culprits) {
+    IndexSet indices = lacking_otherwise(*replica);
+    all.insert(indices.begin(), indices.end());
+    variants[std::move(indices)].push_back(replica);
+  }
+
+  const Replica& first = *culprits.front();
+  const bool everywhere = culprits.size() == fault.model.size();
+  Finding finding = draft_ddp_finding(Code::unused_parameter, fault, culprits);
+  finding.parameters = names_of(first, all);
+  finding.summary =
+      fmt::format("{} got no gradient on {}{} at step {}: {}", count_of(all.size(), "parameter"),
+                  name_replicas(culprits, fault.model), everywhere || !fault.undecided.empty() ? "" : " only",
+                  fault.step, list_some(finding.parameters));
+  std::size_t shown = 0;
+  for (const auto& [indices, replicas] : variants) {
+    if (shown++ < kMostVariants)
+      explain(finding, replicas, indices, variants.size() == 1 ? "" : "on " + name_ranks(ranks_of(replicas)) + " ");
+  }
+  const bool never_used = std::ranges::none_of(variants.begin()->first, [&](std::uint32_t index) {
+    return variants.begin()->second.front()->parameters[index].ever_used;
+  });
+  finding.help = advise(first, everywhere && variants.size() == 1 && first.finished_rounds == 0 && never_used);
+  conclude(finding, fault, culprits);
+  findings.push_back(std::move(finding));
+}
+
+void parameter_never_used(const Model& model, Findings& findings) {
+  const Replica& first = *model.front();
+  if (model.size() < first.replicas) return;
+  IndexSet indices;
+  for (std::uint32_t index = 0; index < first.parameters.size(); ++index) {
+    const auto never_used_by = [&](const Replica* replica) {
+      return replica->finished_rounds > 0 && index < replica->parameters.size() &&
+             !replica->parameters[index].ever_hooked && !replica->parameters[index].ever_used;
+    };
+    if (std::ranges::all_of(model, never_used_by)) indices.insert(index);
+  }
+  if (indices.empty() || (!first.static_graph && !first.find_unused_parameters)) return;
+
+  Finding finding{.code = Code::unused_parameter,
+                  .severity = Severity::note,
+                  .culprit_ranks = ranks_of(model),
+                  .parameters = names_of(first, indices),
+                  .verdict = Verdict::healthy};
+  finding.summary = fmt::format("no rank used {} in {}: {}", count_of(indices.size(), "parameter"),
+                                count_of(first.steps, "step"), list_some(finding.parameters));
+  finding.details.push_back(fmt::format("{}=True makes that legal, and they do not train",
+                                        first.static_graph ? "static_graph" : "find_unused_parameters"));
+  finding.help =
+      "if that is meant, call requires_grad_(False) on them before wrapping the model in DDP, which saves reducing "
+      "them";
+  for (const Replica* replica : model) add_origin(finding, *replica, replica->site, "wraps the model");
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace whyhang

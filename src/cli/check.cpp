@@ -1,0 +1,41 @@
+#include <cstring>
+
+#include "cli/report/report.h"
+#include "cli/watched_job.h"
+
+namespace whyhang::cli {
+namespace {
+
+// The verdict is taken before the kill, since the kill is no part of the job's story.
+Diagnosis watch_until_decided(WatchedJob& job) {
+  while (true) {
+    const auto signal = job.tree().wait(job.pause());
+    if (job.tree().status()) return job.conclude();
+    if (signal && signal->si_signo != SIGUSR1 && signal->si_signo != SIGUSR2) {
+      Diagnosis diagnosis = job.conclude();
+      diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
+      diagnosis.remarks.insert(diagnosis.remarks.begin(),
+                               std::string("the check was cut short by a signal: ") + strsignal(signal->si_signo));
+      return diagnosis;
+    }
+    if (signal) job.tree().forward(*signal);
+    if (auto diagnosis = job.poll()) return *diagnosis;
+  }
+}
+
+}  // namespace
+
+int check(const JobOptions& options, const ReportOptions& report_options) {
+  ReportSink sink(report_options);  // first, so that a bad path is found before the job has run
+  WatchedJob job(options, kCheckTimeout, {.stdout_to_stderr = sink.needs_stdout_alone(), .ends_with_us = true});
+  Diagnosis diagnosis = watch_until_decided(job);
+  if (job.tree().status() && diagnosis.running) {
+    diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
+    diagnosis.remarks.emplace_back("the command ended while ranks were still running; make it wait for them");
+  }
+  job.tree().kill_all();
+  diagnosis.running = false;
+  return sink.deliver({diagnosis, {options.directory}});
+}
+
+}  // namespace whyhang::cli

@@ -1,0 +1,110 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <map>
+
+#include "cli/options.h"
+#include "cli/report/printable.h"
+#include "trace/settings.h"
+
+namespace whyhang::cli {
+namespace {
+
+template <typename Enum>
+void add_choice(CLI::App& command, const std::string& flag, Enum& value, const std::map<std::string, Enum>& choices,
+                const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& choice : choices) names.push_back(choice.first);
+  command
+      .add_option_function<std::string>(
+          flag, [&value, choices](const std::string& name) { value = choices.at(name); }, help)
+      ->check(CLI::IsMember(names));
+}
+
+void add_timeout(CLI::App& command, std::optional<double>& timeout, double fallback) {
+  const std::string help =
+      "Seconds that a rank may wait, with no proof of deadlock, before that is a stall (default: " +
+      std::to_string(static_cast<int>(fallback)) + ")";
+  const auto set = [&timeout](double seconds) {
+    if (!(seconds > 0)) throw CLI::ValidationError("--timeout", "give a number of seconds above zero");
+    timeout = seconds;
+  };
+  command.add_option_function<double>("--timeout", set, help)->type_name("S");
+}
+
+void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {
+  job.directory = trace::kDirectorySetting.read();
+  command.add_option("-o,--output", job.directory, "Folder for the traces (default: $WHYHANG_DIR, or whyhang-traces)")
+      ->type_name("DIR");
+  add_timeout(command, job.timeout, default_timeout);
+  command.add_option("COMMAND", job.command, "The job, after --")->required();
+  command.positionals_at_end();
+}
+
+void add_report_options(CLI::App& command, ReportOptions& report) {
+  add_choice(command, "--format", report.format, {{"text", Format::text}, {"json", Format::json}},
+             "Format of the report (default: text)");
+  command.add_option("--report", report.file, "Write the report here instead of to stdout")->type_name("FILE");
+  add_choice(command, "--fail-on", report.fail_on, {{"error", Severity::error}, {"warning", Severity::warning}},
+             "The least severity that exits 1 (default: error)");
+}
+
+int dispatch(int argument_count, char** arguments) {
+  CLI::App app("Tells you why a distributed training job hangs: the rank, the line and the fix.", "whyhang");
+  app.set_version_flag("--version", "whyhang " WHYHANG_VERSION);
+  app.require_subcommand(1);
+  JobOptions job;
+  ReportOptions report;
+
+  CLI::App& run_command = *app.add_subcommand("run", "Record a job and watch it; the verdict goes to stderr");
+  add_job_options(run_command, job, kRunTimeout);
+  bool kill_on_hang = false;
+  add_choice(run_command, "--on-hang", kill_on_hang, {{"report", false}, {"kill", true}},
+             "kill ends the job at a proof, and at a stall if --timeout is given (default: report)");
+
+  CLI::App& check_command = *app.add_subcommand("check", "Run a job as a CI gate; end it at a hang");
+  add_job_options(check_command, job, kCheckTimeout);
+  add_report_options(check_command, report);
+
+  CLI::App& analyze_command = *app.add_subcommand("analyze", "Give the verdict from the traces of a live or dead job");
+  std::vector<std::filesystem::path> paths;
+  bool buckets = false;
+  analyze_command.add_option("PATH", paths, "Trace folders or files")->required();
+  analyze_command.add_flag("--buckets", buckets, "Also show the readiness of every DDP bucket on every rank");
+  add_timeout(analyze_command, job.timeout, kRunTimeout);
+  add_report_options(analyze_command, report);
+
+  // What follows `--` is the job's, and the parser must not split or interpret it.
+  char** const end = arguments + argument_count;
+  char** const separator = std::find(arguments, end, std::string_view("--"));
+  const bool runs_job =
+      argument_count > 1 && (arguments[1] == run_command.get_name() || arguments[1] == check_command.get_name());
+  const bool has_command = runs_job && end - separator > 1;
+  try {
+    app.parse(has_command ? static_cast<int>(separator - arguments) + 2 : argument_count, arguments);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    throw UsageError(std::string(error.what()) + "; see `whyhang " +
+                     (runs_job || analyze_command.parsed() ? arguments[1] + std::string(" ") : "") + "--help`");
+  }
+  if (has_command && job.command.size() == 1)
+    job.command.assign(separator + 1, end);
+  else if (has_command)
+    throw UsageError("put `--` before the job's command, and whyhang's own options before that");
+
+  if (run_command.parsed()) return run(job, kill_on_hang);
+  if (check_command.parsed()) return check(job, report);
+  return analyze(paths, job.timeout.value_or(kRunTimeout), buckets, report);
+}
+
+}  // namespace
+}  // namespace whyhang::cli
+
+int main(int argument_count, char** arguments) {
+  try {
+    return whyhang::cli::dispatch(argument_count, arguments);
+  } catch (const std::exception& error) {
+    std::cerr << "whyhang: " << whyhang::cli::printable(error.what()) << '\n';
+    return whyhang::cli::kBadInput;
+  }
+}

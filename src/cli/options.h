@@ -1,0 +1,43 @@
+// The commands and what they take.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "analyzer/model/finding.h"
+
+namespace whyhang::cli {
+
+enum ExitCode : std::uint8_t { kNothingFound = 0, kFound = 1, kBadInput = 2, kTooLittleEvidence = 3 };
+
+// what() is one line with the cause and the remedy.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+enum class Format : std::uint8_t { text, json };
+
+struct ReportOptions {
+  Format format = Format::text;
+  std::filesystem::path file;  // empty for stdout
+  Severity fail_on = Severity::error;
+};
+
+struct JobOptions {
+  std::vector<std::string> command;
+  std::filesystem::path directory;
+  std::optional<double> timeout;
+};
+
+inline constexpr double kRunTimeout = 60;
+inline constexpr double kCheckTimeout = 300;
+
+int run(const JobOptions& job, bool kill_on_hang);
+int check(const JobOptions& job, const ReportOptions& report);
+int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets, const ReportOptions& report);
+
+}  // namespace whyhang::cli

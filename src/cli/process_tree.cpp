@@ -1,0 +1,147 @@
+#include "cli/process_tree.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
+#include <thread>
+
+#include "cli/options.h"
+
+namespace whyhang::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A process inside a device driver can outlast SIGKILL.
+constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
+
+std::vector<pid_t> descendants() {
+  std::multimap<pid_t, pid_t> children;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end; entry.increment(error)) {
+    if (std::isdigit(entry->path().filename().string().front()) == 0) continue;
+    std::ostringstream contents;
+    contents << std::ifstream(entry->path() / "stat").rdbuf();
+    const std::string text = contents.str();
+    std::istringstream fields(text.substr(text.rfind(')') + 1));  // the name before it may hold anything
+    char state = 0;
+    pid_t parent = 0;
+    if (fields >> state >> parent) children.emplace(parent, std::stoi(text));
+  }
+  std::vector<pid_t> found{getpid()};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    const auto [first, last] = children.equal_range(found[next]);
+    for (auto child = first; child != last; ++child) found.push_back(child->second);
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+[[noreturn]] void become(const std::vector<std::string>& command, const ProcessTree::Options& options,
+                         const sigset_t& mask, int error_pipe) {
+  for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
+  if (options.stdout_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
+  if (options.ends_with_us) prctl(PR_SET_PDEATHSIG, SIGTERM);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  [[maybe_unused]] const ssize_t written = write(error_pipe, &error, sizeof error);
+  _exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options& options)
+    : ends_with_us_(options.ends_with_us) {
+  // Orphans become ours, so that a rank is still found after its launcher has died.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the command's status is lost
+  sigemptyset(&watched_);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&watched_, signal);  // as under nohup
+  }
+  sigset_t original_mask;
+  sigprocmask(SIG_BLOCK, &watched_, &original_mask);
+
+  std::array<int, 2> error_pipe{};
+  int error = pipe2(error_pipe.data(), O_CLOEXEC) == 0 && (child_ = fork()) >= 0 ? 0 : errno;
+  if (error == 0 && child_ == 0) become(command, options, original_mask, error_pipe[1]);
+  if (error == 0) {
+    close(error_pipe[1]);
+    [[maybe_unused]] const ssize_t got = read(error_pipe[0], &error, sizeof error);
+    close(error_pipe[0]);
+  }
+  if (error != 0)
+    throw UsageError(
+        fmt::format("cannot start {}: {}; check the command after `--`", command.front(), std::strerror(error)));
+  std::signal(SIGPIPE, SIG_IGN);  // a reader that has gone must not end us while the job runs
+}
+
+ProcessTree::~ProcessTree() {
+  if (ends_with_us_) kill_all();
+}
+
+void ProcessTree::reap() {
+  int status = 0;
+  for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (ended == child_) status_ = status;
+  }
+}
+
+std::optional<siginfo_t> ProcessTree::wait(std::chrono::milliseconds duration) {
+  const auto deadline = Clock::now() + duration;
+  for (reap(); !status_ && Clock::now() < deadline; reap()) {
+    const auto left = std::max<std::int64_t>(std::chrono::nanoseconds(deadline - Clock::now()).count(), 0);
+    const timespec timeout{left / 1'000'000'000, left % 1'000'000'000};
+    siginfo_t signal{};
+    if (sigtimedwait(&watched_, &signal, &timeout) > 0 && signal.si_signo != SIGCHLD) return signal;
+  }
+  return std::nullopt;
+}
+
+// The terminal sends Ctrl-C and Ctrl-\ to the whole foreground group, so the command has those already.
+void ProcessTree::forward(const siginfo_t& signal) const {
+  const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
+  if (!status_ && (!from_keyboard || getpgid(child_) != getpgrp())) kill(child_, signal.si_signo);
+}
+
+// All are stopped before any is killed. Otherwise they would record each other's deaths, and a launcher would restart
+// them.
+void ProcessTree::kill_all() {
+  std::set<pid_t> stopped;
+  for (bool found_more = true; found_more;) {
+    found_more = false;
+    for (const pid_t process : descendants()) {
+      if (stopped.insert(process).second && kill(process, SIGSTOP) == 0) found_more = true;
+    }
+  }
+  const auto deadline = Clock::now() + kLongestWaitForTheKilled;
+  for (std::vector<pid_t> left(stopped.begin(), stopped.end()); !left.empty() && Clock::now() < deadline;
+       left = descendants()) {
+    for (const pid_t process : left) kill(process, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    reap();
+  }
+}
+
+std::string describe_status(int status) {
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return fmt::format("was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+}  // namespace whyhang::cli

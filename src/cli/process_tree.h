@@ -1,0 +1,49 @@
+// A job's command as a child of ours, and everything that it starts.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <csignal>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace whyhang::cli {
+
+class ProcessTree {
+ public:
+  struct Options {
+    std::map<std::string, std::string> environment;  // added to ours
+    bool stdout_to_stderr = false;
+    bool ends_with_us = false;
+  };
+
+  // Throws UsageError if the command cannot be started.
+  ProcessTree(const std::vector<std::string>& command, const Options& options);
+  ProcessTree(const ProcessTree&) = delete;
+  ProcessTree& operator=(const ProcessTree&) = delete;
+  ~ProcessTree();
+
+  // Sleeps until the time is up, the command ends, or a signal that is meant for the job arrives, which it returns.
+  std::optional<siginfo_t> wait(std::chrono::milliseconds duration);
+  // As waitpid gave it.
+  const std::optional<int>& status() const { return status_; }
+  void forward(const siginfo_t& signal) const;
+  // Returns once every descendant is gone, whatever session it has moved to.
+  void kill_all();
+
+ private:
+  void reap();
+
+  sigset_t watched_{};
+  pid_t child_ = 0;
+  bool ends_with_us_;
+  std::optional<int> status_;
+};
+
+// "exited with status 1", "was ended by SIGKILL"
+std::string describe_status(int status);
+
+}  // namespace whyhang::cli

@@ -1,0 +1,51 @@
+#include "cli/report/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <iostream>
+
+namespace whyhang::cli {
+namespace {
+
+int exit_code_for(const Diagnosis& diagnosis, Severity fail_on) {
+  const bool found =
+      std::ranges::any_of(diagnosis.findings, [&](const Finding& finding) { return finding.severity >= fail_on; });
+  if (found || diagnosis.verdict >= Verdict::failed) return kFound;
+  return diagnosis.verdict == Verdict::inconclusive ? kTooLittleEvidence : kNothingFound;
+}
+
+}  // namespace
+
+std::string display_path(const std::string& file) {
+  std::error_code error;
+  const std::string here = std::filesystem::current_path(error).string() + "/";
+  return !error && file.starts_with(here) ? file.substr(here.size()) : file;
+}
+
+ReportSink::ReportSink(ReportOptions options)
+    : options_(std::move(options)),
+      file_(options_.file.empty() ? nullptr : std::fopen(options_.file.c_str(), "we"), std::fclose) {
+  if (!options_.file.empty() && !file_) fail(errno);
+}
+
+void ReportSink::fail(int error) const {
+  throw UsageError(fmt::format("cannot write the report to {}: {}; point --report at another file",
+                               options_.file.empty() ? "stdout" : options_.file.string(), std::strerror(error)));
+}
+
+int ReportSink::deliver(const Report& report) {
+  // Whoever reads a CI log wants the verdict there too, and it is not lost if the file cannot be written.
+  const bool is_alarming = !report.diagnosis.findings.empty() || report.diagnosis.verdict != Verdict::healthy;
+  if (file_ && is_alarming) std::cerr << render_text(report);
+
+  const std::string text = options_.format == Format::json ? render_json(report) : render_text(report);
+  std::FILE* stream = file_ ? file_.get() : stdout;
+  if (std::fwrite(text.data(), 1, text.size(), stream) != text.size() || std::fflush(stream) != 0) fail(errno);
+  if (file_ && std::fclose(file_.release()) != 0) fail(errno);
+  return exit_code_for(report.diagnosis, options_.fail_on);
+}
+
+}  // namespace whyhang::cli

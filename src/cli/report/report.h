@@ -1,0 +1,45 @@
+// A report, its formats, and where it goes.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/buckets.h"
+#include "analyzer/model/finding.h"
+#include "cli/options.h"
+
+namespace whyhang::cli {
+
+struct Report {
+  Diagnosis diagnosis;
+  std::vector<std::filesystem::path> sources;
+  std::optional<std::vector<ModelBuckets>> buckets;
+};
+
+std::string render_text(const Report& report);
+std::string render_json(const Report& report);
+
+// Relative to the current folder, if it is below that.
+std::string display_path(const std::string& file);
+
+class ReportSink {
+ public:
+  // Throws UsageError if the file cannot be created.
+  explicit ReportSink(ReportOptions options);
+
+  bool needs_stdout_alone() const { return options_.file.empty() && options_.format != Format::text; }
+  // Returns the exit code. Throws UsageError if the report cannot be written.
+  int deliver(const Report& report);
+
+ private:
+  [[noreturn]] void fail(int error) const;
+
+  ReportOptions options_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
+
+}  // namespace whyhang::cli

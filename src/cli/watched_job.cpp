@@ -1,0 +1,101 @@
+#include "cli/watched_job.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "analyzer/diagnose.h"
+#include "trace/reader.h"
+#include "trace/settings.h"
+
+namespace whyhang::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+constexpr auto kShortestPause = 200ms;  // two heartbeats
+constexpr int kPausePerReadingTime = 10;
+constexpr auto kLongestWaitForLateRanks = 1000ms;
+
+fs::path find_library() {
+  fs::path library = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "libwhyhang.so";
+  if (!fs::exists(library)) throw UsageError(library.string() + " is missing; build or install whyhang again");
+  if (library.string().find_first_of(" :") != std::string::npos) {
+    throw UsageError("LD_PRELOAD cannot name " + library.string() + "; move whyhang to a path with no space or colon");
+  }
+  return library;
+}
+
+std::string make_invocation_id() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
+}
+
+ProcessTree::Options recording(ProcessTree::Options options, const fs::path& directory, const std::string& invocation) {
+  const std::string_view others = trace::Setting{"LD_PRELOAD", ""}.read();
+  options.environment["LD_PRELOAD"] = fmt::format("{}{}{}", find_library().string(), others.empty() ? "" : ":", others);
+  options.environment[trace::kDirectorySetting.variable] = fs::absolute(directory).string();
+  options.environment[trace::kInvocationSetting.variable] = invocation;
+  return options;
+}
+
+}  // namespace
+
+WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options)
+    : directory_(options.directory),
+      invocation_(make_invocation_id()),
+      timeout_(options.timeout.value_or(default_timeout)),
+      tree_(options.command, recording(std::move(tree_options), directory_, invocation_)),
+      pause_(kShortestPause) {}
+
+// Whatever goes wrong here, the job must go on.
+Diagnosis WatchedJob::read() {
+  try {
+    std::vector<Job> jobs;
+    if (fs::is_directory(directory_)) {
+      for (const JobFiles& files : find_trace_files({&directory_, 1}, invocation_).jobs)
+        jobs.push_back(watcher_.read(files));
+    }
+    return diagnose(jobs, timeout_);
+  } catch (const std::exception& error) {
+    return {.remarks = {error.what()}};
+  }
+}
+
+std::optional<Diagnosis> WatchedJob::poll() {
+  const auto started = Clock::now();
+  Diagnosis diagnosis = read();
+  const auto now = Clock::now();
+  const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
+  const auto rest = std::chrono::duration_cast<std::chrono::milliseconds>((now - started) * kPausePerReadingTime);
+  pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
+
+  // Ranks are read one after another, so only what two reads agree on is sure to have been true of all at once.
+  const std::string before = std::exchange(previous_error_, has_error ? gist_of(diagnosis.findings.front()) : "");
+  if (before.empty()) error_first_seen_ = now;
+  if (!has_error || before != previous_error_) return std::nullopt;
+  if (diagnosis.findings.front().may_sharpen && now - error_first_seen_ < kLongestWaitForLateRanks) return std::nullopt;
+  return diagnosis;
+}
+
+Diagnosis WatchedJob::conclude() {
+  Diagnosis diagnosis = read();
+  if (const int status = tree_.status().value_or(0); status != 0) {
+    diagnosis.verdict = std::max(diagnosis.verdict, Verdict::failed);
+    diagnosis.remarks.insert(diagnosis.remarks.begin(), "the command " + describe_status(status));
+  }
+  return diagnosis;
+}
+
+std::string gist_of(const Finding& finding) {
+  return fmt::format("{} {} {}", name_of(finding.code), ranges_of(finding.culprit_ranks),
+                     finding.locations.empty() ? 0 : finding.locations.front().line);
+}
+
+}  // namespace whyhang::cli

@@ -1,0 +1,43 @@
+// What `run` and `check` share: a command that is recorded, and a verdict that is kept up to date.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "analyzer/ingest/trace_watcher.h"
+#include "analyzer/model/finding.h"
+#include "cli/options.h"
+#include "cli/process_tree.h"
+
+namespace whyhang::cli {
+
+class WatchedJob {
+ public:
+  WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options);
+
+  ProcessTree& tree() { return tree_; }
+  // Long enough to keep the reading of traces a small share of one core.
+  std::chrono::milliseconds pause() const { return pause_; }
+  // Reads the traces, and returns the diagnosis if it has an error that more waiting would not change.
+  std::optional<Diagnosis> poll();
+  // Once the command has ended or was killed.
+  Diagnosis conclude();
+
+ private:
+  Diagnosis read();
+
+  std::filesystem::path directory_;
+  std::string invocation_;
+  double timeout_;
+  ProcessTree tree_;
+  TraceWatcher watcher_;
+  std::chrono::milliseconds pause_;
+  std::string previous_error_;
+  std::chrono::steady_clock::time_point error_first_seen_;
+};
+
+// Equal for two findings that tell the same story.
+std::string gist_of(const Finding& finding);
+
+}  // namespace whyhang::cli

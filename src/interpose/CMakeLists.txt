@@ -1,0 +1,15 @@
+include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
+embed_python(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
+             torch/python/_whyhang_outputs.py torch/python/_whyhang_graph.py torch/python/_whyhang_tracker.py
+             torch/python/_whyhang_adapter.py)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(whyhang_shim SHARED ${sources})
+target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
+# The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
+target_link_options(whyhang_shim PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
+                    LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(whyhang_shim PROPERTIES OUTPUT_NAME whyhang CXX_VISIBILITY_PRESET hidden
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,33 @@
+// Recording a communicator and the calls on it, for any backend.
+#pragma once
+
+#include <cstdint>
+
+#include "trace/entries.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose {
+
+// Fills in the state, and the site unless it is given.
+trace::CommunicatorEntry& add_communicator(trace::Writer& writer, trace::CommunicatorEntry entry);
+
+struct CallDetails {
+  trace::Signature signature;
+  trace::Progress progress;
+  std::int32_t tag;
+  std::uint64_t stream;
+};
+
+struct RecordedCall {
+  std::uint64_t sequence;    // in the ring
+  trace::Position position;  // of the subject, before the call
+  trace::Ref subject;
+  trace::ChannelEntry* channel;  // of a send or recv
+};
+
+// Call this before forwarding: the real function may never return.
+RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const CallDetails& details);
+// For a call that the backend rejected: the program may correct it and go on.
+void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call);
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,35 @@
+// The life of this process's trace: opened at the first communicator, dropped in a forked child, closed at exit.
+#pragma once
+
+#include <cstdint>
+#include <ctime>
+#include <string_view>
+
+#include "trace/writer.h"
+
+namespace whyhang::interpose {
+
+// The trace, or null before start_recording() and after recording has stopped. A writer is never freed.
+trace::Writer* recorder();
+// Opens the trace on the first call.
+trace::Writer* start_recording();
+// Says one line and leaves the job to itself.
+void stop_recording(std::string_view reason);
+
+// Tells the reader of the report about something that is not recorded. Repeats are dropped.
+void record_notice(std::string_view text);
+// One text entry for each distinct text.
+trace::Ref intern(trace::Writer& writer, std::string_view text);
+// How often this key was seen before. Members that create things in the same order get the same numbers.
+std::uint32_t count_occurrence(std::uint64_t key);
+
+// One line on the job's stderr.
+void say(std::string_view line);
+
+inline std::uint64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return (static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000) + time.tv_nsec;
+}
+
+}  // namespace whyhang::interpose

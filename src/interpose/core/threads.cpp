@@ -1,0 +1,101 @@
+#include "interpose/core/threads.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <utility>
+
+#include "interpose/core/fork_local.h"
+#include "interpose/core/recorder.h"
+
+namespace whyhang::interpose {
+namespace {
+
+struct State {
+  std::uint32_t slots_taken;
+  trace::ThreadEntry* backward_thread;
+  trace::Ref backward_site;
+};
+ForkLocal<State> state;
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState thread_state{};
+
+void mark_end_at_thread_exit() {
+  static const pthread_key_t key = [] {
+    pthread_key_t created{};
+    pthread_key_create(&created, [](void*) {
+      if (thread_state.entry != nullptr) trace::store(thread_state.entry->id, 0);
+    });
+    return created;
+  }();
+  pthread_setspecific(key, &thread_state);
+}
+
+// Slots are not reused, so that a communicator's users keep their meaning.
+void register_thread(trace::Writer& writer) {
+  trace::ThreadEntry entry{};
+  prctl(PR_GET_NAME, entry.name);
+  thread_state.registered = true;
+  thread_state.is_autograd_worker = trace::text_of(entry.name).starts_with("pt_autograd_");
+  const std::uint32_t slot = trace::fetch_add(state->slots_taken, 1);
+  if (slot >= trace::kPassingThreadSlot) return;
+  entry.slot = static_cast<std::uint8_t>(slot);
+  entry.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
+  thread_state.entry = &writer.add(entry);
+  mark_end_at_thread_exit();
+}
+
+void show(trace::Wait& place, trace::Wait wait) {
+  const trace::WaitKind kind = std::exchange(wait.kind, trace::WaitKind::none);
+  place = wait;
+  trace::store(place.kind, kind);
+}
+
+}  // namespace
+
+ThreadState& this_thread() { return thread_state; }
+
+ThreadState& registered_thread(trace::Writer& writer) {
+  if (!thread_state.registered) [[unlikely]]
+    register_thread(writer);
+  return thread_state;
+}
+
+Caller find_caller(trace::Writer& writer) {
+  const ThreadState& thread = registered_thread(writer);
+  Caller caller{thread.entry, read_python_stack(writer)};
+  if (thread.is_autograd_worker) {
+    caller.thread = trace::load(state->backward_thread);
+    if (!caller.python.in_user_code) caller.python.site = trace::load(state->backward_site);
+  }
+  return caller;
+}
+
+void lend_to_autograd_workers(const Caller& caller) {
+  trace::store(state->backward_thread, caller.thread);
+  trace::store(state->backward_site, caller.python.site);
+}
+
+trace::Ref running_backward_site() { return trace::load(state->backward_site); }
+
+ScopedWait::ScopedWait(trace::Writer& writer, trace::Wait wait) {
+  const Caller caller = find_caller(writer);
+  if (caller.thread == nullptr || trace::load(caller.thread->wait.kind) != trace::WaitKind::none) return;
+  thread_ = caller.thread;
+  wait.since_ns = now_ns();
+  wait.site = caller.python.site;
+  trace::store(thread_->only_python_thread, is_only_python_thread());
+  show(thread_->wait, wait);
+}
+
+ScopedWait::~ScopedWait() {
+  if (thread_ == nullptr) return;
+  const bool is_first_failure = !succeeded_ && thread_->first_failed_wait.kind == trace::WaitKind::none;
+  if (is_first_failure && thread_->wait.has_timeout == 0) show(thread_->first_failed_wait, thread_->wait);
+  trace::store(thread_->wait.kind, trace::WaitKind::none);
+}
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,60 @@
+// What each thread is doing: on whose behalf it runs, why it communicates, and what it waits for.
+#pragma once
+
+#include <cstdint>
+
+#include "interpose/core/python_stack.h"
+#include "trace/entries.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose {
+
+// Set by DDP's hooks around the calls that DDP makes itself.
+struct CallPurpose {
+  trace::Purpose purpose;
+  trace::Ref model;
+  std::uint32_t step;
+  std::uint32_t bucket;
+  trace::Ref* communicator;  // receives the one that is used
+};
+
+struct ThreadState {
+  trace::ThreadEntry* entry;
+  bool registered;
+  bool is_autograd_worker;
+  unsigned backward_depth;
+  CallPurpose purpose;
+};
+
+ThreadState& this_thread();
+// The same, once the thread has its place in the trace.
+ThreadState& registered_thread(trace::Writer& writer);
+
+// The thread and the line that an action counts for. An autograd worker acts for the thread that called backward.
+struct Caller {
+  trace::ThreadEntry* thread;  // null for a thread that found no free slot
+  PythonCall python;
+
+  std::uint8_t slot() const { return thread == nullptr ? trace::kPassingThreadSlot : thread->slot; }
+};
+Caller find_caller(trace::Writer& writer);
+// Called as a backward begins.
+void lend_to_autograd_workers(const Caller& caller);
+trace::Ref running_backward_site();
+
+// Shows a wait in the caller's entry for as long as it lasts. Only the outermost of nested waits shows.
+class ScopedWait {
+ public:
+  ScopedWait(trace::Writer& writer, trace::Wait wait);
+  ScopedWait(const ScopedWait&) = delete;
+  ScopedWait& operator=(const ScopedWait&) = delete;
+  ~ScopedWait();
+
+  void succeeded() { succeeded_ = true; }
+
+ private:
+  trace::ThreadEntry* thread_ = nullptr;
+  bool succeeded_ = false;
+};
+
+}  // namespace whyhang::interpose

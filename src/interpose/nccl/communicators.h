@@ -1,0 +1,35 @@
+// The life of NCCL communicators, and which of them in different processes are one and the same.
+#pragma once
+
+#include "interpose/nccl/api.h"
+#include "trace/entries.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose::nccl {
+
+// Null for a null handle. One whose creation was not seen gets an entry with no identity.
+trace::CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle);
+// A split or shrink inside a group has its handle by the time that the group has ended well.
+void adopt_finished_children();
+
+ncclResult_t init_rank(Real<ncclComm_t*, int, ncclUniqueId, int> real, ncclComm_t* created, int size, ncclUniqueId id,
+                       int rank);
+ncclResult_t init_rank_config(Real<ncclComm_t*, int, ncclUniqueId, int, ncclConfig_t*> real, ncclComm_t* created,
+                              int size, ncclUniqueId id, int rank, ncclConfig_t* config);
+ncclResult_t init_rank_scalable(Real<ncclComm_t*, int, int, int, ncclUniqueId*, ncclConfig_t*> real,
+                                ncclComm_t* created, int size, int rank, int id_count, ncclUniqueId* ids,
+                                ncclConfig_t* config);
+ncclResult_t init_all(Real<ncclComm_t*, int, const int*> real, ncclComm_t* created, int size, const int* devices);
+ncclResult_t split(Real<ncclComm_t, int, int, ncclComm_t*, ncclConfig_t*> real, ncclComm_t parent, int color, int key,
+                   ncclComm_t* created, ncclConfig_t* config);
+ncclResult_t shrink(Real<ncclComm_t, int*, int, ncclComm_t*, ncclConfig_t*, int> real, ncclComm_t parent, int* excluded,
+                    int excluded_count, ncclComm_t* created, ncclConfig_t* config, int flags);
+ncclResult_t grow(Real<ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, ncclConfig_t*> real, ncclComm_t parent,
+                  int size, const ncclUniqueId* id, int rank, ncclComm_t* created, ncclConfig_t* config);
+ncclResult_t finalize(Real<ncclComm_t> real, ncclComm_t handle);
+ncclResult_t destroy(Real<ncclComm_t> real, ncclComm_t handle);
+ncclResult_t abort(Real<ncclComm_t> real, ncclComm_t handle);
+ncclResult_t revoke(Real<ncclComm_t, int> real, ncclComm_t handle, int flags);
+ncclResult_t get_async_error(Real<ncclComm_t, ncclResult_t*> real, ncclComm_t handle, ncclResult_t* error);
+
+}  // namespace whyhang::interpose::nccl

@@ -1,0 +1,82 @@
+// NCCL's collectives, sends, receives and groups.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "interpose/core/calls.h"
+#include "interpose/nccl/api.h"
+
+namespace whyhang::interpose::nccl {
+
+struct Arguments {
+  trace::Operation operation;
+  std::size_t count;
+  ncclDataType_t type;
+  ncclComm_t communicator;
+  cudaStream_t stream;
+  int peer = trace::kNoPeer;
+  std::optional<ncclRedOp_t> reduction;
+};
+
+struct IssuedCall {
+  trace::CommunicatorEntry* communicator;  // null when nothing was recorded
+  RecordedCall recorded;
+};
+IssuedCall before_call(const Arguments& arguments);
+ncclResult_t after_call(const IssuedCall& call, ncclResult_t result);
+
+template <typename... Args>
+ncclResult_t issue(const Arguments& arguments, Real<Args...> real, std::type_identity_t<Args>... forwarded) {
+  const IssuedCall call = before_call(arguments);
+  return after_call(call, forward(real, forwarded...));
+}
+
+// `Tail` is empty, or the trailing configuration of the ...Config functions.
+template <typename... Tail>
+struct Collectives {
+  template <typename... Middle>
+  using Function = Real<const void*, void*, std::size_t, ncclDataType_t, Middle..., ncclComm_t, cudaStream_t, Tail...>;
+
+  template <trace::Operation kOperation>
+  static ncclResult_t plain(Function<> real, const void* input, void* output, std::size_t count, ncclDataType_t type,
+                            ncclComm_t communicator, cudaStream_t stream, Tail... tail) {
+    return issue({kOperation, count, type, communicator, stream}, real, input, output, count, type, communicator,
+                 stream, tail...);
+  }
+  template <trace::Operation kOperation>
+  static ncclResult_t rooted(Function<int> real, const void* input, void* output, std::size_t count,
+                             ncclDataType_t type, int root, ncclComm_t communicator, cudaStream_t stream,
+                             Tail... tail) {
+    return issue({kOperation, count, type, communicator, stream, root}, real, input, output, count, type, root,
+                 communicator, stream, tail...);
+  }
+  template <trace::Operation kOperation>
+  static ncclResult_t reducing(Function<ncclRedOp_t> real, const void* input, void* output, std::size_t count,
+                               ncclDataType_t type, ncclRedOp_t reduction, ncclComm_t communicator, cudaStream_t stream,
+                               Tail... tail) {
+    return issue({kOperation, count, type, communicator, stream, trace::kNoPeer, reduction}, real, input, output, count,
+                 type, reduction, communicator, stream, tail...);
+  }
+  static ncclResult_t reduce(Function<ncclRedOp_t, int> real, const void* input, void* output, std::size_t count,
+                             ncclDataType_t type, ncclRedOp_t reduction, int root, ncclComm_t communicator,
+                             cudaStream_t stream, Tail... tail) {
+    return issue({trace::Operation::reduce, count, type, communicator, stream, root, reduction}, real, input, output,
+                 count, type, reduction, root, communicator, stream, tail...);
+  }
+};
+
+ncclResult_t broadcast_in_place(Real<void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real,
+                                void* buffer, std::size_t count, ncclDataType_t type, int root, ncclComm_t communicator,
+                                cudaStream_t stream);
+ncclResult_t send_to(Real<const void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real,
+                     const void* buffer, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                     cudaStream_t stream);
+ncclResult_t recv_from(Real<void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real, void* buffer,
+                       std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator, cudaStream_t stream);
+
+ncclResult_t group_start(Real<> real);
+ncclResult_t group_end(Real<> real);
+ncclResult_t group_simulate_end(Real<void*> real, void* information);
+
+}  // namespace whyhang::interpose::nccl

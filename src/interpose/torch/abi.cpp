@@ -1,0 +1,98 @@
+#include "interpose/torch/abi.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "interpose/core/hook.h"
+#include "interpose/core/recorder.h"
+
+namespace whyhang::interpose::torch {
+namespace {
+
+std::atomic<std::size_t> object_header_bytes = 0;
+
+template <typename T>
+T field(const void* object, std::size_t offset) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof value);
+  return value;
+}
+
+template <typename Function>
+Function* find(const char* symbol) {
+  return reinterpret_cast<Function*>(find_real_symbol(symbol, kLibrary));
+}
+
+// The C interface came after PyTorch 2.1.
+struct TensorQueries {
+  using C = int(const Tensor*, std::int64_t*);
+  C* count = find<C>("aoti_torch_get_numel");
+  int (*type)(const Tensor*, std::int32_t*) = find<int(const Tensor*, std::int32_t*)>("aoti_torch_get_dtype");
+  bool current = count != nullptr && type != nullptr;
+  std::int64_t (*old_count)(const void*) =
+      current ? nullptr : find<std::int64_t(const void*)>("_ZNK3c1010TensorImpl12numel_customEv");
+  std::int8_t (*old_type)(const Tensor&, const Tensor&) =
+      current ? nullptr
+              : find<std::int8_t(const Tensor&, const Tensor&)>("_ZN2at6native11result_typeERKNS_6TensorES3_");
+};
+
+// By c10::ScalarType, whose numbers are fixed by saved models.
+trace::DataType data_type_of(std::int32_t scalar_type) {
+  using enum trace::DataType;
+  constexpr std::array kTypes{uint8,         int8,      int16,      int32,   int64,   float16, float32, float64,
+                              complex32,     complex64, complex128, boolean, unknown, unknown, unknown, bfloat16,
+                              unknown,       unknown,   unknown,    unknown, unknown, unknown, unknown, float8_e5m2,
+                              float8_e4m3fn, unknown,   unknown,    uint16,  uint32,  uint64};
+  return static_cast<std::size_t>(scalar_type) < kTypes.size() ? kTypes[scalar_type] : unknown;
+}
+
+}  // namespace
+
+trace::Signature describe(trace::Operation operation, std::span<const Tensor> tensors) {
+  static const TensorQueries ask;
+  trace::Signature signature{.operation = operation};
+  if (tensors.empty() || (!ask.current && (ask.old_count == nullptr || ask.old_type == nullptr))) return signature;
+  signature.count = 0;
+  for (const Tensor& tensor : tensors) {
+    std::int64_t count = 0;
+    if (!ask.current) count = ask.old_count(tensor.implementation);
+    if (ask.current && ask.count(&tensor, &count) != 0) return {.operation = operation};
+    signature.count += count;
+  }
+  std::int32_t type = -1;
+  if (ask.current) {
+    ask.type(tensors.data(), &type);
+  } else {
+    type = static_cast<std::uint8_t>(ask.old_type(tensors.front(), tensors.front()));
+  }
+  signature.type = data_type_of(type);
+  return signature;
+}
+
+void learn_object_header(const void* backend, int rank, int size) {
+  for (const std::size_t bytes : {16U, 24U}) {
+    if (field<int>(backend, bytes) == rank && field<int>(backend, bytes + sizeof(int)) == size) {
+      object_header_bytes = bytes;
+      return;
+    }
+  }
+  if (object_header_bytes == 0) record_notice("the reduction of a Gloo call is not seen in this version of PyTorch");
+}
+
+trace::Reduction reduction_in(const void* options) {
+  const std::size_t offset = object_header_bytes;
+  if (offset == 0) return trace::Reduction::unknown;
+  // trace::Reduction follows the order of ReduceOp::RedOpType.
+  const unsigned value = field<std::uint8_t>(options, offset) + 1U;
+  return value <= static_cast<unsigned>(trace::Reduction::PREMUL_SUM) ? static_cast<trace::Reduction>(value)
+                                                                      : trace::Reduction::unknown;
+}
+
+std::int32_t root_in_reduce_options(const void* options) {
+  constexpr std::size_t kRestOfReduceOp = 16;
+  const std::size_t offset = object_header_bytes;
+  return offset == 0 ? trace::kNoPeer
+                     : static_cast<std::int32_t>(field<std::int64_t>(options, offset + kRestOfReduceOp));
+}
+
+}  // namespace whyhang::interpose::torch

@@ -1,0 +1,49 @@
+// As much of PyTorch's binary interface as the hooks need, without its headers, so that one build serves every version.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "trace/operation.h"
+
+namespace whyhang::interpose::torch {
+
+inline constexpr std::string_view kLibrary = "libtorch_cpu";
+
+// A class that is passed by value and has a destructor travels as a pointer, like a reference.
+template <typename T>
+struct Vector {
+  T* first;
+  T* last;
+  T* end_of_storage;
+
+  std::span<T> elements() const { return {first, last}; }
+};
+
+struct Tensor {
+  const void* implementation;
+};
+using Tensors = Vector<Tensor>;
+
+// A smart pointer or vector that a hook hands back. The user-provided destructor makes it return through hidden
+// storage, as the real type does, and does nothing, since the caller owns the value.
+template <std::size_t Words>
+struct Returned {
+  std::array<void*, Words> words;
+  ~Returned() {}  // NOLINT(modernize-use-equals-default,performance-trivially-destructible)
+};
+
+// A signature with the tensors' total count and their type, or with neither if this PyTorch does not tell.
+trace::Signature describe(trace::Operation operation, std::span<const Tensor> tensors);
+
+// c10d::ReduceOp and c10d::Backend both begin with a reference count whose size changed after PyTorch 2.1. This finds
+// it, by where a new backend has stored its rank and size.
+void learn_object_header(const void* backend, int rank, int size);
+// Of AllreduceOptions, ReduceOptions and ReduceScatterOptions, which begin with a ReduceOp.
+trace::Reduction reduction_in(const void* options);
+std::int32_t root_in_reduce_options(const void* options);
+
+}  // namespace whyhang::interpose::torch

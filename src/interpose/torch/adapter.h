@@ -1,0 +1,29 @@
+// Calls into python/_whyhang_adapter.py, which reads what only Python knows: names, outputs and the autograd graph.
+// This takes the GIL, so it is for hooks that run at most once a step and hold none of PyTorch's locks.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+namespace whyhang::interpose::torch {
+
+// A copy of a Python int, str, or sequence of these. None is the empty value.
+struct Value {
+  std::int64_t number = 0;
+  std::string text;
+  std::vector<Value> items;
+
+  const Value& operator[](std::size_t index) const;  // the empty value past the end
+  std::vector<std::uint32_t> numbers() const;
+};
+
+#define WHYHANG_ADAPTER_FUNCTIONS(X) X(describe_group) X(adopt_model) X(after_forward) X(after_backward)
+#define WHYHANG_ADAPTER_ENUMERATOR(name) name,
+enum class AdapterFunction : std::uint8_t { WHYHANG_ADAPTER_FUNCTIONS(WHYHANG_ADAPTER_ENUMERATOR) };
+
+// The empty value when the thread runs no Python or the adapter fails.
+Value call_adapter(AdapterFunction function, std::initializer_list<std::int64_t> arguments = {});
+
+}  // namespace whyhang::interpose::torch

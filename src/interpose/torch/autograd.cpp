@@ -1,0 +1,35 @@
+#include "interpose/torch/autograd.h"
+
+#include "interpose/core/fork_local.h"
+#include "interpose/core/recorder.h"
+#include "interpose/torch/reducer.h"
+
+namespace whyhang::interpose::torch {
+namespace {
+
+ForkLocal<std::uint32_t> running_backwards;
+
+}  // namespace
+
+Returned<1> grad_accumulator(Returned<1> (*real)(const Tensor*), const Tensor* leaf) {
+  ddp::note_use_of(*leaf);
+  return real(leaf);  // built straight in the caller's storage, so its size does not matter here
+}
+
+ScopedBackward::ScopedBackward(bool restricted_inputs) : restricted_inputs_(restricted_inputs) {
+  trace::Writer* writer = recorder();
+  if (++this_thread().backward_depth > 1 || writer == nullptr || registered_thread(*writer).is_autograd_worker) return;
+  outermost_caller_ = find_caller(*writer);
+  lend_to_autograd_workers(*outermost_caller_);
+  trace::fetch_add(*running_backwards, 1);
+}
+
+// While another thread's backward runs, a replica that looks unfinished may be in the middle of that one.
+ScopedBackward::~ScopedBackward() {
+  --this_thread().backward_depth;
+  if (outermost_caller_ && trace::fetch_add(*running_backwards, -1U) == 1 && recorder() != nullptr) {
+    ddp::note_end_of_backward(*outermost_caller_, !returned_, restricted_inputs_);
+  }
+}
+
+}  // namespace whyhang::interpose::torch

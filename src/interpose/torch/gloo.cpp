@@ -1,0 +1,235 @@
+#include "interpose/torch/gloo.h"
+
+#include "interpose/core/calls.h"
+#include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_local.h"
+#include "interpose/core/recorder.h"
+#include "interpose/core/scoped.h"
+#include "interpose/core/threads.h"
+#include "interpose/torch/groups.h"
+
+namespace whyhang::interpose::torch::gloo {
+namespace {
+
+using trace::Operation;
+using trace::Signature;
+
+struct OpenWork {
+  RecordedCall call;
+  bool has_timeout;
+};
+
+struct State {
+  FixedMap<trace::CommunicatorEntry*, 2048> groups;
+  FixedMap<OpenWork, 4096> works;
+};
+ForkLocal<State> state;
+
+// What the enclosing hooks know about the call that this thread is making.
+struct Enclosing {
+  Signature signature;
+  bool is_reduce_scatter;  // which Gloo runs as all_reduce
+  bool has_timeout;
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local Enclosing enclosing{};
+
+template <typename... Args>
+Work issue(const Signature& signature, Method<Args...> real, void* group, std::type_identity_t<Args>... arguments) {
+  const ScopedValue described(enclosing.signature, signature);
+  return real(group, arguments...);
+}
+
+// Broadcast, gather and scatter options begin with the root.
+Signature with_root(Signature signature, Options options) {
+  signature.peer = static_cast<std::int32_t>(*static_cast<const std::int64_t*>(options));
+  return signature;
+}
+
+// A rank may pass several tensors to be combined locally, so only the first counts.
+std::span<const Tensor> first_of(const Tensors* tensors) {
+  return tensors->elements().first(tensors->elements().empty() ? 0 : 1);
+}
+
+template <typename Post>
+Work transfer(void* group, Operation operation, const Tensors* tensors, int peer, int tag, const Post& post) {
+  trace::Writer* writer = recorder();
+  trace::CommunicatorEntry* communicator = writer == nullptr ? nullptr : state->groups.get(key_of(group));
+  if (communicator == nullptr) return post();
+  Signature signature = describe(operation, tensors->elements());
+  signature.peer = peer;
+  const RecordedCall call = record_call(*writer, *communicator, {signature, trace::Progress::pending, tag});
+  OnLeave leave([&](bool raised) {
+    if (raised) writer->conclude(call.sequence, trace::Progress::failed);
+  });
+  Work work = post();
+  leave.returned();
+  state->works.set(key_of(work.words[0]), {call, enclosing.has_timeout});
+  return work;
+}
+
+// Before the real function, which wakes a waiter that may go on to free the work or to exit.
+void conclude(void* work, trace::Progress outcome) {
+  trace::Writer* writer = recorder();
+  const OpenWork* open = writer == nullptr ? nullptr : state->works.find(key_of(work));
+  if (open == nullptr) return;
+  writer->conclude(open->call.sequence, outcome);
+  if (open->call.channel != nullptr) trace::fetch_add(open->call.channel->finished, 1);
+  state->works.erase(key_of(work));
+}
+
+bool wait(bool (*real)(void*, std::int64_t), void* work, std::int64_t timeout_ms, bool is_transfer) {
+  trace::Writer* writer = recorder();
+  const OpenWork open = writer == nullptr ? OpenWork{} : state->works.get(key_of(work));
+  // A send that nobody waited for leaves its address behind, for work of another kind to reuse.
+  if (open.call.subject == 0 || (open.call.channel != nullptr) != is_transfer) return real(work, timeout_ms);
+  ScopedWait waiting(*writer, {.index = open.call.position.calls(),
+                               .subject = open.call.subject,
+                               .has_timeout = open.has_timeout || timeout_ms != 0,
+                               .kind = trace::WaitKind::call});
+  const bool result = real(work, timeout_ms);
+  waiting.succeeded();
+  return result;
+}
+
+}  // namespace
+
+void construct(void (*real)(void*, void*, int, int, void*), void* group, void* store, int rank, int size,
+               void* options) {
+  trace::Writer* writer = start_recording();
+  if (writer == nullptr) {
+    real(group, store, rank, size, options);
+    return;
+  }
+  ScopedWait waiting(*writer, {.kind = trace::WaitKind::creation});
+  real(group, store, rank, size, options);
+  waiting.succeeded();
+  learn_object_header(group, rank, size);
+
+  // A backend that was built by hand has no name, and only the order of creation tells it from others of its size.
+  const Group named = latest_group();
+  trace::Hash identity = trace::Hash().add("gloo").add(named.key).add(size);
+  identity.add(count_occurrence(identity.value()));
+  trace::CommunicatorEntry& entry = add_communicator(*writer, {.identity = identity.value(),
+                                                               .group = named.entry,
+                                                               .rank = rank,
+                                                               .size = size,
+                                                               .backend = trace::Backend::gloo,
+                                                               .weak_identity = named.key == 0});
+  if (!state->groups.set(key_of(group), &entry)) stop_recording("it holds too many process groups");
+}
+
+void destroy(void (*real)(void*), void* group) {
+  if (trace::CommunicatorEntry* entry = recorder() == nullptr ? nullptr : state->groups.get(key_of(group))) {
+    trace::store(entry->state, trace::CommunicatorState::closed);
+    state->groups.erase(key_of(group));
+  }
+  real(group);
+}
+
+Work all_reduce(Method<Tensors*, Options> real, void* group, Tensors* tensors, Options options) {
+  Signature signature =
+      describe(enclosing.is_reduce_scatter ? Operation::reduce_scatter : Operation::all_reduce, tensors->elements());
+  signature.reduction = reduction_in(options);
+  return issue(signature, real, group, tensors, options);
+}
+
+Work broadcast(Method<Tensors*, Options> real, void* group, Tensors* tensors, Options options) {
+  return issue(with_root(describe(Operation::broadcast, first_of(tensors)), options), real, group, tensors, options);
+}
+
+Work reduce(Method<Tensors*, Options> real, void* group, Tensors* tensors, Options options) {
+  Signature signature = describe(Operation::reduce, first_of(tensors));
+  signature.reduction = reduction_in(options);
+  signature.peer = root_in_reduce_options(options);
+  return issue(signature, real, group, tensors, options);
+}
+
+Work all_gather(Method<void*, Tensors*, Options> real, void* group, void* outputs, Tensors* inputs, Options options) {
+  return issue(describe(Operation::all_gather, inputs->elements()), real, group, outputs, inputs, options);
+}
+
+Work gather(Method<void*, Tensors*, Options> real, void* group, void* outputs, Tensors* inputs, Options options) {
+  return issue(with_root(describe(Operation::gather, first_of(inputs)), options), real, group, outputs, inputs,
+               options);
+}
+
+Work scatter(Method<Tensors*, void*, Options> real, void* group, Tensors* outputs, void* inputs, Options options) {
+  return issue(with_root(describe(Operation::scatter, first_of(outputs)), options), real, group, outputs, inputs,
+               options);
+}
+
+Work reduce_scatter(Method<void*, void*, Options> real, void* group, void* outputs, void* inputs, Options options) {
+  const ScopedValue renamed(enclosing.is_reduce_scatter, true);
+  return issue({.operation = Operation::reduce_scatter}, real, group, outputs, inputs, options);
+}
+
+Work all_to_all(Method<void*, void*, Options> real, void* group, void* outputs, void* inputs, Options options) {
+  return issue({.operation = Operation::all_to_all}, real, group, outputs, inputs, options);
+}
+
+Work all_to_all_single(Method<void*, void*, void*, void*, Options> real, void* group, void* output, void* input,
+                       void* output_sizes, void* input_sizes, Options options) {
+  return issue({.operation = Operation::all_to_all}, real, group, output, input, output_sizes, input_sizes, options);
+}
+
+Work barrier(Method<Options> real, void* group, Options options) {
+  struct BarrierOptions {
+    Vector<std::int64_t> devices;
+    std::int64_t timeout_ms;  // negative when unset
+  };
+  const ScopedValue timed(enclosing.has_timeout, static_cast<const BarrierOptions*>(options)->timeout_ms > 0);
+  return issue({.operation = Operation::barrier}, real, group, options);
+}
+
+void monitored_barrier(void (*real)(void*, Options, bool), void* group, Options options, bool wait_for_all) {
+  const ScopedValue timed(enclosing.has_timeout, true);
+  real(group, options, wait_for_all);
+}
+
+Work send(Method<Tensors*, int, int> real, void* group, Tensors* tensors, int peer, int tag) {
+  return transfer(group, Operation::send, tensors, peer, tag, [&] { return real(group, tensors, peer, tag); });
+}
+
+Work recv(Method<Tensors*, int, int> real, void* group, Tensors* tensors, int peer, int tag) {
+  return transfer(group, Operation::recv, tensors, peer, tag, [&] { return real(group, tensors, peer, tag); });
+}
+
+Work recv_any_source(Method<Tensors*, int> real, void* group, Tensors* tensors, int tag) {
+  return transfer(group, Operation::recv, tensors, trace::kNoPeer, tag, [&] { return real(group, tensors, tag); });
+}
+
+void enqueue(void (*real)(void*, void**), void* group, void** work) {
+  trace::Writer* writer = recorder();
+  if (trace::CommunicatorEntry* communicator = writer == nullptr ? nullptr : state->groups.get(key_of(group))) {
+    if (enclosing.signature.operation == Operation::unknown) {
+      record_notice("some Gloo collectives are counted without their arguments in this version of PyTorch");
+    }
+    const RecordedCall call = record_call(*writer, *communicator, {enclosing.signature, trace::Progress::pending});
+    state->works.set(key_of(*work), {call, enclosing.has_timeout});
+  }
+  real(group, work);
+}
+
+void finish(void (*real)(void*), void* work) {
+  conclude(work, trace::Progress::finished);
+  real(work);
+}
+
+void finish_with_error(void (*real)(void*, void*), void* work, void* error) {
+  conclude(work, trace::Progress::failed);
+  real(work, error);
+}
+
+bool wait_for_collective(bool (*real)(void*, std::int64_t), void* work, std::int64_t timeout_ms) {
+  return wait(real, work, timeout_ms, false);
+}
+
+// The return of this wait is the only sign that a send or recv has ended.
+bool wait_for_transfer(bool (*real)(void*, std::int64_t), void* work, std::int64_t timeout_ms) {
+  OnLeave leave([&](bool raised) { conclude(work, raised ? trace::Progress::failed : trace::Progress::finished); });
+  const bool result = wait(real, work, timeout_ms, true);
+  leave.returned();
+  return result;
+}
+
+}  // namespace whyhang::interpose::torch::gloo

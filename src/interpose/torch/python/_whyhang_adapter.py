@@ -1,0 +1,111 @@
+"""What libwhyhang.so calls, from within PyTorch's C++. The arguments are in the locals of PyTorch's own frames."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import signal
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from _whyhang_graph import Edge
+from _whyhang_tracker import Answer, Tracker
+
+set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+
+# The weak reference drops the tracker, and its hold on the parameters, along with the wrapper.
+trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
+
+
+def raised_by_signal_handler(error: Exception) -> bool:
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    codes = {
+        getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
+        for function in functions
+    }
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def entry_point(function: Callable[..., object]) -> Callable[..., object]:
+    """Keeps the job's tensor subclasses and modes out of it, and turns our own errors into a string."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: int) -> object:
+        try:
+            with torch._C.DisableTorchFunction():
+                return function(*arguments)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            return f"{type(error).__name__} in {function.__name__}"
+
+    return guarded
+
+
+def locals_of(file: str, *names: str) -> Mapping[str, Any] | None:
+    """Those of the nearest frame in that file of PyTorch's that has these names. No other frame's are touched."""
+    for _, (frame, _line) in zip(range(12), traceback.walk_stack(sys._getframe(1))):
+        code = frame.f_code
+        if code.co_filename.endswith(file) and all(name in code.co_varnames + code.co_cellvars for name in names):
+            found = frame.f_locals
+            if all(name in found for name in names):
+                return found
+    return None
+
+
+@entry_point
+def describe_group() -> tuple[str, str, list[int], bool] | None:
+    """Name, description, global ranks (none for the default group), and whether it only pretends to communicate."""
+    for ranks in ("global_ranks_in_group", "global_ranks_in_my_group"):
+        if found := locals_of("distributed/distributed_c10d.py", "group_name", ranks):
+            is_fake = str(found.get("backend")) == "fake"
+            return str(found["group_name"]), found.get("group_desc") or "", list(map(int, found[ranks])), is_fake
+    return None
+
+
+@entry_point
+def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int]] | None:
+    """Class, a key of the group, replicas, find_unused_parameters, and the parameters' names and addresses."""
+    found = locals_of("nn/parallel/distributed.py", "self", "parameters")
+    if found is None:
+        return None
+    wrapper, parameters = found["self"], found["parameters"]
+    trackers[key] = Tracker(parameters), weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
+    names = {id(parameter): name.replace("_orig_mod.", "") for name, parameter in wrapper.module.named_parameters()}
+    group, world = wrapper.process_group, torch.distributed.distributed_c10d._world
+    return (
+        type(getattr(wrapper.module, "_orig_mod", wrapper.module)).__name__,
+        f"{world.pg_names.get(group)} {list(world.pg_group_ranks.get(group, ()))}",
+        group.size(),
+        bool(wrapper.find_unused_parameters),
+        [names.get(id(parameter), "") for parameter in parameters],
+        [parameter._cdata for parameter in parameters],
+    )
+
+
+@entry_point
+def after_forward(key: int, joins_earlier_forwards: int) -> Answer | None:
+    found = locals_of("nn/parallel/distributed.py", "output")
+    if found is None or key not in trackers:
+        return None
+    tracker, wrapper = trackers[key]
+    return tracker.after_forward(
+        found["output"], bool(joins_earlier_forwards), getattr(wrapper(), "static_graph", False)
+    )
+
+
+def loss_edges() -> list[Edge]:
+    found = locals_of("autograd/__init__.py", "tensors") or {}
+    roots = found.get("tensors", ())
+    edges = [(root.grad_fn, root.output_nr) if isinstance(root, torch.Tensor) else root[:2] for root in roots]
+    return [(node, slot) for node, slot in edges if node is not None]
+
+
+@entry_point
+def after_backward(key: int, finished: int) -> Answer | None:
+    return trackers[key][0].after_backward(loss_edges(), bool(finished)) if key in trackers else None

@@ -1,0 +1,118 @@
+"""Tells which of a DDP model's outputs the loss used, and which parameters hang off the others.
+
+Nothing is hooked into the graph and nothing of it is kept alive, since either would cost the job time or memory. A
+forward only notes the keys of its outputs' edges. The graph is walked when the outputs take a shape not seen before,
+and after a backward that left DDP short of gradients. An output that the program has dropped by then is judged by the
+walk of an earlier step.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from _whyhang_graph import Edge, edge_key, parameters_behind, reached_from
+from _whyhang_outputs import Found, Place, find_outputs
+
+UNKNOWN, IN_LOSS, LEFT_OUT = range(3)  # trace::OutputUse
+MOST_SHAPES = 16
+MOST_FORWARDS_IN_ONE_LOSS = 8
+
+
+class OutputReport(NamedTuple):
+    path: str
+    hidden_in: str
+    sealed_in: str
+    use: int
+    parameters: list[int]
+
+
+class Answer(NamedTuple):
+    wants_review: bool  # after the next backward, even if DDP finishes
+    outputs: Sequence[OutputReport] = ()
+    fed: Sequence[int] = ()  # parameters that were reported without a gradient and now have one
+
+
+class Returned(NamedTuple):
+    place: Place
+    key: tuple[int, int]
+    tensor: weakref.ref[torch.Tensor]
+
+
+def key_of(tensor: torch.Tensor) -> tuple[int, int]:
+    node = tensor.grad_fn
+    return (tensor._cdata, -1) if node is None else edge_key(node, tensor.output_nr)
+
+
+class Tracker:
+    def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
+        self.parameters = list(parameters)
+        self.index_of = {parameter._cdata: index for index, parameter in enumerate(parameters)}
+        self.forwards: deque[list[Returned]] = deque(maxlen=MOST_FORWARDS_IN_ONE_LOSS)
+        self.in_loss: set[Place] = set()
+        self.shapes: set[tuple[tuple[Place, str], ...]] = set()
+        self.behind: dict[Place, set[int]] = defaultdict(set)
+        self.has_new_shape = False
+        self.starving: set[int] = set()
+
+    def after_forward(self, output: object, joins_earlier_forwards: bool, static_graph: bool) -> Answer | None:
+        if not joins_earlier_forwards:
+            self.forwards.clear()
+            self.in_loss.clear()
+        found = find_outputs(output, static_graph)
+        self.forwards.append([Returned(place, key_of(tensor), weakref.ref(tensor)) for place, tensor in found])
+        shape = tuple((place, type(tensor.grad_fn).__name__) for place, tensor in found)
+        if shape in self.shapes or len(self.shapes) >= MOST_SHAPES:
+            return None
+        self.shapes.add(shape)
+        self.has_new_shape = True
+        return Answer(True, self.survey(found))
+
+    def survey(self, found: Sequence[Found]) -> list[OutputReport]:
+        """Remembers what is behind each output, and reports the hidden ones."""
+        hidden = []
+        for output, behind in zip(found, parameters_behind([output.tensor for output in found], self.index_of)):
+            self.behind[output.place] |= behind
+            if output.place.hidden_in:
+                hidden.append(OutputReport(*output.place, UNKNOWN, sorted(behind)))
+        return hidden
+
+    def after_backward(self, roots: Sequence[Edge], finished: bool) -> Answer:
+        if not finished:
+            return Answer(self.has_new_shape or bool(self.starving), self.review(roots))
+        fed = [index for index in self.starving if self.parameters[index].grad is not None]
+        self.starving.difference_update(fed)
+        outputs = []
+        if self.has_new_shape:
+            self.has_new_shape = False
+            # An optimizer that runs within backward clears every gradient, and then None tells nothing.
+            telling = any(parameter.grad is not None for parameter in self.parameters)
+            for output in self.review(roots):
+                starving = [index for index in output.parameters if telling and self.parameters[index].grad is None]
+                self.starving.update(starving)
+                outputs.append(output._replace(parameters=starving))
+        return Answer(bool(self.starving), outputs, fed)
+
+    def review(self, roots: Sequence[Edge]) -> list[OutputReport]:
+        if not roots:
+            return []
+        edges, reached = reached_from(roots, self.index_of)
+        returned = [output for forward in self.forwards for output in forward]
+        self.in_loss.update(output.place for output in returned if output.key in edges)
+        left_out = [(output.place, output.tensor()) for output in returned if output.place not in self.in_loss]
+        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and tensor.requires_grad]
+
+        own: dict[Place, set[int]] = defaultdict(set)
+        for (place, _), behind in zip(alive, parameters_behind([tensor for _, tensor in alive], self.index_of)):
+            own[place] |= behind
+        # An earlier step's graph may have had layers that this one skipped, so it only speaks for what is not shared.
+        shared = set().union(*(self.behind[place] for place in self.in_loss))
+        for place in {place for place, _ in left_out} - own.keys():
+            own[place] = self.behind[place] - shared
+        return [
+            OutputReport(*place, IN_LOSS if place in self.in_loss else LEFT_OUT, sorted(own[place] - reached))
+            for place in dict.fromkeys(output.place for output in returned)
+        ]

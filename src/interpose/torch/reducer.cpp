@@ -1,0 +1,213 @@
+#include "interpose/torch/reducer.h"
+
+#include <array>
+
+#include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_local.h"
+#include "interpose/core/recorder.h"
+#include "interpose/core/scoped.h"
+
+namespace whyhang::interpose::torch::ddp {
+namespace {
+
+struct LiveReplica {
+  const void* reducer;  // null in a free slot
+  Replica* replica;     // never freed: another thread's backward may be looking at it
+};
+
+struct Parameter {
+  const LiveReplica* slot;
+  Replica* replica;
+  std::size_t index;
+};
+
+struct State {
+  std::array<LiveReplica, 256> live;
+  std::uint32_t slots_used;
+  std::uint32_t adapter_keys;
+  FixedMap<Parameter, 32768> parameters;
+};
+ForkLocal<State> state;
+
+// The parameter whose gradient hook is running. Any other that DDP marks meanwhile is one it takes for unused.
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::size_t hooked_parameter = 0;
+
+std::span<LiveReplica> live_replicas() { return std::span(state->live).first(trace::load(state->slots_used)); }
+
+LiveReplica* slot_of(const void* reducer) {
+  if (recorder() == nullptr) return nullptr;
+  for (LiveReplica& slot : live_replicas()) {
+    if (trace::load(slot.reducer) == reducer) return &slot;
+  }
+  return nullptr;
+}
+
+Replica* replica_of(const void* reducer) {
+  const LiveReplica* slot = slot_of(reducer);
+  return slot == nullptr ? nullptr : slot->replica;
+}
+
+LiveReplica* claim_slot(const void* reducer) {
+  for (std::uint32_t index = 0; index < state->live.size(); ++index) {
+    const void* free = nullptr;
+    if (!trace::compare_exchange(state->live[index].reducer, free, reducer)) continue;
+    std::uint32_t used = trace::load(state->slots_used);
+    while (used <= index && !trace::compare_exchange(state->slots_used, used, index + 1)) {
+    }
+    return &state->live[index];
+  }
+  record_notice("DDP wrappers beyond the first 256 that are alive at once are not seen");
+  return nullptr;
+}
+
+void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
+  constexpr std::size_t kTensorsField = 5;
+  const std::int64_t key = trace::fetch_add(state->adapter_keys, 1);
+  const Value description = call_adapter(AdapterFunction::adopt_model, {key});
+  LiveReplica* slot = claim_slot(reducer);
+  if (slot == nullptr) return;
+  auto* replica = new Replica(writer, key, description, buckets);
+  trace::store(slot->replica, replica);
+  const std::vector<Value>& tensors = description[kTensorsField].items;
+  for (std::size_t index = 0; index < tensors.size() && index < replica->parameter_count(); ++index) {
+    const auto* address = reinterpret_cast<const void*>(tensors[index].number);
+    if (state->parameters.set(key_of(address), {slot, replica, index})) replica->watch_use_of(index);
+  }
+}
+
+trace::Mark mark_for(const Replica& replica, std::size_t parameter) {
+  if (parameter != hooked_parameter) return trace::Mark::presumed_unused;
+  const ThreadState& thread = this_thread();
+  if (thread.backward_depth > (thread.is_autograd_worker ? 0 : 1)) return trace::Mark::nested_gradient;
+  return replica.is_past_first_backward() ? trace::Mark::later_gradient : trace::Mark::gradient;
+}
+
+}  // namespace
+
+// The first call comes from the constructor, and later ones from rebuild_buckets.
+void initialize_buckets(void (*real)(void*, Buckets*), void* reducer, Buckets* buckets) {
+  if (Replica* replica = replica_of(reducer)) {
+    replica->set_layout(*buckets);
+  } else if (trace::Writer* writer = recorder()) {
+    adopt(*writer, reducer, *buckets);
+  }
+  real(reducer, buckets);
+}
+
+void destroy(void (*real)(void*), void* reducer) {
+  if (LiveReplica* slot = slot_of(reducer)) {
+    trace::store(slot->replica, nullptr);
+    trace::store(slot->reducer, nullptr);
+  }
+  real(reducer);
+}
+
+void set_static_graph(void (*real)(void*), void* reducer) {
+  if (Replica* replica = replica_of(reducer)) replica->set_static_graph();
+  real(reducer);
+}
+
+void reset_state(void (*real)(void*), void* reducer) {
+  if (Replica* replica = replica_of(reducer)) replica->reset();
+  real(reducer);
+}
+
+// DDP leaves this out under no_sync.
+void prepare_for_forward(void (*real)(void*), void* reducer) {
+  if (Replica* replica = replica_of(reducer)) replica->expect_synchronized_forward();
+  real(reducer);
+}
+
+// DDP calls this before every forward with gradients enabled. It raises if the last reduction is unfinished.
+bool rebuild_buckets(bool (*real)(void*), void* reducer) {
+  trace::Writer* writer = recorder();
+  Replica* replica = writer == nullptr ? nullptr : replica_of(reducer);
+  if (replica == nullptr) return real(reducer);
+  const PythonCall caller = read_python_stack(*writer);
+  if (!caller.shadows_joined_rank) replica->begin_forward(caller.site);
+  const ScopedValue purpose(this_thread().purpose, replica->purpose(trace::Purpose::bucket_rebuild));
+  OnLeave leave([&](bool raised) {
+    if (raised) replica->forward_refused();
+  });
+  const bool rebuilt = real(reducer);
+  leave.returned();
+  return rebuilt;
+}
+
+void prepare_for_backward(void (*real)(void*, void*), void* reducer, void* outputs) {
+  real(reducer, outputs);
+  if (Replica* replica = replica_of(reducer)) replica->end_forward();
+}
+
+void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
+  trace::Writer* writer = recorder();
+  if (Replica* replica = writer == nullptr ? nullptr : replica_of(reducer)) {
+    registered_thread(*writer);
+    replica->note_gradient_hook(parameter);
+  }
+  hooked_parameter = parameter;
+  real(reducer, parameter);
+}
+
+void mark_variable_ready(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
+  Replica* replica = replica_of(reducer);
+  const trace::Mark mark = replica == nullptr ? trace::Mark::unknown : mark_for(*replica, parameter);
+  const bool again = replica != nullptr && replica->mark_ready(parameter, mark);
+  OnLeave leave([&](bool raised) {
+    if (raised && again) replica->note_marked_twice(parameter, mark);
+  });
+  real(reducer, parameter);
+  leave.returned();
+}
+
+// This is the launch. A bucket that is only marked ready still waits for those before it.
+void all_reduce_bucket(void (*real)(void*, void*), void* reducer, void* bucket) {
+  Replica* replica = replica_of(reducer);
+  const ScopedValue purpose(this_thread().purpose, replica == nullptr ? CallPurpose{} : replica->launch_bucket());
+  real(reducer, bucket);
+}
+
+bool should_skip_bucket(bool (*real)(void*, void*), void* reducer, void* bucket) {
+  const bool skipped = real(reducer, bucket);
+  Replica* replica = skipped ? replica_of(reducer) : nullptr;
+  if (replica != nullptr) replica->launch_bucket();
+  return skipped;
+}
+
+void all_reduce_used_map(void (*real)(void*), void* reducer) {
+  const Replica* replica = replica_of(reducer);
+  const ScopedValue purpose(this_thread().purpose,
+                            replica == nullptr ? CallPurpose{} : replica->purpose(trace::Purpose::used_parameter_map));
+  real(reducer);
+}
+
+// Over Gloo this blocks until the buckets are reduced, without a Work::wait that would name them.
+void finalize_backward(void (*real)(void*), void* reducer) {
+  trace::Writer* writer = recorder();
+  Replica* replica = writer == nullptr ? nullptr : replica_of(reducer);
+  if (replica == nullptr) {
+    real(reducer);
+    return;
+  }
+  ScopedWait waiting(*writer, {.subject = replica->ref(), .kind = trace::WaitKind::buckets});
+  real(reducer);
+  waiting.succeeded();
+  replica->finish_round();
+}
+
+void note_use_of(const Tensor& leaf) {
+  trace::Writer* writer = trace::load(state->slots_used) == 0 ? nullptr : recorder();
+  if (writer == nullptr) return;
+  const Parameter* parameter = state->parameters.find(key_of(leaf.implementation));
+  if (parameter == nullptr || trace::load(parameter->slot->replica) != parameter->replica) return;
+  const ThreadState& thread = registered_thread(*writer);
+  parameter->replica->note_use(parameter->index, thread.backward_depth > 0 || thread.is_autograd_worker);
+}
+
+void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inputs) {
+  for (const LiveReplica& slot : live_replicas()) {
+    if (Replica* replica = trace::load(slot.replica)) replica->end_backward(caller, raised, restricted_inputs);
+  }
+}
+
+}  // namespace whyhang::interpose::torch::ddp

@@ -1,0 +1,30 @@
+// c10d::Reducer, the C++ half of DistributedDataParallel.
+#pragma once
+
+#include <cstddef>
+
+#include "interpose/core/threads.h"
+#include "interpose/torch/abi.h"
+#include "interpose/torch/replica.h"
+
+namespace whyhang::interpose::torch::ddp {
+
+void initialize_buckets(void (*real)(void*, Buckets*), void* reducer, Buckets* buckets);
+void destroy(void (*real)(void*), void* reducer);
+void set_static_graph(void (*real)(void*), void* reducer);
+void reset_state(void (*real)(void*), void* reducer);
+void prepare_for_forward(void (*real)(void*), void* reducer);
+bool rebuild_buckets(bool (*real)(void*), void* reducer);
+void prepare_for_backward(void (*real)(void*, void*), void* reducer, void* outputs);
+void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter);
+void mark_variable_ready(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter);
+void all_reduce_bucket(void (*real)(void*, void*), void* reducer, void* bucket);
+bool should_skip_bucket(bool (*real)(void*, void*), void* reducer, void* bucket);
+void all_reduce_used_map(void (*real)(void*), void* reducer);
+void finalize_backward(void (*real)(void*), void* reducer);
+
+// What autograd tells every replica.
+void note_use_of(const Tensor& leaf);
+void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inputs);
+
+}  // namespace whyhang::interpose::torch::ddp

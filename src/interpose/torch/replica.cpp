@@ -1,0 +1,216 @@
+#include "interpose/torch/replica.h"
+
+#include <utility>
+
+#include "interpose/core/recorder.h"
+
+namespace whyhang::interpose::torch {
+namespace {
+
+using trace::RoundState;
+
+// The fields of the adapter's answers.
+enum ModelField : std::uint8_t { kClassName, kGroupKey, kReplicas, kFindUnused, kNames };
+enum ReviewField : std::uint8_t { kWantsReview, kOutputs, kFed };
+enum OutputField : std::uint8_t { kPath, kHiddenIn, kSealedIn, kUse, kParameters };
+
+std::span<trace::ParameterEntry> add_parameters(trace::Writer& writer, const Value& names, const Buckets& buckets) {
+  std::size_t count = 0;
+  for (const auto& bucket : buckets.elements()) count += bucket.elements().size();
+  std::vector<trace::ParameterEntry> parameters(count);
+  for (std::size_t index = 0; index < count; ++index) parameters[index].name = intern(writer, names[index].text);
+  return writer.add_array<trace::ParameterEntry>(parameters);
+}
+
+trace::ModelEntry describe_model(trace::Writer& writer, const Value& description, trace::Ref parameters) {
+  trace::Hash identity = trace::Hash().add("model").add(description[kGroupKey].text);
+  identity.add(count_occurrence(identity.value()));
+  return {.identity = identity.value(),
+          .name = intern(writer, description[kClassName].text),
+          .site = find_caller(writer).python.site,
+          .parameters = parameters,
+          .replicas = static_cast<std::uint32_t>(description[kReplicas].number),
+          .find_unused_parameters = description[kFindUnused].number != 0};
+}
+
+void note(trace::Occurrences& occurrences, std::uint32_t step, trace::Ref site) {
+  if (occurrences.count == 0) occurrences = {0, step, site};
+  occurrences.latest_step = step;
+  occurrences.latest_site = site;
+  trace::store(occurrences.count, occurrences.count + 1);
+}
+
+}  // namespace
+
+Replica::Replica(trace::Writer& writer, std::int64_t adapter_key, const Value& description, const Buckets& buckets)
+    : writer_(writer),
+      adapter_key_(adapter_key),
+      parameters_(add_parameters(writer, description[kNames], buckets)),
+      model_(writer.add(describe_model(writer, description, writer.ref_of(parameters_.data())))) {
+  set_layout(buckets);
+}
+
+void Replica::set_layout(const Buckets& buckets) {
+  std::vector<std::uint32_t> sizes;
+  std::vector<std::uint32_t> indices;
+  for (const auto& bucket : buckets.elements()) {
+    sizes.push_back(static_cast<std::uint32_t>(bucket.elements().size()));
+    indices.insert(indices.end(), bucket.first, bucket.last);
+  }
+  bucket_count_ = sizes.size();
+  const trace::LayoutEntry layout{ref(), model_.steps == 0 ? 0 : model_.steps - 1, writer_.add_numbers(sizes),
+                                  writer_.add_numbers(indices)};
+  trace::store(model_.layout, writer_.ref_of(&writer_.add(layout)));
+}
+
+bool Replica::is_round_open() const {
+  return model_.round.state != RoundState::none && model_.round.state != RoundState::finished && !is_frozen();
+}
+
+void Replica::set_state(RoundState state) {
+  if (!is_frozen()) trace::store(model_.round.state, state);
+}
+
+CallPurpose Replica::purpose(trace::Purpose purpose) const {
+  const bool in_forward = purpose == trace::Purpose::bucket_rebuild && model_.steps > 0;
+  return {purpose, ref(), in_forward ? model_.steps - 1 : model_.round.step};
+}
+
+void Replica::begin_forward(trace::Ref site) {
+  const bool synchronizes = std::exchange(next_forward_synchronizes_, false);
+  const std::uint32_t step = trace::fetch_add(model_.steps, 1);
+  if (!synchronizes) note(model_.no_sync, step, site);
+  forward_site_ = site;
+  in_forward_ = true;
+  writer_.append({.kind = trace::RecordKind::forward,
+                  .flags = synchronizes ? std::uint8_t{0} : trace::kNoSyncRecord,
+                  .time_ns = now_ns(),
+                  .site = site,
+                  .model = ref(),
+                  .step = step},
+                 trace::Progress::unknown);
+}
+
+// The forward may also have raised for a peer's sake, in the broadcast of the new layout.
+void Replica::forward_refused() {
+  const RoundState state = model_.round.state;
+  if (state == RoundState::short_of_gradients || state == RoundState::backward_raised) {
+    trace::store(model_.round.abandoned, 1);
+  }
+}
+
+void Replica::end_forward() {
+  if (is_frozen()) return;
+  trace::Round& round = model_.round;
+  const bool joins_earlier_forwards = round.state == RoundState::awaiting_backward;
+  if (joins_earlier_forwards) note(model_.without_backward, round.step, round.forward_site);
+  in_forward_ = false;
+  backward_calls_ = 0;
+  set_state(RoundState::none);
+  round = {.number = round.number + 1, .step = model_.steps - 1, .forward_site = forward_site_};
+  set_state(RoundState::awaiting_backward);
+  const Value answer = call_adapter(AdapterFunction::after_forward, {adapter_key_, joins_earlier_forwards});
+  if (!answer.items.empty()) record_review(answer, false);
+}
+
+void Replica::note_use(std::size_t parameter, bool in_backward) {
+  if (is_frozen()) return;
+  trace::ParameterEntry& entry = parameters_[parameter];
+  if (in_forward_ && !in_backward) entry.used_until_step = model_.steps;
+  if (!in_forward_ && !is_round_open()) return;
+  trace::Ref& site = in_backward ? entry.nested_use_site : in_forward_ ? entry.use_site : entry.outside_use_site;
+  if (site == 0) site = read_python_stack(writer_).site;
+}
+
+void Replica::note_gradient_hook(std::size_t parameter) {
+  if (!is_round_open() || parameter >= parameters_.size()) return;
+  trace::ParameterEntry& entry = parameters_[parameter];
+  entry.hook_round = model_.round.number;
+  if (entry.first_hook_round == 0) entry.first_hook_round = model_.round.number;
+  if (!std::exchange(in_this_backward_, true)) set_state(RoundState::in_backward);
+}
+
+bool Replica::mark_ready(std::size_t parameter, trace::Mark mark) {
+  if (!is_round_open() || parameter >= parameters_.size()) return false;
+  trace::ParameterEntry& entry = parameters_[parameter];
+  if (entry.ready_round == model_.round.number) return true;
+  entry.mark = mark;
+  trace::store(entry.ready_round, model_.round.number);
+  return false;
+}
+
+void Replica::note_marked_twice(std::size_t parameter, trace::Mark mark) {
+  model_.round.second_mark = mark;
+  model_.round.backward_site = running_backward_site();
+  trace::store(model_.round.marked_twice, static_cast<std::uint32_t>(parameter + 1));
+}
+
+CallPurpose Replica::launch_bucket() {
+  CallPurpose launch = purpose(trace::Purpose::bucket);
+  launch.communicator = &model_.communicator;
+  if (!is_round_open()) return launch;
+  launch.bucket = trace::fetch_add(model_.round.launched_buckets, 1);
+  if (launch.bucket + 1 == bucket_count_) set_state(RoundState::reducing);
+  return launch;
+}
+
+void Replica::finish_round() {
+  if (!is_round_open()) return;
+  ++model_.finished_rounds;
+  if (backward_calls_ > 0) ++model_.split_rounds;
+  set_state(RoundState::finished);
+}
+
+void Replica::end_backward(const Caller& caller, bool raised, bool restricted_inputs) {
+  if (!std::exchange(in_this_backward_, false) || is_frozen()) return;
+  ++backward_calls_;
+  trace::Round& round = model_.round;
+  round.backward_site = caller.python.site;
+  round.restricted_inputs = restricted_inputs;
+  if (round.state == RoundState::in_backward) {
+    if (!raised) review_unfinished_round();
+    set_state(raised ? RoundState::backward_raised : RoundState::short_of_gradients);
+  } else if (adapter_wants_review_ && !raised) {
+    adapter_wants_review_ = false;
+    record_review(call_adapter(AdapterFunction::after_backward, {adapter_key_, 1}), true);
+  }
+}
+
+// A loop that always takes two backward calls comes here at every step, with the same gaps.
+void Replica::review_unfinished_round() {
+  trace::Hash gaps;
+  for (const trace::ParameterEntry& entry : parameters_) gaps.add(entry.ready_round == model_.round.number ? 1 : 0);
+  if (std::exchange(reviewed_gaps_, gaps.value()) != gaps.value()) {
+    review_of_gaps_ =
+        reviews_left_ == 0 ? 0 : record_review(call_adapter(AdapterFunction::after_backward, {adapter_key_, 0}), false);
+  }
+  model_.round.review = review_of_gaps_;
+}
+
+trace::Ref Replica::record_review(const Value& answer, bool finished) {
+  adapter_wants_review_ = answer[kWantsReview].number != 0;
+  for (const std::uint32_t fed : answer[kFed].numbers()) {
+    if (fed < parameters_.size()) parameters_[fed].starved = 0;
+  }
+  if (answer[kOutputs].items.empty() || reviews_left_ == 0) return 0;
+  --reviews_left_;
+
+  const trace::Round& round = model_.round;
+  std::vector<trace::OutputEntry> outputs;
+  for (const Value& output : answer[kOutputs].items) {
+    const std::vector<std::uint32_t> indices = output[kParameters].numbers();
+    outputs.push_back({intern(writer_, output[kPath].text), intern(writer_, output[kHiddenIn].text),
+                       intern(writer_, output[kSealedIn].text), writer_.add_numbers(indices),
+                       static_cast<trace::OutputUse>(output[kUse].number)});
+    for (const std::uint32_t index : indices) {
+      if (!finished || index >= parameters_.size()) continue;
+      const std::uint32_t first_hook = parameters_[index].first_hook_round;
+      if (first_hook == 0 || first_hook == round.number) parameters_[index].starved = 1;
+    }
+  }
+  const trace::Ref list = writer_.ref_of(writer_.add_array<trace::OutputEntry>(outputs).data());
+  return writer_.ref_of(
+      &writer_.add(trace::ReviewEntry{ref(), list, round.step, round.forward_site, round.backward_site}));
+}
+
+}  // namespace whyhang::interpose::torch

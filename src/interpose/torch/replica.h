@@ -1,0 +1,72 @@
+// One DDP wrapper in this process: mirrors its Reducer's progress into the trace. trace/ddp_entries.h has the terms.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "interpose/core/threads.h"
+#include "interpose/torch/abi.h"
+#include "interpose/torch/adapter.h"
+#include "trace/ddp_entries.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose::torch {
+
+using Buckets = Vector<Vector<std::size_t>>;
+
+// The Reducer's own mutex, and the order of forward and backward, keep the calls to one Replica apart.
+class Replica {
+ public:
+  // `description` is the adapter's, or empty.
+  Replica(trace::Writer& writer, std::int64_t adapter_key, const Value& description, const Buckets& buckets);
+
+  void set_layout(const Buckets& buckets);
+  void set_static_graph() { model_.static_graph = 1; }
+  void reset() { set_state(trace::RoundState::none); }
+
+  void expect_synchronized_forward() { next_forward_synchronizes_ = true; }
+  void begin_forward(trace::Ref site);
+  void forward_refused();
+  void end_forward();
+  void note_use(std::size_t parameter, bool in_backward);
+
+  void note_gradient_hook(std::size_t parameter);
+  // Returns whether it was marked before in this round.
+  bool mark_ready(std::size_t parameter, trace::Mark mark);
+  void note_marked_twice(std::size_t parameter, trace::Mark mark);
+  CallPurpose launch_bucket();
+  void finish_round();
+  void end_backward(const Caller& caller, bool raised, bool restricted_inputs);
+
+  CallPurpose purpose(trace::Purpose purpose) const;
+  trace::Ref ref() const { return writer_.ref_of(&model_); }
+  bool is_past_first_backward() const { return backward_calls_ > 0; }
+  std::size_t parameter_count() const { return parameters_.size(); }
+  void watch_use_of(std::size_t parameter) { parameters_[parameter].use_is_watched = 1; }
+
+ private:
+  // DDP cannot go on after a fault, and the trace keeps the picture of the first.
+  bool is_frozen() const { return model_.round.abandoned != 0 || model_.round.marked_twice != 0; }
+  bool is_round_open() const;
+  void set_state(trace::RoundState state);
+  void review_unfinished_round();
+  trace::Ref record_review(const Value& answer, bool finished);
+
+  trace::Writer& writer_;
+  std::int64_t adapter_key_;
+  std::span<trace::ParameterEntry> parameters_;
+  trace::ModelEntry& model_;
+  std::size_t bucket_count_ = 0;
+  trace::Ref forward_site_ = 0;
+  bool next_forward_synchronizes_ = false;
+  bool in_forward_ = false;
+  bool in_this_backward_ = false;
+  unsigned backward_calls_ = 0;
+  bool adapter_wants_review_ = false;
+  unsigned reviews_left_ = 64;  // bounds the table space and the time that they take
+  std::uint64_t reviewed_gaps_ = 0;
+  trace::Ref review_of_gaps_ = 0;
+};
+
+}  // namespace whyhang::interpose::torch

@@ -1,0 +1,5 @@
+add_library(whyhang_trace_writer STATIC writer.cpp)
+target_include_directories(whyhang_trace_writer PUBLIC ${PROJECT_SOURCE_DIR}/src)
+
+add_library(whyhang_trace_reader STATIC reader.cpp)
+target_include_directories(whyhang_trace_reader PUBLIC ${PROJECT_SOURCE_DIR}/src)

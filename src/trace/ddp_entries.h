@@ -1,0 +1,123 @@
+// Table entries about DistributedDataParallel.
+//
+// A *step* is a forward with gradients enabled, counted from zero. A *round* begins when such a forward ends outside
+// no_sync, and lasts until DDP has reduced every bucket. Rounds count from one, and a parameter stores the number of
+// the round in which something last happened to it, so that nothing is cleared between steps.
+#pragma once
+
+#include <cstdint>
+
+#include "trace/format.h"
+
+namespace whyhang::trace {
+
+enum class RoundState : std::uint8_t {
+  none,
+  awaiting_backward,
+  in_backward,
+  short_of_gradients,  // backward returned and the reduction is unfinished; a second backward may still finish it
+  backward_raised,
+  reducing,  // every bucket is launched
+  finished,
+};
+
+// What made DDP mark a parameter ready.
+enum class Mark : std::uint8_t {
+  unknown,
+  gradient,
+  nested_gradient,  // in a backward within the backward, as a re-entrant checkpoint runs it
+  later_gradient,   // in a later backward call than the round's first
+  presumed_unused,  // by find_unused_parameters or static_graph
+};
+
+struct Round {
+  std::uint32_t number;
+  std::uint32_t step;
+  Ref forward_site;
+  Ref backward_site;
+  std::uint32_t launched_buckets;  // DDP launches them in order
+  Ref review;                      // of this round's outputs, made when backward left it unfinished
+  std::uint32_t marked_twice;      // parameter index + 1
+  Mark second_mark;
+  RoundState state;
+  std::uint8_t abandoned;          // the next forward raised; the round and the parameters stay as they were then
+  std::uint8_t restricted_inputs;  // backward(inputs=...)
+};
+
+// The steps at which something unusual happened.
+struct Occurrences {
+  std::uint32_t count;
+  std::uint32_t first_step;
+  Ref first_site;
+  std::uint32_t latest_step;
+  Ref latest_site;
+};
+
+struct ModelEntry {
+  static constexpr EntryKind kKind = EntryKind::model;
+  std::uint64_t identity;  // equal on all replicas
+  Ref name;                // the class of the wrapped module
+  Ref site;
+  Ref parameters;
+  Ref layout;        // the current one
+  Ref communicator;  // on which buckets were last launched
+  std::uint32_t replicas;
+  std::uint32_t steps;
+  std::uint32_t finished_rounds;
+  std::uint32_t split_rounds;  // those that took more than one backward call to finish
+  Occurrences no_sync;
+  Occurrences without_backward;  // rounds that the next forward replaced before any gradient came
+  Round round;                   // the latest
+  std::uint8_t find_unused_parameters;
+  std::uint8_t static_graph;
+};
+
+struct ParameterEntry {
+  static constexpr EntryKind kKind = EntryKind::parameters;
+  Ref name;
+  Ref use_site;                   // where a forward first computed with it
+  Ref outside_use_site;           // where something first computed with it between forward and backward
+  Ref nested_use_site;            // where a backward first computed with it again, as a checkpoint does
+  std::uint32_t used_until_step;  // the step of its latest use in a forward, + 1
+  std::uint32_t first_hook_round;
+  std::uint32_t hook_round;  // its gradient hook ran, perhaps with no gradient
+  std::uint32_t ready_round;
+  Mark mark;  // the first in `ready_round`
+  std::uint8_t use_is_watched;
+  std::uint8_t starved;  // it hangs off an output that was left out, and has had no gradient since the start
+};
+
+struct LayoutEntry {
+  static constexpr EntryKind kKind = EntryKind::layout;
+  Ref model;
+  std::uint32_t first_step;
+  Ref bucket_sizes;  // numbers: parameters in each bucket
+  Ref parameters;    // numbers: parameter indices, bucket after bucket
+};
+
+enum class OutputUse : std::uint8_t { unknown, in_loss, left_out };
+
+// A tensor that forward returned and that requires a gradient.
+struct OutputEntry {
+  static constexpr EntryKind kKind = EntryKind::outputs;
+  Ref path;        // output["preds"][0].mean
+  Ref hidden_in;   // the type of the object around it that DDP does not look into
+  Ref sealed_in;   // the type of the object around it that is no pytree, so that DDP cannot notice it being left out
+  Ref parameters;  // numbers: of a hidden output, all behind it; of one left out, those that the loss lacks otherwise
+  OutputUse use;
+};
+
+// Which outputs the loss of one step used.
+struct ReviewEntry {
+  static constexpr EntryKind kKind = EntryKind::review;
+  Ref model;
+  Ref outputs;
+  std::uint32_t step;
+  Ref forward_site;
+  Ref backward_site;
+};
+
+static_assert(sizeof(ModelEntry) == 120 && sizeof(ParameterEntry) == 36 && sizeof(LayoutEntry) == 16 &&
+              sizeof(OutputEntry) == 20 && sizeof(ReviewEntry) == 20);
+
+}  // namespace whyhang::trace

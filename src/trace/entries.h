@@ -1,0 +1,94 @@
+// Table entries about communication: the state that must outlive the ring. Zero means "unknown" in every field.
+#pragma once
+
+#include <cstdint>
+
+#include "trace/format.h"
+
+namespace whyhang::trace {
+
+// Something that the library could not see, in a sentence for the report.
+struct NoticeEntry {
+  static constexpr EntryKind kKind = EntryKind::notice;
+  Ref text;
+};
+
+// A Python frame of the user's code.
+struct SiteEntry {
+  static constexpr EntryKind kKind = EntryKind::site;
+  Ref file;
+  Ref function;
+  std::uint32_t line;
+  Ref caller;  // the next such frame outwards; always an earlier entry
+};
+
+// A torch.distributed process group.
+struct GroupEntry {
+  static constexpr EntryKind kKind = EntryKind::group;
+  Ref name;
+  Ref description;
+  Ref ranks;  // numbers: the global rank of each member; none for the default group
+};
+
+enum class CommunicatorState : std::uint8_t { unknown, open, closed, aborted };
+
+// This process's membership of a communicator.
+struct CommunicatorEntry {
+  static constexpr EntryKind kKind = EntryKind::communicator;
+  std::uint64_t identity;  // equal on all members; zero when the creation was not seen
+  std::uint64_t alias;     // a second identity, under which other members know the same communicator
+  Position position;       // counts collectives only
+  std::uint64_t users;     // a bit for each ThreadEntry::slot that made a call; see kPassingThreadSlot
+  Ref group;
+  Ref site;
+  std::int32_t rank;  // in the communicator
+  std::int32_t size;
+  Backend backend;
+  CommunicatorState state;
+  std::uint8_t weak_identity;  // it rests on the order of creation alone, so other communicators may share it
+};
+
+// The sends to one peer, or the receives from one peer, with one tag. They pair first in, first out.
+struct ChannelEntry {
+  static constexpr EntryKind kKind = EntryKind::channel;
+  Position position;
+  std::uint64_t finished;  // Gloo only
+  Ref communicator;
+  std::int32_t peer;  // kNoPeer receives from any source
+  std::int32_t tag;
+  Operation operation;
+};
+
+enum class WaitKind : std::uint8_t {
+  none,
+  call,      // for call `index` of the communicator or channel `subject`
+  buckets,   // at the end of backward, for the launched buckets of the model `subject`
+  creation,  // for the other members of a new communicator
+};
+
+struct Wait {
+  std::uint64_t since_ns;
+  std::uint64_t index;
+  Ref subject;
+  Ref site;
+  std::uint8_t has_timeout;  // of its own, so that the program may expect it to expire
+  WaitKind kind;             // stored last
+};
+
+// Stands for threads that have ended and for those that found no free slot.
+inline constexpr std::uint8_t kPassingThreadSlot = 63;
+
+struct ThreadEntry {
+  static constexpr EntryKind kKind = EntryKind::thread;
+  Wait wait;
+  Wait first_failed_wait;
+  char name[16];
+  std::uint32_t id;  // the kernel's; zero once the thread has ended
+  std::uint8_t slot;
+  std::uint8_t only_python_thread;  // when `wait` began
+};
+
+static_assert(sizeof(SiteEntry) == 16 && sizeof(GroupEntry) == 12 && sizeof(CommunicatorEntry) == 56 &&
+              sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 88);
+
+}  // namespace whyhang::trace

@@ -1,0 +1,183 @@
+// The frame of a trace file: header, tables, ring. docs/trace-format.md gives the reasons and the rules for change.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "trace/hash.h"
+#include "trace/operation.h"
+
+namespace whyhang::trace {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr std::array<char, 8> kMagic{'W', 'H', 'Y', 'H', 'A', 'N', 'G', '\n'};
+inline constexpr std::string_view kExtension = ".whyhang";
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kOldestReader = 1;
+inline constexpr std::uint32_t kHeaderBytes = 4096;
+inline constexpr std::int32_t kNoRank = -1;
+inline constexpr std::uint64_t kHeartbeatPeriodNs = 100'000'000;
+
+// Names a table entry by its byte offset in the file. Zero is "none".
+using Ref = std::uint32_t;
+
+enum class ProcessState : std::uint32_t {
+  unknown,
+  recording,  // also what a killed process leaves behind
+  exited,
+  gave_up,  // the process went on unrecorded, so counters and waits are stale
+};
+
+// Times named `_ns` are the host's CLOCK_MONOTONIC and mean nothing on another host. Text is zero-terminated.
+struct Header {
+  std::array<char, 8> magic;
+  std::uint32_t version;
+  std::uint32_t oldest_reader;
+  std::uint32_t tables_offset;
+  std::uint32_t tables_bytes;
+  std::uint32_t ring_offset;
+  std::uint32_t ring_records;  // a power of two
+  std::uint32_t record_bytes;
+  std::uint32_t pid;
+  std::uint32_t parent_pid;
+  std::uint32_t attempt;  // the launcher's restart count
+  std::uint64_t started_unix_time_ns;
+  std::int32_t rank;        // global, or kNoRank
+  std::int32_t world_size;  // or 0
+  char host[72];
+  char invocation[64];  // WHYHANG_INVOCATION
+  char job[184];        // what the launcher calls the job
+  char working_directory[1024];
+  char live_path[1024];  // in a snapshot, the file on `host` that it was copied from
+
+  std::uint64_t heartbeat_ns;
+  std::uint64_t resumed_ns;  // when the process last woke from being stopped
+  ProcessState state;
+  std::int32_t exit_status;
+  std::uint32_t tables_used;                // covers every finished entry
+  alignas(64) std::uint64_t records_begun;  // on its own cache line: every call changes it
+
+  std::uint64_t file_bytes() const { return ring_offset + (std::uint64_t{ring_records} * record_bytes); }
+};
+static_assert(sizeof(Header) == 2560 && offsetof(Header, heartbeat_ns) == 2432);
+
+template <std::size_t N>
+void set_text(char (&field)[N], std::string_view text) {
+  field[text.copy(field, N - 1)] = '\0';
+}
+
+template <std::size_t N>
+std::string_view text_of(const char (&field)[N]) {
+  return {field, strnlen(field, N)};
+}
+
+enum class EntryKind : std::uint16_t {
+  unfinished,  // reserved, and not yet filled in
+  text,
+  numbers,
+  notice,
+  site,
+  group,
+  communicator,
+  channel,
+  thread,
+  model,
+  parameters,
+  layout,
+  outputs,
+  review,
+};
+
+// Every table entry is an array of elements behind this head, padded to 8 bytes.
+struct alignas(8) EntryHead {
+  std::uint32_t payload_bytes;
+  std::uint16_t element_bytes;  // never zero; a later release may make elements longer
+  EntryKind kind;
+
+  std::uint64_t entry_bytes() const { return sizeof(EntryHead) + ((std::uint64_t{payload_bytes} + 7) & ~7ULL); }
+};
+static_assert(sizeof(EntryHead) == 8);
+
+template <typename Element>
+inline constexpr EntryKind kKindOf = Element::kKind;
+template <>
+inline constexpr EntryKind kKindOf<char> = EntryKind::text;
+template <>
+inline constexpr EntryKind kKindOf<std::uint32_t> = EntryKind::numbers;
+
+// How many calls a communicator has made and a digest of their signatures, in one word so that both change at once.
+struct alignas(8) Position {
+  std::uint64_t word = 0;
+
+  std::uint64_t calls() const { return word >> kDigestBits; }
+  std::uint32_t digest() const { return word & kDigestMask; }
+  Position after(const Signature& signature) const {
+    const auto words = std::bit_cast<std::array<std::uint64_t, 2>>(signature);
+    const std::uint64_t mixed = Hash().add(words[0]).add(words[1]).add(calls()).value();
+    return {((calls() + 1) << kDigestBits) | ((digest() + mixed) & kDigestMask)};
+  }
+
+  static constexpr unsigned kDigestBits = 24;
+  static constexpr std::uint64_t kDigestMask = (1U << kDigestBits) - 1;
+};
+
+enum class RecordKind : std::uint8_t {
+  unknown,
+  call,        // a collective, a send or a recv
+  empty_call,  // a collective of zero elements, which NCCL drops without telling the peers
+  forward,     // a DDP forward with gradients enabled
+};
+
+// Why DDP made a call.
+enum class Purpose : std::uint8_t { unknown, bucket, used_parameter_map, bucket_rebuild };
+
+enum class Progress : std::uint8_t {
+  unknown,  // NCCL's work runs on the device, out of the host's sight
+  pending,
+  finished,
+  failed,
+  rejected,  // for bad arguments, so it has no place in the order of calls
+};
+
+inline constexpr std::uint8_t kNoSyncRecord = 1;
+
+struct Record {
+  std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and zero while the rest is written
+  std::uint32_t checksum;
+  RecordKind kind;
+  Purpose purpose;
+  std::uint8_t thread;  // ThreadEntry::slot
+  std::uint8_t flags;
+  std::uint64_t time_ns;
+  Position position;  // of the communicator or channel, before this call
+  Signature signature;
+  Ref subject;  // the communicator of a collective; the channel of a send or recv
+  Ref site;
+  Ref function;  // text: the torch.distributed function that the program called
+  Ref model;     // for a forward, or with a purpose
+  std::uint32_t step;
+  std::uint32_t bucket;
+  std::uint64_t stream;  // NCCL only
+
+  std::uint64_t sequence() const { return (stamp >> 8U) - 1; }
+  Progress progress() const { return static_cast<Progress>(stamp & 0xffU); }
+  static std::uint64_t stamp_for(std::uint64_t sequence, Progress progress) {
+    return ((sequence + 1) << 8U) | static_cast<std::uint8_t>(progress);
+  }
+  // Covers the sequence number and every field of version 1 except the progress, which changes later.
+  std::uint32_t checksum_for(std::uint64_t sequence) const {
+    const auto words = std::bit_cast<std::array<std::uint64_t, 10>>(*this);
+    Hash hash;
+    hash.add(sequence).add(words[1] >> 32U);
+    for (std::size_t index = 2; index < words.size(); ++index) hash.add(words[index]);
+    return static_cast<std::uint32_t>(hash.value());
+  }
+};
+static_assert(sizeof(Record) == 80);
+
+}  // namespace whyhang::trace

@@ -1,0 +1,143 @@
+#include "trace/reader.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cerrno>
+#include <string>
+
+namespace whyhang::trace {
+namespace {
+
+[[noreturn]] void fail(const std::filesystem::path& path, const std::string& problem) {
+  throw ReadError(path.string() + " " + problem);
+}
+
+[[noreturn]] void fail_damaged(const std::filesystem::path& path, const std::string& where) {
+  fail(path, "is damaged in its " + where + "; copy it again, or move it away to analyze the other ranks");
+}
+
+class File {
+ public:
+  explicit File(const std::filesystem::path& path)
+      : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    if (descriptor_ < 0) fail_with_errno();
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { close(descriptor_); }
+
+  std::vector<std::byte> read(std::uint64_t offset, std::uint64_t size) const {
+    std::vector<std::byte> bytes(size);
+    for (std::uint64_t done = 0; done < size;) {
+      const ssize_t got = pread(descriptor_, bytes.data() + done, size - done, static_cast<off_t>(offset + done));
+      if (got < 0 && errno == EINTR) continue;
+      if (got < 0) fail_with_errno();
+      if (got == 0) fail_truncated(offset + size);
+      done += got;
+    }
+    return bytes;
+  }
+
+  Header header() const {
+    const auto start = read(0, std::min<std::uint64_t>(size(), sizeof(Header)));
+    Header header{};
+    std::ranges::copy(start, reinterpret_cast<std::byte*>(&header));
+    if (std::memcmp(header.magic.data(), kMagic.data(), std::min(start.size(), kMagic.size())) != 0) {
+      fail(path_, "is not a whyhang trace; give the folder that WHYHANG_DIR or -o named");
+    }
+    if (start.size() < sizeof(Header)) fail_truncated(kHeaderBytes);
+    if (header.oldest_reader > kVersion) {
+      fail(path_, "needs a reader of trace format " + std::to_string(header.oldest_reader) + " and this one reads " +
+                      std::to_string(kVersion) + "; upgrade whyhang");
+    }
+    if (header.tables_offset < sizeof(Header) || header.record_bytes < sizeof(Record) ||
+        !std::has_single_bit(header.ring_records) || header.tables_used > header.tables_bytes ||
+        std::uint64_t{header.tables_offset} + header.tables_bytes > header.ring_offset) {
+      fail_damaged(path_, "header");
+    }
+    if (size() < header.file_bytes()) fail_truncated(header.file_bytes());
+    return header;
+  }
+
+  bool locked() const {
+    struct flock lock{};
+    lock.l_type = F_RDLCK;
+    return fcntl(descriptor_, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  }
+
+ private:
+  std::uint64_t size() const {
+    struct stat status{};
+    if (fstat(descriptor_, &status) != 0) fail_with_errno();
+    return status.st_size;
+  }
+  [[noreturn]] void fail_with_errno() const {
+    fail(path_, std::string("cannot be read: ") + std::strerror(errno) + "; check the path and its permissions");
+  }
+  [[noreturn]] void fail_truncated(std::uint64_t expected) const {
+    fail(path_, "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) +
+                    " bytes); copy it again, or move it away to analyze the other ranks");
+  }
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+}  // namespace
+
+Header read_header(const std::filesystem::path& path) { return File(path).header(); }
+
+// The header is read first, so a process that it shows as exited has final counters. The ring is read last, so it has
+// the calls that the counters count.
+Trace::Trace(const std::filesystem::path& path) {
+  const File file(path);
+  locked_by_writer_ = file.locked();
+  header_ = file.header();
+  tables_ = file.read(header_.tables_offset, header_.tables_used);
+  index_tables(path);
+  header_.records_begun = file.header().records_begun;
+  const std::uint64_t records = std::min<std::uint64_t>(header_.records_begun, header_.ring_records);
+  keep_whole_records(file.read(header_.ring_offset, records * header_.record_bytes));
+}
+
+void Trace::index_tables(const std::filesystem::path& path) {
+  for (std::uint64_t offset = 0; offset < tables_.size();) {
+    EntryHead head{};
+    std::memcpy(&head, &tables_[offset], std::min<std::size_t>(sizeof head, tables_.size() - offset));
+    if (head.element_bytes == 0 || offset + head.entry_bytes() > tables_.size()) fail_damaged(path, "tables");
+    entries_.push_back({static_cast<Ref>(header_.tables_offset + offset), head});
+    offset += head.entry_bytes();
+  }
+}
+
+void Trace::keep_whole_records(std::span<const std::byte> ring) {
+  const std::size_t slots = ring.size() / header_.record_bytes;
+  records_.reserve(slots);
+  for (std::size_t count = 0; count < slots; ++count) {
+    const std::size_t slot = (header_.records_begun + count) % slots;  // oldest first, unless the writer is lapping us
+    Record record{};
+    std::memcpy(static_cast<void*>(&record), &ring[slot * header_.record_bytes], sizeof record);
+    if (record.stamp == 0 || record.checksum != record.checksum_for(record.sequence())) {
+      ++torn_records_;
+    } else if (record.kind != RecordKind::unknown && record.kind <= RecordKind::forward) {
+      records_.push_back(record);
+    }
+  }
+  if (!std::ranges::is_sorted(records_, {}, &Record::stamp)) std::ranges::sort(records_, {}, &Record::stamp);
+}
+
+const Trace::Entry* Trace::find(Ref ref, EntryKind kind) const {
+  const auto entry = std::ranges::lower_bound(entries_, ref, {}, &Entry::ref);
+  return entry != entries_.end() && entry->ref == ref && entry->head.kind == kind ? &*entry : nullptr;
+}
+
+std::string_view Trace::text(Ref ref) const {
+  const Entry* entry = find(ref, EntryKind::text);
+  if (entry == nullptr) return {};
+  return {reinterpret_cast<const char*>(payload(*entry)), entry->head.payload_bytes};
+}
+
+}  // namespace whyhang::trace

@@ -1,0 +1,88 @@
+// Reads a trace of a living or dead writer. It copies the file, so nothing that happens to it later can fault.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "trace/format.h"
+
+namespace whyhang::trace {
+
+// what() is one line that names the file, the cause and the remedy.
+struct ReadError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+Header read_header(const std::filesystem::path& path);
+
+class Trace {
+ public:
+  explicit Trace(const std::filesystem::path& path);
+
+  const Header& header() const { return header_; }
+  // Whether the writer's process still exists. Only its own host can tell.
+  bool locked_by_writer() const { return locked_by_writer_; }
+  // Whole records of known kinds, oldest first.
+  const std::vector<Record>& records() const { return records_; }
+  std::size_t torn_records() const { return torn_records_; }
+
+  // A Ref that names no finished entry of the asked kind gives nothing.
+  std::string_view text(Ref ref) const;
+  template <typename Element>
+  std::vector<Element> array(Ref ref) const {
+    const Entry* entry = find(ref, kKindOf<Element>);
+    if (entry == nullptr) return {};
+    const std::size_t stride = entry->head.element_bytes;
+    std::vector<Element> elements(entry->head.payload_bytes / stride);
+    for (std::size_t index = 0; index < elements.size(); ++index) {
+      std::memcpy(static_cast<void*>(&elements[index]), payload(*entry) + (index * stride),
+                  std::min(stride, sizeof(Element)));
+    }
+    return elements;
+  }
+  template <typename Element>
+  std::optional<Element> get(Ref ref) const {
+    const auto elements = array<Element>(ref);
+    return elements.empty() ? std::nullopt : std::optional(elements.front());
+  }
+  // Every entry of one kind, in the order of writing.
+  template <typename Element>
+  std::vector<std::pair<Ref, Element>> all() const {
+    std::vector<std::pair<Ref, Element>> found;
+    for (const Entry& entry : entries_) {
+      if (entry.head.kind != kKindOf<Element>) continue;
+      if (const auto element = get<Element>(entry.ref)) found.emplace_back(entry.ref, *element);
+    }
+    return found;
+  }
+
+ private:
+  struct Entry {
+    Ref ref;
+    EntryHead head;
+  };
+
+  void index_tables(const std::filesystem::path& path);
+  void keep_whole_records(std::span<const std::byte> ring);
+  const Entry* find(Ref ref, EntryKind kind) const;
+  const std::byte* payload(const Entry& entry) const {
+    return tables_.data() + (entry.ref - header_.tables_offset) + sizeof(EntryHead);
+  }
+
+  Header header_{};
+  bool locked_by_writer_ = false;
+  std::vector<std::byte> tables_;
+  std::vector<Entry> entries_;
+  std::vector<Record> records_;
+  std::size_t torn_records_ = 0;
+};
+
+}  // namespace whyhang::trace

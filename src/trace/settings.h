@@ -1,0 +1,30 @@
+// The environment variables that steer recording. The command sets them and the library reads them.
+#pragma once
+
+#include <cstdlib>
+#include <string_view>
+
+namespace whyhang::trace {
+
+struct Setting {
+  const char* variable;
+  std::string_view fallback;
+
+  std::string_view read() const {
+    const char* value = std::getenv(variable);
+    return value != nullptr && *value != '\0' ? value : fallback;
+  }
+};
+
+// Where traces go.
+inline constexpr Setting kDirectorySetting{"WHYHANG_DIR", "whyhang-traces"};
+// Marks the processes of one `whyhang run` or `whyhang check`, so that older traces in the folder are left alone.
+inline constexpr Setting kInvocationSetting{"WHYHANG_INVOCATION", ""};
+// How many of the latest calls a trace keeps.
+inline constexpr Setting kHistorySetting{"WHYHANG_HISTORY", "32768"};
+// Parts of paths, between colons, whose Python frames are not the user's own.
+inline constexpr Setting kFrameworkPathsSetting{"WHYHANG_FRAMEWORK_PATHS", ""};
+// `always`, `never` or `auto`: keep the live trace on local storage and copy it into the folder.
+inline constexpr Setting kSnapshotsSetting{"WHYHANG_SNAPSHOTS", "auto"};
+
+}  // namespace whyhang::trace

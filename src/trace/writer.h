@@ -1,0 +1,71 @@
+// Writes a trace into memory that the caller has mapped. Any thread may call anything: there is no lock, and a writer
+// killed between any two instructions leaves a trace that opens.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "trace/atomic.h"
+#include "trace/format.h"
+
+namespace whyhang::trace {
+
+// A header with the format's own fields set. `ring_records` is rounded up to a power of two.
+Header make_header(std::uint32_t tables_bytes, std::uint32_t ring_records);
+
+class Writer {
+ public:
+  // `memory` is header.file_bytes() of zeros.
+  Writer(std::byte* memory, const Header& header);
+
+  Header& header() const { return *reinterpret_cast<Header*>(memory_); }
+  const std::byte* memory() const { return memory_; }
+
+  // Once the tables are full the header says `gave_up`, and these return a private copy whose Ref is none, so that a
+  // caller in the middle of a hook needs no second path.
+  template <typename Element>
+  std::span<Element> add_array(std::span<const Element> elements) {
+    void* copy = add_entry(kKindOf<Element>, sizeof(Element), std::as_bytes(elements));
+    return {static_cast<Element*>(copy), elements.size()};
+  }
+  template <typename Element>
+  Element& add(const Element& element) {
+    return add_array<Element>({&element, 1}).front();
+  }
+  Ref add_text(std::string_view text) { return text.empty() ? 0 : ref_of(add_array<char>(text).data()); }
+  Ref add_numbers(std::span<const std::uint32_t> numbers) {
+    return numbers.empty() ? 0 : ref_of(add_array(numbers).data());
+  }
+
+  // The Ref of the entry that begins with this element.
+  Ref ref_of(const void* first_element) const {
+    const auto offset = reinterpret_cast<std::uintptr_t>(first_element) - reinterpret_cast<std::uintptr_t>(memory_);
+    return offset <= header().ring_offset ? static_cast<Ref>(offset - sizeof(EntryHead)) : 0;
+  }
+
+  // Returns the record's sequence number.
+  std::uint64_t append(Record record, Progress progress);
+  // Does nothing once the ring has overwritten the record.
+  void conclude(std::uint64_t sequence, Progress outcome);
+
+ private:
+  void* add_entry(EntryKind kind, std::size_t element_bytes, std::span<const std::byte> payload);
+  EntryHead* reserve(EntryHead head);
+  Record& slot(std::uint64_t sequence) const { return ring_[sequence & ring_mask_]; }
+
+  std::byte* memory_;
+  Record* ring_;
+  std::uint64_t ring_mask_;
+};
+
+// Counts a call on a communicator or channel, and returns the position before it.
+inline Position advance(Position& position, const Signature& signature) {
+  Position before{load(position.word)};
+  while (!compare_exchange(position.word, before.word, before.after(signature).word)) {
+  }
+  return before;
+}
+
+}  // namespace whyhang::trace
