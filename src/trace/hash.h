@@ -10,7 +10,7 @@ class Hash {
  public:
   constexpr Hash& add(std::uint64_t word) {
     state_ = (state_ ^ word) * 0x9e3779b97f4a7c15U;
-    state_ ^= state_ >> 29U;
+    state_ ^= state_ >> 32U;
     return *this;
   }
   constexpr Hash& add(std::string_view bytes) {

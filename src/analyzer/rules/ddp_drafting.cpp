@@ -107,7 +107,8 @@ Ranks ranks_of(const Model& replicas) {
 
 std::string name_replicas(const Model& some, const Model& all) {
   const bool everyone = some.size() > 1 && some.size() == std::max<std::size_t>(all.size(), all.front()->replicas);
-  return everyone ? fmt::format("all {} ranks", some.size()) : name_ranks(ranks_of(some));
+  if (!everyone) return name_ranks(ranks_of(some));
+  return some.size() == 2 ? "both ranks" : fmt::format("all {} ranks", some.size());
 }
 
 std::vector<std::string> names_of(const Replica& replica, const IndexSet& indices) {

@@ -27,7 +27,7 @@ bool could_find_unused(const Replica& replica);
 // The faulty replicas for which `applies` holds.
 Model select(const DdpFault& fault, const std::function<bool(const Replica&)>& applies);
 Ranks ranks_of(const Model& replicas);
-// "every rank", "rank 1"
+// "all 4 ranks", "rank 1"
 std::string name_replicas(const Model& some, const Model& all);
 std::vector<std::string> names_of(const Replica& replica, const IndexSet& indices);
 // The same, with each module that has all its parameters among them in their place.

@@ -92,7 +92,7 @@ void output_never_trained(const Model& model, Findings& findings) {
                                 list_some(finding.outputs));
   finding.details = {fmt::format("so {} never trained in {}: {}", count_of(indices.size(), "parameter"),
                                  count_of(first.steps, "step"), list_some(finding.parameters)),
-                     fmt::format("{}=True lets DDP go on without them, and without a word",
+                     fmt::format("{}=True makes that legal, so DDP says nothing",
                                  first.static_graph ? "static_graph" : "find_unused_parameters")};
   finding.help = "add that output to the loss; if it is not meant to train, return it with .detach()";
   findings.push_back(std::move(finding));

@@ -42,6 +42,9 @@ Cause find_cause(const Replica& replica, const Parameter& parameter) {
         "reached this one again",
         "add the losses and call backward once"};
   }
+  if (parameter.mark != Mark::presumed_unused) {
+    return {"its gradient was accumulated twice for one forward", "call backward once for each forward"};
+  }
   if (replica.static_graph) {
     return {"the first step did not use it, and static_graph=True takes it for unused from then on",
             "replace static_graph=True with find_unused_parameters=True"};
@@ -72,9 +75,13 @@ void parameter_ready_twice(const DdpFault& fault, Findings& findings) {
     const Cause cause = find_cause(*replica, parameter);
     add_once(finding.details, cause.why);
     if (finding.help.empty()) finding.help = cause.help;
-    add_origin(finding, *replica, parameter.nested_use_site, "uses it under a checkpoint");
+    // A checkpointed module of PyTorch's own has no frame of the user's but the backward.
+    if (parameter.nested_use_site != replica->round.backward_site) {
+      add_origin(finding, *replica, parameter.nested_use_site, "uses it under a checkpoint");
+    }
     add_origin(finding, *replica, parameter.outside_use_site, "uses it outside forward");
     add_origin(finding, *replica, parameter.use_site, "uses it in forward");
+    add_origin(finding, *replica, replica->round.forward_site, "that step's forward");
   }
   finding.summary = fmt::format("DDP marked {} ready twice on {} at step {}", list_some(finding.parameters),
                                 name_replicas(culprits, fault.model), fault.step);

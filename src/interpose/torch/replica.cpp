@@ -126,6 +126,7 @@ void Replica::note_gradient_hook(std::size_t parameter) {
   if (!is_round_open() || parameter >= parameters_.size()) return;
   trace::ParameterEntry& entry = parameters_[parameter];
   entry.hook_round = model_.round.number;
+  ready_before_hook_ = entry.ready_round == model_.round.number;
   if (entry.first_hook_round == 0) entry.first_hook_round = model_.round.number;
   if (!std::exchange(in_this_backward_, true)) set_state(RoundState::in_backward);
 }
@@ -140,6 +141,8 @@ bool Replica::mark_ready(std::size_t parameter, trace::Mark mark) {
 }
 
 void Replica::note_marked_twice(std::size_t parameter, trace::Mark mark) {
+  // The round's first hook marks the unused parameters, its own included, before it marks its own for the gradient.
+  if (!ready_before_hook_) parameters_[parameter].mark = trace::Mark::presumed_unused;
   model_.round.second_mark = mark;
   model_.round.backward_site = running_backward_site();
   trace::store(model_.round.marked_twice, static_cast<std::uint32_t>(parameter + 1));

@@ -62,6 +62,7 @@ class Replica {
   bool next_forward_synchronizes_ = false;
   bool in_forward_ = false;
   bool in_this_backward_ = false;
+  bool ready_before_hook_ = false;
   unsigned backward_calls_ = 0;
   bool adapter_wants_review_ = false;
   unsigned reviews_left_ = 64;  // bounds the table space and the time that they take

@@ -1,0 +1,84 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "scenario.h"
+#include "trace/reader.h"
+
+namespace whyhang::testing {
+namespace {
+
+struct Start {
+  int rank;
+  std::uint32_t launcher;
+  std::uint32_t attempt = 0;
+  const char* invocation = "ours";
+};
+
+// The positions, among the starts, of the processes of each job.
+std::vector<std::vector<int>> jobs_of(const std::vector<Start>& starts) {
+  std::deque<TraceFile> files(starts.size());
+  std::vector<std::filesystem::path> paths;
+  for (const Start& start : starts) {
+    trace::Header& header = files[paths.size()].header();
+    header.rank = start.rank;
+    header.parent_pid = start.launcher;
+    header.attempt = start.attempt;
+    header.started_unix_time_ns = paths.size();
+    trace::set_text(header.invocation, start.invocation);
+    paths.push_back(files[paths.size()].save());
+  }
+  std::vector<std::vector<int>> jobs;
+  for (const JobFiles& job : find_trace_files(paths, "").jobs) {
+    jobs.emplace_back();
+    for (const auto& path : job)
+      jobs.back().push_back(static_cast<int>(std::ranges::find(paths, path) - paths.begin()));
+  }
+  return jobs;
+}
+
+using Jobs = std::vector<std::vector<int>>;
+
+TEST(TraceFiles, RestartsAndRepeatedRunsAreKeptApart) {
+  EXPECT_EQ(jobs_of({{0, 1}, {1, 1, 1}, {0, 1, 1}}), (Jobs{{0}, {1, 2}}));
+  EXPECT_EQ(jobs_of({{0, 1}, {1, 1}, {1, 1}, {0, 1}}), (Jobs{{0, 1}, {2, 3}}));
+}
+
+TEST(TraceFiles, JobsThatRunAtOnceAreToldApartByTheirLaunchers) {
+  EXPECT_EQ(jobs_of({{0, 1}, {1, 2}, {1, 1}, {0, 2}}), (Jobs{{0, 2}, {1, 3}}));
+}
+
+TEST(TraceFiles, TheLaunchersOfOneJobAreJoined) { EXPECT_EQ(jobs_of({{0, 1}, {1, 2}}), (Jobs{{0, 1}})); }
+
+TEST(TraceFiles, OlderRunsAreLeftOut) {
+  EXPECT_EQ(jobs_of({{0, 1, 0, "older"}, {0, 2}}), (Jobs{{1}}));
+  EXPECT_EQ(jobs_of({{0, 1, 0, ""}, {0, 2, 0, ""}}), (Jobs{{1}}));
+}
+
+TEST(Ranks, FoldIntoRanges) {
+  EXPECT_EQ(name_ranks({GlobalRank{3}}), "rank 3");
+  EXPECT_EQ(name_ranks({GlobalRank{0}, GlobalRank{1}, GlobalRank{2}, GlobalRank{5}, GlobalRank{6}}), "ranks 0-2, 5, 6");
+}
+
+TEST(Ingest, DamagedTablesGiveAVerdictOrAnErrorAndNeverACrash) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
+  int verdicts = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    Scenario job(3, 16);
+    job[0].call(job.world, all_reduce()).block_in(job.world, with_peer(Operation::send, 1));
+    job[1].call(job.world, all_reduce()).block_in(job.world, barrier());
+    TraceFile& file = job[trial % 2].file();
+    for (int count = 0; count < 3; ++count) {
+      file.bytes()[trace::kHeaderBytes + (random() % file.header().tables_used)] = static_cast<std::byte>(random());
+    }
+    try {
+      verdicts += job.diagnose(0.5).ranks_recorded == 3 ? 1 : 0;
+    } catch (const trace::ReadError& error) {
+      EXPECT_NE(std::string(error.what()).find("damaged"), std::string::npos);
+    }
+  }
+  EXPECT_GT(verdicts, 100);
+}
+
+}  // namespace
+}  // namespace whyhang::testing

@@ -1,0 +1,164 @@
+// Scripts what the ranks of a job did, and diagnoses it through the real writer and reader.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "analyzer/diagnose.h"
+#include "analyzer/ingest/trace_watcher.h"
+#include "support/trace_file.h"
+#include "trace/entries.h"
+
+namespace whyhang::testing {
+
+using trace::Operation;
+using trace::Progress;
+
+inline constexpr std::uint64_t kSecond = 1'000'000'000;
+
+inline trace::Signature all_reduce(std::uint64_t count = 4) {
+  return {count, trace::kNoPeer, Operation::all_reduce, trace::DataType::float32, trace::Reduction::SUM};
+}
+inline trace::Signature barrier() { return {.operation = Operation::barrier}; }
+inline trace::Signature with_peer(Operation operation, int peer) {
+  return {4, peer, operation, trace::DataType::float32};
+}
+
+struct Group {
+  std::uint64_t identity;
+  std::vector<int> ranks;
+  trace::Backend backend = trace::Backend::gloo;
+};
+
+class ScriptedRank {
+ public:
+  ScriptedRank(int rank, int world_size, std::uint32_t history) : file_(history), rank_(rank) {
+    file_.header().rank = rank;
+    file_.header().world_size = world_size;
+    file_.header().heartbeat_ns = 100 * kSecond;
+    on_thread(0);
+  }
+
+  TraceFile& file() { return file_; }
+
+  trace::CommunicatorEntry& member_of(const Group& group) {
+    auto*& entry = communicators_[group.identity];
+    if (entry == nullptr) {
+      entry = &file_.writer().add(trace::CommunicatorEntry{
+          .identity = group.identity,
+          .rank = static_cast<std::int32_t>(std::ranges::find(group.ranks, rank_) - group.ranks.begin()),
+          .size = static_cast<std::int32_t>(group.ranks.size()),
+          .backend = group.backend,
+          .state = trace::CommunicatorState::open});
+    }
+    return *entry;
+  }
+
+  ScriptedRank& on_thread(std::uint8_t slot) {
+    auto*& entry = threads_[slot];
+    if (entry == nullptr) entry = &file_.writer().add(trace::ThreadEntry{.id = 1U + slot, .slot = slot});
+    thread_ = entry;
+    return *this;
+  }
+  trace::ThreadEntry& thread() { return *thread_; }
+
+  ScriptedRank& call(const Group& group, trace::Signature signature, Progress progress = Progress::finished) {
+    trace::CommunicatorEntry& communicator = member_of(group);
+    communicator.users |= 1ULL << thread_->slot;
+    last_ = {.kind = trace::RecordKind::call,
+             .thread = thread_->slot,
+             .time_ns = file_.header().heartbeat_ns - kSecond,
+             .signature = signature,
+             .subject = file_.writer().ref_of(&communicator)};
+    if (trace::is_point_to_point(signature.operation)) {
+      auto*& channel = channels_[{group.identity, signature.operation, signature.peer}];
+      if (channel == nullptr) {
+        channel = &file_.writer().add(trace::ChannelEntry{
+            .communicator = last_.subject, .peer = signature.peer, .operation = signature.operation});
+      }
+      last_.subject = file_.writer().ref_of(channel);
+      last_.position = trace::advance(channel->position, {});
+      channel->finished += progress == Progress::finished ? 1 : 0;
+    } else {
+      last_.position = trace::advance(communicator.position, signature);
+    }
+    file_.writer().append(last_, progress);
+    return *this;
+  }
+
+  ScriptedRank& block_in(const Group& group, trace::Signature signature, bool has_timeout = false) {
+    call(group, signature, Progress::pending);
+    thread_->wait = {.since_ns = last_.time_ns,
+                     .index = last_.position.calls(),
+                     .subject = last_.subject,
+                     .has_timeout = has_timeout,
+                     .kind = trace::WaitKind::call};
+    return *this;
+  }
+
+  void exit(int status) {
+    file_.header().exit_status = status;
+    file_.header().state = trace::ProcessState::exited;
+  }
+
+ private:
+  TraceFile file_;
+  int rank_;
+  trace::ThreadEntry* thread_ = nullptr;
+  trace::Record last_{};
+  std::map<std::uint8_t, trace::ThreadEntry*> threads_;
+  std::map<std::uint64_t, trace::CommunicatorEntry*> communicators_;
+  std::map<std::tuple<std::uint64_t, Operation, int>, trace::ChannelEntry*> channels_;
+};
+
+class Scenario {
+ public:
+  explicit Scenario(int size, std::uint32_t history = 256, trace::Backend backend = trace::Backend::gloo) {
+    for (int rank = 0; rank < size; ++rank) {
+      ranks_.emplace_back(rank, size, history);
+      world.ranks.push_back(rank);
+    }
+    world = group(world.ranks, backend);
+  }
+
+  Group group(const std::vector<int>& members, trace::Backend backend = trace::Backend::gloo) {
+    const Group created{++groups_, members, backend};
+    for (const int rank : members) ranks_[rank].member_of(created);
+    return created;
+  }
+  ScriptedRank& operator[](int rank) { return ranks_[rank]; }
+  std::deque<ScriptedRank>& ranks() { return ranks_; }
+
+  // Two reads with a heartbeat between them, as of a live job.
+  Diagnosis diagnose(Seconds timeout = 60, int lost_rank = -1) {
+    TraceWatcher watcher;
+    std::vector<Job> jobs(1);
+    for (int read = 0; read < 2; ++read) {
+      JobFiles files;
+      for (ScriptedRank& rank : ranks_) {
+        rank.file().header().heartbeat_ns += trace::kHeartbeatPeriodNs;
+        if (rank.file().header().rank != lost_rank) files.push_back(rank.file().save());
+      }
+      jobs.front() = watcher.read(files);
+    }
+    return whyhang::diagnose(jobs, timeout);
+  }
+
+  // "collective-mismatch 2", "" for no finding.
+  std::string blame(Seconds timeout = 60, int lost_rank = -1) {
+    std::string text;
+    for (const Finding& finding : diagnose(timeout, lost_rank).findings) {
+      text += (text.empty() ? "" : "; ") + std::string(name_of(finding.code)) + " " + ranges_of(finding.culprit_ranks);
+    }
+    return text;
+  }
+
+  Group world;
+
+ private:
+  std::deque<ScriptedRank> ranks_;
+  std::uint64_t groups_ = 0;
+};
+
+}  // namespace whyhang::testing

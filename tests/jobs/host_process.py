@@ -1,0 +1,64 @@
+"""host_process.py SCENARIO: things that a job does to its own process, on one rank."""
+
+import os
+import signal
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+
+def trains():
+    model = DDP(torch.nn.Linear(2, 2))
+    for _ in range(3):
+        model(torch.ones(2)).sum().backward()
+
+
+def forks():
+    for _ in range(3):
+        if os.fork() == 0:
+            torch.nn.Linear(2, 2)(torch.ones(2))
+            os._exit(7)
+        os.wait()
+        trains()
+    time.sleep(0.3)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def is_interrupted_in_the_adapter():
+    class Preempted(Exception):
+        pass
+
+    def handler(*_):
+        raise Preempted
+
+    class Outputs(list):
+        def __iter__(self):  # only the adapter iterates over it
+            signal.raise_signal(signal.SIGUSR1)
+            return super().__iter__()
+
+    class Net(torch.nn.Linear):
+        def forward(self, x):
+            return Outputs([super().forward(x)])
+
+    signal.signal(signal.SIGUSR1, handler)
+    try:
+        DDP(Net(2, 2))(torch.ones(2))
+    except Preempted:
+        print("the job got its exception")
+
+
+def compiles():
+    from torch._dynamo.utils import counters
+
+    model = torch.compile(DDP(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))), backend="aot_eager")
+    for _ in range(3):
+        model(torch.ones(2)).sum().backward()
+    print(dict(counters["frames"]), sum(counters["graph_break"].values()))
+
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+globals()[sys.argv[1]]()
+print("done")

@@ -1,0 +1,157 @@
+"""Runs the built whyhang on real jobs."""
+
+import functools
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+JOBS = ROOT / "tests" / "jobs"
+WHYHANG = ROOT / "build" / "bin" / "whyhang"
+SHIM = ROOT / "build" / "lib" / "libwhyhang.so"
+EMULATE = ROOT / "build" / "emulator" / "emulate"
+BACKENDS = ["gloo", "nccl"]
+LONGEST_RUN_S = 180
+
+ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+    "WHYHANG_FRAMEWORK_PATHS": "/tests/emulator/python/:/tests/support/",
+}
+
+
+@functools.cache
+def why_no_emulator():
+    if not EMULATE.exists():
+        return "the emulator is not built"
+    check = execute(EMULATE, "--check", sys.executable)
+    return check.stdout.strip() if check.returncode else None
+
+
+def emulator(*flags):
+    if reason := why_no_emulator():
+        pytest.skip(reason)
+    return [EMULATE, *flags]
+
+
+def prefix_for(backend):
+    return ["env", "BACKEND=nccl", *emulator("--numerics")] if backend == "nccl" else []
+
+
+def job(script, *arguments, ranks=2, backend="gloo"):
+    return [*prefix_for(backend), sys.executable, ROOT / "tests/support/launch.py", ranks, JOBS / script, *arguments]
+
+
+def torchrun(script, *arguments, ranks=2, backend="gloo"):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+    return [*prefix_for(backend), *launcher, script, *arguments]
+
+
+def start(*command, cwd=None, **variables):
+    return subprocess.Popen(
+        [str(part) for part in command],
+        env={**os.environ, **ENVIRONMENT, **{name: str(value) for name, value in variables.items()}},
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    )
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=LONGEST_RUN_S)
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        pytest.fail(f"{process.args} did not end")
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def execute(*command, **options):
+    return finish(start(*command, **options))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + LONGEST_RUN_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result
+
+
+@dataclass
+class Outcome:
+    status: int
+    report: dict
+    log: str
+
+    @property
+    def verdict(self):
+        return self.report["verdict"]
+
+    @property
+    def alarms(self):
+        return [finding for finding in self.report["findings"] if finding["severity"] != "note"]
+
+    @property
+    def root(self):
+        assert len(self.alarms) == 1, f"{self.report}\n{self.log}"
+        return self.alarms[0]
+
+    @property
+    def text(self):
+        return " ".join([self.root["summary"], *self.root["details"]])
+
+    def lines(self, role):
+        return {(Path(place["file"]).name, place["line"]) for place in self.root["locations"] if place["role"] == role}
+
+    def sources(self, role):
+        return " ".join(place["source"] for place in self.root["locations"] if place["role"] == role)
+
+    def assert_healthy(self):
+        assert (self.status, self.verdict, self.alarms) == (0, "healthy", []), f"{self.report}\n{self.log}"
+        assert self.report["evidence"]["remarks"] == []
+        assert "whyhang: " not in self.log
+
+
+def outcome_of(result):
+    assert result.stdout.startswith("{"), result.stdout + result.stderr
+    return Outcome(result.returncode, json.loads(result.stdout), result.stderr)
+
+
+def check(folder, command, *flags, **variables):
+    flags = ["--format=json", "--fail-on=warning", "-o", folder, *flags]
+    return outcome_of(execute(WHYHANG, "check", *flags, "--", *command, **variables))
+
+
+def analyze(folder, *flags):
+    return outcome_of(execute(WHYHANG, "analyze", "--format=json", "--fail-on=warning", folder, *flags))
+
+
+def marked(script, role):
+    """The lines of a job whose trailing comment names the role."""
+    lines = enumerate((JOBS / script).read_text().splitlines(), 1)
+    return {(script, number) for number, line in lines if role in line.partition("  # ")[2].split(", ")}
+
+
+def processes_with(text):
+    found = []
+    for entry in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if text.encode() in entry.read_bytes():
+                found.append(int(entry.parent.name))
+        except OSError:
+            continue
+    return found
