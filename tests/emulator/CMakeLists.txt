@@ -33,8 +33,11 @@ foreach(soname libcudart.so.${cuda_major} libcublas.so.${cuda_major} libcublasLt
   endif()
 endforeach()
 
-add_library(emulator_core SHARED core/device.cpp core/event.cpp core/host_wait.cpp core/kernels.cpp core/memory.cpp
-                                 core/python_bridge.cpp core/shutdown.cpp core/stream.cpp core/unsupported.cpp)
+add_library(emulator_core SHARED
+            core/capture.cpp core/completion.cpp core/context.cpp core/device.cpp core/error_texts.cpp core/event.cpp
+            core/fat_binary.cpp core/graph.cpp core/host_wait.cpp core/kernels.cpp core/launch.cpp core/memory.cpp
+            core/module.cpp core/parameters.cpp core/pinning.cpp core/python_bridge.cpp core/shutdown.cpp
+            core/stream.cpp core/switches.cpp core/unsupported.cpp)
 target_include_directories(emulator_core PUBLIC .)
 target_link_libraries(emulator_core PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(emulator_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR}/lib)
@@ -42,15 +45,18 @@ set_target_properties(emulator_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULAT
 # The errors are cudaErrorNotSupported, CUDA_ERROR_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED and ncclInvalidUsage.
 exported_functions(${real_cudart})
 add_stand_in(cudart ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 801 SOURCES
-             runtime/devices.cpp runtime/errors.cpp runtime/launch.cpp runtime/memory.cpp runtime/streams.cpp)
+             runtime/devices.cpp runtime/errors.cpp runtime/graphs.cpp runtime/launch.cpp runtime/memory.cpp
+             runtime/per_thread.cpp runtime/streams.cpp)
 driver_functions(${cuda_folder}/cuda.h)
-add_stand_in(cuda 1 FUNCTIONS ${names} ERROR 801 SOURCES driver/contexts.cpp driver/logs.cpp)
+add_stand_in(cuda 1 FUNCTIONS ${names} ERROR 801 SOURCES
+             driver/capture.cpp driver/contexts.cpp driver/devices.cpp driver/functions.cpp driver/logs.cpp
+             driver/memory.cpp driver/stream_values.cpp driver/streams.cpp)
 exported_functions(${real_cublas})
 add_stand_in(cublas ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas.cpp)
 exported_functions(${real_cublasLt})
 add_stand_in(cublasLt ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas_lt.cpp)
 exported_functions(${real_nccl})
-add_stand_in(nccl 2 FUNCTIONS ${names} ERROR 5 SOURCES
+add_stand_in(nccl 2 INTERPOSABLE FUNCTIONS ${names} ERROR 5 SOURCES
              nccl/api_communicators.cpp nccl/api_library.cpp nccl/api_operations.cpp nccl/communicator.cpp
              nccl/group.cpp nccl/handles.cpp nccl/operation.cpp nccl/reduction.cpp nccl/segment.cpp)
 target_include_directories(emulated_cublas SYSTEM PRIVATE ${cublas_v2_folder})
@@ -75,7 +81,7 @@ target_link_libraries(emulator_spy PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
 set_target_properties(emulator_spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR})
 
 find_package(GTest REQUIRED)
-add_executable(emulator_test unit/nccl_test.cpp unit/runtime_test.cpp)
-target_link_libraries(emulator_test PRIVATE emulated_cudart emulated_nccl nvidia_headers GTest::gtest_main)
+add_executable(emulator_test unit/capture_test.cpp unit/driver_test.cpp unit/nccl_test.cpp unit/runtime_test.cpp)
+target_link_libraries(emulator_test PRIVATE emulated_cuda emulated_cudart emulated_nccl nvidia_headers GTest::gtest_main)
 add_test(NAME emulator_test COMMAND emulator_test)
 set_tests_properties(emulator_test PROPERTIES TIMEOUT 60)

@@ -18,9 +18,10 @@ function(driver_functions header)
 endfunction()
 
 # Builds lib<name>.so.<major>. Each of FUNCTIONS that SOURCES leave out prints its name and returns ERROR.
-# With VERSIONED, symbols carry the soname as their version.
+# With VERSIONED, symbols carry the soname as their version. Without INTERPOSABLE, a preloaded library does not see
+# the calls that one entry point makes to another.
 function(add_stand_in name major)
-  cmake_parse_arguments(PARSE_ARGV 2 arg VERSIONED ERROR "SOURCES;FUNCTIONS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "VERSIONED;INTERPOSABLE" ERROR "SOURCES;FUNCTIONS")
   set(target emulated_${name})
   set(stubs "")
   set(exports "")
@@ -46,6 +47,9 @@ function(add_stand_in name major)
   set_source_files_properties(${generated}_stubs.cpp PROPERTIES COMPILE_OPTIONS "-O0;-g0")
   target_link_libraries(${target} PRIVATE emulator_core)
   target_link_options(${target} PRIVATE ${generated}.ld LINKER:--no-undefined)
+  if(NOT arg_INTERPOSABLE)
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+  endif()
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${major} LINK_DEPENDS ${generated}.ld
                                              LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR}/lib)
 endfunction()

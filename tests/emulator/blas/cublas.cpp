@@ -2,8 +2,7 @@
 
 #include <cublas_v2.h>
 
-#include "core/device.h"
-#include "core/kernels.h"
+#include "core/launch.h"
 
 struct cublasContext {
   cudaStream_t stream = nullptr;
@@ -14,7 +13,7 @@ struct cublasContext {
 namespace {
 
 cublasStatus_t launch(cublasHandle_t handle, const char* name) {
-  const bool launched = emulator::launch_kernel(emulator::stream_of(handle->stream), name, nullptr);
+  const bool launched = emulator::launch_library_kernel(name, handle->stream) == cudaSuccess;
   return launched ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 

@@ -2,8 +2,7 @@
 
 #include <cublasLt.h>
 
-#include "core/device.h"
-#include "core/kernels.h"
+#include "core/launch.h"
 
 namespace {
 
@@ -64,6 +63,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t, const void
                               const void*, cublasLtMatrixLayout_t, const void*, const void*, cublasLtMatrixLayout_t,
                               void*, cublasLtMatrixLayout_t, const cublasLtMatmulAlgo_t*, void*, size_t,
                               cudaStream_t stream) {
-  const bool launched = emulator::launch_kernel(emulator::stream_of(stream), __func__, nullptr);
+  const bool launched = emulator::launch_library_kernel(__func__, stream) == cudaSuccess;
   return launched ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }

@@ -9,8 +9,6 @@ namespace {
 
 constexpr int kMostDevices = 8;
 
-thread_local int current_index = 0;
-
 int count_visible_devices() {
   const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
   if (!variable) return kMostDevices;
@@ -25,6 +23,13 @@ Device::Device(int index)
     : index_(index),
       default_stream_(std::make_shared<Stream>(StreamOptions{.device = index, .is_default = true})),
       streams_{default_stream_} {}
+
+Stream& Device::per_thread_stream() {
+  thread_local Stream* by_device[kMostDevices] = {};
+  Stream*& stream = by_device[index_];
+  if (!stream) stream = &create_stream(0, /*non_blocking=*/false);
+  return *stream;
+}
 
 Stream& Device::create_stream(int priority, bool non_blocking) {
   std::lock_guard lock(mutex_);
@@ -67,13 +72,6 @@ Device& device(int index) {
   return devices->at(index);
 }
 
-Device& current_device() { return device(current_index); }
-
-void set_current_device(int index) {
-  current_index = index;
-  device(index).context_active = true;
-}
-
 std::optional<int> device_attribute(cudaDeviceAttr attribute) {
   switch (attribute) {
     case cudaDevAttrComputeCapabilityMajor: return 8;
@@ -96,15 +94,14 @@ std::optional<int> device_attribute(cudaDeviceAttr attribute) {
     case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return 164 * 1024;
     case cudaDevAttrClockRate:
     case cudaDevAttrMemoryClockRate: return 1'000'000;
+    case cudaDevAttrCanMapHostMemory:
+    case cudaDevAttrHostRegisterSupported:
+    case cudaDevAttrCooperativeLaunch:
     case cudaDevAttrUnifiedAddressing: return 1;
+    case cudaDevAttrCanUseHostPointerForRegisteredMem:
     case cudaDevAttrMemoryPoolsSupported: return 0;
     default: return std::nullopt;
   }
-}
-
-Stream& stream_of(cudaStream_t handle, Device& owner) {
-  if (!handle || handle == cudaStreamLegacy || handle == cudaStreamPerThread) return owner.default_stream();
-  return *reinterpret_cast<Stream*>(handle);
 }
 
 }  // namespace emulator

@@ -14,6 +14,7 @@
 namespace emulator {
 
 inline constexpr size_t kDeviceMemoryBytes = size_t{16} << 30U;
+inline constexpr char kDeviceName[] = "CPU emulator (not a GPU)";
 
 // A device and its primary context. Each process has its own; ranks meet only in NCCL.
 class Device {
@@ -22,12 +23,16 @@ class Device {
 
   int index() const { return index_; }
   Stream& default_stream() { return *default_stream_; }
+  Stream& per_thread_stream();
   Stream& create_stream(int priority, bool non_blocking);
   void destroy_stream(Stream& stream);
   std::vector<std::shared_ptr<Stream>> streams();
   void synchronize();
 
-  std::atomic<bool> context_active = false;
+  bool context_is_active() const { return used_by_runtime || retained > 0; }
+
+  std::atomic<bool> used_by_runtime = false;
+  std::atomic<int> retained = 0;  // Through the driver.
   // Set by a failed kernel, and reported by every later wait or query.
   std::atomic<cudaError_t> fault = cudaSuccess;
 
@@ -43,15 +48,7 @@ int device_count();
 inline bool is_device(int index) { return index >= 0 && index < device_count(); }
 Device& device(int index);
 
-// The calling thread's device, which is the first until it chooses.
-Device& current_device();
-void set_current_device(int index);
-
 // Empty for an attribute that is not modelled. The driver numbers its attributes in the same way.
 std::optional<int> device_attribute(cudaDeviceAttr attribute);
-
-inline cudaStream_t handle_of(Stream& stream) { return reinterpret_cast<cudaStream_t>(&stream); }
-// The default stream's handles mean a different stream on each device.
-Stream& stream_of(cudaStream_t handle, Device& owner = current_device());
 
 }  // namespace emulator

@@ -1,11 +1,15 @@
 #include "core/kernels.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <cstring>
 #include <string>
 #include <utility>
 
+#include "core/memory.h"
+#include "core/switches.h"
 #include "core/unsupported.h"
 
 namespace emulator {
@@ -34,24 +38,27 @@ Work fill(size_t width, void** arguments) {
   const int count = *static_cast<int*>(arguments[0]);
   std::array<char, 8> value{};
   std::memcpy(value.data(), arguments[1], width);
-  char* target = *static_cast<char**>(arguments[2]);
+  std::byte* target = backing_of(*static_cast<void**>(arguments[2]));
   return [=] {
     for (int index = 0; index < count; ++index) std::memcpy(target + index * width, value.data(), width);
   };
 }
 
+void never_end() {
+  while (true) pause();
+}
+
 }  // namespace
 
-bool launch_kernel(Stream& stream, std::string_view name, void** arguments) {
-  if (const size_t width = fill_width(name)) {
-    stream.enqueue(fill(width, arguments));
-  } else if (results_required) {
+Work work_of_kernel(std::string_view name, void** arguments) {
+  const auto named = [&](std::string_view part) { return !part.empty() && name.find(part) != std::string_view::npos; };
+  if (named(switches::kEndlessKernel.text())) return never_end;
+  if (const size_t width = fill_width(name); width > 0 && arguments) return fill(width, arguments);
+  if (results_required && !named("spin_kernel")) {  // That of torch.cuda._sleep has no result.
     report_unsupported(("the result of kernel " + std::string(name)).c_str());
-    return false;
-  } else {
-    stream.enqueue([] {});
+    return nullptr;
   }
-  return true;
+  return [] {};
 }
 
 void require_kernel_results(bool required) { results_required = required; }

@@ -2,17 +2,19 @@
 
 #include <shared_mutex>
 
-#include "core/device.h"
+#include "core/capture.h"
+#include "core/context.h"
 #include "core/host_wait.h"
 #include "core/kernels.h"
+#include "core/memory.h"
 #include "core/shutdown.h"
 
 using namespace emulator;
 
 namespace {
 
-// Runs the kernel with that number, and returns whether it succeeded.
-using KernelRunner = bool (*)(uint64_t);
+// Runs the kernel with that number, and returns whether it succeeded. A captured kernel may run again.
+using KernelRunner = bool (*)(uint64_t kernel, bool captured);
 
 std::shared_mutex runner_mutex;
 KernelRunner runner = nullptr;
@@ -36,13 +38,16 @@ void emulator_detach_python() {
   runner = nullptr;
 }
 
-void emulator_launch_python_kernel(int device_index, cudaStream_t stream, uint64_t kernel) {
+cudaError_t emulator_launch_python_kernel(int device_index, cudaStream_t handle, uint64_t kernel) {
   Device& owner = device(device_index);
-  stream_of(stream, owner).enqueue([&owner, kernel] {
+  Stream& stream = stream_of(handle, owner);
+  return submit_work(stream, [&owner, kernel, captured = capture_point(stream).capture != nullptr] {
     std::shared_lock lock(runner_mutex);
-    if (runner && !runner(kernel)) owner.fault = cudaErrorAssert;
+    if (runner && !runner(kernel, captured)) owner.fault = cudaErrorAssert;
   });
 }
+
+void* emulator_backing_of(const void* address) { return backing_of(address); }
 
 void emulator_require_kernel_results(bool required) { require_kernel_results(required); }
 

@@ -1,66 +1,67 @@
-// The driver's devices and contexts. A context is the device whose primary context it is.
+// A context is the device whose primary context it is.
 
 #include <cuda.h>
 
-#include "core/device.h"
+#include "core/completion.h"
+#include "driver/calls.h"
 
 using namespace emulator;
 
-namespace {
-
-CUcontext context_of(Device& owner) { return reinterpret_cast<CUcontext>(&owner); }
-
-}  // namespace
-
-CUresult cuInit(unsigned) { return device_count() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
-
-CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGetErrorString(CUresult error, const char** text) {
-  *text = error == CUDA_SUCCESS ? "no error" : "error in the emulated driver";
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetCount(int* count) {
-  *count = device_count();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGet(CUdevice* handle, int index) {
-  if (!is_device(index)) return CUDA_ERROR_INVALID_DEVICE;
-  *handle = index;
-  return CUDA_SUCCESS;
-}
-
 CUresult cuDevicePrimaryCtxGetState(CUdevice index, unsigned* flags, int* active) {
-  if (!is_device(index)) return CUDA_ERROR_INVALID_DEVICE;
+  if (const CUresult error = check_device(index)) return error;
   *flags = 0;
-  *active = device(index).context_active;
+  *active = device(index).context_is_active();
   return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice index) {
-  if (!is_device(index)) return CUDA_ERROR_INVALID_DEVICE;
-  device(index).context_active = true;
+  if (const CUresult error = check_device(index)) return error;
+  ++device(index).retained;
   *context = context_of(device(index));
   return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxRelease(CUdevice index) {
+  if (const CUresult error = check_device(index)) return error;
+  if (device(index).retained == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  --device(index).retained;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext* context) {
-  *context = current_device().context_active ? context_of(current_device()) : nullptr;
+  if (const CUresult error = check_initialized()) return error;
+  *context = current_context() ? context_of(*current_context()) : nullptr;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  if (context) set_current_device(reinterpret_cast<Device*>(context)->index());
+  if (const CUresult error = check_initialized()) return error;
+  pop_context();
+  return context ? cuCtxPushCurrent(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  if (const CUresult error = check_initialized()) return error;
+  if (!context) return CUDA_ERROR_INVALID_VALUE;
+  push_context(*reinterpret_cast<Device*>(context));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (const CUresult error = check_initialized()) return error;
+  Device* popped = pop_context();
+  if (!popped) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context) *context = context_of(*popped);
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice* index) {
-  if (!current_device().context_active) return CUDA_ERROR_INVALID_CONTEXT;
-  *index = current_device().index();
+  if (const CUresult error = check_context()) return error;
+  *index = current_context()->index();
   return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  if (const CUresult error = check_context()) return error;
+  return as_result(synchronize(*current_context()));
 }

@@ -25,6 +25,9 @@ def without_numerics_only_fills_run() -> None:
         assert torch.ones(3, dtype=dtype, device=device).tolist() == [1, 1, 1]
     values = torch.ones(2, 2, device=device)
     assert values.add_(nn.Linear(2, 2).to(device)(values)).tolist() == [[1, 1], [1, 1]]
+    streams.require_kernel_results(True)
+    with pytest.raises(RuntimeError, match="not supported by the emulator"):
+        values.add_(1)
 
 
 def a_transformer_matches_the_cpu() -> None:
@@ -77,8 +80,6 @@ def mistakes_are_reported() -> None:
         values + torch.ones(3, device=device)
     with pytest.raises(RuntimeError, match="same device"):
         values + torch.ones(2)
-    with pytest.raises(RuntimeError, match="not supported by the emulator"):
-        torch.cuda._sleep(1)
     out_of_range = values[torch.tensor([2], device=device)]
     with pytest.raises(RuntimeError, match="device-side assert"):
         out_of_range.item()

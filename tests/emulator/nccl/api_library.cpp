@@ -27,12 +27,11 @@ const char* ncclGetErrorString(ncclResult_t result) {
 const char* ncclGetLastError(ncclComm_t) { return ""; }
 
 ncclResult_t ncclMemAlloc(void** start, size_t bytes) {
-  *start = allocate(bytes, MemoryKind::kDevice);
-  return *start ? ncclSuccess : ncclUnhandledCudaError;
+  return allocate(start, bytes, MemoryKind::kDevice) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
 }
 
 ncclResult_t ncclMemFree(void* start) {
-  return !start || release(start, MemoryKind::kDevice) ? ncclSuccess : ncclInvalidArgument;
+  return !start || release(start, MemoryKind::kDevice) == cudaSuccess ? ncclSuccess : ncclInvalidArgument;
 }
 
 // Registration only saves NCCL a copy.

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "core/device.h"
+#include "core/context.h"
 #include "nccl/segment.h"
 
 namespace emulator::nccl {

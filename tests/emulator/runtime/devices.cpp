@@ -4,7 +4,8 @@
 #include <cstdio>
 #include <string>
 
-#include "core/device.h"
+#include "core/completion.h"
+#include "core/context.h"
 #include "core/unsupported.h"
 #include "runtime/errors.h"
 
@@ -25,11 +26,12 @@ cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(ve
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = device_count();
+  if (*count > 0) initialize_driver();
   return report(*count > 0 ? cudaSuccess : cudaErrorNoDevice);
 }
 
 cudaError_t cudaGetDevice(int* index) {
-  *index = current_device().index();
+  *index = current_context() ? current_context()->index() : 0;
   return cudaSuccess;
 }
 
@@ -39,10 +41,7 @@ cudaError_t cudaSetDevice(int index) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceSynchronize() {
-  current_device().synchronize();
-  return report(current_device().fault);
-}
+cudaError_t cudaDeviceSynchronize() { return report(synchronize(current_device())); }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int index) {
   if (!is_device(index)) return report(cudaErrorInvalidDevice);
@@ -58,7 +57,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int index) 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   if (!is_device(index)) return report(cudaErrorInvalidDevice);
   cudaDeviceProp& out = *properties = {};
-  std::snprintf(out.name, sizeof out.name, "CPU emulator (not a GPU)");
+  std::snprintf(out.name, sizeof out.name, "%s", kDeviceName);
   out.uuid.bytes[0] = static_cast<char>(index + 1);
   out.pciBusID = index;
   out.totalGlobalMem = kDeviceMemoryBytes;

@@ -7,31 +7,48 @@
 #include <vector>
 
 #include "core/device.h"
-#include "core/kernels.h"
+#include "core/launch.h"
 #include "runtime/errors.h"
 
 using namespace emulator;
 
 namespace {
 
-struct KernelNames {
+struct Functions {
   std::mutex mutex;
-  std::unordered_map<const void*, const char*> by_host_function;
+  std::unordered_map<const void*, Function> by_host_function;
 };
 
-KernelNames& kernel_names() {
-  static auto* const names = new KernelNames;
-  return *names;
+Functions& functions() {
+  static auto* const all = new Functions;
+  return *all;
 }
 
-const char* name_of(const void* function) {
-  std::lock_guard lock(kernel_names().mutex);
-  const auto found = kernel_names().by_host_function.find(function);
-  return found == kernel_names().by_host_function.end() ? "(unregistered)" : found->second;
+Function* function_of(const void* host_function) {
+  std::lock_guard lock(functions().mutex);
+  return &functions().by_host_function.try_emplace(host_function, Function{"(unregistered)"}).first->second;
 }
 
-cudaError_t launch(const void* function, void** arguments, cudaStream_t stream) {
-  return report(launch_kernel(stream_of(stream), name_of(function), arguments) ? cudaSuccess : cudaErrorNotSupported);
+constexpr bool kPerThread = true;
+
+cudaError_t launch(Launch::Call call, Function* function, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                   cudaStream_t stream, bool per_thread = false) {
+  Launch made{call, function, grid, block, shared_bytes, stream, arguments};
+  made.per_thread = per_thread;
+  return report(launch_kernel(made));
+}
+
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, void** arguments, bool per_thread = false) {
+  return report(launch_kernel({.call = Launch::kKernelEx,
+                               .function = function_of(function),
+                               .grid = config.gridDim,
+                               .block = config.blockDim,
+                               .shared_bytes = config.dynamicSmemBytes,
+                               .stream = config.stream,
+                               .arguments = arguments,
+                               .attributes = config.attrs,
+                               .attribute_count = config.numAttrs,
+                               .per_thread = per_thread}));
 }
 
 // What stands between <<< and >>>.
@@ -49,15 +66,15 @@ thread_local std::vector<CallConfiguration> configurations;
 // NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {
 
-void** __cudaRegisterFatBinary(void* binary) { return static_cast<void**>(binary); }
+void** __cudaRegisterFatBinary(void* binary) { return reinterpret_cast<void**>(new Module(binary)); }
+char __cudaInitModule(void**) { return 1; }
 void __cudaRegisterFatBinaryEnd(void**) {}
 void __cudaUnregisterFatBinary(void**) {}
 void __cudaRegisterVar(void**, char*, char*, const char*, int, size_t, int, int) {}
 
-void __cudaRegisterFunction(void**, const char* host_function, char*, const char* name, int, uint3*, uint3*, dim3*,
-                            dim3*, int*) {
-  std::lock_guard lock(kernel_names().mutex);
-  kernel_names().by_host_function[host_function] = name;
+void __cudaRegisterFunction(void** module, const char* host_function, char*, const char* name, int, uint3*, uint3*,
+                            dim3*, dim3*, int*) {
+  *function_of(host_function) = {name, reinterpret_cast<Module*>(module)};
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
@@ -78,24 +95,58 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
 
 #if CUDART_VERSION >= 13000
 cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) {
-  *kernel = static_cast<cudaKernel_t>(const_cast<void*>(function));
+  *kernel = reinterpret_cast<cudaKernel_t>(function_of(function));
   return cudaSuccess;
 }
 
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
-  return launch(kernel, arguments, stream);
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                               cudaStream_t stream) {
+  return launch(Launch::kKernel, reinterpret_cast<Function*>(kernel), grid, block, arguments, shared_bytes, stream);
+}
+
+cudaError_t __cudaLaunchKernel_ptsz(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                                    cudaStream_t stream) {
+  return launch(Launch::kKernel, reinterpret_cast<Function*>(kernel), grid, block, arguments, shared_bytes, stream,
+                kPerThread);
 }
 #endif
 
 }  // extern "C"
 // NOLINTEND(bugprone-reserved-identifier)
 
-cudaError_t cudaLaunchKernel(const void* function, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
-  return launch(function, arguments, stream);
+cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+                             cudaStream_t stream) {
+  return launch(Launch::kKernel, function_of(function), grid, block, arguments, shared_bytes, stream);
+}
+
+extern "C" cudaError_t cudaLaunchKernel_ptsz(const void* function, dim3 grid, dim3 block, void** arguments,
+                                             size_t shared_bytes, cudaStream_t stream) {
+  return launch(Launch::kKernel, function_of(function), grid, block, arguments, shared_bytes, stream, kPerThread);
+}
+
+cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 grid, dim3 block, void** arguments,
+                                        size_t shared_bytes, cudaStream_t stream) {
+  return launch(Launch::kCooperativeKernel, function_of(function), grid, block, arguments, shared_bytes, stream);
+}
+
+extern "C" cudaError_t cudaLaunchCooperativeKernel_ptsz(const void* function, dim3 grid, dim3 block, void** arguments,
+                                                        size_t shared_bytes, cudaStream_t stream) {
+  return launch(Launch::kCooperativeKernel, function_of(function), grid, block, arguments, shared_bytes, stream,
+                kPerThread);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void** arguments) {
-  return launch(function, arguments, config->stream);
+  return launch(*config, function, arguments);
+}
+
+extern "C" cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t* config, const void* function,
+                                                void** arguments) {
+  return launch(*config, function, arguments, kPerThread);
+}
+
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t* handle, const void* function) {
+  *handle = reinterpret_cast<cudaFunction_t>(function_of(function));
+  return cudaSuccess;
 }
 
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }

@@ -4,30 +4,28 @@
 
 #include <cstring>
 
-#include "core/device.h"
+#include "core/capture.h"
+#include "core/completion.h"
+#include "core/context.h"
 #include "runtime/errors.h"
 
 using namespace emulator;
 
 namespace {
 
-cudaError_t allocate_into(void** start, size_t bytes, MemoryKind kind) {
-  *start = bytes > 0 ? allocate(bytes, kind) : nullptr;
-  return report(*start || bytes == 0 ? cudaSuccess : cudaErrorMemoryAllocation);
-}
+cudaError_t allocate_into(void** start, size_t bytes, MemoryKind kind) { return report(allocate(start, bytes, kind)); }
 
 cudaError_t release_at(void* start, MemoryKind kind) {
-  return report(!start || release(start, kind) ? cudaSuccess : cudaErrorInvalidValue);
+  current_device();  // Programs free a null pointer to get a context.
+  return start ? report(release(start, kind)) : cudaSuccess;
 }
 
 cudaError_t copy(void* target, const void* source, size_t bytes, cudaStream_t stream) {
-  enqueue_copy(stream_of(stream), target, source, bytes);
-  return cudaSuccess;
+  return report(submit_copy(stream_of(stream), target, source, bytes));
 }
 
 cudaError_t set(void* target, int value, size_t bytes, cudaStream_t stream) {
-  stream_of(stream).enqueue([=] { std::memset(target, value, bytes); });
-  return cudaSuccess;
+  return report(submit_work(stream_of(stream), [=, start = backing_of(target)] { std::memset(start, value, bytes); }));
 }
 
 }  // namespace
@@ -43,7 +41,12 @@ cudaError_t cudaHostAlloc(void** start, size_t bytes, unsigned) {
 }
 
 cudaError_t cudaHostRegister(void* start, size_t bytes, unsigned) {
-  return report(register_host_memory(start, bytes) ? cudaSuccess : cudaErrorHostMemoryAlreadyRegistered);
+  return report(register_host_memory(start, bytes, /*mapped=*/true));
+}
+
+cudaError_t cudaHostGetDevicePointer(void** address, void* host_address, unsigned) {
+  *address = device_pointer_of(host_address);
+  return report(*address ? cudaSuccess : cudaErrorInvalidValue);
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -60,7 +63,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   if (found) {
     attributes->type = on_device ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
     attributes->device = found->device;
-    attributes->devicePointer = const_cast<void*>(address);
+    attributes->devicePointer = on_device ? const_cast<void*>(address) : device_pointer_of(address);
   }
   return cudaSuccess;
 }
@@ -74,9 +77,8 @@ cudaError_t cudaMemcpyPeerAsync(void* target, int, const void* source, int, size
 }
 
 cudaError_t cudaMemcpy(void* target, const void* source, size_t bytes, cudaMemcpyKind) {
-  copy(target, source, bytes, nullptr);
-  current_device().default_stream().end().wait();
-  return report(current_device().fault);
+  const cudaError_t error = copy(target, source, bytes, nullptr);
+  return error ? error : report(synchronize(stream_of(nullptr)));
 }
 
 cudaError_t cudaMemset(void* target, int value, size_t bytes) { return set(target, value, bytes, nullptr); }

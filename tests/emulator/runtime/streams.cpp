@@ -1,26 +1,12 @@
 #include <cuda_runtime_api.h>
 
-#include <utility>
-
-#include "core/device.h"
-#include "core/event.h"
+#include "core/completion.h"
+#include "core/context.h"
 #include "runtime/errors.h"
 
 using namespace emulator;
 
 namespace {
-
-Event& event_of(cudaEvent_t handle) { return *reinterpret_cast<Event*>(handle); }
-
-cudaError_t query(const Marker& marker) {
-  if (!marker.reached()) return cudaErrorNotReady;
-  return marker.stream ? report(device(marker.stream->options().device).fault) : cudaSuccess;
-}
-
-cudaError_t synchronize(const Marker& marker) {
-  marker.wait();
-  return query(marker);
-}
 
 cudaError_t create_stream(cudaStream_t* stream, unsigned flags, int priority) {
   *stream = handle_of(current_device().create_stream(priority, (flags & cudaStreamNonBlocking) != 0));
@@ -28,14 +14,13 @@ cudaError_t create_stream(cudaStream_t* stream, unsigned flags, int priority) {
 }
 
 cudaError_t create_event(cudaEvent_t* event, unsigned flags) {
-  *event = reinterpret_cast<cudaEvent_t>(new Event((flags & cudaEventDisableTiming) == 0));
+  *event = handle_of(*new Event(current_device().index(), (flags & cudaEventDisableTiming) == 0));
   return cudaSuccess;
 }
 
-cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
+cudaError_t record(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
   if (!event) return report(cudaErrorInvalidResourceHandle);
-  event_of(event).record(stream_of(stream));
-  return cudaSuccess;
+  return report(event_of(event).record(stream_of(stream), flags == cudaEventRecordExternal));
 }
 
 }  // namespace
@@ -55,7 +40,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   Stream& stream = stream_of(handle);
-  if (stream.options().is_default) return report(cudaErrorInvalidResourceHandle);
+  if (is_default_handle(handle)) return report(cudaErrorInvalidResourceHandle);
   device(stream.options().device).destroy_stream(stream);
   return cudaSuccess;
 }
@@ -65,29 +50,32 @@ cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return query(stream_of(stream).end()); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return synchronize(stream_of(stream).end()); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return report(query(stream_of(stream))); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return report(synchronize(stream_of(stream))); }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   if (!event) return report(cudaErrorInvalidResourceHandle);
-  stream_of(stream).wait_for(event_of(event).latest().marker);
-  return cudaSuccess;
+  return report(event_of(event).hold_back(stream_of(stream), flags == cudaEventWaitExternal));
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  stream_of(stream).enqueue([=] { function(data); });
-  return cudaSuccess;
+  return report(submit_work(stream_of(stream), [=] { function(data); }));
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned) {
-  stream_of(stream).enqueue([=] { callback(stream, cudaSuccess, data); });
-  return cudaSuccess;
+  if (const auto capture = capture_point(stream_of(stream)).capture) {
+    return report(capture->fail(cudaErrorStreamCaptureUnsupported));
+  }
+  return report(submit_work(stream_of(stream), [=] { callback(stream, cudaSuccess, data); }));
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return create_event(event, cudaEventDefault); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) { return create_event(event, flags); }
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return record(event, stream); }
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) { return record(event, stream); }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return record(event, stream, 0); }
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  return record(event, stream, flags);
+}
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   if (!event) return report(cudaErrorInvalidResourceHandle);
@@ -96,42 +84,20 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return event ? query(event_of(event).latest().marker) : report(cudaErrorInvalidResourceHandle);
+  return report(event ? query(event_of(event)) : cudaErrorInvalidResourceHandle);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return event ? synchronize(event_of(event).latest().marker) : report(cudaErrorInvalidResourceHandle);
+  return report(event ? synchronize(event_of(event)) : cudaErrorInvalidResourceHandle);
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   if (!start || !end) return report(cudaErrorInvalidResourceHandle);
   const Event::Recording from = event_of(start).latest();
   const Event::Recording to = event_of(end).latest();
+  if (from.captured.capture || to.captured.capture) return report(cudaErrorCapturedEvent);
   if (!from.time || !to.time) return report(cudaErrorInvalidResourceHandle);
   if (!from.marker.reached() || !to.marker.reached()) return cudaErrorNotReady;
   *milliseconds = std::chrono::duration<float, std::milli>(*to.time - *from.time).count();
-  return cudaSuccess;
-}
-
-// No capture can begin, so no stream is ever in one.
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  *status = cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
-                                     const cudaGraphNode_t**,
-#if CUDART_VERSION >= 13000
-                                     const cudaGraphEdgeData**,
-#endif
-                                     size_t*) {
-  *status = cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
-  std::swap(current, *mode);
   return cudaSuccess;
 }

@@ -4,12 +4,6 @@ namespace {
 
 using Bytes = std::vector<char>;
 
-cudaEvent_t new_event() {
-  cudaEvent_t event = nullptr;
-  EXPECT_EQ(cudaEventCreate(&event), cudaSuccess);
-  return event;
-}
-
 TEST(Stream, RunsInOrderWithoutHoldingUpTheHostOrOtherStreams) {
   cudaStream_t held = new_stream();
   char* memory = on_device(Bytes{0, 0});
@@ -98,8 +92,8 @@ TEST(Memory, PointersKnowTheirKind) {
 
 TEST(Unsupported, FailsByName) {
   testing::internal::CaptureStderr();
-  EXPECT_EQ(cudaGraphLaunch(nullptr, nullptr), cudaErrorNotSupported);
-  EXPECT_EQ(testing::internal::GetCapturedStderr(), "emulator: cudaGraphLaunch is not emulated\n");
+  EXPECT_EQ(cudaDeviceReset(), cudaErrorNotSupported);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "emulator: cudaDeviceReset is not emulated\n");
 }
 
 }  // namespace

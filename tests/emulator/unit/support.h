@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <future>
 #include <memory>
 #include <vector>
@@ -12,6 +13,24 @@ inline cudaStream_t new_stream(unsigned flags = cudaStreamNonBlocking) {
   EXPECT_EQ(cudaStreamCreateWithFlags(&stream, flags), cudaSuccess);
   return stream;
 }
+
+inline cudaEvent_t new_event() {
+  cudaEvent_t event = nullptr;
+  EXPECT_EQ(cudaEventCreate(&event), cudaSuccess);
+  return event;
+}
+
+inline uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+// Sets an environment variable for as long as it lives.
+class Setting {
+ public:
+  Setting(const char* variable, const char* value) : variable_(variable) { setenv(variable, value, 1); }
+  ~Setting() { unsetenv(variable_); }
+
+ private:
+  const char* variable_;
+};
 
 // Holds a stream up until it is opened or destroyed.
 class Gate {

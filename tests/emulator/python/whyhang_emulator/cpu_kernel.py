@@ -152,7 +152,7 @@ def _host_view(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.untyped_storage().nbytes() == 0:
         raise RuntimeError("The tensor has elements, but its storage has been freed")
     size = _span(tensor) * tensor.element_size()
-    storage = torch._C._construct_storage_from_data_pointer(tensor.data_ptr(), _CPU, size)
+    storage = torch._C._construct_storage_from_data_pointer(streams.backing_of(tensor.data_ptr()), _CPU, size)
     view = torch.empty(0, dtype=tensor.dtype, device=_CPU).set_(storage, 0, tensor.shape, tensor.stride())
     torch._C._set_conj(view, tensor.is_conj())
     torch._C._set_neg(view, tensor.is_neg())

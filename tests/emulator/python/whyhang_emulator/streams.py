@@ -15,6 +15,8 @@ from . import libraries
 
 _core = libraries.load("emulator_core")
 _core.emulator_launch_python_kernel.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint64]
+_core.emulator_backing_of.argtypes = [ctypes.c_void_p]
+_core.emulator_backing_of.restype = ctypes.c_void_p
 _core.emulator_require_kernel_results.argtypes = [ctypes.c_bool]
 
 _queued: dict[int, Callable[[], object]] = {}
@@ -25,7 +27,15 @@ def launch(device: torch.device, kernel: Callable[[], object]) -> None:
     """Queues `kernel` on the device's current stream. If it raises, the device reports a failed assertion."""
     number = next(_numbers)
     _queued[number] = kernel
-    _core.emulator_launch_python_kernel(device.index, torch._C._cuda_getCurrentRawStream(device.index), number)
+    stream = torch._C._cuda_getCurrentRawStream(device.index)
+    if error := _core.emulator_launch_python_kernel(device.index, stream, number):
+        del _queued[number]
+        raise torch.cuda.CudaError(error)
+
+
+def backing_of(address: int) -> int:
+    """Where the bytes at a device address really are. The address itself may be guarded."""
+    return int(_core.emulator_backing_of(address))
 
 
 def require_kernel_results(required: bool) -> None:
@@ -33,9 +43,9 @@ def require_kernel_results(required: bool) -> None:
     _core.emulator_require_kernel_results(required)
 
 
-def _run(number: int) -> bool:
+def _run(number: int, captured: bool) -> bool:
     try:
-        _queued.pop(number)()
+        (_queued[number] if captured else _queued.pop(number))()
     except Exception:
         traceback.print_exc()
         return False
@@ -47,7 +57,7 @@ def _detach(process: int) -> None:
         _core.emulator_detach_python()
 
 
-_runner = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_uint64)(_run)
+_runner = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_uint64, ctypes.c_bool)(_run)
 _python = ctypes.pythonapi
 _core.emulator_attach_python(_runner, _python.PyGILState_Check, _python.PyEval_SaveThread, _python.PyEval_RestoreThread)
 atexit.register(_detach, os.getpid())

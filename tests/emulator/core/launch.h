@@ -1,0 +1,49 @@
+// Launches as the driver sees them, whichever library makes them.
+
+#pragma once
+
+#include <driver_types.h>
+
+#include <functional>
+
+#include "core/graph.h"
+#include "core/module.h"
+
+namespace emulator {
+
+struct Launch {
+  enum Call { kKernel, kKernelEx, kCooperativeKernel, kGraph };
+
+  Call call = kKernel;
+  Function* function = nullptr;
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes = 0;
+  cudaStream_t stream = nullptr;
+  void** arguments = nullptr;
+  void** extra = nullptr;
+  void* attributes = nullptr;
+  unsigned attribute_count = 0;
+  ExecutableGraph* graph = nullptr;
+  bool per_thread = false;  // Made through an entry point named _ptsz.
+};
+
+// The place of CUPTI. Its functions run on the launching thread, with no lock held.
+class LaunchObserver {
+ public:
+  virtual ~LaunchObserver() = default;
+  virtual void module_loaded(Module& module) = 0;
+  virtual cudaError_t around(const Launch& launch, const std::function<cudaError_t()>& perform) = 0;
+};
+
+void observe_launches(LaunchObserver* observer);
+
+cudaError_t launch_graph(const Launch& launch);
+// Does what core/kernels.h says that the function does.
+cudaError_t launch_kernel(const Launch& launch);
+// For a kernel that has a name and no code. The name must outlive the process's launches.
+cudaError_t launch_library_kernel(const char* name, cudaStream_t stream);
+// For a library that brings its own work.
+cudaError_t launch_kernel(const Launch& launch, const Step& step);
+
+}  // namespace emulator

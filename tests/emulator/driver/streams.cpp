@@ -1,0 +1,90 @@
+// Streams and events. Their handles are those of the runtime.
+
+#include <cuda.h>
+
+#include "core/completion.h"
+#include "core/switches.h"
+#include "driver/calls.h"
+
+using namespace emulator;
+
+namespace {
+
+CUresult check_fault(std::string_view call) {
+  return switches::kDriverEvents.choice({"create", "record", "query"}) == call ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+CUresult check_event(CUevent event) {
+  if (const CUresult error = check_context()) return error;
+  return event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+}  // namespace
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  if (const CUresult error = check_context()) return error;
+  if (!stream || flags > CU_STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
+  *stream = handle_of(current_context()->create_stream(0, flags == CU_STREAM_NON_BLOCKING));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream handle) {
+  if (const CUresult error = check_context()) return error;
+  if (is_default_handle(handle)) return CUDA_ERROR_INVALID_HANDLE;
+  Stream& stream = stream_of(handle);
+  device(stream.options().device).destroy_stream(stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
+  return with_stream(handle, [&](Stream& stream) {
+    *context = context_of(device(stream.options().device));
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  if (const CUresult error = check_context()) return error;
+  return as_result(query(stream_of(stream)));
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  if (const CUresult error = check_context()) return error;
+  return as_result(synchronize(stream_of(stream)));
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  if (const CUresult error = check_event(event)) return error;
+  return as_result(event_of(event).hold_back(stream_of(stream), flags == CU_EVENT_WAIT_EXTERNAL));
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  if (const CUresult error = check_context()) return error;
+  if (const CUresult error = check_fault("create")) return error;
+  *event = handle_of(*new Event(current_context()->index(), (flags & CU_EVENT_DISABLE_TIMING) == 0));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  if (const CUresult error = check_event(event)) return error;
+  delete &event_of(event);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  if (const CUresult error = check_event(event)) return error;
+  if (const CUresult error = check_fault("record")) return error;
+  return as_result(event_of(event).record(stream_of(stream)));
+}
+
+CUresult cuEventQuery(CUevent event) {
+  if (!event) return CUDA_ERROR_INVALID_HANDLE;
+  if (const CUresult error = check_fault("query")) return error;
+  return as_result(query(event_of(event)));
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  if (const CUresult error = check_event(event)) return error;
+  if (const CUresult error = check_fault("query")) return error;
+  return as_result(synchronize(event_of(event)));
+}
