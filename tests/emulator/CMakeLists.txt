@@ -57,8 +57,9 @@ exported_functions(${real_cublasLt})
 add_stand_in(cublasLt ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas_lt.cpp)
 exported_functions(${real_nccl})
 add_stand_in(nccl 2 INTERPOSABLE FUNCTIONS ${names} ERROR 5 SOURCES
-             nccl/api_communicators.cpp nccl/api_library.cpp nccl/api_operations.cpp nccl/communicator.cpp
-             nccl/group.cpp nccl/handles.cpp nccl/operation.cpp nccl/reduction.cpp nccl/segment.cpp)
+             nccl/api_children.cpp nccl/api_communicators.cpp nccl/api_init.cpp nccl/api_library.cpp
+             nccl/api_operations.cpp nccl/batch.cpp nccl/communicator.cpp nccl/fixed_id.cpp nccl/group.cpp
+             nccl/handles.cpp nccl/operation.cpp nccl/reduction.cpp nccl/segment.cpp)
 target_include_directories(emulated_cublas SYSTEM PRIVATE ${cublas_v2_folder})
 target_include_directories(emulated_cublasLt SYSTEM PRIVATE ${cublasLt_folder})
 add_custom_target(emulator DEPENDS emulated_cudart emulated_cuda emulated_cublas emulated_cublasLt emulated_nccl)
@@ -81,7 +82,8 @@ target_link_libraries(emulator_spy PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
 set_target_properties(emulator_spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR})
 
 find_package(GTest REQUIRED)
-add_executable(emulator_test unit/capture_test.cpp unit/driver_test.cpp unit/nccl_test.cpp unit/runtime_test.cpp)
+add_executable(emulator_test unit/capture_test.cpp unit/driver_test.cpp unit/nccl_faults_test.cpp
+                             unit/nccl_lifetime_test.cpp unit/nccl_test.cpp unit/runtime_test.cpp)
 target_link_libraries(emulator_test PRIVATE emulated_cuda emulated_cudart emulated_nccl nvidia_headers GTest::gtest_main)
 add_test(NAME emulator_test COMMAND emulator_test)
 set_tests_properties(emulator_test PROPERTIES TIMEOUT 60)

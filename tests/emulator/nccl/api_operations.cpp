@@ -2,6 +2,9 @@
 
 #include <nccl.h>
 
+#include <cstring>
+
+#include "core/memory.h"
 #include "nccl/group.h"
 #include "nccl/handles.h"
 #include "nccl/reduction.h"
@@ -11,14 +14,26 @@ using namespace emulator::nccl;
 
 namespace {
 
-ncclResult_t submit(ncclComm_t handle, cudaStream_t stream, const Operation& operation) {
-  const auto communicator = communicator_of(handle);
-  if (!communicator || width_of(operation.type) == 0 || operation.reduction >= ncclNumOps ||
-      operation.root_or_peer < 0 || operation.root_or_peer >= communicator->size()) {
+ncclResult_t check_and_add(const std::shared_ptr<Communicator>& communicator, cudaStream_t stream,
+                           Operation operation) {
+  if (communicator->revoked || communicator->suspended) return fail_group(ncclInvalidUsage);
+  if (width_of(operation.type) == 0 || operation.root_or_peer < 0 || operation.root_or_peer >= communicator->size()) {
     return fail_group(ncclInvalidArgument);
   }
+  if (operation.reduction >= ncclNumOps) {
+    operation.premultiplier = communicator->user_reductions.find(std::exchange(operation.reduction, ncclNumOps));
+    if (!operation.premultiplier || operation.premultiplier->type != operation.type) {
+      return fail_group(ncclInvalidArgument);
+    }
+  }
   if (operation.count == 0 && !operation.is_point_to_point()) return ncclSuccess;  // NCCL drops these locally.
-  return add_to_group(communicator, stream_of(stream, communicator->device()), operation);
+  return add_to_group(communicator, stream, operation);
+}
+
+ncclResult_t submit(ncclComm_t handle, cudaStream_t stream, const Operation& operation) {
+  std::shared_ptr<Communicator> communicator;
+  if (const ncclResult_t error = find_ready(handle, communicator)) return fail_group(error);
+  return conclude(handle, *communicator, check_and_add(communicator, stream, operation));
 }
 
 }  // namespace
@@ -29,6 +44,37 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() { return end_group(); }
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 22, 0)
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* info) {
+  static constexpr ncclSimInfo_t kInitial = NCCL_SIM_INFO_INITIALIZER;
+  if (!info) return end_group();
+  if (info->magic != kInitial.magic) fail_group(ncclInvalidArgument);
+  const ncclResult_t result = discard_group();
+  if (result == ncclSuccess && !in_group()) info->estimatedTime = 1;
+  return result;
+}
+#endif
+
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* reduction, void* scalar, ncclDataType_t type,
+                                      ncclScalarResidence_t residence, ncclComm_t comm) {
+  std::shared_ptr<Communicator> communicator;
+  if (const ncclResult_t error = find_ready(comm, communicator)) return error;
+  if (!reduction || !scalar || width_of(type) == 0) return ncclInvalidArgument;
+  Premultiplier premultiplier{type};
+  if (residence == ncclScalarDevice) {
+    premultiplier.on_device = backing_of(scalar);
+  } else {
+    std::memcpy(premultiplier.immediate.data(), scalar, width_of(type));
+  }
+  *reduction = communicator->user_reductions.create(premultiplier);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t reduction, ncclComm_t comm) {
+  const auto communicator = communicator_of(comm);
+  return communicator && communicator->user_reductions.destroy(reduction) ? ncclSuccess : ncclInvalidArgument;
+}
 
 ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {

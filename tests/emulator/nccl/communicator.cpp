@@ -4,6 +4,8 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <numeric>
+#include <thread>
 #include <utility>
 
 #include "core/host_wait.h"
@@ -33,7 +35,8 @@ struct Channel {
     if (pending.empty()) return false;
     mailbox.label = pending.front().label;
     std::copy_n(pending.front().data, chunk_bytes(), mailbox.chunk);
-    posted = true;
+    posted = !pending.front().buffered;
+    if (!posted) finish_chunk();
     mailbox.full = true;
     return true;
   }
@@ -47,9 +50,28 @@ struct Channel {
   }
 };
 
+// For the ends of rare waits, which nothing announces.
+template <typename Predicate>
+void poll_until(Predicate done) {
+  if (done()) return;
+  HostWait waiting;
+  while (!done()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
 }  // namespace
 
+ncclResult_t Communicator::join(const ncclUniqueId& id) {
+  segment_ = Segment::attach(id, size_);
+  if (!segment_) return ncclSystemError;
+  key_ = segment_->key();
+  HostWait waiting;
+  const bool complete = barrier(Lane::kSetUp);
+  Segment::retire(id);
+  return complete ? ncclSuccess : ncclInternalError;
+}
+
 bool Communicator::exchange(Lane lane, std::span<const Transfer> transfers) {
+  if (key_ == 0) return false;
   std::map<std::pair<int, Transfer::Direction>, Channel> channels;
   for (const Transfer& transfer : transfers) channels[{transfer.peer, transfer.direction}].pending.push_back(transfer);
 
@@ -69,24 +91,36 @@ bool Communicator::exchange(Lane lane, std::span<const Transfer> transfers) {
   }
 }
 
-bool Communicator::gather_on_host(const void* mine, void* all, size_t bytes) {
-  const Label label{.count = bytes};
+bool Communicator::barrier(Lane lane, const Label& label) {
   std::vector<Transfer> transfers;
   for (int peer = 0; peer < size_; ++peer) {
-    transfers.push_back(Transfer::send(peer, label, mine, bytes));
-    transfers.push_back(Transfer::receive(peer, label, static_cast<std::byte*>(all) + peer * bytes, bytes));
+    transfers.push_back(Transfer::send(peer, label, nullptr, 0));
+    transfers.push_back(Transfer::receive(peer, label, nullptr, 0));
+  }
+  return exchange(lane, transfers);
+}
+
+bool Communicator::gather_on_host(std::span<const int> ranks, const void* mine, void* all, size_t bytes) {
+  const Label label{.count = bytes};
+  std::vector<Transfer> transfers;
+  for (size_t index = 0; index < ranks.size(); ++index) {
+    transfers.push_back(Transfer::send(ranks[index], label, mine, bytes));
+    transfers.push_back(Transfer::receive(ranks[index], label, static_cast<std::byte*>(all) + index * bytes, bytes));
   }
   HostWait waiting;
   return exchange(Lane::kSetUp, transfers);
 }
 
-void Communicator::launch(std::span<Stream* const> streams, Work work) {
+std::vector<int> Communicator::all_ranks() const {
+  std::vector<int> ranks(size_);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+void Communicator::launch(Stream& stream, Work work) {
   std::lock_guard lock(launch_mutex_);
-  Stream& first = *streams.front();
-  first.wait_for(last_launch_);
-  for (Stream* stream : streams) first.wait_for(stream->end());
-  last_launch_ = first.enqueue(std::move(work));
-  for (Stream* stream : streams) stream->wait_for(last_launch_);
+  stream.wait_for(last_launch_);
+  last_launch_ = stream.enqueue(std::move(work));
 }
 
 void Communicator::wait_for_launches() {
@@ -96,9 +130,23 @@ void Communicator::wait_for_launches() {
   last.wait();
 }
 
+void Communicator::wait_for_graphs() {
+  poll_until([this] { return graph_reference_.use_count() == 1; });
+}
+
 void Communicator::abort() {
   aborted_ = true;
-  segment_->doorbell(rank_).ring();
+  aborted_.notify_all();
+  if (key_ != 0) segment_->doorbell(rank_).ring();
+}
+
+ncclResult_t Communicator::state() const {
+  const ncclResult_t result = job_result;
+  return result == ncclSuccess ? link_error.load() : result;
+}
+
+void Communicator::wait_for_background_job() {
+  poll_until([this] { return job_result != ncclInProgress; });
 }
 
 }  // namespace emulator::nccl

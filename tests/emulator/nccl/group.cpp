@@ -1,32 +1,37 @@
 #include "nccl/group.h"
 
+#include <pthread.h>
+
+#include <algorithm>
 #include <future>
 #include <map>
+#include <set>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "core/host_wait.h"
+#include "core/switches.h"
+#include "nccl/batch.h"
 
 namespace emulator::nccl {
 namespace {
 
-struct Launch {
-  std::shared_ptr<Communicator> communicator;
-  std::vector<Stream*> streams;
-  std::vector<Operation> operations;
-};
+// Lets a caller that does not wait for a non-blocking call get ahead of it nearly every time.
+constexpr std::chrono::milliseconds kBackgroundDelay{5};
 
 struct Group {
   int depth = 0;
   ncclResult_t error = ncclSuccess;
-  std::vector<std::function<ncclResult_t()>> tasks;
+  std::set<std::shared_ptr<Communicator>> communicators;
+  std::vector<Task> tasks;
   // By key and rank: like NCCL, every rank launches a group's communicators in the same order.
-  std::map<std::pair<uint64_t, int>, Launch> launches;
+  std::map<std::pair<uint64_t, int>, Batch> batches;
 };
 
 thread_local Group group;
 
-ncclResult_t run_tasks(const std::vector<std::function<ncclResult_t()>>& tasks) {
+ncclResult_t run_tasks(const std::vector<Task>& tasks) {
   if (tasks.empty()) return ncclSuccess;
   if (tasks.size() == 1) return tasks.front()();
   HostWait waiting;
@@ -40,35 +45,68 @@ ncclResult_t run_tasks(const std::vector<std::function<ncclResult_t()>>& tasks) 
   return result;
 }
 
-}  // namespace
-
-void start_group() { ++group.depth; }
-
-ncclResult_t end_group() {
-  if (group.depth == 0) return ncclInvalidUsage;
-  if (--group.depth > 0) return ncclSuccess;
-  const Group ended = std::exchange(group, {});
-  if (ended.error != ncclSuccess) return ended.error;
-  if (const ncclResult_t result = run_tasks(ended.tasks); result != ncclSuccess) return result;
-  for (const auto& entry : ended.launches) {
-    const Launch& launch = entry.second;
-    launch.communicator->launch(launch.streams, [launch] { run(*launch.communicator, launch.operations); });
+ncclResult_t carry_out(const Group& ended, bool connect) {
+  if (const ncclResult_t error = run_tasks(ended.tasks)) return error;
+  if (connect) {
+    std::vector<Task> connections;
+    for (const auto& entry : ended.batches) {
+      connections.emplace_back([&batch = entry.second] { return batch.connect_collectives(); });
+      connections.emplace_back([&batch = entry.second] { return batch.connect_peers(); });
+    }
+    if (const ncclResult_t error = run_tasks(connections)) return error;
+  }
+  for (const auto& entry : ended.batches) {
+    if (const ncclResult_t error = entry.second.launch()) return error;
   }
   return ncclSuccess;
 }
 
-ncclResult_t add_to_group(const std::shared_ptr<Communicator>& communicator, Stream& stream,
-                          const Operation& operation) {
-  start_group();
-  Launch& launch = group.launches[{communicator->key(), communicator->rank()}];
-  launch.communicator = communicator;
-  launch.streams.push_back(&stream);
-  launch.operations.push_back(operation);
+ncclResult_t carry_out_in_background(Group ended, bool connect) {
+  for (const auto& communicator : ended.communicators) communicator->job_result = ncclInProgress;
+  std::thread([job = std::move(ended), connect] {
+    pthread_setname_np(pthread_self(), "emulated_nccl");
+    std::this_thread::sleep_for(kBackgroundDelay);
+    const ncclResult_t result = carry_out(job, connect);
+    for (const auto& communicator : job.communicators) communicator->job_result = result;
+  }).detach();
+  return ncclInProgress;
+}
+
+}  // namespace
+
+void start_group() { ++group.depth; }
+bool in_group() { return group.depth > 0; }
+
+ncclResult_t end_group() {
+  if (group.depth == 0) return ncclInvalidUsage;
+  if (--group.depth > 0) return ncclSuccess;
+  Group ended = std::exchange(group, {});
+  if (ended.error != ncclSuccess) return ended.error;
+  const bool connect = switches::kConnectingBlocks.is_on();
+  if (std::ranges::all_of(ended.communicators, &Communicator::is_blocking)) return carry_out(ended, connect);
+  if (std::ranges::any_of(ended.communicators, &Communicator::is_blocking)) return ncclInvalidArgument;
+  return carry_out_in_background(std::move(ended), connect);
+}
+
+ncclResult_t discard_group() {
+  if (group.depth == 1) group = {.depth = 1, .error = group.error};
   return end_group();
 }
 
-ncclResult_t add_to_group(std::function<ncclResult_t()> task) {
+ncclResult_t add_to_group(const std::shared_ptr<Communicator>& communicator, cudaStream_t stream,
+                          const Operation& operation) {
   start_group();
+  group.communicators.insert(communicator);
+  Batch& batch = group.batches.try_emplace({communicator->key(), communicator->rank()}, communicator).first->second;
+  const ncclResult_t error = batch.add(stream, operation);
+  if (error) fail_group(error);
+  const ncclResult_t result = end_group();
+  return error ? error : result;
+}
+
+ncclResult_t add_to_group(const std::shared_ptr<Communicator>& communicator, Task task) {
+  start_group();
+  group.communicators.insert(communicator);
   group.tasks.push_back(std::move(task));
   return end_group();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 namespace emulator::nccl {
@@ -66,6 +67,17 @@ void reduce(const std::byte* parts, int ranks, size_t count, ncclDataType_t type
       }
       if (reduction == ncclAvg) value = static_cast<Wide>(value / static_cast<Wide>(ranks));
       static_cast<Stored*>(result)[index] = static_cast<Stored>(value);
+    }
+  });
+}
+
+void scale(std::byte* values, size_t count, ncclDataType_t type, const std::byte* scalar) {
+  visit(type, [&]<typename E>(E) {
+    using Stored = typename E::Stored;
+    using Wide = typename E::Wide;
+    const auto factor = static_cast<Wide>(*reinterpret_cast<const Stored*>(scalar));
+    for (Stored& value : std::span(reinterpret_cast<Stored*>(values), count)) {
+      value = static_cast<Stored>(combine(static_cast<Wide>(value), factor, ncclProd));
     }
   });
 }

@@ -15,7 +15,7 @@
 namespace emulator::nccl {
 
 // Traffic in one lane never holds up another.
-enum class Lane { kSetUp, kCollective, kPointToPoint, kCount };
+enum class Lane { kSetUp, kConnectCollectives, kConnectPeers, kCollective, kPointToPoint, kCount };
 
 // What sender and receiver must agree on. A message whose label differs is never taken, so both hang.
 struct Label {

@@ -2,47 +2,10 @@
 
 #include <array>
 #include <numeric>
-#include <thread>
 
-#include "support.h"
+#include "nccl_fixture.h"
 
 namespace {
-
-using Ints = std::vector<int>;
-constexpr int kRanks = 3;
-
-// One thread drives every rank, which works only because no operation blocks the host.
-class Nccl : public testing::Test {
- protected:
-  void SetUp() override {
-    ASSERT_EQ(ncclCommInitAll(comms.data(), kRanks, nullptr), ncclSuccess);
-    for (cudaStream_t& stream : streams) stream = new_stream();
-  }
-
-  void TearDown() override {
-    for (ncclComm_t comm : comms) EXPECT_EQ(ncclCommAbort(comm), ncclSuccess);
-    for (cudaStream_t stream : streams) EXPECT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
-  }
-
-  // Rank r contributes r + 2.
-  template <typename T>
-  float all_reduce(ncclDataType_t type, ncclRedOp_t reduction) {
-    T* values = on_device(std::vector{T(2.0F), T(3.0F), T(4.0F)});
-    for (int rank = 0; rank < kRanks; ++rank) {
-      ncclAllReduce(values + rank, values + rank, 1, type, reduction, comms[rank], streams[rank]);
-    }
-    return static_cast<float>(read_after(streams[0], values, 1)[0]);
-  }
-
-  // The pause gives an operation that wrongly finishes the time to do so.
-  bool is_stuck(int rank) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(30));
-    return cudaStreamQuery(streams[rank]) == cudaErrorNotReady;
-  }
-
-  std::array<ncclComm_t, kRanks> comms{};
-  std::array<cudaStream_t, kRanks> streams{};
-};
 
 TEST_F(Nccl, ReducesWithEveryBuiltInOperation) {
   const std::pair<ncclRedOp_t, float> cases[] = {
@@ -125,6 +88,63 @@ TEST_F(Nccl, SplitOrdersByKeyAndLeavesOutNoColor) {
   EXPECT_EQ(read_after(nullptr, gathered, 4), (Ints{12, 10, 12, 10}));
 }
 
+TEST_F(Nccl, PreMulSumScalesEachRanksOwnInput) {
+  const Setting guard("WHYHANG_EMULATOR_GUARD_DEVICE_MEMORY", "1");
+  float* values = on_device(std::vector{1.0F, 10.0F, 100.0F});
+  std::array<ncclRedOp_t, kRanks> reductions{};
+  for (int rank = 0; rank < kRanks; ++rank) {
+    float factor = 2;
+    ncclRedOpCreatePreMulSum(&reductions[rank], rank == 0 ? on_device(std::vector{3.0F}) : &factor, ncclFloat32,
+                             rank == 0 ? ncclScalarDevice : ncclScalarHostImmediate, comms[rank]);
+    ncclAllReduce(values + rank, values + rank, 1, ncclFloat32, reductions[rank], comms[rank], streams[rank]);
+    EXPECT_EQ(ncclRedOpDestroy(reductions[rank], comms[rank]), ncclSuccess);
+  }
+  EXPECT_NE(reductions[0], reductions[1]);
+  EXPECT_EQ(read_after(streams[0], values, 1)[0], 223);
+  EXPECT_EQ(ncclAllReduce(values, values, 1, ncclFloat32, reductions[0], comms[0], streams[0]), ncclInvalidArgument);
+}
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 31, 2)
+TEST_F(Nccl, TwinsAndConfiguredCallsMatchThePlainOnes) {
+  int* values = on_device(Ints{1, 2, 3, 0, 0, 0});
+  const ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+  ncclGather(values, values + 3, 1, ncclInt32, 0, comms[0], streams[0]);
+  pncclGather(values + 1, nullptr, 1, ncclInt32, 0, comms[1], streams[1]);
+  ncclGatherConfig(values + 2, nullptr, 1, ncclInt32, 0, comms[2], streams[2], &config);
+  EXPECT_EQ(read_after(streams[0], values + 3, 3), (Ints{1, 2, 3}));
+}
+
+TEST_F(Nccl, ASimulatedGroupAndAZeroCountLaunchNothing) {
+  int* value = on_device(Ints{1});
+  ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+  ncclGroupStart();
+  ncclAllReduce(value, value, 1, ncclInt32, ncclSum, comms[0], streams[0]);
+  EXPECT_EQ(ncclGroupSimulateEnd(&info), ncclSuccess);
+  EXPECT_GT(info.estimatedTime, 0);
+  ncclAllReduce(value, value, 0, ncclInt32, ncclSum, comms[0], streams[0]);
+  EXPECT_EQ(all_reduce<int>(ncclInt32, ncclSum), 9);
+}
+#endif
+
+TEST_F(Nccl, ACapturedCollectiveRunsAtEachReplayAndHoldsUpDestroy) {
+  int* values = on_device(Ints{1, 1, 1});
+  std::array<cudaGraphExec_t, kRanks> executables{};
+  for (int rank = 0; rank < kRanks; ++rank) {
+    cudaGraph_t graph = nullptr;
+    cudaStreamBeginCapture(streams[rank], cudaStreamCaptureModeGlobal);
+    ncclAllReduce(values + rank, values + rank, 1, ncclInt32, ncclSum, comms[rank], streams[rank]);
+    ASSERT_EQ(cudaStreamEndCapture(streams[rank], &graph), cudaSuccess);
+    cudaGraphInstantiate(&executables[rank], graph, 0);
+    cudaGraphDestroy(graph);
+    for (int replay = 0; replay < 2; ++replay) cudaGraphLaunch(executables[rank], streams[rank]);
+  }
+  EXPECT_EQ(read_after(streams[0], values, 1), Ints{9});
+  auto destroyed = std::async(std::launch::async, ncclCommDestroy, std::exchange(comms[0], nullptr));
+  EXPECT_TRUE(is_waiting(destroyed));
+  for (cudaGraphExec_t executable : executables) cudaGraphExecDestroy(executable);
+  EXPECT_EQ(destroyed.get(), ncclSuccess);
+}
+
 TEST_F(Nccl, MisuseIsRefused) {
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
   ncclGroupStart();
@@ -151,7 +171,7 @@ TEST(NcclInit, WaitsForEveryRank) {
     return result;
   };
   auto first = std::async(std::launch::async, join, 0);
-  EXPECT_EQ(first.wait_for(std::chrono::milliseconds(30)), std::future_status::timeout);
+  EXPECT_TRUE(is_waiting(first));
   EXPECT_EQ(join(1), ncclSuccess);
   EXPECT_EQ(first.get(), ncclSuccess);
 }

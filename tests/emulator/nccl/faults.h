@@ -1,0 +1,31 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "core/switches.h"
+
+namespace emulator::nccl {
+
+// The switches that act as operations run, read as they are issued.
+struct Faults {
+  static Faults requested() {
+    return {switches::kDeadLink.number(), switches::kRemoteErrorRank.number(), switches::kSystemErrorRank.number(),
+            switches::kMismatchesComplete.is_on(), switches::kSmallSendsComplete.is_on()};
+  }
+
+  ncclResult_t link_error_of(uint64_t rank) const {
+    if (rank == remote_error_rank) return ncclRemoteError;
+    return rank == system_error_rank ? ncclSystemError : ncclSuccess;
+  }
+
+  std::optional<uint64_t> first_dead_collective;
+  std::optional<uint64_t> remote_error_rank;
+  std::optional<uint64_t> system_error_rank;
+  bool mismatches_complete = false;
+  bool small_sends_complete = false;
+};
+
+}  // namespace emulator::nccl
