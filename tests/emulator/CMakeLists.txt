@@ -64,10 +64,25 @@ target_include_directories(emulated_cublas SYSTEM PRIVATE ${cublas_v2_folder})
 target_include_directories(emulated_cublasLt SYSTEM PRIVATE ${cublasLt_folder})
 add_custom_target(emulator DEPENDS emulated_cudart emulated_cuda emulated_cublas emulated_cublasLt emulated_nccl)
 
+set(links cuda_runtime/lib/libcudart.so.${cuda_major} cublas/lib/libcublas.so.${cuda_major}
+          cublas/lib/libcublasLt.so.${cuda_major} nccl/lib/libnccl.so.2)
+
+find_path(cupti_folder cupti.h PATHS ${WHYHANG_NVIDIA_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
+find_file(real_cupti libcupti.so.${cuda_major} PATHS ${library_folders} PATH_SUFFIXES lib lib64 NO_DEFAULT_PATH NO_CACHE)
+if(cupti_folder AND real_cupti)
+  exported_functions(${real_cupti})
+  add_stand_in(cupti ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 27 SOURCES  # CUPTI_ERROR_NOT_SUPPORTED
+               cupti/callbacks.cpp cupti/library.cpp cupti/subscription.cpp)
+  target_include_directories(emulated_cupti SYSTEM PUBLIC ${cupti_folder})
+  add_dependencies(emulator emulated_cupti)
+  list(APPEND links cuda_cupti/lib/libcupti.so.${cuda_major})
+else()
+  message(WARNING "The emulator has no CUPTI: cupti.h or its library is not in WHYHANG_NVIDIA_INCLUDE_DIRS")
+endif()
+
 # PyTorch's wheels open NVIDIA's libraries by path, taking the first <package>/lib/<file> under sys.path.
 # With these links on PYTHONPATH the real ones are never even mapped.
-foreach(link cuda_runtime/lib/libcudart.so.${cuda_major} cublas/lib/libcublas.so.${cuda_major}
-             cublas/lib/libcublasLt.so.${cuda_major} nccl/lib/libnccl.so.2)
+foreach(link IN LISTS links)
   cmake_path(GET link PARENT_PATH folder)
   cmake_path(GET link FILENAME soname)
   file(MAKE_DIRECTORY ${EMULATOR_DIR}/packages/${folder})
@@ -76,7 +91,7 @@ endforeach()
 
 configure_file(emulate.in ${EMULATOR_DIR}/emulate @ONLY)
 
-# The emulator's own tests. test_emulator.py preloads the spy.
+# The emulator's own tests. test_emulator.py preloads the spy and the tracer.
 add_library(emulator_spy MODULE unit/spy.cpp)
 target_link_libraries(emulator_spy PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
 set_target_properties(emulator_spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR})
@@ -87,3 +102,11 @@ add_executable(emulator_test unit/capture_test.cpp unit/driver_test.cpp unit/ncc
 target_link_libraries(emulator_test PRIVATE emulated_cuda emulated_cudart emulated_nccl nvidia_headers GTest::gtest_main)
 add_test(NAME emulator_test COMMAND emulator_test)
 set_tests_properties(emulator_test PROPERTIES TIMEOUT 60)
+
+if(TARGET emulated_cupti)
+  target_sources(emulator_test PRIVATE unit/cupti_test.cpp)
+  target_link_libraries(emulator_test PRIVATE emulated_cupti)
+  add_library(emulator_tracer MODULE unit/tracer.cpp)
+  target_link_libraries(emulator_tracer PRIVATE emulated_cuda emulated_cupti nvidia_headers)
+  set_target_properties(emulator_tracer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR})
+endif()

@@ -1,6 +1,8 @@
 """Runs real PyTorch on the emulator. The scripts in jobs/ hold most of the assertions."""
 
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -81,6 +83,54 @@ def test_the_watchdog_fires_on_a_mismatch(tmp_path):
 def test_numerics_on_one_device():
     job = emulate(sys.executable, JOBS / "one_device.py")
     assert job.returncode == 0, job.stdout
+
+
+def test_graphs_on_non_blocking_communicators_with_guarded_memory():
+    switches = {"WHYHANG_EMULATOR_GUARD_DEVICE_MEMORY": "1", "WHYHANG_EMULATOR_CONNECTING_BLOCKS": "1"}
+    job = torchrun(2, "graphs.py", TORCH_NCCL_USE_COMM_NONBLOCKING="1", **switches)
+    assert job.returncode == 0, job.stdout
+    assert "emulator:" not in job.stdout
+
+
+@pytest.fixture
+def tracer():
+    library = BUILT / "libemulator_tracer.so"
+    if not library.exists():
+        pytest.skip("the emulator has no CUPTI")
+    return str(library)
+
+
+def test_a_kernel_never_ends_under_numerics_and_cupti_names_it(tracer):
+    job = emulate("--numerics", sys.executable, JOBS / "endless_kernel.py", LD_PRELOAD=tracer)
+    assert job.returncode == 0, job.stdout
+    assert re.search(r"tracer: module ELF\ntracer: cuLaunchKernel \w*spin_kernel\w* 0\+8\n", job.stdout), job.stdout
+
+
+def test_a_kernel_never_ends_after_the_profiler_has_run():
+    job = emulate(sys.executable, JOBS / "endless_kernel.py", WHYHANG_EMULATOR_GUARD_DEVICE_MEMORY="1")
+    assert job.returncode == 0, job.stdout
+    assert "not emulated" not in job.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "suffix", "modules"),
+    [(["-arch=sm_80"], "", 1), (["-arch=compute_80", "--default-stream=per-thread"], "_ptsz", 0)],
+    ids=["cubin", "ptx"],
+)
+def test_a_program_built_by_nvcc_runs(tmp_path, tracer, options, suffix, modules):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not on PATH")
+    version = subprocess.run(["nvcc", "--version"], capture_output=True, text=True, check=True).stdout
+    major = re.search(r"release (\d+)", version)[1]
+    if not (BUILT / "lib" / f"libcudart.so.{major}").exists():
+        pytest.skip(f"nvcc is of CUDA {major}, and the emulator is not")
+    program = tmp_path / "launches"
+    subprocess.run(["nvcc", "-cudart=shared", *options, JOBS / "launches.cu", "-o", program], check=True)
+    job = emulate(program, LD_PRELOAD=tracer)
+    assert job.returncode == 0, job.stdout
+    calls = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
+    launches = [f"tracer: {call}{suffix} mixed 0+1 8+8 16+16 32+4" for call in calls]
+    assert job.stdout.splitlines() == ["tracer: module ELF"] * modules + launches
 
 
 def test_the_launcher_keeps_what_the_environment_had(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
-from whyhang_emulator import streams
+from whyhang_emulator import libraries, streams
 from whyhang_emulator.numerics import cpu_numerics
 
 device = torch.device("cuda", 1)
@@ -15,7 +15,9 @@ device = torch.device("cuda", 1)
 
 def only_the_stand_ins_are_mapped() -> None:
     mapped = {Path(line.split()[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
-    for name in ("libcudart.", "libcublas.", "libcublasLt.", "libnccl."):
+    for name in ("libcudart.", "libcublas.", "libcublasLt.", "libnccl.", "libcupti."):
+        if name == "libcupti." and not libraries.path_of("cupti").exists():
+            continue
         (library,) = (path for path in mapped if path.name.startswith(name))
         assert library.with_name("libemulator_core.so").exists()
 

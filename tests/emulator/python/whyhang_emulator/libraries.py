@@ -5,7 +5,10 @@ import os
 from pathlib import Path
 
 
+def path_of(name: str) -> Path:
+    return Path(os.environ["WHYHANG_EMULATOR_LIBRARIES"], f"lib{name}.so").resolve()
+
+
 def load(name: str) -> ctypes.CDLL:
     """Loads a stand-in with local scope. Whatever needs that soname afterwards gets it instead of the real library."""
-    folder = Path(os.environ["WHYHANG_EMULATOR_LIBRARIES"])
-    return ctypes.CDLL(str((folder / f"lib{name}.so").resolve()), mode=os.RTLD_LOCAL)
+    return ctypes.CDLL(str(path_of(name)), mode=os.RTLD_LOCAL)

@@ -18,6 +18,8 @@ class _TorchLoader(importlib.machinery.SourceFileLoader):
         # PyTorch's RPATH outranks LD_LIBRARY_PATH, and LD_PRELOAD would give these a global scope that they never have.
         for name in ("cublasLt", "cublas", "nccl"):
             libraries.load(name)
+        if libraries.path_of("cupti").exists():
+            libraries.load("cupti")
         super().exec_module(torch)
         torch.backends.cudnn.enabled = False
         if os.environ.get("WHYHANG_EMULATOR_NUMERICS") == "1":
