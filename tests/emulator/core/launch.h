@@ -41,7 +41,7 @@ void observe_launches(LaunchObserver* observer);
 cudaError_t launch_graph(const Launch& launch);
 // Does what core/kernels.h says that the function does.
 cudaError_t launch_kernel(const Launch& launch);
-// For a kernel that has a name and no code. The name must outlive the process's launches.
+// For a kernel that has a name and no code. The name must last as long as the process.
 cudaError_t launch_library_kernel(const char* name, cudaStream_t stream);
 // For a library that brings its own work.
 cudaError_t launch_kernel(const Launch& launch, const Step& step);

@@ -18,7 +18,7 @@ class Module {
 
   uint32_t id() const { return id_; }
   // True the first time for each device.
-  bool load_on(int device) { return (loaded_on_.fetch_or(1U << device) & (1U << device)) == 0; }
+  bool load_on(unsigned device) { return (loaded_on_.fetch_or(1U << device) & (1U << device)) == 0; }
   const DeviceCode& code();
 
  private:

@@ -67,7 +67,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, 
                             int flags) {
   const auto parent = communicator_of(comm);
   if (!parent || !excluded || excluded_count < 1) return fail_group(ncclInvalidArgument);
-  if ((flags & NCCL_SHRINK_ABORT) != 0) {
+  if (flags == NCCL_SHRINK_ABORT) {
     parent->abort();
     parent->wait_for_launches();
     parent->allow_exchanges_again();

@@ -95,7 +95,7 @@ ncclResult_t set_suspended(ncclComm_t handle, bool suspended) {
 }  // namespace
 
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
-  return (flags & NCCL_SUSPEND_MEM) != 0 ? set_suspended(comm, true) : ncclSuccess;
+  return flags == NCCL_SUSPEND_MEM ? set_suspended(comm, true) : ncclSuccess;
 }
 
 ncclResult_t ncclCommResume(ncclComm_t comm) { return set_suspended(comm, false); }

@@ -50,7 +50,7 @@ Label label_of(const Operation& operation, const Faults& faults) {
 
 // An error shows only once every rank has entered the collective.
 void stall(Communicator& communicator, Label label, const Faults& faults) {
-  label.kind = ~label.kind;
+  label.kind = -1 - label.kind;  // No live collective takes this for its own.
   if (!communicator.barrier(Lane::kCollective, label)) return;
   communicator.link_error = faults.link_error_of(communicator.rank());
   communicator.wait_for_abort();

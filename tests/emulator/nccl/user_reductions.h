@@ -21,7 +21,7 @@ struct Premultiplier {
 // As in NCCL, the handle of an operator differs from rank to rank.
 class UserReductions {
  public:
-  explicit UserReductions(int rank) : first_handle_((rank + 1) << 16) {}
+  explicit UserReductions(int rank) : first_handle_((rank + 1) * kHandlesPerRank) {}
 
   ncclRedOp_t create(const Premultiplier& premultiplier) {
     int handle = first_handle_;
@@ -37,6 +37,8 @@ class UserReductions {
   }
 
  private:
+  static constexpr int kHandlesPerRank = 65536;
+
   const int first_handle_;
   std::map<int, Premultiplier> by_handle_;
 };

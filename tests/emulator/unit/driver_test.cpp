@@ -136,8 +136,9 @@ TEST_F(Driver, StreamWritesFailOnRequest) {
 TEST_F(Driver, RegistrationAndEventsFailOnRequest) {
   const Setting refuse("WHYHANG_EMULATOR_REFUSE_HOST_REGISTER", "1");
   const Setting events("WHYHANG_EMULATOR_DRIVER_EVENTS", "record");
+  char byte = 0;
   CUevent event = nullptr;
-  EXPECT_EQ(cuMemHostRegister(&event, 1, 0), CUDA_ERROR_NOT_SUPPORTED);
+  EXPECT_EQ(cuMemHostRegister(&byte, 1, 0), CUDA_ERROR_NOT_SUPPORTED);
   EXPECT_EQ(cuEventCreate(&event, 0), CUDA_SUCCESS);
   EXPECT_EQ(cuEventRecord(event, stream), CUDA_ERROR_UNKNOWN);
   EXPECT_EQ(cudaEventRecord(event, stream), cudaSuccess);
