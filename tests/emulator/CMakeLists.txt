@@ -68,7 +68,8 @@ set(links cuda_runtime/lib/libcudart.so.${cuda_major} cublas/lib/libcublas.so.${
           cublas/lib/libcublasLt.so.${cuda_major} nccl/lib/libnccl.so.2)
 
 find_path(cupti_folder cupti.h PATHS ${WHYHANG_NVIDIA_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
-find_file(real_cupti libcupti.so.${cuda_major} PATHS ${library_folders} PATH_SUFFIXES lib lib64 NO_DEFAULT_PATH NO_CACHE)
+find_file(real_cupti libcupti.so.${cuda_major} PATHS ${library_folders} PATH_SUFFIXES lib lib64
+          NO_DEFAULT_PATH NO_CACHE)
 if(cupti_folder AND real_cupti)
   exported_functions(${real_cupti})
   add_stand_in(cupti ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 27 SOURCES  # CUPTI_ERROR_NOT_SUPPORTED
@@ -99,7 +100,8 @@ set_target_properties(emulator_spy PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATO
 find_package(GTest REQUIRED)
 add_executable(emulator_test unit/capture_test.cpp unit/driver_test.cpp unit/nccl_faults_test.cpp
                              unit/nccl_lifetime_test.cpp unit/nccl_test.cpp unit/runtime_test.cpp)
-target_link_libraries(emulator_test PRIVATE emulated_cuda emulated_cudart emulated_nccl nvidia_headers GTest::gtest_main)
+target_link_libraries(emulator_test PRIVATE emulated_cuda emulated_cudart emulated_nccl nvidia_headers
+                                            GTest::gtest_main)
 add_test(NAME emulator_test COMMAND emulator_test)
 set_tests_properties(emulator_test PROPERTIES TIMEOUT 60)
 
