@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
-from whyhang_emulator import streams
+from whyhang_emulator import libraries, streams
 from whyhang_emulator.numerics import cpu_numerics
 
 device = torch.device("cuda", 1)
@@ -15,7 +15,9 @@ device = torch.device("cuda", 1)
 
 def only_the_stand_ins_are_mapped() -> None:
     mapped = {Path(line.split()[-1]) for line in Path("/proc/self/maps").read_text().splitlines()}
-    for name in ("libcudart.", "libcublas.", "libcublasLt.", "libnccl."):
+    for name in ("libcudart.", "libcublas.", "libcublasLt.", "libnccl.", "libcupti."):
+        if name == "libcupti." and not libraries.path_of("cupti").exists():
+            continue
         (library,) = (path for path in mapped if path.name.startswith(name))
         assert library.with_name("libemulator_core.so").exists()
 
@@ -25,6 +27,9 @@ def without_numerics_only_fills_run() -> None:
         assert torch.ones(3, dtype=dtype, device=device).tolist() == [1, 1, 1]
     values = torch.ones(2, 2, device=device)
     assert values.add_(nn.Linear(2, 2).to(device)(values)).tolist() == [[1, 1], [1, 1]]
+    streams.require_kernel_results(True)
+    with pytest.raises(RuntimeError, match="not supported by the emulator"):
+        values.add_(1)
 
 
 def a_transformer_matches_the_cpu() -> None:
@@ -77,8 +82,6 @@ def mistakes_are_reported() -> None:
         values + torch.ones(3, device=device)
     with pytest.raises(RuntimeError, match="same device"):
         values + torch.ones(2)
-    with pytest.raises(RuntimeError, match="not supported by the emulator"):
-        torch.cuda._sleep(1)
     out_of_range = values[torch.tensor([2], device=device)]
     with pytest.raises(RuntimeError, match="device-side assert"):
         out_of_range.item()
