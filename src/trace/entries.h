@@ -13,6 +13,16 @@ struct NoticeEntry {
   Ref text;
 };
 
+// How a part of the recording that depends on the machine has turned out. A later entry replaces an earlier one.
+struct FeatureEntry {
+  static constexpr EntryKind kKind = EntryKind::feature;
+  Ref name;
+  Ref state;  // how it works, or why it does not
+  std::uint8_t works;
+};
+inline constexpr std::string_view kStreamProgressFeature = "stream progress";
+inline constexpr std::string_view kKernelsFeature = "kernel tracking";
+
 // A Python frame of the user's code.
 struct SiteEntry {
   static constexpr EntryKind kKind = EntryKind::site;

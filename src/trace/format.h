@@ -91,6 +91,11 @@ enum class EntryKind : std::uint16_t {
   layout,
   outputs,
   review,
+  feature,
+  lane,
+  kernel,
+  kernel_stream,
+  launches,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.

@@ -24,6 +24,10 @@ inline constexpr Setting kInvocationSetting{"WHYHANG_INVOCATION", ""};
 inline constexpr Setting kHistorySetting{"WHYHANG_HISTORY", "32768"};
 // Parts of paths, between colons, whose Python frames are not the user's own.
 inline constexpr Setting kFrameworkPathsSetting{"WHYHANG_FRAMEWORK_PATHS", ""};
+// `auto` (stream writes, else events), `events` or `off`: how the device's progress through NCCL calls is followed.
+inline constexpr Setting kProgressSetting{"WHYHANG_PROGRESS", "auto"};
+// `1` records kernel launches through CUPTI.
+inline constexpr Setting kKernelsSetting{"WHYHANG_KERNELS", "0"};
 // `always`, `never` or `auto`: keep the live trace on local storage and copy it into the folder.
 inline constexpr Setting kSnapshotsSetting{"WHYHANG_SNAPSHOTS", "auto"};
 

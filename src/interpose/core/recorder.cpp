@@ -101,6 +101,11 @@ void record_notice(std::string_view text) {
   }
 }
 
+void record_feature(std::string_view name, bool works, std::string_view how) {
+  if (trace::Writer* writer = recorder())
+    writer->add(trace::FeatureEntry{intern(*writer, name), intern(*writer, how), works});
+}
+
 trace::Ref intern(trace::Writer& writer, std::string_view text) {
   const std::uint64_t key = trace::Hash().add(text).value();
   trace::Ref ref = state->texts.get(key);

@@ -18,6 +18,7 @@ void stop_recording(std::string_view reason);
 
 // Tells the reader of the report about something that is not recorded. Repeats are dropped.
 void record_notice(std::string_view text);
+void record_feature(std::string_view name, bool works, std::string_view how);
 // One text entry for each distinct text.
 trace::Ref intern(trace::Writer& writer, std::string_view text);
 // How often this key was seen before. Members that create things in the same order get the same numbers.
