@@ -24,4 +24,5 @@ add_subdirectory(src/cli)
 
 if(BUILD_TESTING)
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

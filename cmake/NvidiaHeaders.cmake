@@ -2,10 +2,10 @@
 set(WHYHANG_NVIDIA_INCLUDE_DIRS "" CACHE STRING "Folders with the CUDA and NCCL headers (default: the CUDA Toolkit's)")
 
 add_library(nvidia_headers INTERFACE)
-foreach(header cuda_runtime.h crt/host_config.h nv/target nccl.h)
+foreach(header cuda_runtime.h crt/host_config.h nv/target cupti_callbacks.h nccl.h)
   unset(folder)
   find_path(folder ${header} NO_CACHE HINTS ${WHYHANG_NVIDIA_INCLUDE_DIRS}
-            PATHS $ENV{CUDA_HOME}/include /usr/local/cuda/include PATH_SUFFIXES cccl)
+            PATHS $ENV{CUDA_HOME}/include /usr/local/cuda/include PATH_SUFFIXES cccl ../extras/CUPTI/include)
   if(NOT folder)
     message(FATAL_ERROR "${header} was not found. Run scripts/build, which takes it from NVIDIA's packages, "
                         "or set WHYHANG_NVIDIA_INCLUDE_DIRS.")

@@ -15,6 +15,7 @@ HEADER_PACKAGES = {
     "cuda_runtime.h": ("nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime"),
     "crt/host_config.h": ("nvidia-cuda-nvcc-cu12", "nvidia-cuda-crt"),
     "nv/target": ("nvidia-cuda-cccl-cu12", "nvidia-cuda-cccl"),
+    "cupti_callbacks.h": ("nvidia-cuda-cupti-cu12", "nvidia-cuda-cupti"),
     "nccl.h": ("nvidia-nccl-cu12", "nvidia-nccl-cu13"),
 }
 
@@ -32,7 +33,9 @@ def include_folders() -> list[Path]:
     if any((folder / "cuda_runtime.h").exists() for folder in packaged):
         return packaged
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
-    return packaged + [folder for folder in (toolkit, toolkit / "cccl") if folder.is_dir()]
+    return packaged + [
+        folder for folder in (toolkit, toolkit / "cccl", toolkit.parent / "extras/CUPTI/include") if folder.is_dir()
+    ]
 
 
 def missing_header_packages() -> list[str]:

@@ -17,7 +17,8 @@ namespace {
 
 constexpr std::array kDdpFaultRules{output_not_found, parameter_ready_twice, output_not_in_loss, unused_parameter};
 constexpr std::array kModelRules{output_never_trained, parameter_never_used};
-constexpr std::array kRootRules{collective_mismatch, p2p_deadlock, collective_missing, stall_unexplained};
+constexpr std::array kRootRules{collective_mismatch, p2p_deadlock,    collective_missing,
+                                device_stall,        transport_stall, stall_unexplained};
 
 // Keeps the first of each role, so that many culprits do not push out the waiting ranks.
 void limit_locations(std::vector<Location>& locations) {
@@ -52,7 +53,12 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
     if (explained.contains(&root) || (!root.proven && !has_stalled(root, timeout))) continue;
     for (const auto rule : kRootRules) {
       if (auto finding = rule(root)) {
-        findings.push_back(std::move(*finding));
+        // One dead link stalls many communicators.
+        const auto says_the_same = [&](const Finding& other) {
+          return other.code == finding->code && other.culprit_ranks.empty();
+        };
+        if (!finding->culprit_ranks.empty() || std::ranges::none_of(findings, says_the_same))
+          findings.push_back(std::move(*finding));
         break;
       }
     }

@@ -31,6 +31,8 @@ struct JobOptions {
   std::vector<std::string> command;
   std::filesystem::path directory;
   std::optional<double> timeout;
+  bool kernels = false;
+  std::string progress;  // empty leaves it to the environment
 };
 
 inline constexpr double kRunTimeout = 60;

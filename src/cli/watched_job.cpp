@@ -37,10 +37,12 @@ std::string make_invocation_id() {
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-ProcessTree::Options recording(ProcessTree::Options options, const fs::path& directory, const std::string& invocation) {
+ProcessTree::Options recording(ProcessTree::Options options, const JobOptions& job, const std::string& invocation) {
   const std::string_view others = trace::Setting{"LD_PRELOAD", ""}.read();
   options.environment["LD_PRELOAD"] = fmt::format("{}{}{}", find_library().string(), others.empty() ? "" : ":", others);
-  options.environment[trace::kDirectorySetting.variable] = fs::absolute(directory).string();
+  options.environment[trace::kDirectorySetting.variable] = fs::absolute(job.directory).string();
+  if (job.kernels) options.environment[trace::kKernelsSetting.variable] = "1";
+  if (!job.progress.empty()) options.environment[trace::kProgressSetting.variable] = job.progress;
   options.environment[trace::kInvocationSetting.variable] = invocation;
   return options;
 }
@@ -51,7 +53,7 @@ WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, Proces
     : directory_(options.directory),
       invocation_(make_invocation_id()),
       timeout_(options.timeout.value_or(default_timeout)),
-      tree_(options.command, recording(std::move(tree_options), directory_, invocation_)),
+      tree_(options.command, recording(std::move(tree_options), options, invocation_)),
       pause_(kShortestPause) {}
 
 // Whatever goes wrong here, the job must go on.

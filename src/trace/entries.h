@@ -56,6 +56,7 @@ struct CommunicatorEntry {
   Backend backend;
   CommunicatorState state;
   std::uint8_t weak_identity;  // it rests on the order of creation alone, so other communicators may share it
+  std::uint8_t error;          // the first ncclResult_t with which NCCL reported a failure of its own
 };
 
 // The sends to one peer, or the receives from one peer, with one tag. They pair first in, first out.
@@ -74,6 +75,8 @@ enum class WaitKind : std::uint8_t {
   call,      // for call `index` of the communicator or channel `subject`
   buckets,   // at the end of backward, for the launched buckets of the model `subject`
   creation,  // for the other members of a new communicator
+  enqueue,   // inside NCCL, with call `index` of `subject`; it may be connecting to the peers
+  device,    // for a stream, an event or a whole device
 };
 
 struct Wait {
@@ -81,6 +84,7 @@ struct Wait {
   std::uint64_t index;
   Ref subject;
   Ref site;
+  Dependencies behind;       // of a wait for the device
   std::uint8_t has_timeout;  // of its own, so that the program may expect it to expire
   WaitKind kind;             // stored last
 };
@@ -99,6 +103,6 @@ struct ThreadEntry {
 };
 
 static_assert(sizeof(SiteEntry) == 16 && sizeof(GroupEntry) == 12 && sizeof(CommunicatorEntry) == 56 &&
-              sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 88);
+              sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 152);
 
 }  // namespace whyhang::trace

@@ -94,7 +94,6 @@ enum class EntryKind : std::uint16_t {
   feature,
   lane,
   kernel,
-  kernel_stream,
   launches,
 };
 
@@ -131,11 +130,21 @@ struct alignas(8) Position {
   static constexpr std::uint64_t kDigestMask = (1U << kDigestBits) - 1;
 };
 
+// A point on a lane: see trace/device_entries.h.
+struct Marker {
+  Ref lane;
+  std::uint32_t value;
+};
+
+// Unfinished work that the device must get past first. Free places have no lane, and what does not fit is left out.
+using Dependencies = std::array<Marker, 4>;
+
 enum class RecordKind : std::uint8_t {
   unknown,
-  call,        // a collective, a send or a recv
-  empty_call,  // a collective of zero elements, which NCCL drops without telling the peers
-  forward,     // a DDP forward with gradients enabled
+  call,           // a collective, a send or a recv
+  empty_call,     // a collective of zero elements, which NCCL drops without telling the peers
+  forward,        // a DDP forward with gradients enabled
+  captured_call,  // one that went into a CUDA graph; each launch of the graph is recorded as a call
 };
 
 // Why DDP made a call.
@@ -150,6 +159,7 @@ enum class Progress : std::uint8_t {
 };
 
 inline constexpr std::uint8_t kNoSyncRecord = 1;
+inline constexpr std::uint8_t kReplayedRecord = 2;
 
 struct Record {
   std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and zero while the rest is written
@@ -167,7 +177,10 @@ struct Record {
   Ref model;     // for a forward, or with a purpose
   std::uint32_t step;
   std::uint32_t bucket;
-  std::uint64_t stream;  // NCCL only
+  Marker end;  // on the device; the value before it says that the call was reached
+  Dependencies behind;
+  std::uint64_t
+      batch;  // of the calls that NCCL launches together, the sequence number of the first + 1; zero in the first
 
   std::uint64_t sequence() const { return (stamp >> 8U) - 1; }
   Progress progress() const { return static_cast<Progress>(stamp & 0xffU); }
@@ -176,13 +189,14 @@ struct Record {
   }
   // Covers the sequence number and every field of version 1 except the progress, which changes later.
   std::uint32_t checksum_for(std::uint64_t sequence) const {
-    const auto words = std::bit_cast<std::array<std::uint64_t, 10>>(*this);
-    Hash hash;
-    hash.add(sequence).add(words[1] >> 32U);
-    for (std::size_t index = 2; index < words.size(); ++index) hash.add(words[index]);
-    return static_cast<std::uint32_t>(hash.value());
+    const auto words = std::bit_cast<std::array<std::uint64_t, 15>>(*this);
+    // A sum with an odd weight for each word, so that the multiplications do not wait for each other.
+    std::uint64_t sum = words[1] >> 32U;
+#pragma GCC unroll 16
+    for (std::size_t index = 2; index < words.size(); ++index) sum += words[index] * (Hash().add(index).value() | 1U);
+    return static_cast<std::uint32_t>(Hash().add(sequence).add(sum).value());
   }
 };
-static_assert(sizeof(Record) == 80);
+static_assert(sizeof(Record) == 120);
 
 }  // namespace whyhang::trace

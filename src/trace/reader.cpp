@@ -96,6 +96,7 @@ Trace::Trace(const std::filesystem::path& path) {
   const File file(path);
   locked_by_writer_ = file.locked();
   header_ = file.header();
+  is_snapshot_ = !text_of(header_.live_path).empty() && path != text_of(header_.live_path);
   tables_ = file.read(header_.tables_offset, header_.tables_used);
   index_tables(path);
   header_.records_begun = file.header().records_begun;
@@ -122,7 +123,7 @@ void Trace::keep_whole_records(std::span<const std::byte> ring) {
     std::memcpy(static_cast<void*>(&record), &ring[slot * header_.record_bytes], sizeof record);
     if (record.stamp == 0 || record.checksum != record.checksum_for(record.sequence())) {
       ++torn_records_;
-    } else if (record.kind != RecordKind::unknown && record.kind <= RecordKind::forward) {
+    } else if (record.kind != RecordKind::unknown && record.kind <= RecordKind::captured_call) {
       records_.push_back(record);
     }
   }

@@ -28,6 +28,8 @@ class Trace {
   explicit Trace(const std::filesystem::path& path);
 
   const Header& header() const { return header_; }
+  // A copy, made for a network file system, of a file that is mapped elsewhere.
+  bool is_snapshot() const { return is_snapshot_; }
   // Whether the writer's process still exists. Only its own host can tell.
   bool locked_by_writer() const { return locked_by_writer_; }
   // Whole records of known kinds, oldest first.
@@ -79,6 +81,7 @@ class Trace {
 
   Header header_{};
   bool locked_by_writer_ = false;
+  bool is_snapshot_ = false;
   std::vector<std::byte> tables_;
   std::vector<Entry> entries_;
   std::vector<Record> records_;

@@ -14,6 +14,7 @@ struct Setting {
     const char* value = std::getenv(variable);
     return value != nullptr && *value != '\0' ? value : fallback;
   }
+  bool is_on() const { return read() != "0"; }
 };
 
 // Where traces go.

@@ -33,15 +33,17 @@ def test_a_rank_that_ends_early_is_missing(backend, tmp_path):
     assert outcome.root["waiting_ranks"] == [0, 1]
 
 
-def test_a_deadlock_across_groups_is_proven_live_and_post_mortem(tmp_path):
-    for outcome in (check(tmp_path, fault("groups_in_other_order")), analyze(tmp_path)):
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_deadlock_across_groups_is_proven_live_and_post_mortem(backend, tmp_path):
+    for outcome in (check(tmp_path, fault("groups_in_other_order", backend=backend)), analyze(tmp_path)):
         assert (outcome.verdict, outcome.root["culprit_ranks"], outcome.root["proven"]) == ("hang", [2], True)
         assert "dense" in outcome.text
         assert "sparse" in outcome.text
 
 
-def test_a_cycle_of_sends_blames_everyone(tmp_path):
-    root = check(tmp_path, fault("everyone_sends_first")).root
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_cycle_of_sends_blames_everyone(backend, tmp_path):
+    root = check(tmp_path, fault("everyone_sends_first", backend=backend)).root
     assert (root["code"], root["culprit_ranks"]) == ("p2p-deadlock", [0, 1, 2])
 
 

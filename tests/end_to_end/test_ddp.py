@@ -72,7 +72,7 @@ def test_names_the_rank_the_parameters_and_the_lines(name, backend, tmp_path):
         assert root["waiting_ranks"] == [rank for rank in range(ranks) if rank not in culprits]
         assert re.search(words, outcome.text)
         assert outcome.lines("culprit") == marked(script, "culprit")
-        assert outcome.lines("waiting") == marked(script, "waiting")
+        assert outcome.lines("waiting", but="the host waits") == marked(script, "waiting")
         assert outcome.lines("origin") >= marked(script, "origin")
         assert (
             "pass find_unused_parameters" not in root["help"]

@@ -42,7 +42,18 @@ def emulator(*flags):
     return [EMULATE, *flags]
 
 
+@functools.cache
+def gpu_count():
+    if not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")):
+        return 0
+    return int(execute(sys.executable, "-c", "import torch; print(torch.cuda.device_count())").stdout or 0)
+
+
 def prefix_for(backend):
+    if backend == "gpu":
+        if gpu_count() == 0:
+            pytest.skip("there is no GPU")
+        return ["env", "BACKEND=nccl"]
     return ["env", "BACKEND=nccl", *emulator("--numerics")] if backend == "nccl" else []
 
 
@@ -114,8 +125,9 @@ class Outcome:
     def text(self):
         return " ".join([self.root["summary"], *self.root["details"]])
 
-    def lines(self, role):
-        return {(Path(place["file"]).name, place["line"]) for place in self.root["locations"] if place["role"] == role}
+    def lines(self, role, but=None):
+        places = [place for place in self.root["locations"] if but is None or not place["label"].startswith(but)]
+        return {(Path(place["file"]).name, place["line"]) for place in places if place["role"] == role}
 
     def sources(self, role):
         return " ".join(place["source"] for place in self.root["locations"] if place["role"] == role)

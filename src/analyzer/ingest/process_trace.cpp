@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "analyzer/ingest/device_trace.h"
 #include "analyzer/ingest/replica_trace.h"
 #include "analyzer/ingest/trace_refs.h"
 
@@ -41,7 +42,7 @@ class ProcessReader {
       sighting.heartbeat_changed = now;
     sighting.has_beaten = sighting.has_beaten || heartbeat_advanced_;
     const bool silent = now - sighting.heartbeat_changed > kSilenceOfStoppedProcess;
-    const bool is_snapshot = !trace::text_of(header_.live_path).empty();
+    const bool is_snapshot = trace_.is_snapshot();
 
     if (header_.state == trace::ProcessState::exited) {
       process_.life = Life::exited;
@@ -73,7 +74,8 @@ class ProcessReader {
                                                .rank = is_one_of_several ? GlobalRank{entry.rank} : process_.rank,
                                                .state = entry.state,
                                                .users = entry.users,
-                                               .position = entry.position});
+                                               .position = entry.position,
+                                               .error = entry.error});
       subjects_[ref] = {&member, nullptr};
       memberships.push_back({&member, entry, name_group(trace_, entry.group)});
     }
@@ -95,7 +97,23 @@ class ProcessReader {
     }
   }
 
-  void read_calls() {
+  DeviceReader read_device() {
+    return {refs_, process_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; }};
+  }
+
+  void read_heads(DeviceReader& device, Sighting& sighting) {
+    const std::set<std::uint64_t> seen_before = std::exchange(sighting.head_orders, {});
+    device.finish_heads();
+    for (Member& member : process_.members) {
+      if (member.head.calls.empty()) continue;
+      const std::uint64_t order = member.head.calls.front()->order;
+      sighting.head_orders.insert(order);
+      member.head.lasting = member.head.duration >= kLastingWait &&
+                            (process_.has_ended() || (heartbeat_advanced_ && seen_before.contains(order)));
+    }
+  }
+
+  void read_calls(DeviceReader& device) {
     process_.calls.reserve(trace_.records().size());  // so that the pointers below stay valid
     for (const trace::Record& record : trace_.records()) {
       Replica* replica = value_at(replicas_, record.model);
@@ -108,20 +126,23 @@ class ProcessReader {
       // The counters were read before the ring. A later call belongs to the next read.
       if (record.position.calls() >= (channel != nullptr ? channel->posted : member->issued())) continue;
       (channel != nullptr ? channel->history : member->collectives)
-          .calls.push_back(&process_.calls.emplace_back(Call{.member = member,
-                                                             .channel = channel,
-                                                             .position = record.position,
-                                                             .order = record.sequence() + 1,
-                                                             .signature = record.signature,
-                                                             .progress = record.progress(),
-                                                             .thread = record.thread,
-                                                             .age = age_of(record.time_ns),
-                                                             .site = refs_.site(record.site),
-                                                             .function = refs_.text(record.function),
-                                                             .purpose = record.purpose,
-                                                             .replica = replica,
-                                                             .step = record.step,
-                                                             .bucket = record.bucket}));
+          .calls.push_back(
+              &process_.calls.emplace_back(Call{.member = member,
+                                                .channel = channel,
+                                                .position = record.position,
+                                                .order = record.sequence() + 1,
+                                                .signature = record.signature,
+                                                .progress = record.progress(),
+                                                .thread = record.thread,
+                                                .age = age_of(header_, record.time_ns),
+                                                .site = refs_.site(record.site),
+                                                .function = refs_.text(record.function),
+                                                .purpose = record.purpose,
+                                                .replica = replica,
+                                                .step = record.step,
+                                                .bucket = record.bucket,
+                                                .replayed = (record.flags & trace::kReplayedRecord) != 0}));
+      device.place(process_.calls.back(), *member, record);
     }
     // Threads that race may reach the ring in another order than the counter.
     const auto sort = [](CallHistory& history) {
@@ -133,7 +154,7 @@ class ProcessReader {
     }
   }
 
-  void read_threads(Sighting& sighting) {
+  void read_threads(const DeviceReader& device, Sighting& sighting) {
     const std::set<std::uint64_t> seen_before = std::exchange(sighting.waits_since_ns, {});
     if (process_.life == Life::unrecorded) return;
     for (const auto& [ref, entry] : trace_.all<trace::ThreadEntry>()) {
@@ -144,8 +165,9 @@ class ProcessReader {
       const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait;
       if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
       sighting.waits_since_ns.insert(wait.since_ns);
-      const Seconds duration = age_of(wait.since_ns);
-      const bool lasting = process_.has_ended() ? failed || duration >= kLastingWait
+      const Seconds age = age_of(header_, wait.since_ns);
+      const Seconds duration = wait.kind == trace::WaitKind::device ? std::min(age, device.idle_for()) : age;
+      const bool lasting = process_.has_ended() ? failed || age >= kLastingWait
                                                 : heartbeat_advanced_ && seen_before.contains(wait.since_ns);
       const auto [member, channel] = value_at(subjects_, wait.subject);
       thread.wait = Wait{wait.kind,
@@ -157,7 +179,8 @@ class ProcessReader {
                          duration,
                          wait.has_timeout != 0,
                          lasting,
-                         failed};
+                         failed,
+                         device.predecessors(wait.behind)};
     }
   }
 
@@ -166,11 +189,6 @@ class ProcessReader {
     Member* member = nullptr;
     Channel* channel = nullptr;
   };
-
-  Seconds age_of(std::uint64_t time_ns) const {
-    const std::uint64_t since = std::max(time_ns, header_.resumed_ns);
-    return since >= header_.heartbeat_ns ? 0 : static_cast<Seconds>(header_.heartbeat_ns - since) / 1e9;
-  }
 
   const trace::Trace& trace_;
   const trace::Header& header_;
@@ -188,8 +206,13 @@ void add_process(const trace::Trace& trace, Sighting& sighting, Job& job, std::v
   reader.read_life(sighting);
   reader.read_members(memberships);
   reader.read_replicas();
-  reader.read_calls();
-  reader.read_threads(sighting);
+  DeviceReader device = reader.read_device();
+  reader.read_calls(device);
+  reader.read_heads(device, sighting);
+  reader.read_threads(device, sighting);
+  for (const auto& [name, feature] : latest_features(trace)) {
+    if (feature.works == 0) job.notices.insert(fmt::format("{} is off: {}", name, trace.text(feature.state)));
+  }
   for (const auto& [ref, notice] : trace.all<trace::NoticeEntry>()) job.notices.emplace(trace.text(notice.text));
 }
 

@@ -18,6 +18,7 @@ struct Sighting {
   std::chrono::steady_clock::time_point heartbeat_changed;
   bool has_beaten = false;
   std::set<std::uint64_t> waits_since_ns;
+  std::set<std::uint64_t> head_orders;
 };
 
 void add_process(const trace::Trace& trace, Sighting& sighting, Job& job, std::vector<Membership>& memberships);

@@ -17,6 +17,11 @@ typename Map::mapped_type value_at(const Map& map, const typename Map::key_type&
   return found == map.end() ? typename Map::mapped_type{} : found->second;
 }
 
+inline Seconds age_of(const trace::Header& header, std::uint64_t time_ns) {
+  const std::uint64_t since = std::max(time_ns, header.resumed_ns);
+  return since >= header.heartbeat_ns ? 0 : static_cast<Seconds>(header.heartbeat_ns - since) / 1e9;
+}
+
 class TraceRefs {
  public:
   TraceRefs(const trace::Trace& trace, Job& job) : trace_(trace), job_(job) {

@@ -11,7 +11,7 @@ namespace {
 trace::Trace open_freshest(const std::filesystem::path& path) {
   trace::Trace snapshot(path);
   const std::filesystem::path live_path(trace::text_of(snapshot.header().live_path));
-  if (live_path.empty() || live_path.filename() != path.filename()) return snapshot;
+  if (!snapshot.is_snapshot() || live_path.filename() != path.filename()) return snapshot;
   try {
     return trace::Trace(live_path);
   } catch (const trace::ReadError&) {

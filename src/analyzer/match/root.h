@@ -17,7 +17,11 @@ struct Party {
 
   GlobalRank rank() const { return member != nullptr ? member->rank : process->rank; }
   const Site* site() const { return call != nullptr ? call->site : wait != nullptr ? wait->site : nullptr; }
-  Seconds waited() const { return wait != nullptr ? wait->duration : call != nullptr ? call->age : 0; }
+  bool is_on_device() const { return call != nullptr && call->stage != Stage::unknown; }
+  Seconds waited() const {
+    if (is_on_device()) return member->head.duration;
+    return wait != nullptr ? wait->duration : call != nullptr ? call->age : 0;
+  }
 };
 using Parties = std::vector<Party>;
 
@@ -28,11 +32,13 @@ inline Ranks ranks_of(const Parties& parties) {
 }
 
 enum class RootKind : std::uint8_t {
-  mismatch,       // the callers made different calls at one position
-  lost_mismatch,  // their digests differ, at a position that has scrolled away
-  cycle,          // each caller waits for a call that another has yet to make
-  absence,        // the callers wait for ranks that wait for nobody
-  no_progress,    // the callers wait, and nobody is missing
+  mismatch,        // the callers made different calls at one position
+  lost_mismatch,   // their digests differ, at a position that has scrolled away
+  cycle,           // each caller waits for a call that another has yet to make
+  absence,         // the callers wait for ranks that wait for nobody
+  busy_device,     // the devices of the absent have not got past work of their own; the callers may be none
+  reported_error,  // NCCL has failed for the callers, and nobody is missing
+  no_progress,     // the callers wait, and nobody is missing
 };
 
 struct Root {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -46,6 +47,16 @@ std::vector<Root> find_mismatches(const Job& job) {
   return roots;
 }
 
+const Call* first_call_not_passed(const Member& member) {
+  const Call* last = nullptr;
+  for (const Call& call : member.process->calls) {
+    if (call.member != &member) continue;
+    if (member.process->device_is_followed && call.progress != trace::Progress::finished) return &call;
+    last = &call;
+  }
+  return last;
+}
+
 class RootFinder {
  public:
   explicit RootFinder(const Job& job)
@@ -79,31 +90,81 @@ class RootFinder {
 
   void add_other_sinks() { add_sinks(std::vector(open_), false); }
 
+  // An error on a communicator that also lacks a rank is what that rank's end looks like to the others.
+  void add_reported_error(const Communicator& communicator) {
+    const auto has_failed = [](const Member* member) { return member->error != 0 && !member->process->ended_well(); };
+    const auto is_accounted_for = [&](const Member* member) { return accounted_for_.contains(member->process); };
+    if (std::ranges::none_of(communicator.members, has_failed) ||
+        std::ranges::any_of(communicator.members, is_accounted_for))
+      return;
+    Root root{.kind = RootKind::reported_error, .proven = true};
+    std::vector<NodeId> own;
+    for (const Member* member : communicator.members) {
+      root.callers.push_back({member->process, member, first_call_not_passed(*member)});
+      own.insert(own.end(), nodes_of_[member->process].begin(), nodes_of_[member->process].end());
+    }
+    add(std::move(root), own);
+  }
+
+  // Last, since a wait with nobody missing is often just the finished half of a launch that is stuck for another
+  // reason.
+  void add_unexplained_sinks() {
+    std::vector<NodeId> without_meeting;
+    for (const NodeId sink : unexplained_) {
+      if (kind(sink) == Kind::meeting) {
+        add_unexplained(sources_of({sink}));
+      } else if (open_[sink]) {
+        without_meeting.push_back(sink);
+      }
+    }
+    add_unexplained(without_meeting);
+  }
+
   std::vector<Root> take() { return std::move(roots_); }
 
  private:
   Kind kind(NodeId node) const { return graph_.meaning(node).kind; }
   const Party& party(NodeId node) const { return graph_.meaning(node).party; }
 
-  // Sinks that are not cycles merge: the absent ranks that one meeting lacks are one root, and so are all who wait with
-  // nobody missing.
+  static bool is_busy_device(const Party& party) {
+    const bool is_queued = party.call != nullptr && party.call->stage == Stage::queued;
+    const bool waits_for_own_work =
+        party.wait != nullptr && party.wait->kind == trace::WaitKind::device && party.wait->behind.empty();
+    return party.process->device_is_followed && (is_queued || waits_for_own_work);
+  }
+
+  // The absent ranks that one meeting lacks are one root, and so are all busy devices.
   void add_sinks(const std::vector<bool>& included, bool proven) {
     std::map<NodeId, std::vector<NodeId>> absent_from;
-    std::vector<NodeId> unexplained;
+    std::vector<NodeId> busy;
     for (const std::vector<NodeId>& sink : find_sinks(graph_.nodes(), included)) {
+      const NodeId first = sink.front();
       if (sink.size() > 1) {
         add({.kind = RootKind::cycle, .proven = proven, .callers = parties(sink, Kind::waiter)}, sink);
-      } else if (kind(sink.front()) == Kind::issuer) {
-        absent_from[std::ranges::min(sources_[sink.front()])].push_back(sink.front());
+      } else if (kind(first) == Kind::issuer) {
+        absent_from[std::ranges::min(sources_[first])].push_back(first);
+      } else if (kind(first) == Kind::waiter && is_busy_device(party(first))) {
+        busy.push_back(first);
       } else {
-        unexplained.push_back(sink.front());
+        unexplained_.push_back(first);
       }
     }
     for (const auto& [meeting, issuers] : absent_from) add_absence(issuers, proven);
-    if (unexplained.empty()) return;
-    const std::vector<NodeId> direct = sources_of(unexplained);
-    unexplained.insert(unexplained.end(), direct.begin(), direct.end());
-    add({.kind = RootKind::no_progress, .callers = parties(unexplained, Kind::waiter)}, unexplained);
+    add_busy_devices(busy);
+  }
+
+  // A device that is only at work is no culprit beside one that has stood still for much longer.
+  void add_busy_devices(std::vector<NodeId> busy) {
+    if (busy.empty()) return;
+    const auto waited = [&](NodeId node) { return party(node).waited(); };
+    const Seconds longest = waited(std::ranges::max(busy, {}, waited));
+    std::erase_if(busy, [&](NodeId node) { return waited(node) < longest / 2; });
+    add({.kind = RootKind::busy_device, .absent = parties(busy, Kind::waiter)}, busy);
+  }
+
+  void add_unexplained(std::vector<NodeId> waiters) {
+    std::erase_if(waiters, [&](NodeId node) { return accounted_for_.contains(party(node).process); });
+    add({.kind = RootKind::no_progress, .callers = parties(waiters, Kind::waiter)}, waiters);
   }
 
   // An any-source receive, or a member of a rooted collective, may do without a rank that has gone.
@@ -125,12 +186,19 @@ class RootFinder {
     return {found.begin(), found.end()};
   }
 
+  // A rank may wait at several depths: its host for a queued call, and that for a running one. It shows at the deepest.
   Parties parties(const std::vector<NodeId>& nodes, Kind wanted) const {
     Parties found;
     for (const NodeId node : nodes) {
       if (kind(node) == wanted) found.push_back(party(node));
     }
-    std::ranges::stable_sort(found, {}, &Party::rank);
+    std::ranges::stable_sort(found, {}, [](const Party& one) {
+      const int height = one.call == nullptr ? 3 : one.call->stage == Stage::queued ? 2 : one.wait == nullptr ? 1 : 0;
+      return std::tuple(one.rank(), height, one.call == nullptr ? 0 : one.call->order);
+    });
+    const auto repeats =
+        std::ranges::unique(found, {}, [](const Party& one) { return std::pair(one.rank(), one.process); });
+    found.erase(repeats.begin(), repeats.end());
     return found;
   }
 
@@ -147,7 +215,12 @@ class RootFinder {
     }
     root.bystanders = parties(reached, Kind::waiter);
     std::erase_if(root.bystanders, [&](const Party& bystander) { return own.contains(bystander.process); });
-    if (!root.callers.empty()) roots_.push_back(std::move(root));
+    if (own.empty()) return;
+    if (root.kind != RootKind::no_progress) {
+      accounted_for_.insert(own.begin(), own.end());
+      for (const Party& bystander : root.bystanders) accounted_for_.insert(bystander.process);
+    }
+    roots_.push_back(std::move(root));
   }
 
   WaitGraph graph_;
@@ -155,6 +228,8 @@ class RootFinder {
   std::vector<bool> open_;
   std::vector<bool> stuck_;
   std::unordered_map<const Process*, std::vector<NodeId>> nodes_of_;
+  std::vector<NodeId> unexplained_;
+  Processes accounted_for_;
   std::vector<Root> roots_;
 };
 
@@ -165,17 +240,25 @@ std::vector<Root> find_roots(const Job& job) {
   for (Root& mismatch : find_mismatches(job)) finder.add_mismatch(std::move(mismatch));
   finder.add_proven_sinks();
   finder.add_other_sinks();
+  for (const Communicator& communicator : job.communicators) finder.add_reported_error(communicator);
+  finder.add_unexplained_sinks();
   return finder.take();
 }
 
 bool has_stalled(const Root& root, Seconds timeout) {
   const auto has_waited = [&](const Party& party) {
-    if (party.wait != nullptr) return party.wait->duration >= timeout;
+    if (party.wait != nullptr || party.is_on_device()) return party.waited() >= timeout;
     return !party.process->calls.empty() && party.process->calls.back().age >= timeout;
   };
-  // A cycle has only existed since its last wait began.
-  return root.kind == RootKind::cycle ? std::ranges::all_of(root.callers, has_waited)
-                                      : std::ranges::any_of(root.callers, has_waited);
+  if (root.kind == RootKind::busy_device) return std::ranges::all_of(root.absent, has_waited);
+  // A cycle, or a call that nobody is missing from, has only existed since the last of them began to wait.
+  const bool needs_all =
+      root.kind == RootKind::cycle || (root.kind == RootKind::no_progress && root.callers.front().call != nullptr);
+  const auto is_still_young = [&](const Party& party) {
+    return party.process->life == Life::running && !has_waited(party);
+  };
+  return std::ranges::any_of(root.callers, has_waited) &&
+         !(needs_all && std::ranges::any_of(root.callers, is_still_young));
 }
 
 }  // namespace whyhang

@@ -13,4 +13,7 @@ namespace whyhang {
 std::optional<std::vector<const Member*>> awaited_peers(const Member& member, const Channel& channel,
                                                         std::uint64_t index);
 
+// The other half of an NCCL transfer, if history holds it.
+const Call* counterpart_of(const Member& member, const Channel& channel, std::uint64_t index);
+
 }  // namespace whyhang

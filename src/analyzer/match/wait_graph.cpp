@@ -48,6 +48,14 @@ const Call* first_unfinished_call(const Replica* replica) {
   return found == calls.end() ? nullptr : *found;
 }
 
+bool is_running(const Head& head) {
+  return std::ranges::all_of(head.calls, [](const Call* call) { return call->stage == Stage::running; });
+}
+
+bool leads_to_a_rank(const std::vector<Node>& nodes, NodeId waiter) {
+  return std::ranges::any_of(nodes[waiter].edges, [&](NodeId meeting) { return !nodes[meeting].edges.empty(); });
+}
+
 bool has_bit(std::uint64_t mask, std::uint8_t slot) { return slot < 64 && ((mask >> slot) & 1U) != 0; }
 
 }  // namespace
@@ -73,11 +81,23 @@ NodeId WaitGraph::add(Meaning meaning, Node node) {
 
 void WaitGraph::add_waiters(const Process& process) {
   if (process.life == Life::unrecorded) return;
+  const bool waits_in_a_call = std::ranges::any_of(process.threads, [](const Thread& thread) {
+    return thread.wait &&
+           (thread.wait->kind == trace::WaitKind::call || thread.wait->kind == trace::WaitKind::creation ||
+            first_unfinished_call(thread.wait->replica) != nullptr);
+  });
+  for (const Member& member : process.members) {
+    if (member.head.calls.empty() && !waits_in_a_call) add_open_calls(member);
+  }
+  // Running calls come first, since a wait for the device with no known cause is put down to those added before it.
+  for (const bool running : {true, false}) {
+    for (const Member& member : process.members) {
+      if (!member.head.calls.empty() && is_running(member.head) == running) add_head(member);
+    }
+  }
   for (const Thread& thread : process.threads) {
     if (thread.wait) add_thread(process, thread);
   }
-  if (!waiters_[&process].empty()) return;
-  for (const Member& member : process.members) add_open_calls(member);
 }
 
 void WaitGraph::add_thread(const Process& process, const Thread& thread) {
@@ -90,18 +110,76 @@ void WaitGraph::add_thread(const Process& process, const Thread& thread) {
     party.call = (wait.channel != nullptr ? wait.channel->history : wait.member->collectives).at(wait.index);
   }
   const NodeId node = add({Kind::waiter, party});
+  if (wait.kind == trace::WaitKind::device) {
+    await_device(node, wait.behind, wait.lasting);
+  } else if (wait.kind == trace::WaitKind::enqueue && party.member != nullptr && !party.member->head.calls.empty()) {
+    await_device(node, {party.member}, false);  // the queue of launches is full
+  } else if (party.member != nullptr) {
+    const bool unfinished = party.call == nullptr || party.call->progress != trace::Progress::finished;
+    await(node, *party.member, wait.channel, party.call != nullptr ? party.call->index() : wait.index,
+          wait.kind != trace::WaitKind::enqueue && wait.lasting && !wait.has_timeout && unfinished);
+  }
   waiters_[&process].push_back({node, thread.slot});
-  if (party.member == nullptr) return;
-  const bool unfinished = party.call == nullptr || party.call->progress != trace::Progress::finished;
-  await(node, *party.member, wait.channel, party.call != nullptr ? party.call->index() : wait.index,
-        wait.lasting && !wait.has_timeout && unfinished);
+}
+
+// NCCL starts a launch only when all its streams have reached it.
+void WaitGraph::add_head(const Member& member) {
+  const Head& head = member.head;
+  const bool running = is_running(head);
+  for (const Call* call : head.calls) {
+    if (!running && call->stage == Stage::running) continue;
+    const NodeId node = add({Kind::waiter, {member.process, &member, call}});
+    if (running) {
+      await(node, member, call->channel, call->index(), head.lasting);
+      waiters_[member.process].push_back({node, std::nullopt});
+    } else {
+      await_device(node, head.behind, head.lasting);
+    }
+    const NodeId head_node = head_of(member);
+    nodes_[head_node].edges.push_back(node);
+    if (!running) break;
+  }
+}
+
+// Not every order between streams is recorded. So a wait with no known cause points at the process's other open calls,
+// and only if it has none is the device itself the end of the chain.
+void WaitGraph::await_device(NodeId waiter, const Predecessors& behind, bool is_blocked) {
+  Node node{is_blocked ? Needs::all : Needs::nothing, {}};
+  for (const Member* member : behind) {
+    if (!member->head.calls.empty()) node.edges.push_back(head_of(*member));
+  }
+  if (node.edges.empty()) {
+    node.needs = Needs::nothing;
+    for (const Waiter& other : waiters_[meanings_[waiter].party.process]) {
+      if (!other.thread) node.edges.push_back(other.node);
+    }
+  }
+  nodes_[waiter] = std::move(node);
+}
+
+// For a call that has been made: what keeps the device from starting it.
+std::optional<NodeId> WaitGraph::obstacle_to(const Call* call) {
+  if (call == nullptr || call->progress != trace::Progress::unknown) return std::nullopt;
+  const Head& head = call->member->head;
+  if (head.calls.empty() || (call->stage == Stage::running && is_running(head))) return std::nullopt;
+  return head_of(*call->member);
+}
+
+NodeId WaitGraph::head_of(const Member& member) {
+  const auto [known, is_new] = heads_.try_emplace(&member);
+  if (is_new) known->second = add({Kind::head, {member.process, &member}}, {Needs::all, {}});
+  return known->second;
 }
 
 // Nobody is seen to wait for these, since the wait is on the device, in a future or in a polling loop.
 void WaitGraph::add_open_calls(const Member& member) {
   if (member.state == trace::CommunicatorState::aborted && !member.process->ended_well()) return;
   const auto add_open = [&](const Channel* channel, const CallHistory& history, std::uint64_t index) {
-    const NodeId node = add({Kind::waiter, {member.process, &member, history.at(index)}});
+    const Call* call = history.at(index);
+    // NCCL may finish a small send, or its part of a rooted collective, without the peers.
+    const bool is_past = call != nullptr && call->progress == trace::Progress::finished && !member.process->has_ended();
+    if (is_past) return;
+    const NodeId node = add({Kind::waiter, {member.process, &member, call}});
     waiters_[member.process].push_back({node, std::nullopt});
     await(node, member, channel, index, false);
   };
@@ -125,6 +203,8 @@ void WaitGraph::await(NodeId waiter, const Member& member, const Channel* channe
   NodeId meeting = 0;
   if (channel != nullptr) {
     meeting = meeting_with_any(awaited_peers(member, *channel, index).value_or(std::vector<const Member*>{}));
+    if (const auto obstacle = obstacle_to(counterpart_of(member, *channel, index)))
+      nodes_[meeting].edges.push_back(*obstacle);
   } else if (source != nullptr && is_blocked) {
     meeting = meeting_with_any({source});
   } else {
@@ -145,8 +225,10 @@ NodeId WaitGraph::meeting_at(const Communicator& communicator, std::uint64_t ind
   if (known != meetings_.end()) return known->second;
   Node meeting{Needs::all, {}};
   for (const Member* member : communicator.members) {
-    if (member->issued() <= index && member->process->life != Life::unrecorded)
-      meeting.edges.push_back(issuer_of(*member));
+    if (member->process->life == Life::unrecorded) continue;
+    const std::optional<NodeId> missing =
+        member->issued() <= index ? issuer_of(*member) : obstacle_to(member->collectives.at(index));
+    if (missing) meeting.edges.push_back(*missing);
   }
   return meetings_[{&communicator, index}] = add({Kind::meeting, {}}, std::move(meeting));
 }
@@ -178,8 +260,9 @@ void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
   Node& node = nodes_[issuer];
   node.needs = !a_user_is_busy && (users_are_known || has_single_thread) ? Needs::any : Needs::nothing;
   for (const Waiter& waiter : waiters_[&process]) {
-    const bool holds_it_up =
-        !waiter.thread || (!a_user_is_busy && (!users_are_known || has_bit(member.users, *waiter.thread)));
+    const bool holds_it_up = waiter.thread
+                                 ? !a_user_is_busy && (!users_are_known || has_bit(member.users, *waiter.thread))
+                                 : node.needs == Needs::nothing && leads_to_a_rank(nodes_, waiter.node);
     if (holds_it_up) node.edges.push_back(waiter.node);
   }
 }

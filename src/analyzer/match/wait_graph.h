@@ -1,10 +1,15 @@
-// Who waits for whom, across all backends. There are three kinds of node:
+// Who waits for whom, across host threads, streams and the communicators of all backends.
 //
 //   waiter ──▶ meeting ──▶ issuer ──▶ waiter ...
+//     │           │
+//     └─▶ head ◀──┘
+//          └─▶ waiter ...
 //
-// A waiter is a thread in a wait, or a call that its process left open. A meeting is the collective or transfer that it
-// waits for, and points at the members that have yet to make their call. Such an issuer points at the threads that
-// could make it. In every doubt a node may go on by itself, so that what remains stuck is proven to be.
+// A waiter is a thread in a wait, a call at which the device stands, or a call that its process left open. A meeting is
+// the collective or transfer that it waits for. That points at the members that have yet to make their call (issuers),
+// and at those whose device has yet to get there (heads). An issuer points at the threads that could make the call, and
+// a head at the calls that the device must pass first. In every doubt a node may go on by itself, so that what remains
+// stuck is proven to be.
 #pragma once
 
 #include <map>
@@ -19,7 +24,7 @@ namespace whyhang {
 
 class WaitGraph {
  public:
-  enum class Kind : std::uint8_t { waiter, meeting, issuer };
+  enum class Kind : std::uint8_t { waiter, meeting, issuer, head };
   struct Meaning {
     Kind kind{};
     Party party;  // of a waiter or an issuer
@@ -33,13 +38,17 @@ class WaitGraph {
  private:
   struct Waiter {
     NodeId node;
-    std::optional<std::uint8_t> thread;  // none for an open call
+    std::optional<std::uint8_t> thread;  // none for a call
   };
 
   NodeId add(Meaning meaning, Node node = {});
   void add_waiters(const Process& process);
   void add_thread(const Process& process, const Thread& thread);
   void add_open_calls(const Member& member);
+  void add_head(const Member& member);
+  void await_device(NodeId waiter, const Predecessors& behind, bool is_blocked);
+  std::optional<NodeId> obstacle_to(const Call* call);
+  NodeId head_of(const Member& member);
   void await(NodeId waiter, const Member& member, const Channel* channel, std::uint64_t index, bool is_blocked);
   NodeId meeting_with_any(const std::vector<const Member*>& peers);
   NodeId meeting_at(const Communicator& communicator, std::uint64_t index);
@@ -50,6 +59,7 @@ class WaitGraph {
   std::vector<Meaning> meanings_;
   std::map<std::pair<const Communicator*, std::uint64_t>, NodeId> meetings_;
   std::unordered_map<const Member*, NodeId> issuers_;
+  std::unordered_map<const Member*, NodeId> heads_;
   std::unordered_map<const Process*, std::vector<Waiter>> waiters_;
   std::unordered_map<const Communicator*, std::uint64_t> first_unmet_;
 };

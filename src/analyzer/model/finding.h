@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
 
 namespace whyhang {
@@ -19,6 +20,8 @@ namespace whyhang {
   X(collective_mismatch, "collective-mismatch")     \
   X(collective_missing, "collective-missing")       \
   X(p2p_deadlock, "p2p-deadlock")                   \
+  X(device_stall, "device-stall")                   \
+  X(transport_stall, "transport-stall")             \
   X(stall_unexplained, "stall-unexplained")
 
 #define WHYHANG_CODE_ENUMERATOR(name, spelling) name,
@@ -59,6 +62,8 @@ struct Finding {
   std::vector<std::string> parameters;
   std::vector<std::string> outputs;
   std::vector<Location> locations;
+  std::optional<KernelLaunch> kernel;
+  std::vector<std::string> hosts;  // only where the evidence points at some
 
   Verdict verdict = Verdict::hazard;
   Basis basis{};

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
 #include "analyzer/model/replica.h"
 #include "analyzer/model/site.h"
@@ -23,6 +24,12 @@ struct Communicator;
 
 // Durations are on the process's own clock, up to its last heartbeat, without the time that it was stopped.
 using Seconds = double;
+
+// Where the device is in relation to an NCCL call that it has not passed.
+enum class Stage : std::uint8_t { unknown, queued, running };
+
+// The members whose unfinished launches come first on the device.
+using Predecessors = std::vector<const Member*>;
 
 struct Call {
   const Member* member = nullptr;
@@ -39,6 +46,8 @@ struct Call {
   const Replica* replica = nullptr;
   std::uint32_t step = 0;
   std::uint32_t bucket = 0;
+  bool replayed = false;  // by the launch of a CUDA graph
+  Stage stage{};          // known for the calls of a member's head
 
   std::uint64_t index() const { return position.calls(); }
 };
@@ -62,6 +71,14 @@ struct Channel {
   CallHistory history;
 };
 
+// A communicator runs its launches in order, so the first that the device has not passed holds up all the others.
+struct Head {
+  std::vector<const Call*> calls;  // none if the device has passed them all, or is not followed
+  Predecessors behind;             // of those that are queued
+  Seconds duration = 0;
+  bool lasting = false;
+};
+
 struct Member {
   const Process* process = nullptr;
   const Communicator* communicator = nullptr;
@@ -72,6 +89,8 @@ struct Member {
   trace::Position position;
   CallHistory collectives;
   std::deque<Channel> channels;
+  Head head;
+  std::uint8_t error = 0;  // ncclResult_t
 
   std::uint64_t issued() const { return position.calls(); }
 };
@@ -99,6 +118,7 @@ struct Wait {
   bool has_timeout = false;
   bool lasting = false;  // two reads showed it with a live heartbeat, or the process ended in it
   bool failed = false;
+  Predecessors behind;
 };
 
 struct Thread {
@@ -127,6 +147,9 @@ struct Process {
   std::vector<Call> calls;  // in order
   std::deque<Member> members;
   std::deque<Replica> replicas;
+  bool device_is_followed = false;
+  bool kernels_are_followed = false;
+  std::optional<KernelLaunch> oldest_unfinished_kernel;
 
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
   bool ended_well() const { return life == Life::exited && exit_status == 0; }

@@ -9,11 +9,6 @@
 namespace whyhang {
 namespace {
 
-std::string name_call_and_group(const Party& party) {
-  return fmt::format("{} in {} ({})", name_call(party), party.member->communicator->name,
-                     name_of(party.member->communicator->backend));
-}
-
 bool has_left(const Party& party) {
   return party.process->ended_well() ||
          (party.member->state == trace::CommunicatorState::closed && party.process->life != Life::exited);

@@ -16,6 +16,17 @@ bool has_failed(const Party& party) {
          (party.process->life == Life::exited && !party.process->ended_well());
 }
 
+// Over NCCL the line of the call is behind the host, which stands wherever it next needed the device.
+void add_host(Finding& finding, const Party& party) {
+  for (const Thread& thread : party.process->threads) {
+    const bool is_elsewhere =
+        thread.wait && thread.wait->kind == trace::WaitKind::device && thread.wait->site != party.site();
+    if (is_elsewhere)
+      add_location(finding, Role::waiting, thread.wait->site, *party.process, party.rank(),
+                   "the host waits here for the GPU");
+  }
+}
+
 bool is_over(const Party& party) {
   return party.process->ended_well() || (party.call != nullptr && party.call->progress == trace::Progress::finished);
 }
@@ -44,6 +55,7 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
 
 void add_culprit(Finding& finding, const Party& party) {
   add_location(finding, Role::culprit, party.site(), *party.process, party.rank(), name_call(party));
+  add_host(finding, party);
   for (const Site* site = party.site(); site != nullptr && site->caller != nullptr; site = site->caller) {
     const bool only_starts_main = site->caller->function == "<module>" && site->function == "main";
     if (only_starts_main) break;
@@ -56,13 +68,15 @@ void add_waiting(Finding& finding, const Party& party) {
   if (finding.culprit_ranks.contains(party.rank())) return;
   if (!is_over(party)) finding.waiting_ranks.insert(party.rank());
   add_location(finding, Role::waiting, party.site(), *party.process, party.rank(), name_call(party));
+  add_host(finding, party);
 }
 
 void judge_by(Finding& finding, const Root& root) {
-  const Parties& callers = root.callers;
+  const Parties& callers = root.kind == RootKind::busy_device ? root.absent : root.callers;
   const Seconds youngest = std::ranges::min(callers, {}, &Party::waited).waited();
-  const bool hung_first = std::ranges::any_of(
-      callers, [](const Party& party) { return party.wait != nullptr && party.waited() >= kWaitOfAHang; });
+  const bool hung_first = std::ranges::any_of(callers, [](const Party& party) {
+    return (party.wait != nullptr || party.is_on_device()) && party.waited() >= kWaitOfAHang;
+  });
   const bool failed = std::ranges::any_of(callers, has_failed) || std::ranges::any_of(root.absent, has_failed);
   const bool is_mismatch = root.kind == RootKind::mismatch || root.kind == RootKind::lost_mismatch;
 

@@ -23,6 +23,7 @@ std::string_view name_operation(const Call& call) {
 }
 
 std::string name_purpose(const Call& call) {
+  if (call.replayed && call.channel == nullptr) return " in a CUDA graph";
   switch (call.purpose) {
     case trace::Purpose::bucket: return fmt::format(" of bucket {}", call.bucket);
     case trace::Purpose::used_parameter_map: return " of DDP's map of used parameters";
@@ -57,8 +58,15 @@ std::string name_site(const Site& site) {
 std::string name_call(const Party& party) {
   if (party.call != nullptr) return fmt::format("{}{}", name_operation(*party.call), name_purpose(*party.call));
   const trace::WaitKind wait = party.wait == nullptr ? trace::WaitKind::call : party.wait->kind;
+  if (wait == trace::WaitKind::device) return "a wait for the GPU";
   if (wait == trace::WaitKind::creation) return "the creation of a communicator";
   return wait == trace::WaitKind::buckets ? "the reduction of DDP's buckets" : "a call that history no longer holds";
+}
+
+std::string name_call_and_group(const Party& party) {
+  if (party.member == nullptr) return name_call(party);
+  const Communicator& communicator = *party.member->communicator;
+  return fmt::format("{} in {} ({})", name_call(party), communicator.name, name_of(communicator.backend));
 }
 
 std::string spell_call(const Party& party) {

@@ -20,7 +20,8 @@ std::string name_site(const Site& site);
 
 // "barrier", "all_reduce of bucket 0", "send to rank 2"
 std::string name_call(const Party& party);
-// The same with its arguments: "all_reduce(float32[8], SUM)".
+std::string name_call_and_group(const Party& party);
+// The call with its arguments: "all_reduce(float32[8], SUM)".
 std::string spell_call(const Party& party);
 // "rank 1 exited with status 0"
 std::string describe_life(const Ranks& ranks, const Process& process);

@@ -25,6 +25,8 @@ void parameter_never_used(const Model& model, Findings& findings);
 std::optional<Finding> collective_mismatch(const Root& root);
 std::optional<Finding> p2p_deadlock(const Root& root);
 std::optional<Finding> collective_missing(const Root& root);
+std::optional<Finding> device_stall(const Root& root);
+std::optional<Finding> transport_stall(const Root& root);
 std::optional<Finding> stall_unexplained(const Root& root);
 
 }  // namespace whyhang

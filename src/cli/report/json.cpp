@@ -21,20 +21,35 @@ Json of_location(const Location& location) {
           {"role", name_of(location.role)},      {"label", location.label}, {"source", location.source}};
 }
 
+Json of_launch(const KernelLaunch& launch) {
+  const auto of_argument = [](const KernelArgument& argument) {
+    return argument.bytes == 0 ? Json() : Json{{"bytes", argument.bytes}, {"bits", argument.bits}};
+  };
+  return {{"grid", launch.grid},
+          {"block", launch.block},
+          {"shared_bytes", launch.shared_bytes},
+          {"stream", launch.stream},
+          {"arguments", array_of(launch.arguments, of_argument)},
+          {"code", launch.code}};
+}
+
 Json of_finding(const Finding& finding) {
-  return {{"code", name_of(finding.code)},
-          {"severity", name_of(finding.severity)},
-          {"summary", finding.summary},
-          {"details", finding.details},
-          {"help", finding.help},
-          {"culprit_ranks", finding.culprit_ranks},
-          {"waiting_ranks", finding.waiting_ranks},
-          {"step", finding.step ? Json(*finding.step) : Json()},
-          {"parameters", finding.parameters},
-          {"outputs", finding.outputs},
-          {"locations", array_of(finding.locations, of_location)},
-          {"proven", finding.basis != Basis::stall},
-          {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()}};
+  Json json{{"code", name_of(finding.code)},
+            {"severity", name_of(finding.severity)},
+            {"summary", finding.summary},
+            {"details", finding.details},
+            {"help", finding.help},
+            {"culprit_ranks", finding.culprit_ranks},
+            {"waiting_ranks", finding.waiting_ranks},
+            {"step", finding.step ? Json(*finding.step) : Json()},
+            {"parameters", finding.parameters},
+            {"outputs", finding.outputs},
+            {"locations", array_of(finding.locations, of_location)},
+            {"proven", finding.basis != Basis::stall},
+            {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()},
+            {"hosts", finding.hosts}};
+  if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});
+  return json;
 }
 
 Json of_bucket(const BucketState& bucket) {

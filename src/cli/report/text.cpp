@@ -43,6 +43,7 @@ class Page {
 std::string describe_role(const Finding& finding, const Location& location) {
   if (location.role == Role::culprit) return location.process;
   if (location.role != Role::waiting) return "";
+  if (finding.culprit_ranks.contains(*location.ranks.begin())) return "";
   if (!finding.waiting_ranks.contains(*location.ranks.begin())) return "went on";
   const std::string_view waits = agree(location.ranks, "waits", "wait");
   return finding.culprit_ranks.empty() ? std::string(waits)
@@ -53,10 +54,11 @@ void add_finding(Page& page, const Finding& finding) {
   page.line(fmt::format("{}[{}]: {}", name_of(finding.severity), name_of(finding.code), finding.summary));
   for (const std::string& detail : finding.details) page.line("  " + detail);
   std::vector<Row> rows;
-  const Ranks* previous = nullptr;
+  const Location* previous = nullptr;
   for (const Location& location : finding.locations) {
-    const bool continues = previous != nullptr && *previous == location.ranks && location.role != Role::waiting;
-    previous = &location.ranks;
+    const bool continues = previous != nullptr && previous->ranks == location.ranks &&
+                           (location.role != Role::waiting || previous->role == Role::waiting);
+    previous = &location;
     rows.push_back(
         {continues ? "" : name_ranks(location.ranks), continues ? "" : describe_role(finding, location),
          location.file.empty() ? "(no Python line)" : fmt::format("{}:{}", display_path(location.file), location.line),

@@ -37,28 +37,37 @@ trace::CommunicatorEntry& add_communicator(trace::Writer& writer, trace::Communi
   return writer.add(entry);
 }
 
-RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const CallDetails& details) {
+RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const CallDetails& details,
+                         trace::Record& record) {
   const Caller caller = find_caller(writer);
   const std::uint64_t user = std::uint64_t{1} << caller.slot();
   if ((trace::load(communicator.users) & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
 
   const CallPurpose& purpose = this_thread().purpose;
-  trace::Record record{.kind = trace::RecordKind::call,
-                       .purpose = purpose.purpose,
-                       .thread = caller.slot(),
-                       .time_ns = now_ns(),
-                       .signature = details.signature,
-                       .subject = writer.ref_of(&communicator),
-                       .site = caller.python.site,
-                       .function = caller.python.function,
-                       .model = purpose.model,
-                       .step = purpose.step,
-                       .bucket = purpose.bucket,
-                       .stream = details.stream};
+  record = {.kind = trace::RecordKind::call,
+            .purpose = purpose.purpose,
+            .thread = caller.slot(),
+            .time_ns = now_ns(),
+            .signature = details.signature,
+            .subject = writer.ref_of(&communicator),
+            .site = caller.python.site,
+            .function = caller.python.function,
+            .model = purpose.model,
+            .step = purpose.step,
+            .bucket = purpose.bucket,
+            .end = details.end,
+            .behind = details.behind,
+            .batch = details.batch};
+  if (details.replays != nullptr) {
+    record.flags = trace::kReplayedRecord;
+    record.function = details.replays->function;
+  }
   if (purpose.communicator != nullptr) trace::store(*purpose.communicator, record.subject);
 
   trace::ChannelEntry* channel = nullptr;
-  if (trace::is_point_to_point(details.signature.operation)) {
+  if (details.is_captured) {
+    record.kind = trace::RecordKind::captured_call;
+  } else if (trace::is_point_to_point(details.signature.operation)) {
     channel = &channel_for(writer, record.subject, details);
     record.subject = writer.ref_of(channel);
     record.position = trace::advance(channel->position, {});
@@ -68,11 +77,13 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
   } else {
     record.position = trace::advance(communicator.position, details.signature);
   }
-  return {writer.append(record, details.progress), record.position, record.subject, channel};
+  return {writer.append(record, details.progress), record.position, record.subject, channel,
+          record.kind == trace::RecordKind::call};
 }
 
 void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call) {
   writer.conclude(call.sequence, trace::Progress::rejected);
+  if (!call.is_counted) return;
   std::uint64_t& word = (call.channel != nullptr ? call.channel->position : communicator.position).word;
   trace::Position now{trace::load(word)};
   if (now.calls() == call.position.calls() + 1) trace::compare_exchange(word, now.word, call.position.word);

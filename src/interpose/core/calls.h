@@ -15,7 +15,11 @@ struct CallDetails {
   trace::Signature signature;
   trace::Progress progress;
   std::int32_t tag;
-  std::uint64_t stream;
+  trace::Marker end;
+  trace::Dependencies behind;
+  std::uint64_t batch;
+  bool is_captured;
+  const trace::Record* replays;  // the captured call that this one repeats
 };
 
 struct RecordedCall {
@@ -23,10 +27,17 @@ struct RecordedCall {
   trace::Position position;  // of the subject, before the call
   trace::Ref subject;
   trace::ChannelEntry* channel;  // of a send or recv
+  bool is_counted;
 };
 
-// Call this before forwarding: the real function may never return.
-RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const CallDetails& details);
+// Call this before forwarding: the real function may never return. `record` receives what was written.
+RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const CallDetails& details,
+                         trace::Record& record);
+inline RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator,
+                                const CallDetails& details) {
+  trace::Record record;
+  return record_call(writer, communicator, details, record);
+}
 // For a call that the backend rejected: the program may correct it and go on.
 void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call);
 

@@ -16,6 +16,7 @@ namespace whyhang::interpose {
 namespace {
 
 constexpr std::uint32_t kTablesBytes = 4 << 20;
+constexpr std::uint32_t kTablesBytesWithKernels = 16 << 20;
 constexpr std::int32_t kShortestHistory = 16;
 constexpr std::int32_t kLongestHistory = 1 << 24;
 
@@ -55,7 +56,8 @@ std::string job_name() {
 }  // namespace
 
 trace::Header describe_process() {
-  trace::Header header = trace::make_header(kTablesBytes, history_length());
+  trace::Header header =
+      trace::make_header(trace::kKernelsSetting.is_on() ? kTablesBytesWithKernels : kTablesBytes, history_length());
   header.pid = getpid();
   header.parent_pid = getppid();
   header.started_unix_time_ns = now_ns(CLOCK_REALTIME);

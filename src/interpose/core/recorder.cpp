@@ -26,6 +26,7 @@ struct State {
   Phase phase;
   trace::Writer* writer;
   TraceFile* file;
+  void (*refresher)();
   bool said_why_stopped;
   FixedMap<trace::Ref, 4096> texts;
   FixedMap<std::uint32_t, 4096> occurrences;
@@ -42,6 +43,7 @@ void say_why_stopped(std::string_view reason) {
 void record_exit(int status) {
   trace::Writer* writer = recorder();
   if (writer == nullptr || writer->header().pid != static_cast<std::uint32_t>(getpid())) return;  // vfork
+  refresh_trace();
   trace::store(writer->header().exit_status, status & 0xff);
   trace::store(writer->header().state, trace::ProcessState::exited);
   state->file->finish();
@@ -92,6 +94,12 @@ trace::Writer* start_recording() {
 void stop_recording(std::string_view reason) {
   say_why_stopped(reason);
   if (trace::Writer* writer = recorder()) trace::store(writer->header().state, trace::ProcessState::gave_up);
+}
+
+void set_refresher(void (*refresh)()) { trace::store(state->refresher, refresh); }
+
+void refresh_trace() {
+  if (auto* refresh = trace::load(state->refresher)) refresh();
 }
 
 void record_notice(std::string_view text) {

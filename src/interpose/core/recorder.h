@@ -16,6 +16,11 @@ trace::Writer* start_recording();
 // Says one line and leaves the job to itself.
 void stop_recording(std::string_view reason);
 
+// `refresh` copies into the trace what changes without a hook running. It is called at each heartbeat and at exit, so
+// it must not block or call into the job's libraries.
+void set_refresher(void (*refresh)());
+void refresh_trace();
+
 // Tells the reader of the report about something that is not recorded. Repeats are dropped.
 void record_notice(std::string_view text);
 void record_feature(std::string_view name, bool works, std::string_view how);

@@ -64,13 +64,14 @@ ThreadState& registered_thread(trace::Writer& writer) {
   return thread_state;
 }
 
-Caller find_caller(trace::Writer& writer) {
+trace::ThreadEntry* calling_thread(trace::Writer& writer) {
   const ThreadState& thread = registered_thread(writer);
-  Caller caller{thread.entry, read_python_stack(writer)};
-  if (thread.is_autograd_worker) {
-    caller.thread = trace::load(state->backward_thread);
-    if (!caller.python.in_user_code) caller.python.site = trace::load(state->backward_site);
-  }
+  return thread.is_autograd_worker ? trace::load(state->backward_thread) : thread.entry;
+}
+
+Caller find_caller(trace::Writer& writer) {
+  Caller caller{calling_thread(writer), read_python_stack(writer)};
+  if (thread_state.is_autograd_worker && !caller.python.in_user_code) caller.python.site = running_backward_site();
   return caller;
 }
 
@@ -81,14 +82,26 @@ void lend_to_autograd_workers(const Caller& caller) {
 
 trace::Ref running_backward_site() { return trace::load(state->backward_site); }
 
-ScopedWait::ScopedWait(trace::Writer& writer, trace::Wait wait) {
+ScopedWait::ScopedWait(trace::Writer& writer, const trace::Wait& wait) {
   const Caller caller = find_caller(writer);
-  if (caller.thread == nullptr || trace::load(caller.thread->wait.kind) != trace::WaitKind::none) return;
-  thread_ = caller.thread;
-  wait.since_ns = now_ns();
-  wait.site = caller.python.site;
-  trace::store(thread_->only_python_thread, is_only_python_thread());
-  show(thread_->wait, wait);
+  trace::Wait complete = wait;
+  complete.since_ns = now_ns();
+  complete.site = caller.python.site;
+  begin(caller.thread, complete);
+}
+
+ScopedWait::ScopedWait(trace::ThreadEntry* thread, const trace::Wait& wait) { begin(thread, wait); }
+
+// Over NCCL the end of backward only waits where it synchronizes with the device, which says more.
+void ScopedWait::begin(trace::ThreadEntry* thread, const trace::Wait& wait) {
+  if (thread == nullptr) return;
+  const trace::WaitKind outer = trace::load(thread->wait.kind);
+  if (outer != trace::WaitKind::none && (outer != trace::WaitKind::buckets || wait.kind != trace::WaitKind::device))
+    return;
+  thread_ = thread;
+  trace::store(thread->wait.kind, trace::WaitKind::none);
+  if (wait.kind != trace::WaitKind::enqueue) trace::store(thread->only_python_thread, is_only_python_thread());
+  show(thread->wait, wait);
 }
 
 ScopedWait::~ScopedWait() {

@@ -38,6 +38,7 @@ struct Caller {
   std::uint8_t slot() const { return thread == nullptr ? trace::kPassingThreadSlot : thread->slot; }
 };
 Caller find_caller(trace::Writer& writer);
+trace::ThreadEntry* calling_thread(trace::Writer& writer);
 // Called as a backward begins.
 void lend_to_autograd_workers(const Caller& caller);
 trace::Ref running_backward_site();
@@ -45,7 +46,9 @@ trace::Ref running_backward_site();
 // Shows a wait in the caller's entry for as long as it lasts. Only the outermost of nested waits shows.
 class ScopedWait {
  public:
-  ScopedWait(trace::Writer& writer, trace::Wait wait);
+  ScopedWait(trace::Writer& writer, const trace::Wait& wait);
+  // For a wait that has its time and its site already.
+  ScopedWait(trace::ThreadEntry* thread, const trace::Wait& wait);
   ScopedWait(const ScopedWait&) = delete;
   ScopedWait& operator=(const ScopedWait&) = delete;
   ~ScopedWait();
@@ -53,6 +56,8 @@ class ScopedWait {
   void succeeded() { succeeded_ = true; }
 
  private:
+  void begin(trace::ThreadEntry* thread, const trace::Wait& wait);
+
   trace::ThreadEntry* thread_ = nullptr;
   bool succeeded_ = false;
 };

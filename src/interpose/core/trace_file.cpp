@@ -11,6 +11,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <mutex>
 #include <stdexcept>
 
 #include "trace/settings.h"
@@ -33,16 +34,6 @@ char starting_directory[PATH_MAX];
   throw std::runtime_error("cannot write a trace in " + folder + " (" + std::strerror(error) + "); " +
                            (full ? "free some space or " : "") + "point " + trace::kDirectorySetting.variable +
                            " or -o at another folder");
-}
-
-std::string make_directory() {
-  std::string path(trace::kDirectorySetting.read());
-  if (path.front() != '/' && starting_directory[0] != '\0') path = starting_directory + ("/" + path);
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    mkdir(path.substr(0, end).c_str(), 0777);  // a failure shows when the file is created
-  }
-  return path;
 }
 
 bool is_on_network(const std::string& directory) {
@@ -70,11 +61,9 @@ std::string file_name(const trace::Header& header) {
          std::string(trace::kExtension);
 }
 
-// Space is allocated up front, since a store into a hole on a full disk is SIGBUS. Going over the limit on file size
-// would be SIGXFSZ.
+// Space is allocated up front, since a store into a hole on a full disk is SIGBUS.
 int allocate(int descriptor, std::uint64_t bytes) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) return EFBIG;
+  if (!fits_file_size_limit(bytes)) return EFBIG;
   int error = EINTR;
   while (error == EINTR) error = posix_fallocate(descriptor, 0, static_cast<off_t>(bytes));
   return error;
@@ -113,8 +102,23 @@ bool write_at(int descriptor, const void* bytes, std::size_t size, off_t offset)
 
 }  // namespace
 
+std::string make_trace_directory() {
+  std::string path(trace::kDirectorySetting.read());
+  if (path.front() != '/' && starting_directory[0] != '\0') path = starting_directory + ("/" + path);
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    mkdir(path.substr(0, end).c_str(), 0777);  // a failure shows when the file is created
+  }
+  return path;
+}
+
+bool fits_file_size_limit(std::uint64_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
+
 TraceFile::TraceFile(trace::Header header)
-    : path_(make_directory() + "/" + file_name(header)),
+    : path_(make_trace_directory() + "/" + file_name(header)),
       live_path_(choose_live_path(path_)),
       snapshot_draft_path_(path_ + ".part"),
       writer_(create(live_path_, header)) {
@@ -128,7 +132,7 @@ TraceFile::TraceFile(trace::Header header)
 
 // Copies in the order in which a reader reads, and leaves the unused parts as holes.
 bool TraceFile::write_snapshot() {
-  for (bool busy = false; !trace::compare_exchange(writing_snapshot_, busy, true); busy = false) usleep(1000);
+  const std::lock_guard lock(snapshot_lock_);
   const int descriptor = open(snapshot_draft_path_.c_str(), kCreateFlags, kPrivate);
   bool written = descriptor >= 0;
   if (written) {
@@ -147,7 +151,7 @@ bool TraceFile::write_snapshot() {
     if (!written) unlink(snapshot_draft_path_.c_str());
     errno = error;
   }
-  trace::store(writing_snapshot_, false);
+
   return written;
 }
 

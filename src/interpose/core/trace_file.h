@@ -6,9 +6,15 @@
 #include <cstdint>
 #include <string>
 
+#include "interpose/core/spin_lock.h"
 #include "trace/writer.h"
 
 namespace whyhang::interpose {
+
+// Returns its absolute path.
+std::string make_trace_directory();
+// Writing a larger file would end the job with SIGXFSZ.
+bool fits_file_size_limit(std::uint64_t bytes);
 
 class TraceFile {
  public:
@@ -27,7 +33,7 @@ class TraceFile {
   std::string live_path_;
   std::string snapshot_draft_path_;
   trace::Writer writer_;
-  bool writing_snapshot_ = false;
+  SpinLock snapshot_lock_{};
 };
 
 }  // namespace whyhang::interpose

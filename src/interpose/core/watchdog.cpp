@@ -21,6 +21,7 @@ constexpr unsigned kChecksBetweenBusySnapshots = 20;
 void* beat(void* argument) {
   trace::Header& header = static_cast<TraceFile*>(argument)->writer().header();
   while (trace::load(header.state) == trace::ProcessState::recording) {
+    refresh_trace();
     const std::uint64_t now = now_ns();
     if (now - header.heartbeat_ns > kStoppedAfterNs) trace::store(header.resumed_ns, now);
     trace::store(header.heartbeat_ns, now);
@@ -58,25 +59,24 @@ void* copy_snapshots(void* argument) {
   return nullptr;
 }
 
-// With every signal blocked, so that the job's signals still reach the job's threads.
-void start_thread(const char* name, void* (*work)(void*), TraceFile& file) {
+}  // namespace
+
+void start_thread(const char* name, void* (*work)(void*), void* argument) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_t thread{};
-  const int error = pthread_create(&thread, nullptr, work, &file);
+  const int error = pthread_create(&thread, nullptr, work, argument);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (error != 0) throw std::runtime_error(std::string("cannot start a thread (") + std::strerror(error) + ")");
   pthread_setname_np(thread, name);
   pthread_detach(thread);
 }
 
-}  // namespace
-
 void start_watchdog(TraceFile& file) {
-  start_thread("whyhang", beat, file);
-  if (file.needs_snapshots()) start_thread("whyhang-copy", copy_snapshots, file);
+  start_thread("whyhang", beat, &file);
+  if (file.needs_snapshots()) start_thread("whyhang-copy", copy_snapshots, &file);
 }
 
 }  // namespace whyhang::interpose

@@ -15,6 +15,7 @@
 #include "interpose/core/hook.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/threads.h"
+#include "interpose/nccl/operations.h"
 
 namespace whyhang::interpose::nccl {
 namespace {
@@ -56,6 +57,7 @@ CommunicatorEntry& adopt(trace::Writer& writer, ncclComm_t handle, CommunicatorE
   if (entry.size == 0) ask_rank_and_size(handle, entry);
   CommunicatorEntry& added = add_communicator(writer, entry);
   if (!state->by_handle.set(key_of(handle), &added)) stop_recording("it holds too many NCCL communicators");
+  prepare_for_calls();
   return added;
 }
 
@@ -170,6 +172,7 @@ void mark(ncclComm_t handle, CommunicatorState new_state, bool frees_handle) {
   if (inside_nccl || recorder() == nullptr) return;
   settle_children([&](const ExpectedChild& child) { return child.parent == handle; }, false);
   CommunicatorEntry* entry = state->by_handle.get(key_of(handle));
+  if (entry != nullptr && new_state == CommunicatorState::aborted) note_abort(*entry);
   if (entry != nullptr && entry->state == CommunicatorState::open) trace::store(entry->state, new_state);
   if (frees_handle) state->by_handle.erase(key_of(handle));
 }
@@ -286,6 +289,8 @@ ncclResult_t get_async_error(Real<ncclComm_t, ncclResult_t*> real, ncclComm_t ha
   if (inside_nccl) return real(handle, error);
   const ncclResult_t result = forward(real, handle, error);
   if (result != ncclSuccess || *error == ncclInProgress) return result;
+  if (CommunicatorEntry* entry = recorder() == nullptr ? nullptr : state->by_handle.get(key_of(handle)))
+    note_poll(*entry, *error);
   settle_children(
       [&](const ExpectedChild& child) {
         return *child.handle == handle ||

@@ -2,19 +2,29 @@
 
 #include <array>
 
+#include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_local.h"
+#include "interpose/core/hook.h"
 #include "interpose/core/recorder.h"
+#include "interpose/cuda/kernels.h"
+#include "interpose/cuda/marker_method.h"
 #include "interpose/nccl/communicators.h"
 
 namespace whyhang::interpose::nccl {
 namespace {
 
-// The calls of the thread's open group, as far as they fit, in case the group launches nothing.
-struct OpenGroup {
-  unsigned depth;
-  std::size_t size;
-  std::array<IssuedCall, 256>* calls;
-};
-[[gnu::tls_model("initial-exec")]] constinit thread_local OpenGroup open_group{};
+[[gnu::tls_model("initial-exec")]] constinit thread_local unsigned group_depth = 0;
+
+constinit RealFunction<decltype(ncclCommCuDevice)> real_device("ncclCommCuDevice", kLibrary);
+ForkLocal<FixedMap<int, 4096>> devices;
+
+int device_of(const trace::CommunicatorEntry& communicator, ncclComm_t handle) {
+  if (const int* known = devices->find(key_of(&communicator))) return *known;
+  int device = -1;
+  if (real_device.get() != nullptr) forward(real_device.get(), handle, &device);
+  devices->set(key_of(&communicator), device);
+  return device;
+}
 
 trace::DataType data_type_of(ncclDataType_t type) {
   using enum trace::DataType;
@@ -32,45 +42,59 @@ trace::Reduction reduction_of(ncclRedOp_t reduction) {
   return static_cast<std::size_t>(reduction) < kReductions.size() ? kReductions[reduction] : PREMUL_SUM;
 }
 
-bool is_rejection(ncclResult_t result) { return result == ncclInvalidArgument || result == ncclInvalidUsage; }
+cuda::Outcome outcome_of(ncclResult_t result) {
+  if (result == ncclSuccess) return cuda::Outcome::launched;
+  if (result == ncclInProgress) return cuda::Outcome::launching;
+  const bool rejected = result == ncclInvalidArgument || result == ncclInvalidUsage;
+  return rejected ? cuda::Outcome::rejected : cuda::Outcome::failed;
+}
 
-void leave_group(bool launched) {
-  if (open_group.depth == 0 || --open_group.depth > 0) return;
-  trace::Writer* writer = recorder();
-  for (; !launched && writer != nullptr && open_group.size > 0; --open_group.size) {
-    const IssuedCall& call = (*open_group.calls)[open_group.size - 1];
-    withdraw_call(*writer, *call.communicator, call.recorded);
-  }
-  open_group.size = 0;
+void note_error(trace::CommunicatorEntry& communicator, ncclResult_t result) {
+  std::uint8_t none = 0;
+  const bool is_own_failure =
+      outcome_of(result) == cuda::Outcome::failed && communicator.state == trace::CommunicatorState::open;
+  if (is_own_failure) trace::compare_exchange(communicator.error, none, static_cast<std::uint8_t>(result));
 }
 
 }  // namespace
 
-IssuedCall before_call(const Arguments& arguments) {
+cuda::Batch* record(const Arguments& arguments) {
   trace::Writer* writer = inside_nccl ? nullptr : recorder();
   trace::CommunicatorEntry* communicator =
       writer == nullptr ? nullptr : communicator_of(*writer, arguments.communicator);
-  if (communicator == nullptr) return {};
+  if (communicator == nullptr) return nullptr;
   const trace::Signature signature{
       arguments.count, arguments.peer, arguments.operation, data_type_of(arguments.type),
       arguments.reduction ? reduction_of(*arguments.reduction) : trace::Reduction::unknown};
-  return {communicator,
-          record_call(*writer, *communicator,
-                      {.signature = signature, .stream = reinterpret_cast<std::uintptr_t>(arguments.stream)})};
+  cuda::Batch& batch = cuda::Batch::of_this_thread();
+  batch.add(*writer, {communicator, signature, device_of(*communicator, arguments.communicator)}, arguments.stream);
+  if (group_depth == 0) batch.begin();
+  return &batch;
 }
 
-ncclResult_t after_call(const IssuedCall& call, ncclResult_t result) {
-  trace::Writer* writer = call.communicator == nullptr ? nullptr : recorder();
-  if (writer == nullptr) return result;
-  if (is_rejection(result)) {
-    withdraw_call(*writer, *call.communicator, call.recorded);
-  } else if (!accepted(result)) {
-    writer->conclude(call.recorded.sequence, trace::Progress::failed);
-  } else if (open_group.depth > 0) {
-    if (open_group.calls == nullptr) open_group.calls = new std::array<IssuedCall, 256>;
-    if (open_group.size < open_group.calls->size()) (*open_group.calls)[open_group.size++] = call;
+ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result) {
+  if (!accepted(result)) note_error(batch.last_communicator(), result);
+  if (group_depth == 0) {
+    batch.end(outcome_of(result));
+  } else if (outcome_of(result) == cuda::Outcome::rejected) {
+    batch.withdraw_last();
   }
   return result;
+}
+
+void prepare_for_calls() {
+  cuda::choose_marker_method();
+  cuda::start_kernel_tracking();
+}
+
+void note_poll(trace::CommunicatorEntry& communicator, ncclResult_t state) {
+  if (state == ncclSuccess) cuda::Batch::finish_launching(communicator);
+  note_error(communicator, state);
+}
+
+// An abort frees the streams, and their markers would then say that the stuck calls had finished.
+void note_abort(const trace::CommunicatorEntry& communicator) {
+  if (const trace::Writer* writer = recorder()) cuda::freeze_lanes(writer->ref_of(&communicator));
 }
 
 ncclResult_t broadcast_in_place(Real<void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real,
@@ -94,20 +118,22 @@ ncclResult_t recv_from(Real<void*, std::size_t, ncclDataType_t, int, ncclComm_t,
 }
 
 ncclResult_t group_start(Real<> real) {
-  if (!inside_nccl) ++open_group.depth;
+  if (!inside_nccl) ++group_depth;
   return forward(real);
 }
 
 ncclResult_t group_end(Real<> real) {
-  if (inside_nccl) return real();
+  if (inside_nccl || group_depth == 0 || --group_depth > 0) return forward(real);
+  cuda::Batch& batch = cuda::Batch::of_this_thread();
+  batch.begin();
   const ncclResult_t result = forward(real);
-  leave_group(!is_rejection(result));
-  if (open_group.depth == 0 && result == ncclSuccess) adopt_finished_children();
+  batch.end(outcome_of(result));
+  if (result == ncclSuccess) adopt_finished_children();
   return result;
 }
 
 ncclResult_t group_simulate_end(Real<void*> real, void* information) {
-  if (!inside_nccl) leave_group(false);
+  if (!inside_nccl && group_depth > 0 && --group_depth == 0) cuda::Batch::of_this_thread().end(cuda::Outcome::rejected);
   return forward(real, information);
 }
 

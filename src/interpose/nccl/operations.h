@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "interpose/core/calls.h"
+#include "interpose/cuda/batch.h"
 #include "interpose/nccl/api.h"
 
 namespace whyhang::interpose::nccl {
@@ -19,18 +19,21 @@ struct Arguments {
   std::optional<ncclRedOp_t> reduction;
 };
 
-struct IssuedCall {
-  trace::CommunicatorEntry* communicator;  // null when nothing was recorded
-  RecordedCall recorded;
-};
-IssuedCall before_call(const Arguments& arguments);
-ncclResult_t after_call(const IssuedCall& call, ncclResult_t result);
+// The batch that the call has joined, or null if it is not recorded.
+cuda::Batch* record(const Arguments& arguments);
+ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result);
 
 template <typename... Args>
 ncclResult_t issue(const Arguments& arguments, Real<Args...> real, std::type_identity_t<Args>... forwarded) {
-  const IssuedCall call = before_call(arguments);
-  return after_call(call, forward(real, forwarded...));
+  cuda::Batch* batch = record(arguments);
+  const ncclResult_t result = forward(real, forwarded...);
+  return batch == nullptr ? result : conclude(*batch, result);
 }
+
+// What the life of a communicator means for its calls.
+void prepare_for_calls();
+void note_poll(trace::CommunicatorEntry& communicator, ncclResult_t state);
+void note_abort(const trace::CommunicatorEntry& communicator);
 
 // `Tail` is empty, or the trailing configuration of the ...Config functions.
 template <typename... Tail>

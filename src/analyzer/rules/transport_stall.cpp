@@ -1,0 +1,95 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "analyzer/match/transfers.h"
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+constexpr std::uint8_t kRemoteError = 6;
+
+// By ncclResult_t.
+std::string name_error(std::uint8_t error) {
+  switch (error) {
+    case 1: return "a CUDA error";
+    case 2: return "a system error";
+    case 3: return "an internal error";
+    case kRemoteError: return "a remote error";
+    case 8: return "a timeout";
+    default: return fmt::format("error {}", error);
+  }
+}
+
+bool has_arrived(const Call* call) {
+  return call != nullptr && (call->stage == Stage::running || call->progress == trace::Progress::finished);
+}
+
+// Each of them must be seen to have got there on the device.
+bool have_all_arrived(const Party& party) {
+  if (party.call == nullptr || party.call->stage != Stage::running) return false;
+  const Call& call = *party.call;
+  if (call.channel != nullptr) return has_arrived(counterpart_of(*party.member, *call.channel, call.index()));
+  const Communicator& communicator = *party.member->communicator;
+  return communicator.members.size() == static_cast<std::size_t>(communicator.size) &&
+         std::ranges::all_of(communicator.members,
+                             [&](const Member* member) { return has_arrived(member->collectives.at(call.index())); });
+}
+
+// A remote error is about someone else, and NCCL does not say whom.
+void explain_errors(Finding& finding, const Root& root) {
+  std::map<std::uint8_t, Ranks> reporters;
+  for (const Party& party : root.callers) {
+    const std::uint8_t error = party.member->error;
+    if (error != 0) reporters[error].insert(party.rank());
+    const bool points_here =
+        error != 0 && error != kRemoteError && std::ranges::count(finding.hosts, party.process->host) == 0;
+    if (points_here) finding.hosts.push_back(party.process->host);
+  }
+  std::vector<std::string> reports;
+  reports.reserve(reporters.size());
+  for (const auto& [error, ranks] : reporters)
+    reports.push_back(fmt::format("{} on {}", name_error(error), name_ranks(ranks)));
+  finding.summary =
+      fmt::format("NCCL reported {} in {}", list_some(reports), root.callers.front().member->communicator->name);
+  finding.details.emplace_back("no rank is missing from its calls, and their arguments agree");
+}
+
+}  // namespace
+
+std::optional<Finding> transport_stall(const Root& root) {
+  if (root.kind != RootKind::reported_error &&
+      (root.kind != RootKind::no_progress || !have_all_arrived(root.callers.front())))
+    return std::nullopt;
+  const Party& first = root.callers.front();
+  Finding finding = draft_finding(Code::transport_stall, root, {});
+  if (root.kind == RootKind::reported_error) {
+    explain_errors(finding, root);
+  } else {
+    finding.summary =
+        fmt::format("every rank entered {} with equal arguments, and it has not finished in {:.0f} s",
+                    name_call_and_group(first), std::ranges::min(root.callers, {}, &Party::waited).waited());
+    finding.details.emplace_back(
+        first.call->replayed
+            ? "a kernel in that graph may be stuck as well as the transfer: a graph is followed only as a whole"
+            : "each GPU has reached the call, so no rank's code is at fault");
+  }
+
+  Ranks gone;
+  for (const Party& party : root.callers) {
+    if (party.process->life != Life::running) gone.insert(party.rank());
+  }
+  if (!gone.empty() && gone.size() < root.callers.size()) {
+    finding.details.push_back(
+        fmt::format("{} {} not running, which may be the cause", name_ranks(gone), agree(gone, "is", "are")));
+  }
+  finding.help = fmt::format("check the links and GPUs {}: NCCL_DEBUG=WARN, dmesg, and nccl-tests on the same machines",
+                             finding.hosts.empty() ? "of these ranks" : "of " + list_some(finding.hosts));
+  return finding;
+}
+
+}  // namespace whyhang

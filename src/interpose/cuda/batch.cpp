@@ -1,0 +1,110 @@
+#include "interpose/cuda/batch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "interpose/core/recorder.h"
+#include "interpose/cuda/dependencies.h"
+#include "interpose/cuda/graphs.h"
+
+namespace whyhang::interpose::cuda {
+namespace {
+
+// Never freed: a program may still call NCCL while its thread-local objects are being destroyed.
+[[gnu::tls_model("initial-exec")]] constinit thread_local Batch* thread_batch = nullptr;
+
+}  // namespace
+
+Batch& Batch::of_this_thread() {
+  if (thread_batch == nullptr) [[unlikely]]
+    thread_batch = new Batch;
+  return *thread_batch;
+}
+
+// On the thread that made the call, since only there is the marker sure to come before whatever the job enqueues next.
+void Batch::finish_launching(const trace::CommunicatorEntry& communicator) {
+  const trace::Writer* writer = recorder();
+  if (thread_batch == nullptr || writer == nullptr || thread_batch->writer_ != writer) return;
+  std::erase_if(thread_batch->launching_, [&](const Unmarked& unmarked) {
+    if (unmarked.lane->entry().communicator != writer->ref_of(&communicator)) return false;
+    if (unmarked.end == 2 * unmarked.lane->launches && !unmarked.lane->is_capturing())
+      unmarked.lane->mark(unmarked.end);
+    return true;
+  });
+}
+
+Lane* Batch::join_lane(const DeviceCall& call, CUstream stream, std::optional<Capture>& capture) {
+  if (driver() == nullptr) return nullptr;
+  CUcontext context = is_default(stream) ? primary_context(call.device) : nullptr;
+  const ScopedContext scope(context);
+  capture = capture_on(stream);
+  const bool is_dropped = call.signature.count == 0 && !trace::is_point_to_point(call.signature.operation);
+  Lane* lane =
+      capture || is_dropped ? nullptr : Lane::find(*writer_, writer_->ref_of(call.communicator), stream, context);
+  if (lane != nullptr && std::ranges::find(lanes_, lane) == lanes_.end()) lanes_.push_back(lane);
+  return lane;
+}
+
+void Batch::add(trace::Writer& writer, const DeviceCall& call, CUstream stream, const trace::Record* replays) {
+  if (std::exchange(writer_, &writer) != &writer) launching_.clear();  // those were the parent process's
+  CallDetails details{.signature = call.signature,
+                      .batch = calls_.empty() ? 0 : calls_.front().recorded.sequence + 1,
+                      .replays = replays};
+  std::optional<Capture> capture;
+  if (const Lane* lane = join_lane(call, stream, capture)) {
+    details.end = {lane->ref(), 2 * (lane->launches + 1)};
+    details.behind = behind_lane(*lane);
+  }
+  details.is_captured = capture && capture->graph != nullptr;
+
+  trace::Record record;
+  calls_.push_back({call.communicator, record_call(writer, *call.communicator, details, record)});
+  if (details.is_captured) add_to_graph(*capture, call, record);
+  if (calls_.size() > 1) return;
+  const trace::WaitKind kind = calls_.front().recorded.is_counted ? trace::WaitKind::enqueue : trace::WaitKind::none;
+  first_call_ = {.since_ns = record.time_ns,
+                 .index = record.position.calls(),
+                 .subject = record.subject,
+                 .site = record.site,
+                 .kind = kind};
+}
+
+void Batch::withdraw_last() {
+  withdraw_call(*writer_, *calls_.back().communicator, calls_.back().recorded);
+  calls_.pop_back();
+}
+
+void Batch::begin() {
+  if (calls_.empty()) return;
+  has_begun_ = true;
+  if (first_call_.kind != trace::WaitKind::none) enqueueing_.emplace(calling_thread(*writer_), first_call_);
+  for (Lane* lane : lanes_) {
+    const std::uint32_t previous_end = 2 * lane->launches++;
+    if (lane->entry().marked != previous_end) lane->skip(previous_end);  // the job never polled for that launch
+    lane->mark(previous_end + 1);
+  }
+}
+
+void Batch::end(Outcome outcome) {
+  for (Lane* lane : has_begun_ ? std::span(lanes_) : std::span<Lane*>()) {
+    const std::uint32_t end = 2 * lane->launches;
+    std::erase_if(launching_, [&](const Unmarked& unmarked) { return unmarked.lane == lane; });
+    if (outcome == Outcome::launching) {
+      launching_.push_back({lane, end});
+    } else {
+      lane->mark(end);
+    }
+    if (outcome == Outcome::launched || outcome == Outcome::launching) note_launch(*lane, end);
+  }
+  if (enqueueing_) enqueueing_->succeeded();
+  enqueueing_.reset();
+  while (outcome == Outcome::rejected && !calls_.empty()) withdraw_last();
+  for (const Call& call : outcome == Outcome::failed ? std::span(calls_) : std::span<Call>()) {
+    writer_->conclude(call.recorded.sequence, trace::Progress::failed);
+  }
+  calls_.clear();
+  lanes_.clear();
+  has_begun_ = false;
+}
+
+}  // namespace whyhang::interpose::cuda

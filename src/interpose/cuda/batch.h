@@ -1,0 +1,64 @@
+// The calls that go to the device together: one NCCL call, an outermost group, or the launch of a graph. Markers
+// bracket the batch on each of its lanes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "interpose/core/calls.h"
+#include "interpose/core/threads.h"
+#include "interpose/cuda/lane.h"
+
+namespace whyhang::interpose::cuda {
+
+struct DeviceCall {
+  trace::CommunicatorEntry* communicator;
+  trace::Signature signature;
+  int device;
+};
+
+enum class Outcome : std::uint8_t {
+  launched,
+  launching,  // a non-blocking communicator has yet to put it on the stream
+  rejected,
+  failed,
+};
+
+class Batch {
+ public:
+  static Batch& of_this_thread();
+  // The job has polled a non-blocking communicator and found it idle.
+  static void finish_launching(const trace::CommunicatorEntry& communicator);
+
+  void add(trace::Writer& writer, const DeviceCall& call, CUstream stream, const trace::Record* replays = nullptr);
+  bool is_empty() const { return calls_.empty(); }
+  void withdraw_last();
+  trace::CommunicatorEntry& last_communicator() const { return *calls_.back().communicator; }
+  // Around the real call that launches the batch.
+  void begin();
+  void end(Outcome outcome);
+
+ private:
+  struct Call {
+    trace::CommunicatorEntry* communicator;
+    RecordedCall recorded;
+  };
+  struct Unmarked {
+    Lane* lane;
+    std::uint32_t end;
+  };
+
+  Lane* join_lane(const DeviceCall& call, CUstream stream, std::optional<Capture>& capture);
+
+  trace::Writer* writer_ = nullptr;
+  // These keep their capacity, so only a batch larger than any before allocates.
+  std::vector<Call> calls_;
+  std::vector<Lane*> lanes_;
+  std::vector<Unmarked> launching_;
+  trace::Wait first_call_{};
+  std::optional<ScopedWait> enqueueing_;
+  bool has_begun_ = false;
+};
+
+}  // namespace whyhang::interpose::cuda

@@ -1,0 +1,115 @@
+#include "interpose/cuda/dependencies.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_local.h"
+#include "interpose/core/spin_lock.h"
+
+namespace whyhang::interpose::cuda {
+namespace {
+
+struct Point {
+  const Lane* lane;
+  std::uint32_t value;
+
+  bool is_pending() const { return lane != nullptr && !lane->has_passed(value); }
+};
+
+struct Clock {
+  std::array<Point, std::tuple_size_v<trace::Dependencies>> points;
+
+  bool is_empty() const { return std::ranges::none_of(points, &Point::is_pending); }
+  void join(const Point& point) {
+    if (!point.is_pending()) return;
+    auto* place = std::ranges::find(points, point.lane, &Point::lane);
+    if (place != points.end() && trace::is_at_least(place->value, point.value)) return;
+    if (place == points.end()) place = std::ranges::find_if_not(points, &Point::is_pending);
+    if (place != points.end()) *place = point;
+  }
+  trace::Dependencies dependencies() const {
+    trace::Dependencies list{};
+    std::ranges::transform(points, list.begin(), [](const Point& point) {
+      return point.is_pending() ? trace::Marker{point.lane->ref(), point.value} : trace::Marker{};
+    });
+    return list;
+  }
+};
+
+// What does not fit is lost. That can cost a proof, and never makes one.
+struct State {
+  SpinLock lock;
+  FixedMap<Clock, 8192> clocks;  // of streams and events
+};
+ForkLocal<State> state;
+
+bool has_lanes() { return !Lane::all().empty(); }
+
+std::uint64_t key_in_current_context(CUstream stream) {
+  return key_of_stream(stream, is_default(stream) ? current_context() : nullptr);
+}
+
+Clock clock_of(std::uint64_t key) {
+  const std::lock_guard lock(state->lock);
+  return state->clocks.get(key);
+}
+
+}  // namespace
+
+void note_launch(const Lane& lane, std::uint32_t end) {
+  const std::lock_guard lock(state->lock);
+  state->clocks.set(lane.stream_key(), Clock{{Point{&lane, end}}});
+}
+
+// Under capture, records and waits shape the graph and order nothing yet.
+void note_event_record(CUevent event, CUstream stream) {
+  if (!has_lanes()) return;
+  const Clock clock = clock_of(key_in_current_context(stream));
+  const bool orders_something = !clock.is_empty() && !capture_on(stream);
+  const std::lock_guard lock(state->lock);
+  if (orders_something) {
+    state->clocks.set(key_of(event), clock);
+  } else {
+    state->clocks.erase(key_of(event));
+  }
+}
+
+void note_stream_wait(CUstream stream, CUevent event) {
+  const Clock awaited = has_lanes() ? clock_of(key_of(event)) : Clock{};
+  if (awaited.is_empty() || capture_on(stream)) return;
+  const std::uint64_t key = key_in_current_context(stream);
+  const std::lock_guard lock(state->lock);
+  Clock clock = state->clocks.get(key);
+  for (const Point& point : awaited.points) clock.join(point);
+  state->clocks.set(key, clock);
+}
+
+void forget_event(CUevent event) {
+  if (!has_lanes()) return;
+  const std::lock_guard lock(state->lock);
+  state->clocks.erase(key_of(event));
+}
+
+trace::Dependencies behind_lane(const Lane& lane) { return clock_of(lane.stream_key()).dependencies(); }
+
+trace::Dependencies behind_stream(CUstream stream) {
+  return has_lanes() ? clock_of(key_in_current_context(stream)).dependencies() : trace::Dependencies{};
+}
+
+trace::Dependencies behind_event(CUevent event) {
+  return has_lanes() ? clock_of(key_of(event)).dependencies() : trace::Dependencies{};
+}
+
+trace::Dependencies behind_current_device() {
+  Clock clock{};
+  CUcontext context = has_lanes() ? current_context() : nullptr;
+  for (const Lane* lane : Lane::all()) {
+    if (lane != nullptr && lane->context() == context && lane->entry().communicator != 0)
+      clock.join({lane, trace::load(lane->entry().marked)});
+  }
+  return clock.dependencies();
+}
+
+}  // namespace whyhang::interpose::cuda

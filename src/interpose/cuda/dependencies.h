@@ -1,0 +1,21 @@
+// Which unfinished NCCL launches each stream and event comes after. It is a vector clock over lanes that forgets what
+// has finished, so it stays a few entries long. A launch stands for all that it came after, which its own record names.
+#pragma once
+
+#include <cstdint>
+
+#include "interpose/cuda/lane.h"
+
+namespace whyhang::interpose::cuda {
+
+void note_launch(const Lane& lane, std::uint32_t end);
+void note_event_record(CUevent event, CUstream stream);
+void note_stream_wait(CUstream stream, CUevent event);
+void forget_event(CUevent event);
+
+trace::Dependencies behind_lane(const Lane& lane);
+trace::Dependencies behind_stream(CUstream stream);
+trace::Dependencies behind_event(CUevent event);
+trace::Dependencies behind_current_device();
+
+}  // namespace whyhang::interpose::cuda

@@ -1,0 +1,117 @@
+#include "interpose/cuda/lane.h"
+
+#include <algorithm>
+#include <array>
+
+#include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_local.h"
+#include "interpose/core/recorder.h"
+#include "interpose/cuda/marker_method.h"
+
+namespace whyhang::interpose::cuda {
+namespace {
+
+struct State {
+  FixedMap<Lane*, 4 * kMostLanes> by_key;
+  std::array<Lane*, kMostLanes> lanes;
+  std::uint32_t count;
+};
+ForkLocal<State> state;
+
+void publish_all() {
+  for (Lane* const& slot : Lane::all()) {
+    if (Lane* lane = trace::load(slot)) lane->publish();
+  }
+}
+
+bool markers_work() {
+  return marker_method() == MarkerMethod::stream_writes || marker_method() == MarkerMethod::events;
+}
+
+}  // namespace
+
+Lane::Lane(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context, std::size_t index)
+    : entry_(writer.add(trace::LaneEntry{.changed_ns = now_ns(),
+                                         .stream = reinterpret_cast<std::uintptr_t>(stream),
+                                         .communicator = communicator,
+                                         .state = trace::LaneState::following})),
+      ref_(writer.ref_of(&entry_)),
+      stream_(stream),
+      context_(context),
+      stream_key_(key_of_stream(stream, context)),
+      word_(marker_words()[index]) {
+  const ScopedContext scope(context);
+  if (marker_method() == MarkerMethod::events) {
+    events_ = new EventQueue(context, word_);
+  } else if (const CUresult error = find_device_address(index, address_)) {
+    turn_markers_off("host memory cannot be mapped: " + name_of(error));
+  }
+}
+
+Lane* Lane::find(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context) {
+  if (marker_method() == MarkerMethod::off) return nullptr;
+  const std::uint64_t key = trace::Hash().add(communicator).add(key_of_stream(stream, context)).value();
+  if (Lane* known = state->by_key.get(key)) return known;
+
+  const CUresult error = is_default(stream) ? CUDA_SUCCESS : driver()->stream_context(stream, &context);
+  if (error != CUDA_SUCCESS || context == nullptr) return nullptr;  // the call itself will fail
+  const ScopedContext scope(context);
+  choose_marker_method();
+  if (!markers_work()) return nullptr;
+  const std::uint32_t index = trace::fetch_add(state->count, 1);
+  Lane* lane = index < kMostLanes ? new Lane(writer, communicator, stream, context, index) : nullptr;
+  if (lane == nullptr || !state->by_key.set(key, lane)) {
+    turn_markers_off("the job has used more than " + std::to_string(kMostLanes) + " pairs of communicator and stream");
+    return nullptr;
+  }
+  trace::store(state->lanes[index], lane);
+  set_refresher(publish_all);
+  return lane;
+}
+
+std::span<Lane* const> Lane::all() {
+  return std::span(state->lanes).first(std::min<std::size_t>(trace::load(state->count), kMostLanes));
+}
+
+void Lane::mark(std::uint32_t value) {
+  if (!markers_work() || (events_ != nullptr && events_->is_full())) {
+    skip(value);
+    return;
+  }
+  const ScopedContext scope(context_);
+  const CUresult error =
+      events_ != nullptr ? events_->push(stream_, value) : driver()->write_value(stream_, address_, value, 0);
+  if (error == CUDA_SUCCESS) {
+    trace::store(entry_.marked, value);
+  } else {
+    turn_markers_off("a marker failed with " + name_of(error));
+  }
+}
+
+bool Lane::is_capturing() const {
+  const ScopedContext scope(context_);
+  return capture_on(stream_).has_value();
+}
+
+void Lane::publish() {
+  if (trace::load(entry_.state) == trace::LaneState::frozen) return;
+  if (!markers_work()) trace::store(entry_.state, trace::LaneState::lost);
+  const std::uint32_t progress = trace::load(word_);
+  if (progress == trace::load(entry_.progress)) return;
+  trace::store(entry_.changed_ns, now_ns());
+  trace::store(entry_.progress, progress);
+  std::uint32_t skipped = trace::load(entry_.skipped);
+  if (trace::is_at_least(progress, skipped))
+    trace::compare_exchange(entry_.skipped, skipped, progress);  // ahead of the wrap
+}
+
+void freeze_lanes(trace::Ref communicator) {
+  for (Lane* lane : Lane::all()) {
+    if (lane == nullptr || lane->entry().communicator != communicator) continue;
+    lane->publish();
+    trace::LaneState following = trace::LaneState::following;
+    trace::compare_exchange(lane->entry().state, following, trace::LaneState::frozen);
+  }
+}
+
+}  // namespace whyhang::interpose::cuda

@@ -1,0 +1,51 @@
+// A counter that one stream advances: see trace/device_entries.h.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "interpose/cuda/driver.h"
+#include "interpose/cuda/event_markers.h"
+#include "trace/device_entries.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose::cuda {
+
+// Never freed. NCCL lets one thread at a time use a communicator, and so its lanes.
+class Lane {
+ public:
+  // The lane of a communicator, or with none that of the kernels, on a stream that is not capturing. `context` is
+  // needed only for a default stream. Null while markers are off.
+  static Lane* find(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context);
+  static std::span<Lane* const> all();  // may hold nulls
+
+  // Values must rise.
+  void mark(std::uint32_t value);
+  void skip(std::uint32_t value) { trace::store(entry_.skipped, value); }
+  bool has_passed(std::uint32_t value) const { return trace::is_at_least(trace::load(word_), value); }
+  bool is_capturing() const;
+  void publish();
+
+  trace::LaneEntry& entry() const { return entry_; }
+  trace::Ref ref() const { return ref_; }
+  CUcontext context() const { return context_; }
+  std::uint64_t stream_key() const { return stream_key_; }
+
+  std::uint32_t launches = 0;
+
+ private:
+  Lane(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context, std::size_t index);
+
+  trace::LaneEntry& entry_;
+  trace::Ref ref_;
+  CUstream stream_;
+  CUcontext context_;
+  std::uint64_t stream_key_;
+  std::uint32_t& word_;
+  CUdeviceptr address_ = 0;
+  EventQueue* events_ = nullptr;
+};
+
+void freeze_lanes(trace::Ref communicator);
+
+}  // namespace whyhang::interpose::cuda
