@@ -51,9 +51,8 @@ def measure() -> None:
     print(f"{'':28} ns a call: median (quartiles) of {ROUNDS} rounds, and added to the no-op")
     for name, own in times.items():
         low, middle, high = statistics.quantiles(own, n=4)
-        print(
-            f"{name:28} {middle:6.1f} ({low:.1f} to {high:.1f})  +{middle - statistics.median(times['no-op alone']):.0f}"
-        )
+        added = middle - statistics.median(times["no-op alone"])
+        print(f"{name:28} {middle:6.1f} ({low:.1f} to {high:.1f})  +{added:.0f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What whyhang claims about the device. Each test runs on a GPU, and on the emulator so that the test itself is sound."""
+"""What whyhang claims about the device. Each test runs on a GPU, and on the emulator to keep the test sound."""
 
 import pytest
 from harness import analyze, check, job, marked

@@ -56,7 +56,7 @@ def frozen_in_a_transfer():
 
 
 def sharded_layer_skipped():
-    layers = nn.ModuleList(nn.Linear(8, width) for width in (2, 4, 6))
+    layers = nn.ModuleList(nn.Linear(8, width) for width in (3, 6, 9))
     for layer in layers:
         fully_shard(layer)
     for step in range(4):
