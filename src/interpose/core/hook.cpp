@@ -1,53 +1,87 @@
 #include "interpose/core/hook.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "interpose/core/recorder.h"
 
 namespace whyhang::interpose {
+
+// The linker defines both.
+[[gnu::visibility("hidden")]] extern Hook first_hook[] __asm__("__start_whyhang_hooks");
+[[gnu::visibility("hidden")]] extern Hook end_of_hooks[] __asm__("__stop_whyhang_hooks");
+
 namespace {
 
-std::vector<std::string> loaded_objects() {
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, std::size_t, void* list) {
-        if (*object->dlpi_name != '\0') static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
-        return 0;
-      },
-      &paths);
-  return paths;
-}
+constinit std::atomic<bool> any_hook_used = false;
+constinit std::atomic<std::uint64_t> unloads_seen = 0;
 
-// Another copy of this library counts too: two copies that forwarded to each other would never return.
-bool is_a_hook(void* address) {
-  Dl_info owner{};
-  return dladdr(address, &owner) != 0 && std::string_view(owner.dli_fname).find("libwhyhang") != std::string::npos;
-}
+std::span<Hook> all_hooks() { return {+first_hook, +end_of_hooks}; }
 
 }  // namespace
 
-// RTLD_NEXT sees only the global scope, and Python loads PyTorch and NCCL outside it.
-void* find_real_symbol(const char* symbol, std::string_view library) {
-  void* found = dlsym(RTLD_NEXT, symbol);
-  if (found != nullptr && !is_a_hook(found)) return found;
-
-  std::vector<std::string> paths = loaded_objects();
-  std::ranges::stable_partition(paths, [&](const auto& path) { return path.find(library) != std::string::npos; });
-  for (const std::string& path : paths) {
-    void* handle = dlopen(path.c_str(), RTLD_NOLOAD | RTLD_LAZY);
-    if (handle == nullptr) continue;
-    found = dlsym(handle, symbol);
-    if (found != nullptr && !is_a_hook(found)) return found;  // the handle stays open, to keep the address valid
-    dlclose(handle);
+Hook* Hook::named(const char* symbol, std::uint64_t hash) {
+  for (Hook& hook : all_hooks()) {
+    if (hook.hash_ == hash && std::string_view(hook.symbol_) == symbol) return &hook;
   }
-  dlerror();  // the job must not find our failure there
   return nullptr;
+}
+
+bool Hook::any_leads_into(std::string_view library, AddressRange range) {
+  return std::ranges::any_of(all_hooks(), [&](const Hook& hook) {
+    return hook.library_ == library &&
+           std::ranges::any_of(hook.copies_, [&](const auto& target) { return range.contains(target.load()); });
+  });
+}
+
+// Routes are not freed, since other threads may be reading them.
+void Hook::forget_unloaded_objects() {
+  if (!any_hook_used) return;
+  const std::uint64_t unloads = count_of_unloads();
+  if (unloads_seen.exchange(unloads) == unloads) return;
+  for (Hook& hook : all_hooks()) {
+    hook.routes_ = nullptr;
+    for (std::atomic<void*>& copy : hook.copies_) {
+      void* target = copy;
+      if (target != nullptr && segment_at(target).end == 0) copy.compare_exchange_strong(target, nullptr);
+    }
+  }
+}
+
+void* Hook::entry_for(void* target) {
+  const std::size_t copy = number_copy(target);
+  if (copy < kMostCopies) return entry_of_copy_(copy);
+  static std::atomic_flag said;
+  const std::string text = "calls into some copies of " + std::string(library_) + " are not seen: too many are loaded";
+  if (!said.test_and_set()) say(text);
+  record_notice(text);
+  return target;
+}
+
+// Failure is not remembered, since the library may be loaded later.
+void* Hook::add_route(const void* caller) {
+  void* target = find_callee(caller, symbol_, library_);
+  if (target == nullptr) return nullptr;
+  number_copy(target);
+  const auto object = object_at(caller);  // none for code made at run time
+  const auto place = reinterpret_cast<std::uintptr_t>(caller);
+  auto* route = new Route{object ? object->range : AddressRange{place, place + 1}, target, routes_};
+  while (!routes_.compare_exchange_weak(route->next, route)) {
+  }
+  return target;
+}
+
+std::size_t Hook::number_copy(void* target) {
+  any_hook_used = true;
+  for (std::size_t copy = 0; copy < kMostCopies; ++copy) {
+    if (copies_[copy] == target) return copy;
+  }
+  for (std::size_t copy = 0; copy < kMostCopies; ++copy) {
+    void* held = nullptr;
+    if (copies_[copy].compare_exchange_strong(held, target) || held == target) return copy;
+  }
+  return kMostCopies;
 }
 
 void record_missing_hooks(std::span<const HookRow> rows, std::string_view library) {

@@ -4,19 +4,23 @@
 //
 // The handler is `Result handler(Result (*real)(Args...), Args...)`, and the exported function takes its type from it.
 // Rows with one feature are alternatives, for symbols that changed between versions.
+//
+// A process may hold several copies of a library, so `real` depends on who calls: see docs/nccl.md.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <tuple>
 
-namespace whyhang::interpose {
+#include "interpose/core/loaded_objects.h"
+#include "interpose/core/scoped.h"
+#include "interpose/core/symbols.h"
 
-// Looks for the job's own definition of a symbol in every loaded object, whatever its scope, trying those whose path
-// contains `library` first.
-void* find_real_symbol(const char* symbol, std::string_view library);
+namespace whyhang::interpose {
 
 // A function of the job's. Failure is not remembered, since its library may be loaded later.
 template <typename Function>
@@ -39,14 +43,95 @@ class RealFunction {
   std::atomic<Function*> address_ = nullptr;
 };
 
+// The real function behind the innermost hook that this thread is in, or null.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local const void* running_target = nullptr;
+
+// It calls nothing, since dlsym needs it before the C library's functions are safe to call.
+constexpr std::uint64_t hash_of_symbol(const char* symbol) {
+  std::uint64_t hash = 0;
+  for (; *symbol != '\0'; ++symbol) hash = (hash * 33) + static_cast<unsigned char>(*symbol);
+  return hash;
+}
+
+// One interposed symbol and the definitions behind it. The linker gathers them all in one section, so that they are
+// known before any constructor has run. The alignment keeps the compiler from padding between them.
+class alignas(64) Hook {
+ public:
+  static constexpr std::size_t kMostCopies = 4;
+  using EntryOfCopy = void*(std::size_t copy);
+
+  constexpr Hook(const char* symbol, std::string_view library, EntryOfCopy* entry_of_copy)
+      : hash_(hash_of_symbol(symbol)), symbol_(symbol), library_(library), entry_of_copy_(entry_of_copy) {}
+
+  // Null if the symbol is not interposed.
+  static Hook* named(const char* symbol, std::uint64_t hash);
+  // Whether a hook of the library leads into the range.
+  static bool any_leads_into(std::string_view library, AddressRange range);
+  // Another object may be loaded at the same address.
+  static void forget_unloaded_objects();
+
+  // Where a call of the exported symbol goes. Null if the job has no definition.
+  void* target_for(const void* return_address) {
+    // A real function that ends by jumping to another one returns straight to us.
+    const void* caller = running_target != nullptr && is_ours(return_address) ? running_target : return_address;
+    for (const Route* route = routes_.load(std::memory_order_acquire); route != nullptr; route = route->next) {
+      if (route->callers.contains(caller)) [[likely]]
+        return route->target;
+    }
+    return add_route(caller);
+  }
+
+  // A function that runs the handler and always ends at `target`, or `target` itself if there are too many.
+  void* entry_for(void* target);
+  void* target_of_copy(std::size_t copy) const { return copies_[copy].load(std::memory_order_acquire); }
+
+ private:
+  struct Route {
+    AddressRange callers;
+    void* target;
+    const Route* next;
+  };
+
+  void* add_route(const void* caller);
+  // kMostCopies if there is no room.
+  std::size_t number_copy(void* target);
+
+  std::uint64_t hash_;
+  std::atomic<const Route*> routes_ = nullptr;
+  const char* symbol_;
+  std::string_view library_;
+  EntryOfCopy* entry_of_copy_;
+  std::array<std::atomic<void*>, kMostCopies> copies_{};
+};
+
 template <typename Handler>
 struct HandlerTraits;
 template <typename ResultType, typename... Args>
 struct HandlerTraits<ResultType(ResultType (*)(Args...), Args...)> {
   using Result = ResultType;
   using Function = ResultType(Args...);
+  using Handler = ResultType(Function*, Args...);
   template <std::size_t Index>
   using Argument = std::tuple_element_t<Index, std::tuple<Args...>>;
+
+  template <Handler* kHandler>
+  [[gnu::noinline]] static Result run(void* target, Args... arguments) {
+    const ScopedValue<const void*> running(running_target, target);
+    return kHandler(reinterpret_cast<Function*>(target), arguments...);
+  }
+
+  template <Handler* kHandler, const Hook* kHook, std::size_t kCopy>
+  static Result enter_copy(Args... arguments) {
+    return run<kHandler>(kHook->target_of_copy(kCopy), arguments...);
+  }
+
+  template <Handler* kHandler, const Hook* kHook>
+  static void* entry_of_copy(std::size_t copy) {
+    static_assert(Hook::kMostCopies == 4);
+    const std::array entries{&enter_copy<kHandler, kHook, 0>, &enter_copy<kHandler, kHook, 1>,
+                             &enter_copy<kHandler, kHook, 2>, &enter_copy<kHandler, kHook, 3>};
+    return reinterpret_cast<void*>(entries[copy]);
+  }
 };
 
 struct HookRow {
@@ -76,14 +161,16 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
 #define WHYHANG_APPLY(function, first, ...) function(first __VA_OPT__(, ) __VA_ARGS__)
 #define WHYHANG_CALL(...) WHYHANG_APPLY(__VA_ARGS__)
 
-#define WHYHANG_DEFINE_NUMBERED_HOOK(number, arity, handler, symbol)                                               \
-  [[gnu::visibility("default")]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol);                   \
-  WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) {                 \
-    static constinit ::whyhang::interpose::RealFunction<WHYHANG_TRAITS(handler)::Function> real(symbol, kLibrary); \
-    auto* function = real.get();                                                                                   \
-    if (function == nullptr) [[unlikely]]                                                                          \
-      return without_target<WHYHANG_TRAITS(handler)::Result>(symbol);                                              \
-    return WHYHANG_CALL(handler, function, WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));                       \
+#define WHYHANG_DEFINE_NUMBERED_HOOK(number, arity, handler, symbol)                               \
+  [[gnu::section("whyhang_hooks")]] static constinit ::whyhang::interpose::Hook row##number(       \
+      symbol, kLibrary, WHYHANG_TRAITS(handler)::entry_of_copy<handler, &row##number>);            \
+  [[gnu::visibility("default")]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol);   \
+  WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) { \
+    void* target = row##number.target_for(__builtin_return_address(0));                            \
+    if (target == nullptr) [[unlikely]]                                                            \
+      return without_target<WHYHANG_TRAITS(handler)::Result>(symbol);                              \
+    return WHYHANG_CALL(WHYHANG_TRAITS(handler)::run<handler>, target,                             \
+                        WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));                          \
   }
 #define WHYHANG_EXPAND_NUMBER(number, ...) WHYHANG_DEFINE_NUMBERED_HOOK(number, __VA_ARGS__)
 

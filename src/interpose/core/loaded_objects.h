@@ -1,0 +1,40 @@
+// What the dynamic loader has mapped, read from the objects' own headers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace whyhang::interpose {
+
+struct AddressRange {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  bool contains(const void* address) const { return reinterpret_cast<std::uintptr_t>(address) - begin < end - begin; }
+};
+
+struct LoadedObject {
+  std::string path;  // empty for the program
+  std::string soname;
+  std::vector<std::string> needed;
+  AddressRange range;
+  bool defines_versions = false;
+};
+
+// In the order of loading, so the program is first.
+std::vector<LoadedObject> loaded_objects();
+std::optional<LoadedObject> object_at(const void* address);
+// The readable segment that holds the address, or an empty range.
+AddressRange segment_at(const void* address);
+// Empty unless the object at `address` has the loader bind the symbol. Then the version that it asks for, or "".
+std::optional<std::string> imported_version(const void* address, std::string_view symbol);
+// Grows whenever an object is unloaded.
+std::uint64_t count_of_unloads();
+
+// Whether the address is in this library. It costs two comparisons.
+bool is_ours(const void* address);
+
+}  // namespace whyhang::interpose
