@@ -2,6 +2,8 @@
 // of how often they had passed the same before.
 #include "interpose/nccl/communicators.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -15,6 +17,7 @@
 #include "interpose/core/hook.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/threads.h"
+#include "interpose/nccl/operations.h"
 
 namespace whyhang::interpose::nccl {
 namespace {
@@ -22,32 +25,52 @@ namespace {
 using trace::CommunicatorEntry;
 using trace::CommunicatorState;
 
-// The child of a split or shrink in a group or on a non-blocking parent: NCCL stores its handle after the call.
+// The child of a split or shrink in a group or on a non-blocking parent: NCCL stores its handle after the call,
+// once the child is no longer in progress.
 struct ExpectedChild {
   const ThreadState* creator;  // null in a free slot
   ncclComm_t parent;
   ncclComm_t* handle;
   CommunicatorEntry entry;
+
+  ncclComm_t stored() const { return trace::load(*handle); }
+  bool is(ncclComm_t other) const { return other != nullptr && stored() == other; }
 };
 
 struct State {
   FixedMap<CommunicatorEntry*, 4096> by_handle;
-  std::array<ExpectedChild, 64> expected;
+  std::array<ExpectedChild, 256> expected;
   std::uint32_t expected_count;
+  bool expected_in_use;
 };
 ForkLocal<State> state;
 
-constinit RealFunction<decltype(ncclCommCount)> real_count("ncclCommCount", kLibrary);
-constinit RealFunction<decltype(ncclCommUserRank)> real_user_rank("ncclCommUserRank", kLibrary);
+// Taken only while a child is expected. It is no std::mutex because a forked child must find it free.
+class ExpectedChildrenLock {
+ public:
+  ExpectedChildrenLock() {
+    for (bool held = false; !trace::compare_exchange(state->expected_in_use, held, true); held = false) sched_yield();
+  }
+  ExpectedChildrenLock(const ExpectedChildrenLock&) = delete;
+  ExpectedChildrenLock& operator=(const ExpectedChildrenLock&) = delete;
+  ~ExpectedChildrenLock() { trace::store(state->expected_in_use, false); }
+};
+
+// Such a call has done nothing, and the program may correct it and go on.
+bool was_refused(ncclResult_t result) { return result == ncclInvalidArgument || result == ncclInvalidUsage; }
+
+// Only the copy of NCCL that made a handle understands it.
+bool ask(const char* query, ncclComm_t handle, int& answer) {
+  const auto real = reinterpret_cast<Real<ncclComm_t, int*>>(find_beside(running_target, query, kLibrary));
+  return real != nullptr && forward(real, handle, &answer) == ncclSuccess;
+}
 
 void ask_rank_and_size(ncclComm_t handle, CommunicatorEntry& entry) {
   int rank = trace::kNoRank;
   int size = 0;
-  if (real_count.get() != nullptr && real_user_rank.get() != nullptr &&
-      forward(real_count.get(), handle, &size) == ncclSuccess &&
-      forward(real_user_rank.get(), handle, &rank) == ncclSuccess) {
-    trace::store(entry.rank, rank);
-    trace::store(entry.size, size);
+  if (ask("ncclCommCount", handle, size) && ask("ncclCommUserRank", handle, rank)) {
+    entry.rank = rank;
+    entry.size = size;
   }
 }
 
@@ -86,13 +109,12 @@ std::uint64_t identity_from_ids(std::span<const ncclUniqueId> ids, int size, int
   return nth(trace::Hash().add({reinterpret_cast<const char*>(ids.data()), ids.size_bytes()}).add(size), rank);
 }
 
-// `how` holds what all members of the parent pass alike.
-CommunicatorEntry child_of(trace::Writer& writer, ncclComm_t parent, trace::Hash how, int color = 0) {
+// `how` holds what all members of the parent pass alike. Each use counts as one creation.
+CommunicatorEntry child_of(trace::Writer& writer, const CommunicatorEntry& parent, trace::Hash how, int color = 0) {
   CommunicatorEntry child{.rank = trace::kNoRank};
-  const CommunicatorEntry* entry = communicator_of(writer, parent);
-  if (entry == nullptr || entry->identity == 0) return child;
-  child.identity = trace::Hash().add(nth(how.add(entry->identity), writer.ref_of(entry))).add(color).value();
-  child.weak_identity = entry->weak_identity;
+  if (parent.identity == 0) return child;
+  child.identity = trace::Hash().add(nth(how.add(parent.identity), writer.ref_of(&parent))).add(color).value();
+  child.weak_identity = parent.weak_identity;
   return child;
 }
 
@@ -110,8 +132,9 @@ ncclResult_t init(const Call& call, ncclComm_t* created, std::span<const ncclUni
                   const ncclConfig_t* config) {
   trace::Writer* writer = inside_nccl || created == nullptr ? nullptr : start_recording();
   if (writer == nullptr) return call();
-  const std::uint64_t identity = identity_from_ids(ids, size, rank);
   const ncclResult_t result = create(*writer, call);
+  if (was_refused(result)) return result;
+  const std::uint64_t identity = identity_from_ids(ids, size, rank);
   if (accepted(result) && *created != nullptr) {
     // With NCCL_COMM_ID every id is the same.
     adopt(*writer, *created,
@@ -125,69 +148,95 @@ ncclResult_t init(const Call& call, ncclComm_t* created, std::span<const ncclUni
 }
 
 void expect_child(ncclComm_t parent, ncclComm_t* handle, const CommunicatorEntry& entry) {
-  for (ExpectedChild& slot : state->expected) {
-    const ThreadState* free = nullptr;
-    if (!trace::compare_exchange(slot.creator, free, &this_thread())) continue;
-    slot.parent = parent;
-    slot.handle = handle;
-    slot.entry = entry;
-    trace::fetch_add(state->expected_count, 1);
-    return;
-  }
+  const ExpectedChildrenLock lock;
+  const auto slot = std::ranges::find(state->expected, nullptr, &ExpectedChild::creator);
+  if (slot == state->expected.end()) return;
+  *slot = {&this_thread(), parent, handle, entry};
+  trace::fetch_add(state->expected_count, 1);
 }
 
-// The caller's variable is read only on the caller's thread and only at its first success, since it may go out of
-// scope after that. `settles` says whether this success is one for the child.
+// The caller's variable may go out of scope once the program has learnt, on any thread, how the creation ended. So it
+// is read no later than that. `settles` says whether this is such news for the child.
 template <typename Settles>
 void settle_children(const Settles& settles, bool adopting) {
   if (trace::load(state->expected_count) == 0) return;
+  const ExpectedChildrenLock lock;
   for (ExpectedChild& slot : state->expected) {
-    if (trace::load(slot.creator) != &this_thread() || !settles(slot)) continue;
-    trace::Writer* writer = recorder();
-    if (adopting && writer != nullptr && *slot.handle != nullptr) adopt(*writer, *slot.handle, slot.entry);
-    trace::store(slot.creator, nullptr);
+    if (slot.creator == nullptr || !settles(slot)) continue;
+    trace::Writer* writer = adopting ? recorder() : nullptr;
+    if (writer != nullptr && slot.stored() != nullptr) adopt(*writer, slot.stored(), slot.entry);
+    slot.creator = nullptr;
     trace::fetch_add(state->expected_count, -1U);
   }
 }
 
-template <typename Call>
-ncclResult_t derive(trace::Writer& writer, const Call& call, ncclComm_t parent, ncclComm_t* created,
-                    CommunicatorEntry child, const ncclConfig_t* config) {
-  const ncclResult_t result = create(writer, call);
-  if (!accepted(result) || created == nullptr) return result;
+void give_up_own_children() {
+  settle_children([](const ExpectedChild& child) { return child.creator == &this_thread(); }, false);
+}
+
+// Success says nothing here: a non-blocking split or shrink returns it at once. Only the handle shows the end.
+void receive_child(trace::Writer& writer, ncclComm_t parent, ncclComm_t* created, CommunicatorEntry child,
+                   const ncclConfig_t* config) {
   child.group = group_named_in(writer, config);
   child.site = find_caller(writer).python.site;
-  if (result == ncclSuccess && *created != nullptr) {
-    adopt(writer, *created, child);
+  if (ncclComm_t handle = trace::load(*created)) {
+    adopt(writer, handle, child);
   } else {
     expect_child(parent, created, child);
   }
-  return result;
 }
 
 // On entry, because these calls can block, and because the handle may name another communicator once they return.
 void mark(ncclComm_t handle, CommunicatorState new_state, bool frees_handle) {
   if (inside_nccl || recorder() == nullptr) return;
-  settle_children([&](const ExpectedChild& child) { return child.parent == handle; }, false);
+  settle_children([&](const ExpectedChild& child) { return child.parent == handle || child.is(handle); }, false);
   CommunicatorEntry* entry = state->by_handle.get(key_of(handle));
   if (entry != nullptr && entry->state == CommunicatorState::open) trace::store(entry->state, new_state);
   if (frees_handle) state->by_handle.erase(key_of(handle));
+}
+
+// Runs a call that ends a communicator, which lives on if NCCL refuses.
+template <typename Call>
+ncclResult_t end(const Call& call, ncclComm_t handle, CommunicatorState new_state, bool frees_handle) {
+  CommunicatorEntry* entry = inside_nccl || recorder() == nullptr ? nullptr : state->by_handle.get(key_of(handle));
+  const CommunicatorState before = entry == nullptr ? CommunicatorState::unknown : trace::load(entry->state);
+  mark(handle, new_state, frees_handle);
+  const ncclResult_t result = call();
+  if (entry != nullptr && was_refused(result)) {
+    trace::store(entry->state, before);
+    if (state->by_handle.get(key_of(handle)) == nullptr) state->by_handle.set(key_of(handle), entry);
+  }
+  return result;
 }
 
 }  // namespace
 
 CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle) {
   if (handle == nullptr) return nullptr;
-  CommunicatorEntry* entry = state->by_handle.get(key_of(handle));
-  if (entry == nullptr) [[unlikely]] {
-    record_notice("calls on an NCCL communicator whose creation was not seen are not matched");
-    entry = &adopt(writer, handle, {.rank = trace::kNoRank});
-  }
-  return entry;
+  if (CommunicatorEntry* entry = state->by_handle.get(key_of(handle))) [[likely]]
+    return entry;
+  // The program may have watched its variable instead of polling.
+  settle_children([&](const ExpectedChild& child) { return child.is(handle); }, true);
+  if (CommunicatorEntry* entry = state->by_handle.get(key_of(handle))) return entry;
+  record_notice("calls on an NCCL communicator whose creation was not seen are not matched");
+  return &adopt(writer, handle, {.rank = trace::kNoRank});
 }
 
 void adopt_finished_children() {
-  settle_children([](const ExpectedChild& child) { return *child.handle != nullptr; }, true);
+  settle_children(
+      [](const ExpectedChild& child) { return child.creator == &this_thread() && child.stored() != nullptr; }, true);
+}
+
+ncclResult_t end_group_of_children(Real<> real) {
+  const ncclResult_t result = group_end(real);
+  if (!inside_nccl && !accepted(result)) give_up_own_children();
+  return result;
+}
+
+ncclResult_t simulate_group_of_children(Real<void*> real, void* information) {
+  const ncclResult_t result = group_simulate_end(real, information);
+  if (!inside_nccl) give_up_own_children();
+  return result;
 }
 
 ncclResult_t init_rank(Real<ncclComm_t*, int, ncclUniqueId, int> real, ncclComm_t* created, int size, ncclUniqueId id,
@@ -223,26 +272,37 @@ ncclResult_t init_all(Real<ncclComm_t*, int, const int*> real, ncclComm_t* creat
 ncclResult_t split(Real<ncclComm_t, int, int, ncclComm_t*, ncclConfig_t*> real, ncclComm_t parent, int color, int key,
                    ncclComm_t* created, ncclConfig_t* config) {
   const auto call = [&] { return forward(real, parent, color, key, created, config); };
-  trace::Writer* writer = inside_nccl ? nullptr : recorder();
+  trace::Writer* writer = inside_nccl || parent == nullptr ? nullptr : recorder();
   if (writer == nullptr) return call();
+  const CommunicatorEntry& origin = *communicator_of(*writer, parent);
+  const ncclResult_t result = create(*writer, call);
+  if (was_refused(result)) return result;
+  const CommunicatorEntry child = child_of(*writer, origin, trace::Hash().add("split"), color);
   constexpr int kNoColor = -1;  // such a call counts, and creates nothing
-  return derive(*writer, call, parent, color == kNoColor ? nullptr : created,
-                child_of(*writer, parent, trace::Hash().add("split"), color), config);
+  if (accepted(result) && color != kNoColor && created != nullptr)
+    receive_child(*writer, parent, created, child, config);
+  return result;
 }
 
 ncclResult_t shrink(Real<ncclComm_t, int*, int, ncclComm_t*, ncclConfig_t*, int> real, ncclComm_t parent, int* excluded,
                     int excluded_count, ncclComm_t* created, ncclConfig_t* config, int flags) {
   const auto call = [&] { return forward(real, parent, excluded, excluded_count, created, config, flags); };
-  trace::Writer* writer = inside_nccl || excluded == nullptr || excluded_count < 0 ? nullptr : recorder();
+  const bool is_valid = parent != nullptr && excluded != nullptr && excluded_count > 0 && created != nullptr;
+  trace::Writer* writer = inside_nccl || !is_valid ? nullptr : recorder();
   if (writer == nullptr) return call();
+  const CommunicatorEntry& origin = *communicator_of(*writer, parent);
+  const auto wait = [&] { return create(*writer, call); };
+  constexpr int kAbortsParent = 1;  // NCCL_SHRINK_ABORT
+  const ncclResult_t result =
+      (flags & kAbortsParent) != 0 ? end(wait, parent, CommunicatorState::aborted, false) : wait();
+  if (was_refused(result)) return result;
   std::vector<int> ranks(excluded, excluded + excluded_count);
   std::ranges::sort(ranks);
   trace::Hash how = trace::Hash().add("shrink");
   for (const int rank : ranks) how.add(rank);
-  const CommunicatorEntry child = child_of(*writer, parent, how);
-  constexpr int kAbortsParent = 1;  // NCCL_SHRINK_ABORT
-  if ((flags & kAbortsParent) != 0) mark(parent, CommunicatorState::aborted, false);
-  return derive(*writer, call, parent, created, child, config);
+  const CommunicatorEntry child = child_of(*writer, origin, how);
+  if (accepted(result)) receive_child(*writer, parent, created, child, config);
+  return result;
 }
 
 // Old members need not have the id and new ones have no parent, so a member that has both links the two identities.
@@ -252,34 +312,32 @@ ncclResult_t grow(Real<ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, n
   if (parent == nullptr && id != nullptr) return init(call, created, {id, 1}, size, rank, config);
   trace::Writer* writer = inside_nccl || parent == nullptr ? nullptr : recorder();
   if (writer == nullptr) return call();
-  CommunicatorEntry child = child_of(*writer, parent, trace::Hash().add("grow"));
-  child.rank = communicator_of(*writer, parent)->rank;
+  const CommunicatorEntry& origin = *communicator_of(*writer, parent);
+  const ncclResult_t result = create(*writer, call);
+  if (was_refused(result)) return result;
+  // The handle is there on return, but may be in progress, so rank and size must not be asked of it.
+  CommunicatorEntry child = child_of(*writer, origin, trace::Hash().add("grow"));
+  child.rank = origin.rank;
   child.size = size;
   if (id != nullptr) child.alias = identity_from_ids({id, 1}, size, child.rank);
-  const ncclResult_t result = create(*writer, call);
-  child.group = group_named_in(*writer, config);
-  if (accepted(result) && created != nullptr && *created != nullptr) adopt(*writer, *created, child);
+  if (accepted(result) && created != nullptr) receive_child(*writer, parent, created, child, config);
   return result;
 }
 
 ncclResult_t finalize(Real<ncclComm_t> real, ncclComm_t handle) {
-  mark(handle, CommunicatorState::closed, false);
-  return forward(real, handle);
+  return end([&] { return forward(real, handle); }, handle, CommunicatorState::closed, false);
 }
 
 ncclResult_t destroy(Real<ncclComm_t> real, ncclComm_t handle) {
-  mark(handle, CommunicatorState::closed, true);
-  return forward(real, handle);
+  return end([&] { return forward(real, handle); }, handle, CommunicatorState::closed, true);
 }
 
 ncclResult_t abort(Real<ncclComm_t> real, ncclComm_t handle) {
-  mark(handle, CommunicatorState::aborted, true);
-  return forward(real, handle);
+  return end([&] { return forward(real, handle); }, handle, CommunicatorState::aborted, true);
 }
 
 ncclResult_t revoke(Real<ncclComm_t, int> real, ncclComm_t handle, int flags) {
-  mark(handle, CommunicatorState::aborted, false);
-  return forward(real, handle, flags);
+  return end([&] { return forward(real, handle, flags); }, handle, CommunicatorState::aborted, false);
 }
 
 ncclResult_t get_async_error(Real<ncclComm_t, ncclResult_t*> real, ncclComm_t handle, ncclResult_t* error) {
@@ -288,8 +346,7 @@ ncclResult_t get_async_error(Real<ncclComm_t, ncclResult_t*> real, ncclComm_t ha
   if (result != ncclSuccess || *error == ncclInProgress) return result;
   settle_children(
       [&](const ExpectedChild& child) {
-        return *child.handle == handle ||
-               (child.parent == handle && (*child.handle != nullptr || *error != ncclSuccess));
+        return child.is(handle) || (child.parent == handle && (child.stored() != nullptr || *error != ncclSuccess));
       },
       *error == ncclSuccess);
   return result;

@@ -11,6 +11,9 @@ namespace whyhang::interpose::nccl {
 trace::CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle);
 // A split or shrink inside a group has its handle by the time that the group has ended well.
 void adopt_finished_children();
+// ncclGroupEnd and ncclGroupSimulateEnd. The children of a group that fails or is only simulated never come.
+ncclResult_t end_group_of_children(Real<> real);
+ncclResult_t simulate_group_of_children(Real<void*> real, void* information);
 
 ncclResult_t init_rank(Real<ncclComm_t*, int, ncclUniqueId, int> real, ncclComm_t* created, int size, ncclUniqueId id,
                        int rank);

@@ -16,8 +16,8 @@
   X("", 2, revoke,                                          "ncclCommRevoke") \
   X("", 2, get_async_error,                                 "ncclCommGetAsyncError") \
   X("", 0, group_start,                                     "ncclGroupStart") \
-  X("", 0, group_end,                                       "ncclGroupEnd") \
-  X("", 1, group_simulate_end,                              "ncclGroupSimulateEnd") \
+  X("", 0, end_group_of_children,                           "ncclGroupEnd") \
+  X("", 1, simulate_group_of_children,                      "ncclGroupSimulateEnd") \
   X("", 7, Collectives<>::reducing<all_reduce>,             "ncclAllReduce") \
   X("", 8, Collectives<Config>::reducing<all_reduce>,       "ncclAllReduceConfig") \
   X("", 8, Collectives<>::reduce,                           "ncclReduce") \
@@ -35,6 +35,47 @@
   X("", 7, Collectives<Config>::plain<all_gather>,          "ncclAllGatherConfig") \
   X("", 6, Collectives<>::plain<all_to_all>,                "ncclAlltoAll") \
   X("", 7, Collectives<Config>::plain<all_to_all>,          "ncclAlltoAllConfig") \
-  X("", 6, send_to,                                            "ncclSend") \
-  X("", 6, recv_from,                                            "ncclRecv")
+  X("", 6, send_to,                                         "ncclSend") \
+  X("", 6, recv_from,                                       "ncclRecv")
+
+#define WHYHANG_NCCL_IGNORED(X) \
+  X("ncclGetVersion",                "a query that involves no other rank") \
+  X("ncclGetErrorString",            "a query that involves no other rank") \
+  X("ncclGetLastError",              "a query that involves no other rank") \
+  X("ncclCommCount",                 "a query that involves no other rank") \
+  X("ncclCommCuDevice",              "a query that involves no other rank") \
+  X("ncclCommUserRank",              "a query that involves no other rank") \
+  X("ncclCommMemStats",              "a query that involves no other rank") \
+  X("ncclWinGetUserPtr",             "a query that involves no other rank") \
+  X("ncclGetUniqueId",               "the id is seen when it is used") \
+  X("ncclCommGetUniqueId",           "the id is seen when it is used") \
+  X("ncclMemAlloc",                  "local memory management") \
+  X("ncclMemFree",                   "local memory management") \
+  X("ncclCommRegister",              "local memory management") \
+  X("ncclCommDeregister",            "local memory management") \
+  X("ncclCommWindowDeregister",      "local memory management") \
+  X("ncclRedOpCreatePreMulSum",      "the operator is seen when it is used") \
+  X("ncclRedOpDestroy",              "the operator is seen when it is used") \
+  X("ncclResetDebugInit",            "a setting of this process") \
+  X("ncclParamBind",                 "a setting of this process") \
+  X("ncclParamGet",                  "a setting of this process") \
+  X("ncclParamGetI8",                "a setting of this process") \
+  X("ncclParamGetI16",               "a setting of this process") \
+  X("ncclParamGetI32",               "a setting of this process") \
+  X("ncclParamGetI64",               "a setting of this process") \
+  X("ncclParamGetU8",                "a setting of this process") \
+  X("ncclParamGetU16",               "a setting of this process") \
+  X("ncclParamGetU32",               "a setting of this process") \
+  X("ncclParamGetU64",               "a setting of this process") \
+  X("ncclParamGetStr",               "a setting of this process") \
+  X("ncclParamGetParameter",         "a setting of this process") \
+  X("ncclParamGetAllParameterKeys",  "a setting of this process") \
+  X("ncclParamDumpAll",              "a setting of this process") \
+  X("ncclSetEncryption",             "its argument is a secret") \
+  X("ncclCommWindowRegister",        "a barrier on the host, outside the order of collectives") \
+  X("ncclCommSuspend",               "a barrier on the host, outside the order of collectives") \
+  X("ncclCommResume",                "a barrier on the host, outside the order of collectives") \
+  X("ncclPutSignal",                 "one-sided, so no call of the peer pairs with it") \
+  X("ncclSignal",                    "one-sided, so no call of the peer pairs with it") \
+  X("ncclWaitSignal",                "one-sided, so no call of the peer pairs with it")
 // clang-format on
