@@ -1,4 +1,5 @@
 add_subdirectory(emulator)
+add_subdirectory(interpose/programs)
 
 find_package(GTest REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS trace/*_test.cpp analyzer/*_test.cpp)
