@@ -21,10 +21,10 @@ void add_choice(CLI::App& command, const std::string& flag, Enum& value, const s
       ->check(CLI::IsMember(names));
 }
 
-void add_timeout(CLI::App& command, std::optional<double>& timeout, double fallback) {
-  const std::string help =
-      "Seconds that a rank may wait, with no proof of deadlock, before that is a stall (default: " +
-      std::to_string(static_cast<int>(fallback)) + ")";
+void add_timeout(
+    CLI::App& command, std::optional<double>& timeout, double fallback,
+    const std::string& meaning = "Seconds that a rank may wait, with no proof of deadlock, before that is a stall") {
+  const std::string help = meaning + " (default: " + std::to_string(static_cast<int>(fallback)) + ")";
   const auto set = [&timeout](double seconds) {
     if (!(seconds > 0)) throw CLI::ValidationError("--timeout", "give a number of seconds above zero");
     timeout = seconds;
@@ -49,7 +49,16 @@ void add_report_options(CLI::App& command, ReportOptions& report) {
              "The least severity that exits 1 (default: error)");
 }
 
+void add_doctor_options(CLI::App& command, JobOptions& job) {
+  command.add_option("-o,--output", job.directory, "Folder to test (default: $WHYHANG_DIR, or whyhang-traces)")
+      ->type_name("DIR");
+  add_timeout(command, job.timeout, kDoctorTimeout, "Seconds that the test may take");
+  command.add_option("PYTHON", job.command, "The Python of your job, after --");
+  command.positionals_at_end();
+}
+
 int dispatch(int argument_count, char** arguments) {
+  if (argument_count == 3 && arguments[1] == std::string_view(kDoctorProbeCommand)) return doctor_probe(arguments[2]);
   CLI::App app("Tells you why a distributed training job hangs: the rank, the line and the fix.", "whyhang");
   app.set_version_flag("--version", "whyhang " WHYHANG_VERSION);
   app.require_subcommand(1);
@@ -74,11 +83,15 @@ int dispatch(int argument_count, char** arguments) {
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
 
+  CLI::App& doctor_command = *app.add_subcommand("doctor", "Test what can be recorded in this environment");
+  add_doctor_options(doctor_command, job);
+
   // What follows `--` is the job's, and the parser must not split or interpret it.
   char** const end = arguments + argument_count;
   char** const separator = std::find(arguments, end, std::string_view("--"));
   const bool runs_job =
-      argument_count > 1 && (arguments[1] == run_command.get_name() || arguments[1] == check_command.get_name());
+      argument_count > 1 && (arguments[1] == run_command.get_name() || arguments[1] == check_command.get_name() ||
+                             arguments[1] == doctor_command.get_name());
   const bool has_command = runs_job && end - separator > 1;
   try {
     app.parse(has_command ? static_cast<int>(separator - arguments) + 2 : argument_count, arguments);
@@ -94,6 +107,7 @@ int dispatch(int argument_count, char** arguments) {
 
   if (run_command.parsed()) return run(job, kill_on_hang);
   if (check_command.parsed()) return check(job, report);
+  if (doctor_command.parsed()) return doctor(job);
   return analyze(paths, job.timeout.value_or(kRunTimeout), buckets, report);
 }
 

@@ -35,9 +35,13 @@ struct JobOptions {
 
 inline constexpr double kRunTimeout = 60;
 inline constexpr double kCheckTimeout = 300;
+inline constexpr double kDoctorTimeout = 120;
+inline constexpr const char* kDoctorProbeCommand = "doctor-probe";  // only `doctor` runs it
 
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets, const ReportOptions& report);
+int doctor(const JobOptions& options);
+int doctor_probe(const std::filesystem::path& output);
 
 }  // namespace whyhang::cli

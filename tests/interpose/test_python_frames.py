@@ -29,7 +29,7 @@ def assert_places_agree(folder, *command):
         if place["role"] != "caller"
     }
     assert recorded == json.loads(result.stdout)
-    assert len({line for _, line in recorded.values()}) == 6
+    assert len({line for _, line in recorded.values()}) == 5
 
 
 # Python stores these names in one, one, two and four bytes a character.

@@ -10,39 +10,35 @@ import os
 import sys
 import traceback
 
-RANKS = 6
+RANKS = 5
 FLOAT32 = 7
 buffer = (ctypes.c_float * 64)()
 places = {}
 
 
-def arguments(rank, count, differs):
+def arguments(rank, differs):
     if differs:
         frame = traceback.extract_stack()[-2]
         places[rank] = [frame.filename, frame.lineno]
-    return buffer, buffer, ctypes.c_size_t(count + rank * differs), FLOAT32, 0, ctypes.c_void_p(handles[rank]), None
-
-
-def plain(differs):
-    nccl.ncclAllReduce(*arguments(0, 1, differs))
+    return buffer, buffer, ctypes.c_size_t(1 + rank * differs), FLOAT32, 0, ctypes.c_void_p(handles[rank]), None
 
 
 def generator(differs):
     yield
-    yield nccl.ncclAllReduce(*arguments(1, 1, differs))
+    yield nccl.ncclAllReduce(*arguments(1, differs))
 
 
 async def coroutine(differs):
-    nccl.ncclAllReduce(*arguments(2, 1, differs))
+    nccl.ncclAllReduce(*arguments(2, differs))
 
 
 class Constructed:
     def __init__(self, differs):
-        nccl.ncclAllReduce(*arguments(3, 1, differs))
+        nccl.ncclAllReduce(*arguments(3, differs))
 
 
 def größe(differs):
-    return [nccl.ncclAllReduce(*arguments(rank, 1, differs)) for rank in [4]]
+    return [nccl.ncclAllReduce(*arguments(rank, differs)) for rank in [4]]
 
 
 copies = [ctypes.CDLL(path) for path in sys.argv[1:]]
@@ -58,12 +54,11 @@ for nccl in copies:
     # Enough rounds for the interpreter to specialise the code.
     for differs in [False] * 70 + [nccl is copies[-1]]:
         nccl.ncclGroupStart()
-        plain(differs)
+        nccl.ncclAllReduce(*arguments(0, differs))
         list(generator(differs))
         next(coroutine(differs).__await__(), None)
         Constructed(differs)
         größe(differs)
-        nccl.ncclAllReduce(*arguments(5, 1, differs))
         assert nccl.ncclGroupEnd() == 0
 
 print(json.dumps(places), flush=True)

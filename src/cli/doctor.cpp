@@ -1,0 +1,181 @@
+// Says, part by part, what the examination showed. Nothing is called working that the probe's trace does not show.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "cli/doctor_examination.h"
+#include "cli/report/printable.h"
+#include "trace/ddp_entries.h"
+#include "trace/entries.h"
+
+namespace whyhang::cli {
+namespace {
+
+constexpr std::string_view kWorks = "ok";
+constexpr std::string_view kFails = "FAILS";
+constexpr std::string_view kLimited = "limited";
+constexpr std::string_view kAbsent = "absent";
+constexpr std::string_view kUntested = "untested";
+
+struct Result {
+  std::string_view status;
+  std::string found;
+  std::string unseen;
+  std::string help;
+};
+
+const std::string kNameYourPython = "run `whyhang doctor -- PYTHON` with the Python of your job";
+
+bool has_recorded_call(const Examination& seen, trace::Backend backend) {
+  return seen.trace && std::ranges::any_of(seen.trace->records(), [&](const trace::Record& record) {
+           const auto communicator = seen.trace->get<trace::CommunicatorEntry>(record.subject);
+           return record.kind == trace::RecordKind::call && communicator && communicator->backend == backend;
+         });
+}
+
+bool has_recorded_step(const Examination& seen) {
+  return seen.trace && std::ranges::any_of(seen.trace->all<trace::ModelEntry>(), [](const auto& model) {
+           return model.second.round.state == trace::RoundState::finished;
+         });
+}
+
+Result judge_library(const Examination& seen) {
+  if (seen.has("preloaded")) return {kWorks, "libwhyhang.so is preloaded"};
+  if (seen.facts.empty()) return {kUntested, "the probe did not start"};
+  return {kFails, "libwhyhang.so was not loaded", "anything",
+          "use a dynamically linked Python, and no wrapper that clears LD_PRELOAD"};
+}
+
+Result judge_storage(const Examination& seen, const std::filesystem::path& directory) {
+  const std::string folder = std::filesystem::absolute(directory);
+  if (!seen.has("preloaded")) return {kUntested, folder};
+  if (!seen.trace || seen.trace->header().state == trace::ProcessState::gave_up) {
+    return {kFails, seen.library_lines.empty() ? "no trace appeared in " + folder : seen.library_lines.back(),
+            "anything", "point WHYHANG_DIR or -o at a folder that you can write to"};
+  }
+  const trace::Header& header = seen.trace->header();
+  const std::filesystem::path live(trace::text_of(header.live_path));
+  return {kWorks, fmt::format("{}, {:.1f} MB a rank{}", folder, static_cast<double>(header.file_bytes()) / 1e6,
+                              live.empty() ? "" : ", as snapshots of a file in " + live.parent_path().string())};
+}
+
+Result judge_pytorch(const Examination& seen) {
+  if (!seen.has("python")) return {kUntested, "no Python was run", "", kNameYourPython};
+  const std::string python = "Python " + seen.fact("python");
+  if (seen.has("no_pytorch")) return {kAbsent, python + " has no PyTorch", "Gloo calls, and DDP's parameters"};
+  const std::string version = seen.has("pytorch") ? seen.fact("pytorch") + " on " + python : python;
+  if (seen.has("pytorch_error")) {
+    return {kFails, version + ": " + seen.fact("pytorch_error"), "",
+            "check that a DDP step on Gloo runs in this Python without whyhang"};
+  }
+  if (!seen.trace || (seen.fact("trying") == "pytorch" && !seen.has("finished")) || !seen.has("pytorch"))
+    return {kUntested, version};
+  const bool calls = has_recorded_call(seen, trace::Backend::gloo);
+  const bool steps = has_recorded_step(seen);
+  if (calls && steps) return {kWorks, version + ": a Gloo call and a DDP step were recorded"};
+  return {
+      calls || steps ? kLimited : kFails, version + ": not all of a DDP step on Gloo was recorded",
+      fmt::format("{}{}{}", calls ? "" : "Gloo calls", calls || steps ? "" : ", and ", steps ? "" : "DDP's parameters"),
+      "use an official build of PyTorch; one linked statically or with -Bsymbolic cannot be hooked"};
+}
+
+Result judge_driver(const Examination& seen) {
+  if (seen.has("device")) return {kWorks, seen.fact("driver") + ", " + seen.fact("device")};
+  const std::string help = "for a job on GPUs, run this on one of its machines, inside its container";
+  if (seen.has("driver_error")) return {kAbsent, seen.fact("driver_error"), "", help};
+  if (seen.has("device_error"))
+    return {kLimited, seen.fact("driver") + ", but no device: " + seen.fact("device_error"), "", help};
+  return {kUntested, seen.has("driver") ? seen.fact("driver") : "the probe did not get this far"};
+}
+
+Result judge_nccl(const Examination& seen) {
+  if (!seen.has("nccl")) {
+    if (seen.has("pytorch")) return {kAbsent, "this PyTorch has none"};
+    if (seen.has("nccl_error"))
+      return {kAbsent, seen.fact("nccl_error"), "", kNameYourPython + ", or add NCCL's folder to LD_LIBRARY_PATH"};
+    return {kUntested, "the probe did not load it", "",
+            seen.has("no_pytorch") ? "run `whyhang doctor` alone, with NCCL's folder in LD_LIBRARY_PATH" : ""};
+  }
+  const std::string found =
+      seen.fact("nccl") + (seen.has("nccl_static") ? ", linked statically into " + seen.fact("nccl_static")
+                                                   : ", shared library " + seen.fact("nccl_path"));
+  const bool recorded = has_recorded_call(seen, trace::Backend::nccl);
+  if (!recorded && (seen.has("nccl_static") || (seen.has("nccl_ran") && seen.trace))) {
+    return {kFails, found + ": its calls bypass the library", "NCCL's calls, and the GPU's progress through them",
+            "use a build that links libnccl.so: PyTorch's wheels on PyPI, or USE_SYSTEM_NCCL=1 from source"};
+  }
+  if (seen.has("nccl_error"))
+    return {kFails, found + ": " + seen.fact("nccl_error"), "", "run your job with NCCL_DEBUG=WARN for NCCL's reason"};
+  if (recorded && seen.has("nccl_ran")) return {kWorks, found + ": an all_reduce was recorded"};
+  return {kUntested, found + (seen.has("device") ? "" : ": a call needs a GPU")};
+}
+
+// The library tests these itself once it has seen an NCCL communicator.
+Result judge_feature(const Examination& seen, std::string_view name, std::string unseen, std::string help) {
+  Result result{kUntested, "its self-test needs NCCL and a GPU"};
+  if (!seen.trace) return result;
+  std::optional<trace::FeatureEntry> latest;
+  for (const auto& [ref, feature] : seen.trace->all<trace::FeatureEntry>()) {
+    if (seen.trace->text(feature.name) == name) latest = feature;
+  }
+  if (!latest) return result;
+  std::string state(seen.trace->text(latest->state));
+  if (latest->works != 0) return {kWorks, std::move(state)};
+  return {kLimited, std::move(state), std::move(unseen), std::move(help)};
+}
+
+Result judge_kernels(const Examination& seen) {
+  Result result = judge_feature(seen, trace::kKernelsFeature, "the name of a kernel that never ends", "");
+  if (result.status == kWorks) result.found += ", with --kernels";
+  if (seen.has("cupti_path")) result.found += "; CUPTI is " + seen.fact("cupti_path");
+  if (!seen.has("cupti_path") && result.status == kUntested) result.found += "; no CUPTI was loaded";
+  return result;
+}
+
+void print(std::string_view part, const Result& result) {
+  const auto line = [](std::string_view name, std::string_view status, const std::string& text) {
+    std::cout << printable(fmt::format("{:<17}{:<10}{}", name, status, text)) << '\n';
+  };
+  line(part, result.status, result.found);
+  if (!result.unseen.empty()) line("", "", "not seen: " + result.unseen);
+  if (!result.help.empty()) line("", "", "help: " + result.help);
+}
+
+void print_bad_end(const Examination& seen) {
+  if (seen.bad_end.empty()) return;
+  const bool in_a_step = seen.has("trying") && !seen.has("finished");
+  print("probe",
+        {kFails, "it " + seen.bad_end + (in_a_step ? ", while testing " + seen.fact("trying") : ""), "",
+         seen.facts.empty() ? "after `--`, name a Python 3.9 or later, and no script"
+                            : "if this machine is just slow, raise --timeout; else try that part without whyhang"});
+}
+
+}  // namespace
+
+int doctor(const JobOptions& options) {
+  const Examination seen = examine(options);
+  const Result storage = judge_storage(seen, options.directory);
+  print("library", judge_library(seen));
+  print("trace storage", storage);
+  print("PyTorch", judge_pytorch(seen));
+  print("driver", judge_driver(seen));
+  print("NCCL", judge_nccl(seen));
+  print(trace::kStreamProgressFeature,
+        judge_feature(seen, trace::kStreamProgressFeature, "whether a GPU reached or finished a collective",
+                      "leave WHYHANG_PROGRESS unset, and check the GPU with nvidia-smi; mismatches are found anyway"));
+  print(trace::kKernelsFeature, judge_kernels(seen));
+  if (seen.trace) {
+    for (const auto& [ref, notice] : seen.trace->all<trace::NoticeEntry>())
+      print("notice", {kLimited, std::string(seen.trace->text(notice.text))});
+  }
+  print_bad_end(seen);
+
+  // A trace alone is enough only where the probe had nothing to communicate with.
+  const bool had_backend = (seen.has("python") && !seen.has("no_pytorch")) || seen.has("nccl_ran");
+  const bool works = storage.status == kWorks && (!had_backend || !seen.trace->records().empty());
+  std::cout << (works ? "\nRecording works here.\n" : "\nRecording does not work here.\n");
+  return works ? kNothingFound : kFound;
+}
+
+}  // namespace whyhang::cli
