@@ -8,8 +8,12 @@ add_library(whyhang_shim SHARED ${sources})
 target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
+# A recorded call runs through a dozen small files. The rest stays out, since the hook tables and dlsym need their symbols
+# and sections to stay as they are written.
+set_source_files_properties(core/calls.cpp core/python_frames.cpp core/python_stack.cpp core/threads.cpp cuda/batch.cpp
+                            cuda/driver.cpp nccl/communicators.cpp nccl/operations.cpp PROPERTIES COMPILE_OPTIONS -flto)
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
-target_link_options(whyhang_shim PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
+target_link_options(whyhang_shim PRIVATE -flto=auto -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
                     LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(whyhang_shim PROPERTIES OUTPUT_NAME whyhang CXX_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

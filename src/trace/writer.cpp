@@ -55,15 +55,18 @@ void* Writer::add_entry(EntryKind kind, std::size_t element_bytes, std::span<con
   return copy;
 }
 
-std::uint64_t Writer::append(Record record, Progress progress) {
+std::uint64_t Writer::append(const Record& record, Progress progress) {
   const std::uint64_t sequence = fetch_add(header().records_begun, 1);
-  record.checksum = record.checksum_for(sequence);
   Record& place = slot(sequence);
   store(place.stamp, 0);
   constexpr std::size_t kBody = offsetof(Record, checksum);
-  std::memcpy(reinterpret_cast<std::byte*>(&place) + kBody, reinterpret_cast<std::byte*>(&record) + kBody,
+  std::memcpy(reinterpret_cast<std::byte*>(&place) + kBody, reinterpret_cast<const std::byte*>(&record) + kBody,
               sizeof(Record) - kBody);
+  place.checksum = record.checksum_for(sequence);
   store(place.stamp, Record::stamp_for(sequence, progress));
+  // The next atomic operation would otherwise wait for these lines.
+  __builtin_prefetch(&slot(sequence + 2).stamp, 1);
+  __builtin_prefetch(&slot(sequence + 2).end, 1);
   return sequence;
 }
 

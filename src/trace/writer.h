@@ -46,7 +46,7 @@ class Writer {
   }
 
   // Returns the record's sequence number.
-  std::uint64_t append(Record record, Progress progress);
+  std::uint64_t append(const Record& record, Progress progress);
   // Does nothing once the ring has overwritten the record.
   void conclude(std::uint64_t sequence, Progress outcome);
 

@@ -12,18 +12,18 @@ namespace {
 
 ForkLocal<FixedMap<trace::ChannelEntry*, 16384>> channels;
 
-trace::ChannelEntry& channel_for(trace::Writer& writer, trace::Ref communicator, const CallDetails& details) {
-  const trace::Signature& signature = details.signature;
+trace::ChannelEntry& channel_for(trace::Writer& writer, trace::Ref communicator, const trace::Signature& signature,
+                                 std::int32_t tag) {
   const std::uint64_t key = trace::Hash()
                                 .add(communicator)
                                 .add(static_cast<std::uint32_t>(signature.peer))
-                                .add(static_cast<std::uint32_t>(details.tag))
+                                .add(static_cast<std::uint32_t>(tag))
                                 .add(static_cast<std::uint64_t>(signature.operation))
                                 .value();
   trace::ChannelEntry* channel = channels->get(key);
   if (channel == nullptr) {
     channel = &writer.add(trace::ChannelEntry{
-        .communicator = communicator, .peer = signature.peer, .tag = details.tag, .operation = signature.operation});
+        .communicator = communicator, .peer = signature.peer, .tag = tag, .operation = signature.operation});
     if (!channels->set(key, channel)) stop_recording("it sends and receives with too many different tags");
   }
   return *channel;
@@ -37,48 +37,36 @@ trace::CommunicatorEntry& add_communicator(trace::Writer& writer, trace::Communi
   return writer.add(entry);
 }
 
-RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const CallDetails& details,
-                         trace::Record& record) {
+RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
+                         trace::Progress progress, std::int32_t tag) {
   const Caller caller = find_caller(writer);
   const std::uint64_t user = std::uint64_t{1} << caller.slot();
   if ((trace::load(communicator.users) & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
 
   const CallPurpose& purpose = this_thread().purpose;
-  record = {.kind = trace::RecordKind::call,
-            .purpose = purpose.purpose,
-            .thread = caller.slot(),
-            .time_ns = now_ns(),
-            .signature = details.signature,
-            .subject = writer.ref_of(&communicator),
-            .site = caller.python.site,
-            .function = caller.python.function,
-            .model = purpose.model,
-            .step = purpose.step,
-            .bucket = purpose.bucket,
-            .end = details.end,
-            .behind = details.behind,
-            .batch = details.batch};
-  if (details.replays != nullptr) {
-    record.flags = trace::kReplayedRecord;
-    record.function = details.replays->function;
-  }
+  record.purpose = purpose.purpose;
+  record.thread = caller.slot();
+  record.time_ns = now_ns(CLOCK_MONOTONIC_COARSE);  // good to a few milliseconds, at a fifth of the cost
+  record.subject = writer.ref_of(&communicator);
+  record.site = caller.python.site;
+  if (record.function == 0) record.function = caller.python.function;
+  record.model = purpose.model;
+  record.step = purpose.step;
+  record.bucket = purpose.bucket;
   if (purpose.communicator != nullptr) trace::store(*purpose.communicator, record.subject);
 
   trace::ChannelEntry* channel = nullptr;
-  if (details.is_captured) {
-    record.kind = trace::RecordKind::captured_call;
-  } else if (trace::is_point_to_point(details.signature.operation)) {
-    channel = &channel_for(writer, record.subject, details);
+  const bool is_counted = record.kind == trace::RecordKind::call;
+  if (!is_counted) {
+    record.position = {trace::load(communicator.position.word)};
+  } else if (trace::is_point_to_point(record.signature.operation)) {
+    channel = &channel_for(writer, record.subject, record.signature, tag);
     record.subject = writer.ref_of(channel);
     record.position = trace::advance(channel->position, {});
-  } else if (communicator.backend == trace::Backend::nccl && details.signature.count == 0) {
-    record.kind = trace::RecordKind::empty_call;
-    record.position = {trace::load(communicator.position.word)};
   } else {
-    record.position = trace::advance(communicator.position, details.signature);
+    record.position = trace::advance(communicator.position, record.signature);
   }
-  return {writer.append(record, details.progress), record.position, record.subject, channel,
-          record.kind == trace::RecordKind::call};
+  return {writer.append(record, progress), record.position, record.subject, channel, is_counted};
 }
 
 void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call) {

@@ -48,10 +48,14 @@ void register_thread(trace::Writer& writer) {
   mark_end_at_thread_exit();
 }
 
-void show(trace::Wait& place, trace::Wait wait) {
-  const trace::WaitKind kind = std::exchange(wait.kind, trace::WaitKind::none);
-  place = wait;
-  trace::store(place.kind, kind);
+void show(trace::Wait& place, const trace::Wait& wait) {
+  place.since_ns = wait.since_ns;
+  place.index = wait.index;
+  place.subject = wait.subject;
+  place.site = wait.site;
+  place.behind = wait.behind;
+  place.has_timeout = wait.has_timeout;
+  trace::store(place.kind, wait.kind);
 }
 
 }  // namespace

@@ -33,40 +33,41 @@ void Batch::finish_launching(const trace::CommunicatorEntry& communicator) {
   });
 }
 
-Lane* Batch::join_lane(const DeviceCall& call, CUstream stream, std::optional<Capture>& capture) {
-  if (driver() == nullptr) return nullptr;
+// Returns the capture that takes the call, if one does.
+std::optional<Capture> Batch::join_lane(const DeviceCall& call, CUstream stream, trace::Record& record) {
   CUcontext context = is_default(stream) ? primary_context(call.device) : nullptr;
   const ScopedContext scope(context);
-  capture = capture_on(stream);
-  const bool is_dropped = call.signature.count == 0 && !trace::is_point_to_point(call.signature.operation);
-  Lane* lane =
-      capture || is_dropped ? nullptr : Lane::find(*writer_, writer_->ref_of(call.communicator), stream, context);
-  if (lane != nullptr && std::ranges::find(lanes_, lane) == lanes_.end()) lanes_.push_back(lane);
-  return lane;
+  if (const auto capture = capture_on(stream)) return capture->graph != nullptr ? capture : std::nullopt;
+  Lane* lane = Lane::find(*writer_, writer_->ref_of(call.communicator), stream, context);
+  if (lane == nullptr) return std::nullopt;
+  if (std::ranges::find(lanes_, lane) == lanes_.end()) lanes_.push_back(lane);
+  record.end = {lane->ref(), 2 * (lane->launches + 1)};
+  record.behind = behind_lane(*lane);
+  return std::nullopt;
 }
 
 void Batch::add(trace::Writer& writer, const DeviceCall& call, CUstream stream, const trace::Record* replays) {
   if (std::exchange(writer_, &writer) != &writer) launching_.clear();  // those were the parent process's
-  CallDetails details{.signature = call.signature,
-                      .batch = calls_.empty() ? 0 : calls_.front().recorded.sequence + 1,
-                      .replays = replays};
-  std::optional<Capture> capture;
-  if (const Lane* lane = join_lane(call, stream, capture)) {
-    details.end = {lane->ref(), 2 * (lane->launches + 1)};
-    details.behind = behind_lane(*lane);
-  }
-  details.is_captured = capture && capture->graph != nullptr;
+  const bool is_dropped = call.signature.count == 0 && !trace::is_point_to_point(call.signature.operation);
+  trace::Record& record = record_;
+  record.kind = is_dropped ? trace::RecordKind::empty_call : trace::RecordKind::call;
+  record.flags = replays != nullptr ? trace::kReplayedRecord : 0;
+  record.signature = call.signature;
+  record.function = replays != nullptr ? replays->function : 0;
+  record.end = {};
+  record.behind = {};
+  record.batch = calls_.empty() ? 0 : calls_.front().recorded.sequence + 1;
+  const auto capture = is_dropped || driver() == nullptr ? std::nullopt : join_lane(call, stream, record);
+  if (capture) record.kind = trace::RecordKind::captured_call;
 
-  trace::Record record;
-  calls_.push_back({call.communicator, record_call(writer, *call.communicator, details, record)});
-  if (details.is_captured) add_to_graph(*capture, call, record);
+  calls_.push_back({call.communicator, record_call(writer, *call.communicator, record, trace::Progress::unknown)});
+  if (capture) add_to_graph(*capture, call, record);
   if (calls_.size() > 1) return;
-  const trace::WaitKind kind = calls_.front().recorded.is_counted ? trace::WaitKind::enqueue : trace::WaitKind::none;
-  first_call_ = {.since_ns = record.time_ns,
-                 .index = record.position.calls(),
-                 .subject = record.subject,
-                 .site = record.site,
-                 .kind = kind};
+  first_call_.since_ns = record.time_ns;
+  first_call_.index = record.position.calls();
+  first_call_.subject = record.subject;
+  first_call_.site = record.site;
+  first_call_.kind = record.kind == trace::RecordKind::call ? trace::WaitKind::enqueue : trace::WaitKind::none;
 }
 
 void Batch::withdraw_last() {

@@ -49,13 +49,15 @@ class Batch {
     std::uint32_t end;
   };
 
-  Lane* join_lane(const DeviceCall& call, CUstream stream, std::optional<Capture>& capture);
+  std::optional<Capture> join_lane(const DeviceCall& call, CUstream stream, trace::Record& record);
 
   trace::Writer* writer_ = nullptr;
   // These keep their capacity, so only a batch larger than any before allocates.
   std::vector<Call> calls_;
   std::vector<Lane*> lanes_;
   std::vector<Unmarked> launching_;
+  // Members, because clearing them for every call costs a tenth of the whole hook.
+  trace::Record record_{};
   trace::Wait first_call_{};
   std::optional<ScopedWait> enqueueing_;
   bool has_begun_ = false;

@@ -57,7 +57,8 @@ Work transfer(void* group, Operation operation, const Tensors* tensors, int peer
   if (communicator == nullptr) return post();
   Signature signature = describe(operation, tensors->elements());
   signature.peer = peer;
-  const RecordedCall call = record_call(*writer, *communicator, {signature, trace::Progress::pending, tag});
+  trace::Record record{.kind = trace::RecordKind::call, .signature = signature};
+  const RecordedCall call = record_call(*writer, *communicator, record, trace::Progress::pending, tag);
   OnLeave leave([&](bool raised) {
     if (raised) writer->conclude(call.sequence, trace::Progress::failed);
   });
@@ -204,7 +205,8 @@ void enqueue(void (*real)(void*, void**), void* group, void** work) {
     if (enclosing.signature.operation == Operation::unknown) {
       record_notice("some Gloo collectives are counted without their arguments in this version of PyTorch");
     }
-    const RecordedCall call = record_call(*writer, *communicator, {enclosing.signature, trace::Progress::pending});
+    trace::Record record{.kind = trace::RecordKind::call, .signature = enclosing.signature};
+    const RecordedCall call = record_call(*writer, *communicator, record, trace::Progress::pending);
     state->works.set(key_of(*work), {call, enclosing.has_timeout});
   }
   real(group, work);
