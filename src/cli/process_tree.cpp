@@ -24,7 +24,8 @@ using Clock = std::chrono::steady_clock;
 // A process inside a device driver can outlast SIGKILL.
 constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
 
-std::vector<pid_t> descendants() {
+// Without those in `excluded`, and all below them.
+std::vector<pid_t> descendants(const std::set<pid_t>& excluded) {
   std::multimap<pid_t, pid_t> children;
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end; entry.increment(error)) {
@@ -40,7 +41,9 @@ std::vector<pid_t> descendants() {
   std::vector<pid_t> found{getpid()};
   for (std::size_t next = 0; next < found.size(); ++next) {
     const auto [first, last] = children.equal_range(found[next]);
-    for (auto child = first; child != last; ++child) found.push_back(child->second);
+    for (auto child = first; child != last; ++child) {
+      if (!excluded.contains(child->second)) found.push_back(child->second);
+    }
   }
   found.erase(found.begin());
   return found;
@@ -66,6 +69,7 @@ std::vector<pid_t> descendants() {
 
 ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options& options)
     : ends_with_us_(options.ends_with_us) {
+  for (const pid_t process : descendants({})) strangers_.insert(process);
   // Orphans become ours, so that a rank is still found after its launcher has died.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the command's status is lost
@@ -99,7 +103,8 @@ ProcessTree::~ProcessTree() {
 void ProcessTree::reap() {
   int status = 0;
   for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
-    if (ended == child_) status_ = status;
+    if (ended == child_ && !status_) status_ = status;
+    strangers_.erase(ended);
   }
 }
 
@@ -126,13 +131,13 @@ void ProcessTree::kill_all() {
   std::set<pid_t> stopped;
   for (bool found_more = true; found_more;) {
     found_more = false;
-    for (const pid_t process : descendants()) {
+    for (const pid_t process : descendants(strangers_)) {
       if (stopped.insert(process).second && kill(process, SIGSTOP) == 0) found_more = true;
     }
   }
   const auto deadline = Clock::now() + kLongestWaitForTheKilled;
   for (std::vector<pid_t> left(stopped.begin(), stopped.end()); !left.empty() && Clock::now() < deadline;
-       left = descendants()) {
+       left = descendants(strangers_)) {
     for (const pid_t process : left) kill(process, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
     reap();

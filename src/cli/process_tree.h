@@ -7,6 +7,7 @@
 #include <csignal>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,8 @@ class ProcessTree {
  private:
   void reap();
 
+  // A shell that became this process leaves it its other children, such as the tee in `> >(tee log)`.
+  std::set<pid_t> strangers_;
   sigset_t watched_{};
   pid_t child_ = 0;
   bool ends_with_us_;

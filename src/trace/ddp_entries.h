@@ -72,6 +72,14 @@ struct ModelEntry {
   std::uint8_t static_graph;
 };
 
+// Bits, as of the latest review.
+enum ParameterFacts : std::uint8_t {
+  kFrozen = 1,           // requires_grad was turned off after DDP had wrapped it
+  kReplaced = 2,         // the model holds it no longer
+  kBypassesOutputs = 4,  // the loss reaches it, and no output that DDP can see does
+  kReturned = 8,         // forward has returned the parameter itself
+};
+
 struct ParameterEntry {
   static constexpr EntryKind kKind = EntryKind::parameters;
   Ref name;
@@ -85,6 +93,9 @@ struct ParameterEntry {
   Mark mark;  // the first in `ready_round`
   std::uint8_t use_is_watched;
   std::uint8_t starved;  // it hangs off an output that was left out, and has had no gradient since the start
+  std::uint8_t facts;
+  std::uint8_t had_nested_gradient;  // in any round
+  std::uint8_t mixed_depth;  // how many of the modules around it, from the outermost, also hold parameters DDP ignores
 };
 
 struct LayoutEntry {
@@ -117,7 +128,7 @@ struct ReviewEntry {
   Ref backward_site;
 };
 
-static_assert(sizeof(ModelEntry) == 120 && sizeof(ParameterEntry) == 36 && sizeof(LayoutEntry) == 16 &&
+static_assert(sizeof(ModelEntry) == 120 && sizeof(ParameterEntry) == 40 && sizeof(LayoutEntry) == 16 &&
               sizeof(OutputEntry) == 20 && sizeof(ReviewEntry) == 20);
 
 }  // namespace whyhang::trace

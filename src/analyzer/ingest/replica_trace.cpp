@@ -24,15 +24,21 @@ std::vector<Parameter> read_parameters(TraceRefs& refs, const trace::ModelEntry&
     const bool marked = round.number != 0 && entry.ready_round == round.number;
     parameters.push_back({
         .name = name.empty() ? "parameter #" + std::to_string(parameters.size()) : std::string(name),
+        .mixed_depth = entry.mixed_depth,
         .ready = marked || all_launched,
         .hooked = round.number != 0 && entry.hook_round == round.number,
         .mark = marked ? entry.mark : trace::Mark::unknown,
         .use_in_forward = !knows_use                           ? Use::unknown
                           : entry.used_until_step > round.step ? Use::used
                                                                : Use::not_used,
+        .frozen = (entry.facts & trace::kFrozen) != 0,
+        .replaced = (entry.facts & trace::kReplaced) != 0,
+        .bypasses_outputs = (entry.facts & trace::kBypassesOutputs) != 0,
         .ever_hooked = entry.first_hook_round != 0,
         .ever_used = entry.used_until_step != 0,
         .starved = entry.starved != 0,
+        .returned = (entry.facts & trace::kReturned) != 0,
+        .had_nested_gradient = entry.had_nested_gradient != 0,
         .use_site = refs.site(entry.use_site),
         .outside_use_site = refs.site(entry.outside_use_site),
         .nested_use_site = refs.site(entry.nested_use_site),

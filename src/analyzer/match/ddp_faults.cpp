@@ -1,6 +1,7 @@
 // A backward that leaves DDP short of gradients is not yet a fault: a second backward may bring the rest. It becomes
-// one when the rank moves on, which shows in one of three ways. DDP refuses the next forward; the process ends as if
-// all were well; or peers that wait for this model's buckets are at a root with the rank.
+// one when the rank moves on, which shows in one of three ways. DDP refuses the next forward; the process ends,
+// either as if all were well or after steps that one backward was enough for; or peers that wait for this model's
+// buckets are at a root with the rank.
 #include "analyzer/match/ddp_faults.h"
 
 #include <algorithm>
@@ -50,6 +51,7 @@ bool is_suspect(const Replica& replica) {
 
 bool has_moved_on(const Replica& replica, const std::vector<Root>& roots, Seconds timeout) {
   if (has_raised(replica) || replica.process->ended_well()) return true;
+  if (replica.process->has_ended() && replica.finished_rounds > 0) return true;
   return std::ranges::any_of(roots, [&](const Root& root) {
     return (root.proven || has_stalled(root, timeout)) && holds_up_buckets(root, replica);
   });

@@ -19,15 +19,21 @@ enum class Use : std::uint8_t { unknown, not_used, used };
 
 struct Parameter {
   std::string name;
+  std::uint8_t mixed_depth = 0;
   // In the latest round:
   bool ready = false;
   bool hooked = false;
   trace::Mark mark{};
   Use use_in_forward{};
+  bool frozen = false;
+  bool replaced = false;
+  bool bypasses_outputs = false;
   // In any:
   bool ever_hooked = false;
   bool ever_used = false;
   bool starved = false;
+  bool returned = false;
+  bool had_nested_gradient = false;
   const Site* use_site = nullptr;
   const Site* outside_use_site = nullptr;
   const Site* nested_use_site = nullptr;

@@ -47,7 +47,9 @@ const Party* call_at_root(const DdpFault& fault, const Replica& replica) {
 std::vector<const Output*> outputs_lost_to_ddp(const Replica& replica) {
   const Round& round = replica.round;
   const bool never_started = replica.static_graph && replica.finished_rounds == 0;
+  // The search does not get through a re-entrant checkpoint from any output.
   const bool presumed_unused = !replica.static_graph && round.marked_twice &&
+                               round.second_mark != trace::Mark::nested_gradient &&
                                replica.parameters[*round.marked_twice].mark == trace::Mark::presumed_unused;
   std::vector<const Output*> hidden;
   bool explains = never_started;
@@ -86,10 +88,31 @@ IndexSet lacking_otherwise(const Replica& replica) {
   return indices;
 }
 
-bool could_find_unused(const Replica& replica) {
-  if (replica.find_unused_parameters || replica.static_graph || replica.round.restricted_inputs) return false;
-  return std::ranges::all_of(replica.round.outputs, [](const Output& output) { return output.hidden_in.empty(); }) &&
-         std::ranges::all_of(costly_outputs(replica), [](const Output* output) { return output->sealed_in.empty(); });
+std::string how_to_find_unused(const Replica& replica) {
+  const auto misleads_search = [](const Parameter& parameter) {
+    return parameter.bypasses_outputs || parameter.returned || parameter.replaced;
+  };
+  const auto stays_awaited = [](const Output* output) {
+    return output->hidden_in.empty() && !output->sealed_in.empty();
+  };
+  if (replica.round.restricted_inputs || std::ranges::any_of(replica.parameters, misleads_search) ||
+      std::ranges::any_of(costly_outputs(replica), stays_awaited)) {
+    return {};
+  }
+  return std::ranges::any_of(replica.parameters, &Parameter::had_nested_gradient)
+             ? "use_reentrant=False to checkpoint() and find_unused_parameters=True to DDP"
+             : "find_unused_parameters=True";
+}
+
+std::string or_find_unused(const Replica& replica) {
+  const std::string how = replica.find_unused_parameters || replica.static_graph ? "" : how_to_find_unused(replica);
+  return how.empty() ? "" : ", or pass " + how;
+}
+
+std::string advise_on_static_graph(const Replica& replica) {
+  const std::string how = how_to_find_unused(replica);
+  return "static_graph=True needs the same graph in every step: use the same parameters equally often in each" +
+         (how.empty() ? "" : ", or drop it and pass " + how);
 }
 
 Model select(const DdpFault& fault, const std::function<bool(const Replica&)>& applies) {
@@ -128,10 +151,13 @@ std::vector<std::string> modules_of(const Replica& replica, const IndexSet& indi
       partly_outside.insert(name.substr(0, dot));
   }
   std::vector<std::string> modules;
-  for (const std::string& name : names_of(replica, indices)) {
+  for (const std::uint32_t index : indices) {
+    const std::string& name = replica.parameters[index].name;
     std::size_t end = name.find('.');
-    while (end != std::string::npos && partly_outside.contains(std::string_view(name).substr(0, end)))
-      end = name.find('.', end + 1);
+    for (unsigned depth = 0; end != std::string::npos; ++depth, end = name.find('.', end + 1)) {
+      const bool holds_ignored = depth < replica.parameters[index].mixed_depth;
+      if (!holds_ignored && !partly_outside.contains(std::string_view(name).substr(0, end))) break;
+    }
     if (modules.empty() || modules.back() != name.substr(0, end)) modules.push_back(name.substr(0, end));
   }
   return modules;
@@ -168,9 +194,9 @@ void conclude(Finding& finding, const DdpFault& fault, const Model& culprits) {
       std::ranges::all_of(fault.model, [](const Replica* replica) { return replica->process->ended_well(); });
   if (!buckets.empty()) {
     finding.details.push_back("and " + buckets +
-                              (refused ? ", so DDP refused the next forward"
-                               : ended ? ", so the replicas ended with different gradients"
-                                       : ""));
+                              (refused                       ? ", so DDP refused the next forward"
+                               : ended && first.replicas > 1 ? ", so the replicas ended with different gradients"
+                                                             : ""));
   }
 
   const Ranks all_faulty = ranks_of(fault.faulty);
@@ -185,7 +211,8 @@ void conclude(Finding& finding, const DdpFault& fault, const Model& culprits) {
   if (refused || first.round.marked_twice) {
     finding.verdict = ended ? Verdict::hazard : Verdict::failed;
     finding.basis = Basis::recorded_fault;
-  } else if (first.process->ended_well()) {
+  } else if (first.process->has_ended() && finding.basis != Basis::proven_deadlock) {
+    if (fault.consequences.empty() && !first.process->ended_well()) finding.verdict = Verdict::failed;
     finding.basis = Basis::recorded_fault;
   }
 

@@ -21,8 +21,12 @@ std::vector<const Output*> costly_outputs(const Replica& replica);
 IndexSet lacking_behind_outputs(const Replica& replica);
 IndexSet lacking_otherwise(const Replica& replica);
 
-// Whether find_unused_parameters=True is off, and would see these outputs.
-bool could_find_unused(const Replica& replica);
+// What to pass so that DDP finds the unused parameters itself. Empty if that would only bring another error.
+std::string how_to_find_unused(const Replica& replica);
+// The same as a second choice: ", or pass ...". Also empty if find_unused_parameters or static_graph is on.
+std::string or_find_unused(const Replica& replica);
+// For a graph that changed under static_graph.
+std::string advise_on_static_graph(const Replica& replica);
 
 // The faulty replicas for which `applies` holds.
 Model select(const DdpFault& fault, const std::function<bool(const Replica&)>& applies);

@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kUseIt = "use that output in the loss on every rank (a zero weight will do)";
 
 std::string advise(const Replica& replica) {
-  if (could_find_unused(replica)) return fmt::format("{}, or pass find_unused_parameters=True", kUseIt);
+  if (const std::string other = or_find_unused(replica); !other.empty()) return fmt::format("{}{}", kUseIt, other);
   const bool searches = replica.find_unused_parameters && !replica.static_graph;
   if (searches) return fmt::format("{}, or return it with .detach() in the steps that leave it out", kUseIt);
   return fmt::format(

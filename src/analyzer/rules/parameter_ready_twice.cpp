@@ -20,6 +20,12 @@ Cause find_cause(const Replica& replica, const Parameter& parameter) {
   const bool checkpointed = parameter.mark == Mark::nested_gradient || second == Mark::nested_gradient;
   const bool used_outside = parameter.outside_use_site != nullptr;
   const std::string non_reentrant = "pass use_reentrant=False to checkpoint()";
+  if (replica.static_graph) {
+    return {parameter.mark == Mark::presumed_unused
+                ? "the first step did not use it, and static_graph=True takes it for unused from then on"
+                : "it got more gradients than in the first step, whose count static_graph=True relies on",
+            advise_on_static_graph(replica)};
+  }
   if (checkpointed && parameter.mark == Mark::presumed_unused) {
     return {
         "a re-entrant checkpoint hides it from find_unused_parameters=True, which marked it unused before its gradient "
@@ -45,9 +51,11 @@ Cause find_cause(const Replica& replica, const Parameter& parameter) {
   if (parameter.mark != Mark::presumed_unused) {
     return {"its gradient was accumulated twice for one forward", "call backward once for each forward"};
   }
-  if (replica.static_graph) {
-    return {"the first step did not use it, and static_graph=True takes it for unused from then on",
-            "replace static_graph=True with find_unused_parameters=True"};
+  if (parameter.returned) {
+    return {
+        "forward returns the parameter itself, which find_unused_parameters=True overlooks, so it marked it unused "
+        "before its gradient came",
+        "return a .clone() of the parameter"};
   }
   if (used_outside) {
     return {

@@ -13,42 +13,68 @@ namespace {
 
 constexpr std::size_t kMostVariants = 3;
 
-IndexSet with_use(const Replica& replica, IndexSet indices, Use use) {
-  std::erase_if(indices, [&](std::uint32_t index) { return replica.parameters[index].use_in_forward != use; });
+enum class Reason : std::uint8_t { replaced, frozen, too_few_gradients, not_called, dropped, unknown };
+
+Reason reason_for(const Parameter& parameter) {
+  if (parameter.replaced) return Reason::replaced;
+  if (parameter.frozen) return Reason::frozen;
+  if (parameter.hooked) return Reason::too_few_gradients;  // only static_graph waits for more than one
+  if (parameter.use_in_forward == Use::unknown) return Reason::unknown;
+  return parameter.use_in_forward == Use::used ? Reason::dropped : Reason::not_called;
+}
+
+IndexSet with_reason(const Replica& replica, IndexSet indices, Reason reason) {
+  std::erase_if(indices, [&](std::uint32_t index) { return reason_for(replica.parameters[index]) != reason; });
   return indices;
 }
 
 // For the replicas that lack exactly these parameters. `where` is empty if they are all the culprits.
 void explain(Finding& finding, const Model& replicas, const IndexSet& indices, const std::string& where) {
   const Replica& first = *replicas.front();
-  const auto add = [&](Use use, std::string_view before, std::string_view after, std::string_view label) {
-    const IndexSet chosen = with_use(first, indices, use);
+  const auto add = [&](Reason reason, std::string_view before, std::string_view after, std::string_view label) {
+    const IndexSet chosen = with_reason(first, indices, reason);
     if (chosen.empty()) return;
     const std::vector<std::string> modules = modules_of(first, chosen);
     finding.details.push_back(fmt::format("{}{}{}{}", where, before, list_some(modules), after));
     for (const Replica* replica : replicas) {
-      add_origin(finding, *replica, replica->parameters[*chosen.begin()].use_site,
-                 fmt::format("{} {}", label, modules.front()));
+      if (reason == Reason::replaced || reason == Reason::frozen) {
+        add_origin(finding, *replica, replica->site, std::string(label));
+      } else {
+        add_origin(finding, *replica, replica->parameters[*chosen.begin()].use_site,
+                   fmt::format("{} {}", label, modules.front()));
+      }
     }
   };
-  add(Use::not_used, "forward never called ", " in that step, or only under no_grad", "other steps call");
-  if (first.round.restricted_inputs) {
-    add(Use::used, "forward called ", ", but backward(inputs=...) left it out", "calls");
-  } else {
-    add(Use::used, "forward called ", ", but the result was dropped or detached before the loss", "calls");
-  }
-  if (!where.empty()) add(Use::unknown, "no gradient reached ", "", "calls");
+  add(Reason::replaced, "the job replaced or removed ", " after DDP had wrapped the model", "wraps the model");
+  add(Reason::frozen, "the job froze ", " after DDP had wrapped the model", "wraps the model");
+  add(Reason::too_few_gradients, "static_graph=True waited for as many gradients of ", " as the first step had",
+      "calls");
+  add(Reason::not_called, "forward never called ", " in that step, or only under no_grad", "other steps call");
+  add(Reason::dropped, "forward called ",
+      first.round.restricted_inputs ? ", but backward(inputs=...) left it out"
+                                    : ", but the result was dropped or detached before the loss",
+      "calls");
+  if (!where.empty()) add(Reason::unknown, "no gradient reached ", "", "calls");
 }
 
 std::string advise(const Replica& replica, bool always_and_everywhere) {
-  if (replica.static_graph) {
-    return "static_graph=True needs the same parameters in every step: replace it with find_unused_parameters=True";
+  const IndexSet indices = lacking_otherwise(replica);
+  if (!with_reason(replica, indices, Reason::replaced).empty()) {
+    return "change the model before wrapping it in DDP, or wrap it again afterwards: DDP does not reduce the new "
+           "parameters";
   }
-  std::string advice =
+  if (!with_reason(replica, indices, Reason::frozen).empty()) {
+    return "freeze them before wrapping the model in DDP, or wrap it again afterwards" + or_find_unused(replica);
+  }
+  if (replica.static_graph) return advise_on_static_graph(replica);
+  if (replica.round.restricted_inputs && !with_reason(replica, indices, Reason::dropped).empty()) {
+    return "give backward(inputs=...) all of this model's parameters, or wrap the parts in DDP one by one";
+  }
+  const std::string advice =
       always_and_everywhere
-          ? "delete the unused modules, or call requires_grad_(False) on them before wrapping the model in DDP"
+          ? "if no step needs them, delete them or call requires_grad_(False) on them before wrapping the model in DDP"
           : "make them part of the loss on every rank in every step (a zero weight will do)";
-  return could_find_unused(replica) ? advice + ", or pass find_unused_parameters=True" : advice;
+  return advice + or_find_unused(replica);
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ ForkLocal<State> state;
 
 // The parameter whose gradient hook is running. Any other that DDP marks meanwhile is one it takes for unused.
 [[gnu::tls_model("initial-exec")]] constinit thread_local std::size_t hooked_parameter = 0;
+// Whether an error in that hook came from marking a parameter, which may also launch a bucket.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool marking_raised = false;
 
 std::span<LiveReplica> live_replicas() { return std::span(state->live).first(trace::load(state->slots_used)); }
 
@@ -61,14 +63,13 @@ LiveReplica* claim_slot(const void* reducer) {
 }
 
 void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
-  constexpr std::size_t kTensorsField = 5;
   const std::int64_t key = trace::fetch_add(state->adapter_keys, 1);
   const Value description = call_adapter(AdapterFunction::adopt_model, {key});
   LiveReplica* slot = claim_slot(reducer);
   if (slot == nullptr) return;
   auto* replica = new Replica(writer, key, description, buckets);
   trace::store(slot->replica, replica);
-  const std::vector<Value>& tensors = description[kTensorsField].items;
+  const std::vector<Value>& tensors = description[kTensors].items;
   for (std::size_t index = 0; index < tensors.size() && index < replica->parameter_count(); ++index) {
     const auto* address = reinterpret_cast<const void*>(tensors[index].number);
     if (state->parameters.set(key_of(address), {slot, replica, index})) replica->watch_use_of(index);
@@ -141,12 +142,21 @@ void prepare_for_backward(void (*real)(void*, void*), void* reducer, void* outpu
 
 void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
   trace::Writer* writer = recorder();
-  if (Replica* replica = writer == nullptr ? nullptr : replica_of(reducer)) {
-    registered_thread(*writer);
-    replica->note_gradient_hook(parameter);
+  Replica* replica = writer == nullptr ? nullptr : replica_of(reducer);
+  if (replica == nullptr) {
+    real(reducer, parameter);
+    return;
   }
+  registered_thread(*writer);
   hooked_parameter = parameter;
+  marking_raised = false;
+  const trace::Mark mark = mark_for(*replica, parameter);
+  replica->note_gradient_hook(parameter, mark);
+  OnLeave leave([&](bool raised) {
+    if (raised && !marking_raised) replica->note_refused_gradient(parameter, mark);
+  });
   real(reducer, parameter);
+  leave.returned();
 }
 
 void mark_variable_ready(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
@@ -154,6 +164,7 @@ void mark_variable_ready(void (*real)(void*, std::size_t), void* reducer, std::s
   const trace::Mark mark = replica == nullptr ? trace::Mark::unknown : mark_for(*replica, parameter);
   const bool again = replica != nullptr && replica->mark_ready(parameter, mark);
   OnLeave leave([&](bool raised) {
+    marking_raised = raised;
     if (raised && again) replica->note_marked_twice(parameter, mark);
   });
   real(reducer, parameter);

@@ -10,15 +10,18 @@ namespace {
 using trace::RoundState;
 
 // The fields of the adapter's answers.
-enum ModelField : std::uint8_t { kClassName, kGroupKey, kReplicas, kFindUnused, kNames };
-enum ReviewField : std::uint8_t { kWantsReview, kOutputs, kFed };
+enum ReviewField : std::uint8_t { kWantsReview, kOutputs, kFed, kFacts };
 enum OutputField : std::uint8_t { kPath, kHiddenIn, kSealedIn, kUse, kParameters };
 
-std::span<trace::ParameterEntry> add_parameters(trace::Writer& writer, const Value& names, const Buckets& buckets) {
+std::span<trace::ParameterEntry> add_parameters(trace::Writer& writer, const Value& description,
+                                                const Buckets& buckets) {
   std::size_t count = 0;
   for (const auto& bucket : buckets.elements()) count += bucket.elements().size();
   std::vector<trace::ParameterEntry> parameters(count);
-  for (std::size_t index = 0; index < count; ++index) parameters[index].name = intern(writer, names[index].text);
+  for (std::size_t index = 0; index < count; ++index) {
+    parameters[index].name = intern(writer, description[kNames][index].text);
+    parameters[index].mixed_depth = static_cast<std::uint8_t>(description[kMixedDepths][index].number);
+  }
   return writer.add_array<trace::ParameterEntry>(parameters);
 }
 
@@ -45,7 +48,7 @@ void note(trace::Occurrences& occurrences, std::uint32_t step, trace::Ref site) 
 Replica::Replica(trace::Writer& writer, std::int64_t adapter_key, const Value& description, const Buckets& buckets)
     : writer_(writer),
       adapter_key_(adapter_key),
-      parameters_(add_parameters(writer, description[kNames], buckets)),
+      parameters_(add_parameters(writer, description, buckets)),
       model_(writer.add(describe_model(writer, description, writer.ref_of(parameters_.data())))) {
   set_layout(buckets);
 }
@@ -104,6 +107,7 @@ void Replica::end_forward() {
   trace::Round& round = model_.round;
   const bool joins_earlier_forwards = round.state == RoundState::awaiting_backward;
   if (joins_earlier_forwards) note(model_.without_backward, round.step, round.forward_site);
+  if (!joins_earlier_forwards) first_step_of_loss_ = model_.steps - 1;
   in_forward_ = false;
   backward_calls_ = 0;
   set_state(RoundState::none);
@@ -122,10 +126,11 @@ void Replica::note_use(std::size_t parameter, bool in_backward) {
   if (site == 0) site = read_python_stack(writer_).site;
 }
 
-void Replica::note_gradient_hook(std::size_t parameter) {
+void Replica::note_gradient_hook(std::size_t parameter, trace::Mark mark) {
   if (!is_round_open() || parameter >= parameters_.size()) return;
   trace::ParameterEntry& entry = parameters_[parameter];
   entry.hook_round = model_.round.number;
+  if (mark == trace::Mark::nested_gradient) entry.had_nested_gradient = 1;
   ready_before_hook_ = entry.ready_round == model_.round.number;
   if (entry.first_hook_round == 0) entry.first_hook_round = model_.round.number;
   if (!std::exchange(in_this_backward_, true)) set_state(RoundState::in_backward);
@@ -146,6 +151,12 @@ void Replica::note_marked_twice(std::size_t parameter, trace::Mark mark) {
   model_.round.second_mark = mark;
   model_.round.backward_site = running_backward_site();
   trace::store(model_.round.marked_twice, static_cast<std::uint32_t>(parameter + 1));
+}
+
+// static_graph counts gradients, and raises at one too many before it would mark the parameter again.
+void Replica::note_refused_gradient(std::size_t parameter, trace::Mark mark) {
+  if (model_.static_graph == 0 || !is_round_open() || parameter >= parameters_.size()) return;
+  if (parameters_[parameter].ready_round == model_.round.number) note_marked_twice(parameter, mark);
 }
 
 CallPurpose Replica::launch_bucket() {
@@ -190,10 +201,18 @@ void Replica::review_unfinished_round() {
   model_.round.review = review_of_gaps_;
 }
 
+bool Replica::was_skipped(std::uint32_t parameter) const {
+  const std::uint32_t used_until = parameter < parameters_.size() ? parameters_[parameter].used_until_step : 0;
+  return used_until != 0 && used_until <= first_step_of_loss_;
+}
+
 trace::Ref Replica::record_review(const Value& answer, bool finished) {
   adapter_wants_review_ = answer[kWantsReview].number != 0;
   for (const std::uint32_t fed : answer[kFed].numbers()) {
     if (fed < parameters_.size()) parameters_[fed].starved = 0;
+  }
+  for (std::size_t index = 0; index < answer[kFacts].items.size() && index < parameters_.size(); ++index) {
+    parameters_[index].facts = static_cast<std::uint8_t>(answer[kFacts][index].number);
   }
   if (answer[kOutputs].items.empty() || reviews_left_ == 0) return 0;
   --reviews_left_;
@@ -201,7 +220,9 @@ trace::Ref Replica::record_review(const Value& answer, bool finished) {
   const trace::Round& round = model_.round;
   std::vector<trace::OutputEntry> outputs;
   for (const Value& output : answer[kOutputs].items) {
-    const std::vector<std::uint32_t> indices = output[kParameters].numbers();
+    std::vector<std::uint32_t> indices = output[kParameters].numbers();
+    // The adapter judges an output that is freed by now from an earlier step, whose graph may have had more layers.
+    if (round.state == RoundState::in_backward) std::erase_if(indices, [&](auto index) { return was_skipped(index); });
     outputs.push_back({intern(writer_, output[kPath].text), intern(writer_, output[kHiddenIn].text),
                        intern(writer_, output[kSealedIn].text), writer_.add_numbers(indices),
                        static_cast<trace::OutputUse>(output[kUse].number)});

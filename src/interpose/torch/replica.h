@@ -15,6 +15,9 @@ namespace whyhang::interpose::torch {
 
 using Buckets = Vector<Vector<std::size_t>>;
 
+// The fields of the adapter's description of a model.
+enum ModelField : std::uint8_t { kClassName, kGroupKey, kReplicas, kFindUnused, kNames, kTensors, kMixedDepths };
+
 // The Reducer's own mutex, and the order of forward and backward, keep the calls to one Replica apart.
 class Replica {
  public:
@@ -31,10 +34,11 @@ class Replica {
   void end_forward();
   void note_use(std::size_t parameter, bool in_backward);
 
-  void note_gradient_hook(std::size_t parameter);
+  void note_gradient_hook(std::size_t parameter, trace::Mark mark);
   // Returns whether it was marked before in this round.
   bool mark_ready(std::size_t parameter, trace::Mark mark);
   void note_marked_twice(std::size_t parameter, trace::Mark mark);
+  void note_refused_gradient(std::size_t parameter, trace::Mark mark);
   CallPurpose launch_bucket();
   void finish_round();
   void end_backward(const Caller& caller, bool raised, bool restricted_inputs);
@@ -51,6 +55,7 @@ class Replica {
   bool is_round_open() const;
   void set_state(trace::RoundState state);
   void review_unfinished_round();
+  bool was_skipped(std::uint32_t parameter) const;
   trace::Ref record_review(const Value& answer, bool finished);
 
   trace::Writer& writer_;
@@ -59,6 +64,7 @@ class Replica {
   trace::ModelEntry& model_;
   std::size_t bucket_count_ = 0;
   trace::Ref forward_site_ = 0;
+  std::uint32_t first_step_of_loss_ = 0;  // several forwards may share one backward
   bool next_forward_synchronizes_ = false;
   bool in_forward_ = false;
   bool in_this_backward_ = false;

@@ -23,7 +23,7 @@ trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
 
 def raised_by_signal_handler(error: Exception) -> bool:
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    functions: list[Any] = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
     codes = {
         getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
         for function in functions
@@ -68,15 +68,21 @@ def describe_group() -> tuple[str, str, list[int], bool] | None:
     return None
 
 
+def modules_around(name: str) -> set[str]:
+    return {name[:position] for position, character in enumerate(name) if character == "."}
+
+
 @entry_point
-def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int]] | None:
-    """Class, a key of the group, replicas, find_unused_parameters, and the parameters' names and addresses."""
+def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], list[int]] | None:
+    """See ModelField in replica.h."""
     found = locals_of("nn/parallel/distributed.py", "self", "parameters")
     if found is None:
         return None
     wrapper, parameters = found["self"], found["parameters"]
     trackers[key] = Tracker(parameters), weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
     names = {id(parameter): name.replace("_orig_mod.", "") for name, parameter in wrapper.module.named_parameters()}
+    trained = {id(parameter) for parameter in parameters}
+    mixed = {module for other in names.keys() - trained for module in modules_around(names[other])}
     group, world = wrapper.process_group, torch.distributed.distributed_c10d._world
     return (
         type(getattr(wrapper.module, "_orig_mod", wrapper.module)).__name__,
@@ -85,6 +91,7 @@ def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int]] | 
         bool(wrapper.find_unused_parameters),
         [names.get(id(parameter), "") for parameter in parameters],
         [parameter._cdata for parameter in parameters],
+        [len(mixed & modules_around(names.get(id(parameter), ""))) for parameter in parameters],
     )
 
 
@@ -108,4 +115,10 @@ def loss_edges() -> list[Edge]:
 
 @entry_point
 def after_backward(key: int, finished: int) -> Answer | None:
-    return trackers[key][0].after_backward(loss_edges(), bool(finished)) if key in trackers else None
+    if key not in trackers:
+        return None
+    tracker, reference = trackers[key]
+    if finished:
+        return tracker.after_finished_backward(loss_edges())
+    wrapper = reference()
+    return None if wrapper is None else tracker.after_unfinished_backward(loss_edges(), wrapper.module)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 
 Node = Any
 Edge = tuple[Node, int]
+CALLS_OF_A_MODULE = ("forward", "__call__", "_wrapped_call_impl", "_call_impl")
 
 
 def edge_key(node: Node, slot: int) -> tuple[int, int]:
@@ -18,6 +20,17 @@ def edge_key(node: Node, slot: int) -> tuple[int, int]:
     if type(node).__name__ == "AccumulateGrad":
         return node.variable._cdata, -1
     return node._sequence_nr(), slot
+
+
+def stored_parameters(root: Any) -> list[torch.Tensor]:
+    """Like Module.parameters(), which the job may have overridden."""
+    modules, seen = [root], {id(root), id(None)}
+    for module in modules:
+        for _, child in module._modules.items():
+            if id(child) not in seen:
+                seen.add(id(child))
+                modules.append(child)
+    return [tensor for module in modules for _, tensor in module._parameters.items() if tensor is not None]
 
 
 def parameters_of(node: Node, index_of: Mapping[int, int]) -> list[int]:
@@ -29,10 +42,10 @@ def parameters_of(node: Node, index_of: Mapping[int, int]) -> list[int]:
         function = getattr(node, "run_function", None)
         while isinstance(function, functools.partial):
             function = function.func
-        if getattr(function, "__name__", "") in ("forward", "__call__", "_wrapped_call_impl", "_call_impl"):
-            function = getattr(function, "__self__", None)
-        if isinstance(function, torch.nn.Module):
-            tensors = function.parameters()
+        if type(function) is types.MethodType and getattr(function, "__name__", "") in CALLS_OF_A_MODULE:
+            function = function.__self__
+        if issubclass(type(function), torch.nn.Module):
+            tensors = stored_parameters(function)
     return [index_of[tensor._cdata] for tensor in tensors if tensor._cdata in index_of]
 
 
@@ -81,8 +94,8 @@ def edges_below(node: Node, slot: int) -> Sequence[Edge]:
     return [edge for position, edge in zip(inputs, edges) if position == slot]
 
 
-def reached_from(roots: Iterable[Edge], index_of: Mapping[int, int]) -> tuple[set[tuple[int, int]], set[int]]:
-    """The keys of the edges through which a gradient flows from the roots, and the parameters that it reaches."""
+def reached_from(roots: Iterable[Edge], index_of: Mapping[int, int]) -> tuple[dict[tuple[int, int], Edge], set[int]]:
+    """The edges through which a gradient flows from the roots, by key, and the parameters that it reaches."""
     visited: set[Edge] = set()
     parameters: set[int] = set()
     stack = list(roots)
@@ -92,4 +105,4 @@ def reached_from(roots: Iterable[Edge], index_of: Mapping[int, int]) -> tuple[se
             visited.add(edge)
             parameters.update(parameters_of(edge[0], index_of))
             stack += edges_below(*edge)
-    return {edge_key(*edge) for edge in visited}, parameters
+    return {edge_key(*edge): edge for edge in visited}, parameters

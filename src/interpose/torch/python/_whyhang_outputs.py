@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import traceback
 import types
 from collections import deque
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from torch.utils._pytree import SUPPORTED_NODES
 DEEPEST = 8
 MOST_OBJECTS = 2000
 MOST_OUTPUTS = 256
+SEQUENCES: tuple[Any, ...] = (tuple, list, deque)
 NEVER_HOLD_OUTPUTS = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType, torch.nn.Module)
 
 
@@ -53,16 +55,19 @@ def attributes(value: object) -> Iterable[tuple[str, Any]]:
                     continue
 
 
-def is_named_tuple(value: object) -> bool:
-    return isinstance(value, tuple) and hasattr(type(value), "_fields")
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
 def parts_of(value: Any) -> Iterable[tuple[str, Any]]:
-    if is_named_tuple(value):
-        return zip((f".{name}" for name in value._fields), value)
-    if isinstance(value, (tuple, list, deque)):
-        return ((f"[{index}]", item) for index, item in enumerate(value))
-    if isinstance(value, dict):
+    """Goes by type() and the base's iterator, since isinstance() and iter() would run a proxy's or subclass's code."""
+    kind: Any = type(value)
+    if is_named_tuple(kind):
+        return zip((f".{name}" for name in kind._fields), tuple.__iter__(value))
+    for base in SEQUENCES:
+        if issubclass(kind, base):
+            return ((f"[{index}]", item) for index, item in enumerate(base.__iter__(value)))
+    if issubclass(kind, dict):
         return ((subscript(key), item) for key, item in dict.items(value))
     return attributes(value)
 
@@ -70,10 +75,8 @@ def parts_of(value: Any) -> Iterable[tuple[str, Any]]:
 def place_within(place: Place, container: object, static_graph: bool) -> Place:
     """find_unused_parameters searches the output in one way, and it and static_graph then flatten it in another."""
     kind = type(container)
-    flattened = kind in SUPPORTED_NODES or is_named_tuple(container)
-    searched = (
-        flattened if static_graph else isinstance(container, (tuple, list, dict)) or dataclasses.is_dataclass(kind)
-    )
+    flattened = kind in SUPPORTED_NODES or is_named_tuple(kind)
+    searched = flattened if static_graph else issubclass(kind, (tuple, list, dict)) or dataclasses.is_dataclass(kind)
     return Place(
         place.path,
         place.hidden_in or ("" if searched else kind.__qualname__),
@@ -81,17 +84,36 @@ def place_within(place: Place, container: object, static_graph: bool) -> Place:
     )
 
 
+def pass_on_if_foreign(error: Exception) -> None:
+    """Code of the job's own only runs here as a signal handler, and what that raises is meant for the job."""
+    if any(not frame.f_code.co_filename.startswith("<_whyhang") for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
+
+
+def can_take_gradient(tensor: torch.Tensor) -> bool:
+    try:
+        return bool(tensor.requires_grad and (tensor.grad_fn is not None or tensor.is_leaf))
+    except RuntimeError as error:  # one of several views of a tensor that was since changed in place
+        pass_on_if_foreign(error)
+        return False
+
+
 def find_outputs(output: object, static_graph: bool) -> list[Found]:
     """Those that require a gradient. Breadth first, so that a long list of numbers cannot use up the budget."""
     found: list[Found] = []
     queue: list[tuple[Place, int, Any]] = [(Place("output", "", ""), 0, output)]
+    opened: set[int] = set()
     for place, depth, value in queue:
-        if isinstance(value, torch.Tensor):
-            if value.requires_grad and len(found) < MOST_OUTPUTS:
+        if issubclass(type(value), torch.Tensor):
+            if len(found) < MOST_OUTPUTS and can_take_gradient(value):
                 found.append(Found(place, value))
-        elif depth < DEEPEST:
+        elif depth < DEEPEST and not (place.hidden_in and id(value) in opened):
+            opened.add(id(value))
             path, hidden_in, sealed_in = place_within(place, value, static_graph)
-            for step, part in islice(parts_of(value), min(MOST_OUTPUTS, MOST_OBJECTS - len(queue))):
-                if not isinstance(part, NEVER_HOLD_OUTPUTS):
-                    queue.append((Place(path + step, hidden_in, sealed_in), depth + 1, part))
+            try:
+                for step, part in islice(parts_of(value), min(MOST_OUTPUTS, MOST_OBJECTS - len(queue))):
+                    if not issubclass(type(part), NEVER_HOLD_OUTPUTS):
+                        queue.append((Place(path + step, hidden_in, sealed_in), depth + 1, part))
+            except RuntimeError as error:  # another thread changed an object that the output refers to
+                pass_on_if_foreign(error)
     return found

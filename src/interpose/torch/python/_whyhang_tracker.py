@@ -14,10 +14,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from _whyhang_graph import Edge, edge_key, parameters_behind, reached_from
-from _whyhang_outputs import Found, Place, find_outputs
+from _whyhang_graph import Edge, edge_key, parameters_behind, reached_from, stored_parameters
+from _whyhang_outputs import Found, Place, can_take_gradient, find_outputs
 
 UNKNOWN, IN_LOSS, LEFT_OUT = range(3)  # trace::OutputUse
+FROZEN, REPLACED, BYPASSES_OUTPUTS, RETURNED = 1, 2, 4, 8  # trace::ParameterFacts
 MOST_SHAPES = 16
 MOST_FORWARDS_IN_ONE_LOSS = 8
 
@@ -34,6 +35,7 @@ class Answer(NamedTuple):
     wants_review: bool  # after the next backward, even if DDP finishes
     outputs: Sequence[OutputReport] = ()
     fed: Sequence[int] = ()  # parameters that were reported without a gradient and now have one
+    facts: Sequence[int] = ()  # for each parameter, if they were looked at
 
 
 class Returned(NamedTuple):
@@ -57,6 +59,7 @@ class Tracker:
         self.behind: dict[Place, set[int]] = defaultdict(set)
         self.has_new_shape = False
         self.starving: set[int] = set()
+        self.returned: set[int] = set()
 
     def after_forward(self, output: object, joins_earlier_forwards: bool, static_graph: bool) -> Answer | None:
         if not joins_earlier_forwards:
@@ -69,7 +72,9 @@ class Tracker:
             return None
         self.shapes.add(shape)
         self.has_new_shape = True
-        return Answer(True, self.survey(found))
+        self.returned.update(self.index_of[tensor._cdata] for _, tensor in found if tensor._cdata in self.index_of)
+        facts = [RETURNED * (index in self.returned) for index in range(len(self.parameters))]
+        return Answer(True, self.survey(found), facts=facts)
 
     def survey(self, found: Sequence[Found]) -> list[OutputReport]:
         """Remembers what is behind each output, and reports the hidden ones."""
@@ -80,9 +85,30 @@ class Tracker:
                 hidden.append(OutputReport(*output.place, UNKNOWN, sorted(behind)))
         return hidden
 
-    def after_backward(self, roots: Sequence[Edge], finished: bool) -> Answer:
-        if not finished:
-            return Answer(self.has_new_shape or bool(self.starving), self.review(roots))
+    def after_unfinished_backward(self, roots: Sequence[Edge], model: torch.nn.Module) -> Answer:
+        present = {parameter._cdata for parameter in stored_parameters(model)}
+        bypassing = self.bypassing_outputs(roots)
+        facts = [
+            FROZEN * (not parameter.requires_grad)
+            | REPLACED * (parameter._cdata not in present)
+            | BYPASSES_OUTPUTS * (index in bypassing)
+            | RETURNED * (index in self.returned)
+            for index, parameter in enumerate(self.parameters)
+        ]
+        outputs = [
+            output._replace(parameters=[index for index in output.parameters if not facts[index] & (FROZEN | REPLACED)])
+            for output in self.review(roots)
+        ]
+        return Answer(self.has_new_shape or bool(self.starving), outputs, facts=facts)
+
+    def bypassing_outputs(self, roots: Sequence[Edge]) -> set[int]:
+        """The parameters in the loss that find_unused_parameters would miss, since it starts from the last outputs."""
+        edges, reached = reached_from(roots, self.index_of)
+        searched = [output for output in self.forwards[-1] if not output.place.hidden_in] if self.forwards else []
+        _, found = reached_from([edges[output.key] for output in searched if output.key in edges], self.index_of)
+        return reached.difference(found, *(self.behind[output.place] for output in searched if output.key not in edges))
+
+    def after_finished_backward(self, roots: Sequence[Edge]) -> Answer:
         fed = [index for index in self.starving if self.parameters[index].grad is not None]
         self.starving.difference_update(fed)
         outputs = []
@@ -100,10 +126,12 @@ class Tracker:
         if not roots:
             return []
         edges, reached = reached_from(roots, self.index_of)
-        returned = [output for forward in self.forwards for output in forward]
+        # An earlier forward that has no part in this loss was for something else, such as an evaluation.
+        forwards = [forward for forward in self.forwards if any(output.key in edges for output in forward)]
+        returned = [output for forward in forwards or list(self.forwards)[-1:] for output in forward]
         self.in_loss.update(output.place for output in returned if output.key in edges)
         left_out = [(output.place, output.tensor()) for output in returned if output.place not in self.in_loss]
-        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and tensor.requires_grad]
+        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and can_take_gradient(tensor)]
 
         own: dict[Place, set[int]] = defaultdict(set)
         for (place, _), behind in zip(alive, parameters_behind([tensor for _, tensor in alive], self.index_of)):
