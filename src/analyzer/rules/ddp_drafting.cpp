@@ -17,8 +17,8 @@ IndexSet lacking(const Replica& replica) {
   for (std::uint32_t index = 0; index < replica.parameters.size(); ++index) {
     // The first step under static_graph marks nothing, so there the hook is the only sign.
     const Parameter& parameter = replica.parameters[index];
-    if (!parameter.ready && !(parameter.hooked && replica.static_graph && replica.finished_rounds == 0))
-      indices.insert(index);
+    const bool counted = parameter.hooked && replica.static_graph && replica.finished_rounds == 0;
+    if (!parameter.ready && !counted) indices.insert(index);
   }
   return indices;
 }

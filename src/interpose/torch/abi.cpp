@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <mutex>
 
 #include "interpose/core/hook.h"
 #include "interpose/core/recorder.h"
@@ -70,9 +71,15 @@ trace::Signature describe(trace::Operation operation, std::span<const Tensor> te
 }
 
 void learn_object_header(const void* backend, int rank, int size) {
-  for (const std::size_t bytes : {16U, 24U}) {
-    if (field<int>(backend, bytes) == rank && field<int>(backend, bytes + sizeof(int)) == size) {
-      object_header_bytes = bytes;
+  struct Layout {
+    std::size_t header;
+    std::size_t before_rank;
+  };
+  constexpr std::size_t kOptionalSequenceNum = 24 + sizeof(std::mutex);  // comes first in PyTorch 2.1
+  for (const auto [header, before_rank] : {Layout{16, 0}, Layout{24, 0}, Layout{24, kOptionalSequenceNum}}) {
+    const std::size_t offset = header + before_rank;
+    if (field<int>(backend, offset) == rank && field<int>(backend, offset + sizeof(int)) == size) {
+      object_header_bytes = header;
       return;
     }
   }
