@@ -6,6 +6,7 @@ import argparse
 import importlib.metadata
 import importlib.util
 import os
+import re
 import site
 import sys
 from pathlib import Path
@@ -47,6 +48,14 @@ def missing_header_packages() -> list[str]:
     return wanted
 
 
+def missing_numpy() -> list[str]:
+    """One that is there stays: PyTorch was built against a range of versions, and before 2.3 that excludes NumPy 2."""
+    if importlib.util.find_spec("numpy") is not None:
+        return []
+    torch = tuple(int(number) for number in re.findall(r"\d+", installed_version("torch") or "")[:2])
+    return ["numpy<2" if torch and torch < (2, 3) else "numpy"]
+
+
 def site_packages() -> list[str]:
     """Lines for a .pth file that lets another environment import this one's packages."""
     if importlib.util.find_spec("torch") is None:
@@ -58,7 +67,7 @@ def site_packages() -> list[str]:
 def main() -> None:
     answers = {
         "include-folders": lambda: ";".join(map(str, include_folders())),
-        "missing-header-packages": lambda: " ".join(missing_header_packages()),
+        "missing-packages": lambda: " ".join(missing_header_packages() + missing_numpy()),
         "site-packages": lambda: "\n".join(site_packages()),
     }
     parser = argparse.ArgumentParser(description=__doc__)
