@@ -7,6 +7,7 @@
 #include "cli/doctor_examination.h"
 #include "cli/report/printable.h"
 #include "trace/ddp_entries.h"
+#include "trace/device_entries.h"
 #include "trace/entries.h"
 
 namespace whyhang::cli {
@@ -126,8 +127,15 @@ Result judge_feature(const Examination& seen, std::string_view name, std::string
 }
 
 Result judge_kernels(const Examination& seen) {
-  Result result = judge_feature(seen, trace::kKernelsFeature, "the name of a kernel that never ends", "");
-  if (result.status == kWorks) result.found += ", with --kernels";
+  const std::string unseen = "the name of a kernel that never ends";
+  Result result = judge_feature(seen, trace::kKernelsFeature, unseen, "");
+  if (result.status == kWorks) {
+    const bool saw_kernel = !seen.trace->all<trace::KernelEntry>().empty();
+    result.found +=
+        saw_kernel ? " (with --kernels): a launch was recorded" : " (with --kernels): subscribed, no launch seen";
+    if (!saw_kernel && seen.has("python") && seen.has("nccl_ran"))
+      result = {kLimited, result.found, unseen, "check that this CUPTI is as new as the driver needs"};
+  }
   if (seen.has("cupti_path")) result.found += "; CUPTI is " + seen.fact("cupti_path");
   if (!seen.has("cupti_path") && result.status == kUntested) result.found += "; no CUPTI was loaded";
   return result;

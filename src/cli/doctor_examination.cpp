@@ -12,7 +12,6 @@
 
 #include "cli/watched_job.h"
 #include "doctor_probe_source.h"
-#include "trace/settings.h"
 
 namespace whyhang::cli {
 namespace {
@@ -60,8 +59,8 @@ std::string run_probe(JobOptions job, const fs::path& output) {
   }
   // One rank needs no network, and must not join a real job.
   for (const char* variable : {"NCCL_COMM_ID", "NCCL_COMM_BLOCKING"}) unsetenv(variable);
-  const std::map<std::string, std::string> environment{
-      {"GLOO_SOCKET_IFNAME", "lo"}, {"NCCL_SOCKET_IFNAME", "lo"}, {trace::kKernelsSetting.variable, "1"}};
+  const std::map<std::string, std::string> environment{{"GLOO_SOCKET_IFNAME", "lo"}, {"NCCL_SOCKET_IFNAME", "lo"}};
+  job.kernels = true;
   WatchedJob probe(job, kDoctorTimeout, {.environment = environment, .stdout_to_stderr = true, .ends_with_us = true});
 
   constexpr double kLongestTimeout = 86400;

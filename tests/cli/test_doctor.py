@@ -59,6 +59,7 @@ def test_the_self_tests_run_on_the_emulator(python, tmp_path):
     assert doctor.status["PyTorch"] == ("ok" if python else "untested")
     assert re.match(r"2\.\d+\.\d+, shared library /.*libnccl", doctor.text["NCCL"])
     assert "probe" not in doctor.status
+    assert ("a launch was recorded" in doctor.text["kernel tracking"]) == bool(python)
 
 
 def test_failed_self_tests_say_what_is_lost(tmp_path):

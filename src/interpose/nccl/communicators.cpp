@@ -2,12 +2,11 @@
 // of how often they had passed the same before.
 #include "interpose/nccl/communicators.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -16,6 +15,7 @@
 #include "interpose/core/fork_local.h"
 #include "interpose/core/hook.h"
 #include "interpose/core/recorder.h"
+#include "interpose/core/spin_lock.h"
 #include "interpose/core/threads.h"
 #include "interpose/nccl/operations.h"
 
@@ -41,29 +41,12 @@ struct State {
   FixedMap<CommunicatorEntry*, 4096> by_handle;
   std::array<ExpectedChild, 256> expected;
   std::uint32_t expected_count;
-  bool expected_in_use;
+  SpinLock expected_lock;
 };
 ForkLocal<State> state;
 
-// Taken only while a child is expected. It is no std::mutex because a forked child must find it free.
-class ExpectedChildrenLock {
- public:
-  ExpectedChildrenLock() {
-    for (bool held = false; !trace::compare_exchange(state->expected_in_use, held, true); held = false) sched_yield();
-  }
-  ExpectedChildrenLock(const ExpectedChildrenLock&) = delete;
-  ExpectedChildrenLock& operator=(const ExpectedChildrenLock&) = delete;
-  ~ExpectedChildrenLock() { trace::store(state->expected_in_use, false); }
-};
-
 // Such a call has done nothing, and the program may correct it and go on.
 bool was_refused(ncclResult_t result) { return result == ncclInvalidArgument || result == ncclInvalidUsage; }
-
-// Only the copy of NCCL that made a handle understands it.
-bool ask(const char* query, ncclComm_t handle, int& answer) {
-  const auto real = reinterpret_cast<Real<ncclComm_t, int*>>(find_beside(running_target, query, kLibrary));
-  return real != nullptr && forward(real, handle, &answer) == ncclSuccess;
-}
 
 void ask_rank_and_size(ncclComm_t handle, CommunicatorEntry& entry) {
   int rank = trace::kNoRank;
@@ -149,7 +132,7 @@ ncclResult_t init(const Call& call, ncclComm_t* created, std::span<const ncclUni
 }
 
 void expect_child(ncclComm_t parent, ncclComm_t* handle, const CommunicatorEntry& entry) {
-  const ExpectedChildrenLock lock;
+  const std::scoped_lock lock(state->expected_lock);
   const auto slot = std::ranges::find(state->expected, nullptr, &ExpectedChild::creator);
   if (slot == state->expected.end()) return;
   *slot = {&this_thread(), parent, handle, entry};
@@ -161,7 +144,7 @@ void expect_child(ncclComm_t parent, ncclComm_t* handle, const CommunicatorEntry
 template <typename Settles>
 void settle_children(const Settles& settles, bool adopting) {
   if (trace::load(state->expected_count) == 0) return;
-  const ExpectedChildrenLock lock;
+  const std::scoped_lock lock(state->expected_lock);
   for (ExpectedChild& slot : state->expected) {
     if (slot.creator == nullptr || !settles(slot)) continue;
     trace::Writer* writer = adopting ? recorder() : nullptr;
@@ -212,6 +195,11 @@ ncclResult_t end(const Call& call, ncclComm_t handle, CommunicatorState new_stat
 }
 
 }  // namespace
+
+bool ask(const char* query, ncclComm_t handle, int& answer) {
+  const auto real = reinterpret_cast<Real<ncclComm_t, int*>>(find_beside(running_target, query, kLibrary));
+  return real != nullptr && forward(real, handle, &answer) == ncclSuccess;
+}
 
 CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle) {
   if (handle == nullptr) return nullptr;
@@ -294,9 +282,9 @@ ncclResult_t shrink(Real<ncclComm_t, int*, int, ncclComm_t*, ncclConfig_t*, int>
   if (writer == nullptr) return call();
   const CommunicatorEntry& origin = *communicator_of(*writer, parent);
   const auto wait = [&] { return create(*writer, call); };
-  constexpr int kAbortsParent = 1;  // NCCL_SHRINK_ABORT
-  const ncclResult_t result =
-      (flags & kAbortsParent) != 0 ? end(wait, parent, CommunicatorState::aborted, false) : wait();
+  constexpr unsigned kAbortsParent = 1;  // NCCL_SHRINK_ABORT
+  const bool aborts = (static_cast<unsigned>(flags) & kAbortsParent) != 0;
+  const ncclResult_t result = aborts ? end(wait, parent, CommunicatorState::aborted, false) : wait();
   if (was_refused(result)) return result;
   std::vector<int> ranks(excluded, excluded + excluded_count);
   std::ranges::sort(ranks);

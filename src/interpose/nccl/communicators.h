@@ -7,6 +7,10 @@
 
 namespace whyhang::interpose::nccl {
 
+// Runs a query such as ncclCommCount in the copy of NCCL that the job is calling, which alone understands the handle.
+// It is slow, and only for use inside a hook.
+bool ask(const char* query, ncclComm_t handle, int& answer);
+
 // Null for a null handle. One whose creation was not seen gets an entry with no identity.
 trace::CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle);
 // A split or shrink inside a group has its handle by the time that the group has ended well.

@@ -14,7 +14,7 @@ namespace {
 
 // The linker keeps a library's strings together. The rest of the segment may be gigabytes of device code.
 bool is_among_nccl_strings(const char* text) {
-  constexpr std::uintptr_t kReach = 4 << 20;
+  constexpr std::uintptr_t kReach = 4U << 20U;
   const AddressRange segment = segment_at(text);
   if (!segment.contains(text)) return false;
   const auto place = reinterpret_cast<std::uintptr_t>(text);
