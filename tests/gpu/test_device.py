@@ -1,11 +1,9 @@
 """What whyhang claims about the device. Each test runs on a GPU, and on the emulator to keep the test sound."""
 
 import pytest
-from harness import analyze, check, job, marked
+from harness import MACHINES, analyze, check, job, marked
 
-pytestmark = pytest.mark.parametrize(
-    "machine", [pytest.param("nccl", id="emulator"), pytest.param("gpu", marks=pytest.mark.gpu)]
-)
+pytestmark = pytest.mark.parametrize("machine", MACHINES)
 
 
 def run(scenario, machine, folder, *flags, ranks=3, **variables):

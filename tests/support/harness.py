@@ -18,6 +18,7 @@ WHYHANG = ROOT / "build" / "bin" / "whyhang"
 SHIM = ROOT / "build" / "lib" / "libwhyhang.so"
 EMULATE = ROOT / "build" / "emulator" / "emulate"
 BACKENDS = ["gloo", "nccl"]
+MACHINES = [pytest.param("nccl", id="emulator"), pytest.param("gpu", marks=pytest.mark.gpu)]
 LONGEST_RUN_S = 180
 
 ENVIRONMENT = {

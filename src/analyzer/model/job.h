@@ -157,8 +157,8 @@ struct Process {
 
 struct Job {
   Job() = default;
-  Job(Job&&) = default;
-  Job& operator=(Job&&) = default;
+  Job(Job&&) noexcept = default;
+  Job& operator=(Job&&) noexcept = default;
 
   std::uint32_t attempt = 0;
   std::int32_t world_size = 0;

@@ -11,8 +11,14 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-// A longer cell overhangs, rather than pushing every row's next column out.
-constexpr std::size_t kWidestColumn = 48;
+constexpr std::size_t kWidestSource = 64;
+
+std::string clip(const std::string& source) {
+  if (source.size() <= kWidestSource) return source;
+  std::size_t end = kWidestSource - 3;
+  while (end > 0 && (source[end] & 0xc0) == 0x80) --end;  // not within a UTF-8 character
+  return source.substr(0, end) + "...";
+}
 
 class Page {
  public:
@@ -22,7 +28,7 @@ class Page {
     std::vector<std::size_t> widths(rows.empty() ? 0 : rows.front().size());
     for (const Row& row : rows) {
       for (std::size_t column = 0; column < row.size(); ++column) {
-        widths[column] = std::max(widths[column], std::min(row[column].size(), kWidestColumn));
+        widths[column] = std::max(widths[column], row[column].size());
       }
     }
     for (const Row& row : rows) {
@@ -62,7 +68,7 @@ void add_finding(Page& page, const Finding& finding) {
     rows.push_back(
         {continues ? "" : name_ranks(location.ranks), continues ? "" : describe_role(finding, location),
          location.file.empty() ? "(no Python line)" : fmt::format("{}:{}", display_path(location.file), location.line),
-         location.source, location.label});
+         clip(location.source), location.label});
   }
   if (!rows.empty()) page.line("");
   page.table(rows);

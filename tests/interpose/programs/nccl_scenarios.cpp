@@ -373,7 +373,11 @@ const std::map<std::string, ncclComm_t (*)()> kScenarios{
 void run_rank(ncclComm_t (*scenario)()) {
   setenv("RANK", std::to_string(rank).c_str(), 1);
   setenv("WORLD_SIZE", std::to_string(kRanks).c_str(), 1);
-  require(cudaSetDevice(rank) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
+  int devices = 0;
+  require(cudaGetDeviceCount(&devices) == cudaSuccess && devices > 0);
+  // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
+  if (devices < kRanks) setenv("NCCL_HOSTID", ("rank-" + std::to_string(rank)).c_str(), 1);
+  require(cudaSetDevice(rank % devices) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
   require(cudaMalloc(reinterpret_cast<void**>(&data), 16 * sizeof(float)) == cudaSuccess);
   if (ncclComm_t communicator = scenario()) {
     ok(reduce(communicator, 1, last_reduction(rank)));
