@@ -20,14 +20,17 @@ constexpr std::array kModelRules{output_never_trained, parameter_never_used};
 constexpr std::array kRootRules{collective_mismatch, p2p_deadlock,    collective_missing,
                                 device_stall,        transport_stall, stall_unexplained};
 
-// Keeps the first of each role, so that many culprits do not push out the waiting ranks.
+// Callers go first. Then the commonest role gives way, so that many culprits do not push out the waiting ranks.
 void limit_locations(std::vector<Location>& locations) {
   while (locations.size() > kMostLocations) {
     std::map<Role, std::size_t> counts;
     for (const Location& location : locations) ++counts[location.role];
-    const Role commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+    const Role dropped =
+        counts.contains(Role::caller)
+            ? Role::caller
+            : std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
     locations.erase(
-        std::next(std::ranges::find(locations.rbegin(), locations.rend(), commonest, &Location::role)).base());
+        std::next(std::ranges::find(locations.rbegin(), locations.rend(), dropped, &Location::role)).base());
   }
 }
 

@@ -7,7 +7,7 @@ std::string ranges_of(const Ranks& ranks) {
   for (auto next = ranks.begin(); next != ranks.end();) {
     const auto first = static_cast<std::int64_t>(*next);
     std::int64_t last = first;
-    while (++next != ranks.end() && static_cast<std::int64_t>(*next) == last + 1) ++last;
+    for (++next; next != ranks.end() && static_cast<std::int64_t>(*next) == last + 1; ++next) ++last;
     text += (text.empty() ? "" : ", ") + std::to_string(first);
     if (last > first) text += (last == first + 1 ? ", " : "-") + std::to_string(last);
   }

@@ -10,7 +10,8 @@ inline std::string printable(std::string_view text) {
   std::string result;
   for (std::size_t index = 0; index < text.size(); ++index) {
     const auto byte = static_cast<unsigned char>(text[index]);
-    const bool is_c1_control = byte == 0xc2 && index + 1 < text.size() && (text[index + 1] & 0xe0) == 0x80;
+    const bool is_c1_control =
+        byte == 0xc2 && index + 1 < text.size() && (static_cast<unsigned char>(text[index + 1]) & 0xe0U) == 0x80;
     if (is_c1_control) ++index;
     result += byte == '\t' ? ' ' : byte < ' ' || byte == 0x7f || is_c1_control ? '?' : static_cast<char>(byte);
   }

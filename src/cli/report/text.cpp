@@ -16,7 +16,7 @@ constexpr std::size_t kWidestSource = 64;
 std::string clip(const std::string& source) {
   if (source.size() <= kWidestSource) return source;
   std::size_t end = kWidestSource - 3;
-  while (end > 0 && (source[end] & 0xc0) == 0x80) --end;  // not within a UTF-8 character
+  while (end > 0 && (static_cast<unsigned char>(source[end]) & 0xc0U) == 0x80) --end;  // not within a UTF-8 character
   return source.substr(0, end) + "...";
 }
 
@@ -101,6 +101,7 @@ void add_buckets(Page& page, const ModelBuckets& model) {
   for (const ReplicaBuckets& replicas : model.replicas) {
     page.line(fmt::format("  {} at step {}: {}", name_ranks(replicas.ranks), replicas.step, replicas.state));
     std::vector<Row> rows;
+    rows.reserve(replicas.buckets.size());
     for (const BucketState& bucket : replicas.buckets) {
       rows.push_back(
           {fmt::format("  bucket {}", rows.size()),
@@ -118,6 +119,7 @@ void add_buckets(Page& page, const ModelBuckets& model) {
 std::string render_text(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   std::vector<std::string> sources;
+  sources.reserve(report.sources.size());
   for (const auto& source : report.sources) sources.push_back(display_path(source.string()));
   Page page;
   if (diagnosis.ranks_recorded == 0) {
