@@ -117,7 +117,7 @@ bool fits_file_size_limit(std::uint64_t bytes) {
   return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
 }
 
-TraceFile::TraceFile(trace::Header header)
+TraceFile::TraceFile(const trace::Header& header)
     : path_(make_trace_directory() + "/" + file_name(header)),
       live_path_(choose_live_path(path_)),
       snapshot_draft_path_(path_ + ".part"),

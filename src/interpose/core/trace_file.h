@@ -19,7 +19,7 @@ bool fits_file_size_limit(std::uint64_t bytes);
 class TraceFile {
  public:
   // Throws std::runtime_error with the cause and the remedy.
-  explicit TraceFile(trace::Header header);
+  explicit TraceFile(const trace::Header& header);
 
   trace::Writer& writer() { return writer_; }
   bool needs_snapshots() const { return live_path_ != path_; }

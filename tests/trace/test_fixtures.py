@@ -1,0 +1,41 @@
+"""Traces of every released format go on giving their verdict."""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+from harness import analyze
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def unpack(name, folder):
+    with tarfile.open(FIXTURES / name) as archive:
+        for member in archive:
+            if member.isfile():
+                (folder / Path(member.name).name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_ddp_hang_over_gloo(version, tmp_path):
+    """samples/output_not_in_loss/broken.py on three ranks."""
+    outcome = analyze(unpack(f"v{version}-ddp.tar.xz", tmp_path), "--buckets")
+    root = outcome.root
+    assert (outcome.verdict, root["code"], root["step"]) == ("hang", "output-not-in-loss", 2)
+    assert (root["culprit_ranks"], root["waiting_ranks"]) == ([1], [0, 2])
+    assert (root["outputs"], root["parameters"]) == (
+        ['output["normals"]'],
+        ["surface_head.weight", "surface_head.bias"],
+    )
+    assert (outcome.lines("culprit"), outcome.lines("waiting")) == ({("broken.py", 53)}, {("broken.py", 51)})
+    assert [replicas["buckets"][0]["launched"] for replicas in outcome.report["models"][0]["replicas"]] == [True, False]
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_stuck_kernel_on_the_emulator(version, tmp_path):
+    """tests/jobs/device_faults.py stuck_kernel on two ranks, with --kernels."""
+    root = analyze(unpack(f"v{version}-device.tar.xz", tmp_path), "--timeout=2").root
+    assert (root["code"], root["culprit_ranks"], root["waiting_ranks"]) == ("device-stall", [1], [0])
+    assert "spin_kernel" in root["kernel"]
+    assert root["launch"]["arguments"] == [{"bytes": 8, "bits": 2**62}]
