@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import JOBS, MACHINES, ROOT, WHYHANG, check, execute, prefix_for
+from harness import JOBS, MACHINES, ROOT, WHYHANG, check, emulator, execute, prefix_for
 
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 
@@ -36,6 +36,8 @@ def test_a_call_through_ctypes_is_followed_on_the_device(machine, tmp_path):
 
 
 def test_the_self_tests_pass(machine, tmp_path):
-    report = execute(*prefix_for(machine), WHYHANG, "doctor", "-o", tmp_path, "--", sys.executable).stdout
+    # Under the emulator's numerics PyTorch launches no kernel.
+    prefix = prefix_for(machine) if machine == "gpu" else emulator()
+    report = execute(*prefix, WHYHANG, "doctor", "-o", tmp_path, "--", sys.executable).stdout
     assert re.search(r"^stream progress +ok .*stream writes", report, re.MULTILINE), report
     assert re.search(r"^kernel tracking +ok ", report, re.MULTILINE), report
