@@ -27,7 +27,8 @@ void Batch::finish_launching(const trace::CommunicatorEntry& communicator) {
   if (thread_batch == nullptr || writer == nullptr || thread_batch->writer_ != writer) return;
   std::erase_if(thread_batch->launching_, [&](const Unmarked& unmarked) {
     if (unmarked.lane->entry().communicator != writer->ref_of(&communicator)) return false;
-    if (unmarked.end == 2 * unmarked.lane->launches && !unmarked.lane->is_capturing())
+    const bool is_owed = unmarked.end != 0 && unmarked.end == trace::load(unmarked.lane->owed_end);
+    if (is_owed && unmarked.end == 2 * unmarked.lane->launches && !unmarked.lane->is_capturing())
       unmarked.lane->mark(unmarked.end);
     return true;
   });
@@ -92,11 +93,12 @@ void Batch::end(Outcome outcome) {
     std::erase_if(launching_, [&](const Unmarked& unmarked) { return unmarked.lane == lane; });
     if (outcome == Outcome::launching) {
       launching_.push_back({lane, end});
+      trace::store(lane->owed_end, end);
     } else {
       lane->mark(end);
     }
-    if (outcome == Outcome::launched || outcome == Outcome::launching) note_launch(*lane, end);
   }
+  if (has_begun_ && (outcome == Outcome::launched || outcome == Outcome::launching)) note_launch(lanes_);
   if (enqueueing_) enqueueing_->succeeded();
   enqueueing_.reset();
   while (outcome == Outcome::rejected && !calls_.empty()) withdraw_last();

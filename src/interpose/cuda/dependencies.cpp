@@ -58,9 +58,16 @@ Clock clock_of(std::uint64_t key) {
 
 }  // namespace
 
-void note_launch(const Lane& lane, std::uint32_t end) {
-  const std::lock_guard lock(state->lock);
-  state->clocks.set(lane.stream_key(), Clock{{Point{&lane, end}}});
+// A group or a graph may put several communicators on one stream, and what follows it comes after them all.
+void note_launch(std::span<Lane* const> lanes) {
+  for (const Lane* lane : lanes) {
+    Clock clock{{Point{lane, 2 * lane->launches}}};
+    for (const Lane* other : lanes) {
+      if (other != lane && other->stream_key() == lane->stream_key()) clock.join({other, 2 * other->launches});
+    }
+    const std::lock_guard lock(state->lock);
+    state->clocks.set(lane->stream_key(), clock);
+  }
 }
 
 // Under capture, records and waits shape the graph and order nothing yet.
@@ -90,6 +97,18 @@ void forget_event(CUevent event) {
   if (!has_lanes()) return;
   const std::lock_guard lock(state->lock);
   state->clocks.erase(key_of(event));
+}
+
+// The next stream may get the same handle while this one's work is still pending.
+void forget_stream(CUstream stream) {
+  if (!has_lanes() || is_default(stream)) return;
+  const std::uint64_t key = key_of_stream(stream, nullptr);
+  for (Lane* const& slot : Lane::all()) {
+    Lane* lane = trace::load(slot);
+    if (lane != nullptr && lane->stream_key() == key) trace::store(lane->owed_end, 0);
+  }
+  const std::lock_guard lock(state->lock);
+  state->clocks.erase(key);
 }
 
 trace::Dependencies behind_lane(const Lane& lane) { return clock_of(lane.stream_key()).dependencies(); }

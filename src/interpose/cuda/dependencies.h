@@ -2,16 +2,18 @@
 // has finished, so it stays a few entries long. A launch stands for all that it came after, which its own record names.
 #pragma once
 
-#include <cstdint>
+#include <span>
 
 #include "interpose/cuda/lane.h"
 
 namespace whyhang::interpose::cuda {
 
-void note_launch(const Lane& lane, std::uint32_t end);
+// For the lanes of one batch, whose markers have been counted.
+void note_launch(std::span<Lane* const> lanes);
 void note_event_record(CUevent event, CUstream stream);
 void note_stream_wait(CUstream stream, CUevent event);
 void forget_event(CUevent event);
+void forget_stream(CUstream stream);
 
 trace::Dependencies behind_lane(const Lane& lane);
 trace::Dependencies behind_stream(CUstream stream);

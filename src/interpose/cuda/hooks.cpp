@@ -22,6 +22,7 @@
   X("", 3, Legacy::wait_event,                "cudaStreamWaitEvent") \
   X("", 3, PerThread::wait_event,             "cudaStreamWaitEvent_ptsz") \
   X("", 1, destroy_event,                     "cudaEventDestroy") \
+  X("", 1, destroy_stream,                    "cudaStreamDestroy") \
   X("", 2, end_capture,                       "cudaStreamEndCapture") \
   X("", 2, end_capture,                       "cudaStreamEndCapture_ptsz") \
   X("", 5, instantiate,                       "cudaGraphInstantiate") \

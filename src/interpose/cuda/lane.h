@@ -32,6 +32,8 @@ class Lane {
   std::uint64_t stream_key() const { return stream_key_; }
 
   std::uint32_t launches = 0;
+  // The marker that a non-blocking launch is still to get. Zero once the stream is destroyed and must not be touched.
+  std::uint32_t owed_end = 0;
 
  private:
   Lane(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context, std::size_t index);

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t kWordsBytes = 1 << 16;  // a whole page on every system
 constexpr std::size_t kTestLane = kMostLanes;
+static_assert((kTestLane + 1) * sizeof(std::uint32_t) <= kWordsBytes);
 constexpr std::uint64_t kLongestTestNs = 1'000'000'000;
 
 struct State {

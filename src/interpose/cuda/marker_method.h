@@ -11,7 +11,7 @@
 
 namespace whyhang::interpose::cuda {
 
-inline constexpr std::size_t kMostLanes = 1024;
+inline constexpr std::size_t kMostLanes = 8192;  // two for each communicator that a trace can hold
 
 enum class MarkerMethod : std::uint8_t { undecided, testing, stream_writes, events, off };
 

@@ -73,4 +73,9 @@ inline cudaError_t destroy_event(Runtime<cudaEvent_t> real, cudaEvent_t event) {
   return real(event);
 }
 
+inline cudaError_t destroy_stream(Runtime<cudaStream_t> real, cudaStream_t stream) {
+  forget_stream(stream);
+  return real(stream);
+}
+
 }  // namespace whyhang::interpose::cuda
