@@ -8,6 +8,7 @@
 #include "analyzer/diagnose.h"
 #include "analyzer/ingest/trace_watcher.h"
 #include "support/trace_file.h"
+#include "trace/device_entries.h"
 #include "trace/entries.h"
 
 namespace whyhang::testing {
@@ -64,27 +65,58 @@ class ScriptedRank {
   trace::ThreadEntry& thread() { return *thread_; }
 
   ScriptedRank& call(const Group& group, trace::Signature signature, Progress progress = Progress::finished) {
-    trace::CommunicatorEntry& communicator = member_of(group);
-    communicator.users |= 1ULL << thread_->slot;
-    last_ = {.kind = trace::RecordKind::call,
-             .thread = thread_->slot,
-             .time_ns = file_.header().heartbeat_ns - kSecond,
-             .signature = signature,
-             .subject = file_.writer().ref_of(&communicator)};
-    if (trace::is_point_to_point(signature.operation)) {
-      auto*& channel = channels_[{group.identity, signature.operation, signature.peer}];
-      if (channel == nullptr) {
-        channel = &file_.writer().add(trace::ChannelEntry{
-            .communicator = last_.subject, .peer = signature.peer, .operation = signature.operation});
-      }
-      last_.subject = file_.writer().ref_of(channel);
-      last_.position = trace::advance(channel->position, {});
-      channel->finished += progress == Progress::finished ? 1 : 0;
-    } else {
-      last_.position = trace::advance(communicator.position, signature);
+    return record(group, signature, progress, {});
+  }
+
+  // One NCCL launch on a stream: a call, or a group of them. It stays queued until reach() or pass().
+  ScriptedRank& launch(const std::vector<std::pair<Group, trace::Signature>>& calls, int stream = 0,
+                       std::uint8_t flags = 0) {
+    std::map<trace::LaneEntry*, trace::Marker> ends;
+    std::uint64_t batch = 0;
+    for (const auto& [group, signature] : calls) {
+      trace::LaneEntry& used = lane(group, stream);
+      if (!ends.contains(&used)) ends[&used] = {file_.writer().ref_of(&used), used.marked += 2};
+      record(group, signature, Progress::unknown,
+             {.flags = flags, .end = ends[&used], .behind = streams_[stream], .batch = batch});
+      if (batch == 0) batch = file_.header().records_begun;
     }
-    file_.writer().append(last_, progress);
+    std::size_t place = 0;
+    streams_[stream] = {};
+    for (const auto& [used, end] : ends) streams_[stream].at(place++) = end;
     return *this;
+  }
+  ScriptedRank& launch(const Group& group, trace::Signature signature, int stream = 0) {
+    return launch({{group, signature}}, stream);
+  }
+  ScriptedRank& reach(const Group& group, int stream = 0) { return advance(lane(group, stream), 1); }
+  ScriptedRank& pass(const Group& group, int stream = 0) {
+    return advance(lane(group, stream), 2 - (lane(group, stream).progress % 2));
+  }
+  ScriptedRank& synchronize(int stream = 0) {
+    thread_->wait = {
+        .since_ns = file_.header().heartbeat_ns - kSecond, .behind = streams_[stream], .kind = trace::WaitKind::device};
+    return *this;
+  }
+  ScriptedRank& abort(const Group& group, int stream = 0) {
+    lane(group, stream).state = trace::LaneState::frozen;
+    member_of(group).state = trace::CommunicatorState::aborted;
+    return *this;
+  }
+  ScriptedRank& idle(std::uint64_t seconds) {
+    file_.header().heartbeat_ns += seconds * kSecond;
+    return *this;
+  }
+
+  trace::LaneEntry& lane(const Group& group, int stream = 0) {
+    trace::Writer& writer = file_.writer();
+    if (lanes_.empty()) writer.add(trace::FeatureEntry{writer.add_text(trace::kStreamProgressFeature), 0, 1});
+    auto*& entry = lanes_[{group.identity, stream}];
+    if (entry == nullptr) {
+      entry = &writer.add(trace::LaneEntry{.changed_ns = file_.header().heartbeat_ns - kSecond,
+                                           .communicator = writer.ref_of(&member_of(group)),
+                                           .state = trace::LaneState::following});
+    }
+    return *entry;
   }
 
   ScriptedRank& block_in(const Group& group, trace::Signature signature, bool has_timeout = false) {
@@ -101,8 +133,44 @@ class ScriptedRank {
     file_.header().exit_status = status;
     file_.header().state = trace::ProcessState::exited;
   }
+  void kill() { is_killed_ = true; }
+  void beat() { file_.header().heartbeat_ns += is_killed_ ? 0 : trace::kHeartbeatPeriodNs; }
 
  private:
+  ScriptedRank& record(const Group& group, trace::Signature signature, Progress progress, const trace::Record& device) {
+    trace::CommunicatorEntry& communicator = member_of(group);
+    communicator.users |= 1ULL << thread_->slot;
+    last_ = {.kind = trace::RecordKind::call,
+             .thread = thread_->slot,
+             .flags = device.flags,
+             .time_ns = file_.header().heartbeat_ns - kSecond,
+             .signature = signature,
+             .subject = file_.writer().ref_of(&communicator),
+             .end = device.end,
+             .behind = device.behind,
+             .batch = device.batch};
+    if (trace::is_point_to_point(signature.operation)) {
+      auto*& channel = channels_[{group.identity, signature.operation, signature.peer}];
+      if (channel == nullptr) {
+        channel = &file_.writer().add(trace::ChannelEntry{
+            .communicator = last_.subject, .peer = signature.peer, .operation = signature.operation});
+      }
+      last_.subject = file_.writer().ref_of(channel);
+      last_.position = trace::advance(channel->position, {});
+      channel->finished += progress == Progress::finished ? 1 : 0;
+    } else {
+      last_.position = trace::advance(communicator.position, signature);
+    }
+    file_.writer().append(last_, progress);
+    return *this;
+  }
+
+  ScriptedRank& advance(trace::LaneEntry& moved, std::uint32_t markers) {
+    moved.progress += markers;
+    moved.changed_ns = file_.header().heartbeat_ns - kSecond;
+    return *this;
+  }
+
   TraceFile file_;
   int rank_;
   trace::ThreadEntry* thread_ = nullptr;
@@ -110,6 +178,9 @@ class ScriptedRank {
   std::map<std::uint8_t, trace::ThreadEntry*> threads_;
   std::map<std::uint64_t, trace::CommunicatorEntry*> communicators_;
   std::map<std::tuple<std::uint64_t, Operation, int>, trace::ChannelEntry*> channels_;
+  std::map<std::pair<std::uint64_t, int>, trace::LaneEntry*> lanes_;
+  std::map<int, trace::Dependencies> streams_;
+  bool is_killed_ = false;
 };
 
 class Scenario {
@@ -137,7 +208,7 @@ class Scenario {
     for (int read = 0; read < 2; ++read) {
       JobFiles files;
       for (ScriptedRank& rank : ranks_) {
-        rank.file().header().heartbeat_ns += trace::kHeartbeatPeriodNs;
+        rank.beat();
         if (rank.file().header().rank != lost_rank) files.push_back(rank.file().save());
       }
       jobs.front() = watcher.read(files);

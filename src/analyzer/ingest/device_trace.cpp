@@ -7,6 +7,8 @@
 #include <limits>
 #include <memory>
 
+#include "analyzer/model/recovery.h"
+
 namespace whyhang {
 namespace {
 
@@ -81,6 +83,9 @@ void DeviceReader::place(Call& call, Member& member, const trace::Record& record
   // Any other distance means that an earlier launch on this lane has scrolled away.
   const std::uint32_t distance = record.end.value - lane.progress;
   if (distance > 2 || !lane.is_short_of_next()) in_doubt_.insert(&member);
+  // The communicator's state does not say so if it was closed before, and is open again if NCCL refused the abort.
+  if (lane.state == trace::LaneState::frozen)
+    (member.state == trace::CommunicatorState::open ? in_doubt_ : aborted_).insert(&member);
   call.stage = distance == 1 ? Stage::running : Stage::queued;
   Head& head = member.head;
   const Seconds still_for = call.stage == Stage::running ? age_of(refs_.trace().header(), lane.changed_ns) : idle_for_;
@@ -94,8 +99,9 @@ void DeviceReader::place(Call& call, Member& member, const trace::Record& record
 // After an abort that the job has survived, or at a good end, nothing is stuck any more.
 void DeviceReader::finish_heads() {
   for (Member& member : process_.members) {
-    const bool is_over =
-        process_.ended_well() || (member.state == trace::CommunicatorState::aborted && !process_.has_ended());
+    if (member.head.calls.empty()) continue;
+    const bool is_aborted = member.state == trace::CommunicatorState::aborted || aborted_.contains(&member);
+    const bool is_over = process_.ended_well() || (is_aborted && (!process_.has_ended() || was_replaced(member)));
     if (process_.device_is_followed && !is_over && !in_doubt_.contains(&member)) continue;
     for (const Call* call : member.head.calls) process_.calls[call - process_.calls.data()].stage = Stage::unknown;
     member.head = {};

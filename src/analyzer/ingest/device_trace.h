@@ -35,6 +35,7 @@ class DeviceReader {
   std::unordered_map<trace::Ref, trace::LaneEntry> lanes_;
   std::unordered_map<const Member*, std::uint64_t> head_batches_;
   std::unordered_set<const Member*> in_doubt_;
+  std::unordered_set<const Member*> aborted_;
   Seconds idle_for_;
 };
 

@@ -1,6 +1,7 @@
 #include "analyzer/match/collectives.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <unordered_map>
 
@@ -55,6 +56,29 @@ std::optional<Root> find_first_mismatch(const Communicator& communicator) {
     }
   }
   return first == kNever ? std::nullopt : std::optional(root_at(communicator, kind, first));
+}
+
+// A mismatch follows from another if a process met the other first. Where two processes met them in opposite orders,
+// the one found first stands.
+std::vector<Root> find_mismatches(const Job& job) {
+  std::vector<Root> all;
+  std::unordered_map<const Process*, std::uint64_t> earliest;
+  for (const Communicator& communicator : job.communicators) {
+    if (auto mismatch = find_first_mismatch(communicator)) all.push_back(std::move(*mismatch));
+  }
+  for (const Root& root : all) {
+    for (const Party& party : root.callers) {
+      std::uint64_t& order = earliest.try_emplace(party.process, party.call->order).first->second;
+      order = std::min(order, party.call->order);
+    }
+  }
+  std::vector<Root> roots;
+  std::ranges::copy_if(all, std::back_inserter(roots), [&](const Root& root) {
+    return std::ranges::all_of(root.callers,
+                               [&](const Party& party) { return earliest[party.process] == party.call->order; });
+  });
+  if (roots.empty() && !all.empty()) roots.push_back(all.front());
+  return roots;
 }
 
 }  // namespace whyhang

@@ -1,6 +1,7 @@
 #include "analyzer/match/roots.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <tuple>
@@ -9,6 +10,7 @@
 
 #include "analyzer/match/collectives.h"
 #include "analyzer/match/wait_graph.h"
+#include "analyzer/model/recovery.h"
 
 namespace whyhang {
 namespace {
@@ -24,27 +26,16 @@ Processes processes_of(const Root& root) {
   return processes;
 }
 
-// A mismatch follows from another if a process met the other first. Where two processes met them in opposite orders,
-// the one found first stands.
-std::vector<Root> find_mismatches(const Job& job) {
-  std::vector<Root> all;
-  std::unordered_map<const Process*, std::uint64_t> earliest;
-  for (const Communicator& communicator : job.communicators) {
-    if (auto mismatch = find_first_mismatch(communicator)) all.push_back(std::move(*mismatch));
-  }
-  for (const Root& root : all) {
-    for (const Party& party : root.callers) {
-      std::uint64_t& order = earliest.try_emplace(party.process, party.call->order).first->second;
-      order = std::min(order, party.call->order);
-    }
-  }
-  std::vector<Root> roots;
-  std::ranges::copy_if(all, std::back_inserter(roots), [&](const Root& root) {
-    return std::ranges::all_of(root.callers,
-                               [&](const Party& party) { return earliest[party.process] == party.call->order; });
-  });
-  if (roots.empty() && !all.empty()) roots.push_back(all.front());
-  return roots;
+Seconds longest_wait(const Parties& parties) {
+  return parties.empty() ? 0 : std::ranges::max(parties, {}, &Party::waited).waited();
+}
+
+// Whether the others were waiting long before the root's own waits began, or long after its ranks had stopped.
+bool is_younger_than_its_effects(const Root& root) {
+  constexpr Seconds kSlack = 1;
+  constexpr Seconds kLongestPassingWait = 10;  // a longer one may be the cause, however late it began
+  const Seconds own = std::max(longest_wait(root.callers), longest_wait(root.absent));
+  return own < kLongestPassingWait && longest_wait(root.bystanders) > (2 * own) + kSlack;
 }
 
 const Call* first_call_not_passed(const Member& member) {
@@ -92,7 +83,9 @@ class RootFinder {
 
   // An error on a communicator that also lacks a rank is what that rank's end looks like to the others.
   void add_reported_error(const Communicator& communicator) {
-    const auto has_failed = [](const Member* member) { return member->error != 0 && !member->process->ended_well(); };
+    const auto has_failed = [](const Member* member) {
+      return member->error != 0 && !member->process->ended_well() && !was_replaced(*member);
+    };
     const auto is_accounted_for = [&](const Member* member) { return accounted_for_.contains(member->process); };
     if (std::ranges::none_of(communicator.members, has_failed) ||
         std::ranges::any_of(communicator.members, is_accounted_for))
@@ -109,6 +102,9 @@ class RootFinder {
   // Last, since a wait with nobody missing is often just the finished half of a launch that is stuck for another
   // reason.
   void add_unexplained_sinks() {
+    // Each meeting that is put down to a root may hold up further launches.
+    while (std::erase_if(unexplained_, [&](NodeId sink) { return join_root_of_its_launch(sink); }) > 0) {
+    }
     std::vector<NodeId> without_meeting;
     for (const NodeId sink : unexplained_) {
       if (kind(sink) == Kind::meeting) {
@@ -127,7 +123,8 @@ class RootFinder {
   const Party& party(NodeId node) const { return graph_.meaning(node).party; }
 
   static bool is_busy_device(const Party& party) {
-    const bool is_queued = party.call != nullptr && party.call->stage == Stage::queued;
+    const bool is_queued =
+        party.call != nullptr && party.call->stage == Stage::queued && party.member->head.behind.empty();
     const bool waits_for_own_work =
         party.wait != nullptr && party.wait->kind == trace::WaitKind::device && party.wait->behind.empty();
     return party.process->device_is_followed && (is_queued || waits_for_own_work);
@@ -160,6 +157,23 @@ class RootFinder {
     const Seconds longest = waited(std::ranges::max(busy, {}, waited));
     std::erase_if(busy, [&](NodeId node) { return waited(node) < longest / 2; });
     add({.kind = RootKind::busy_device, .absent = parties(busy, Kind::waiter)}, busy);
+  }
+
+  bool is_running_call(NodeId node) const {
+    return kind(node) == Kind::waiter && party(node).call != nullptr && party(node).call->stage == Stage::running;
+  }
+
+  // In a group or a graph, a call shows as running while it is still behind another that is stuck.
+  bool join_root_of_its_launch(NodeId sink) {
+    if (kind(sink) != Kind::meeting) return false;
+    for (const NodeId waiter : sources_[sink]) {
+      const auto holder = is_running_call(waiter) ? root_holding_.find(party(waiter).process) : root_holding_.end();
+      if (holder == root_holding_.end()) continue;
+      const std::size_t root = holder->second;
+      add_bystanders(root, close({sink}));
+      return true;
+    }
+    return false;
   }
 
   void add_unexplained(std::vector<NodeId> waiters) {
@@ -202,9 +216,8 @@ class RootFinder {
     return found;
   }
 
-  // Everything that leads to the root is explained by it, and is closed.
-  void add(Root root, std::vector<NodeId> reached) {
-    const Processes own = processes_of(root);
+  // Closes these nodes and all that lead to them, and returns those that were open.
+  std::vector<NodeId> close(std::vector<NodeId> reached) {
     std::erase_if(reached, [&](NodeId node) { return !open_[node]; });
     for (const NodeId node : reached) open_[node] = false;
     for (std::size_t next = 0; next < reached.size(); ++next) {
@@ -213,14 +226,59 @@ class RootFinder {
         open_[source] = false;
       }
     }
-    root.bystanders = parties(reached, Kind::waiter);
-    std::erase_if(root.bystanders, [&](const Party& bystander) { return own.contains(bystander.process); });
+    return reached;
+  }
+
+  Parties waiters_outside(const std::vector<NodeId>& nodes, const Processes& own) const {
+    Parties waiters = parties(nodes, Kind::waiter);
+    std::erase_if(waiters, [&](const Party& waiter) { return own.contains(waiter.process); });
+    return waiters;
+  }
+
+  void add_bystanders(std::size_t index, const std::vector<NodeId>& reached) {
+    Root& root = roots_[index];
+    Processes listed = processes_of(root);
+    for (const Party& bystander : root.bystanders) listed.insert(bystander.process);
+    std::ranges::copy(waiters_outside(reached, listed), std::back_inserter(root.bystanders));
+    if (root.kind == RootKind::no_progress) return;
+    accounted_for_.insert(listed.begin(), listed.end());
+    for (const Party& bystander : root.bystanders) accounted_for_.insert(bystander.process);
+    for (const NodeId node : reached) {
+      if (is_running_call(node)) root_holding_.try_emplace(party(node).process, index);
+    }
+  }
+
+  // What is left to say of such ranks is that they have not come to the calls in which the others wait.
+  Root absence_of(const Processes& own, const std::vector<NodeId>& reached) const {
+    Root root{.kind = RootKind::absence};
+    std::vector<NodeId> waiters;
+    Ranks listed;
+    for (const NodeId meeting : reached) {
+      if (kind(meeting) != Kind::meeting || waiters_outside(sources_[meeting], own).empty()) continue;
+      bool lacks_one = false;
+      for (const NodeId missing : graph_.nodes()[meeting].edges) {
+        if (!own.contains(party(missing).process)) continue;
+        lacks_one = true;
+        if (listed.insert(party(missing).rank()).second) root.absent.push_back(party(missing));
+      }
+      if (lacks_one) waiters.insert(waiters.end(), sources_[meeting].begin(), sources_[meeting].end());
+    }
+    root.callers = waiters_outside(waiters, own);
+    return root;
+  }
+
+  // Everything that leads to the root is explained by it.
+  void add(Root root, std::vector<NodeId> nodes) {
+    const Processes own = processes_of(root);
+    const std::vector<NodeId> reached = close(std::move(nodes));
     if (own.empty()) return;
-    if (root.kind != RootKind::no_progress) {
-      accounted_for_.insert(own.begin(), own.end());
-      for (const Party& bystander : root.bystanders) accounted_for_.insert(bystander.process);
+    root.bystanders = waiters_outside(reached, own);
+    const bool is_passing = root.kind == RootKind::busy_device || root.kind == RootKind::no_progress;
+    if (is_passing && is_younger_than_its_effects(root)) {
+      if (Root absence = absence_of(own, reached); !absence.callers.empty()) root = std::move(absence);
     }
     roots_.push_back(std::move(root));
+    add_bystanders(roots_.size() - 1, reached);
   }
 
   WaitGraph graph_;
@@ -230,6 +288,7 @@ class RootFinder {
   std::unordered_map<const Process*, std::vector<NodeId>> nodes_of_;
   std::vector<NodeId> unexplained_;
   Processes accounted_for_;
+  std::unordered_map<const Process*, std::size_t> root_holding_;  // one of its running calls
   std::vector<Root> roots_;
 };
 
@@ -243,22 +302,6 @@ std::vector<Root> find_roots(const Job& job) {
   for (const Communicator& communicator : job.communicators) finder.add_reported_error(communicator);
   finder.add_unexplained_sinks();
   return finder.take();
-}
-
-bool has_stalled(const Root& root, Seconds timeout) {
-  const auto has_waited = [&](const Party& party) {
-    if (party.wait != nullptr || party.is_on_device()) return party.waited() >= timeout;
-    return !party.process->calls.empty() && party.process->calls.back().age >= timeout;
-  };
-  if (root.kind == RootKind::busy_device) return std::ranges::all_of(root.absent, has_waited);
-  // A cycle, or a call that nobody is missing from, has only existed since the last of them began to wait.
-  const bool needs_all =
-      root.kind == RootKind::cycle || (root.kind == RootKind::no_progress && root.callers.front().call != nullptr);
-  const auto is_still_young = [&](const Party& party) {
-    return party.process->life == Life::running && !has_waited(party);
-  };
-  return std::ranges::any_of(root.callers, has_waited) &&
-         !(needs_all && std::ranges::any_of(root.callers, is_still_young));
 }
 
 }  // namespace whyhang

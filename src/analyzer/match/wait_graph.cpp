@@ -52,6 +52,27 @@ bool is_running(const Head& head) {
   return std::ranges::all_of(head.calls, [](const Call* call) { return call->stage == Stage::running; });
 }
 
+// NCCL can leave what such a call sends in a buffer, and go on without the peer.
+bool only_sends(const Call& call) {
+  const bool is_root = MemberRank{call.signature.peer} == call.member->place;
+  switch (call.signature.operation) {
+    case Operation::send: return true;
+    case Operation::broadcast:
+    case Operation::scatter: return is_root;
+    case Operation::reduce:
+    case Operation::gather: return !is_root;
+    default: return false;
+  }
+}
+
+// Markers bracket a whole launch. That it has not ended shows a call to be stuck only if nothing else is in it.
+bool runs_alone(const Call& call) {
+  const auto runs_beside = [&](const Call* other) { return other != &call && other->stage == Stage::running; };
+  return !call.replayed && std::ranges::none_of(call.member->process->members, [&](const Member& member) {
+    return member.rank == call.member->rank && std::ranges::any_of(member.head.calls, runs_beside);
+  });
+}
+
 bool leads_to_a_rank(const std::vector<Node>& nodes, NodeId waiter) {
   return std::ranges::any_of(nodes[waiter].edges, [&](NodeId meeting) { return !nodes[meeting].edges.empty(); });
 }
@@ -130,7 +151,7 @@ void WaitGraph::add_head(const Member& member) {
     if (!running && call->stage == Stage::running) continue;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
     if (running) {
-      await(node, member, call->channel, call->index(), head.lasting);
+      await(node, member, call->channel, call->index(), head.lasting && (!only_sends(*call) || runs_alone(*call)));
       waiters_[member.process].push_back({node, std::nullopt});
     } else {
       await_device(node, head.behind, head.lasting);

@@ -79,10 +79,15 @@ std::optional<Finding> transport_stall(const Root& root) {
             : "each GPU has reached the call, so no rank's code is at fault");
   }
 
+  // A rank that reported an error may have ended because of it.
   Ranks gone;
   for (const Party& party : root.callers) {
-    if (party.process->life != Life::running) gone.insert(party.rank());
+    if (party.process->life != Life::running && party.member->error == 0) gone.insert(party.rank());
   }
+  const bool was_outlived = !gone.empty() && std::ranges::any_of(root.callers, [](const Party& party) {
+    return party.process->life == Life::running;
+  });
+  if (was_outlived) finding.hosts.clear();  // the others' errors are what its end looks like to them
   if (!gone.empty() && gone.size() < root.callers.size()) {
     finding.details.push_back(
         fmt::format("{} {} not running, which may be the cause", name_ranks(gone), agree(gone, "is", "are")));

@@ -1,0 +1,42 @@
+// When an unproven root has lasted long enough to be reported.
+#include <algorithm>
+
+#include "analyzer/match/roots.h"
+
+namespace whyhang {
+namespace {
+
+// No job's own timeout is shorter.
+constexpr Seconds kShortestTimeoutOfAJob = 10;
+
+bool is_running(const Party& party) { return party.process->life == Life::running; }
+
+// What a framework's watchdog leaves behind: it aborts the communicator of a call that is overdue, and ends the
+// process.
+bool was_given_up(const Party& party) {
+  return party.is_on_device() && party.member->state == trace::CommunicatorState::aborted &&
+         party.process->has_ended() && party.waited() >= kShortestTimeoutOfAJob;
+}
+
+}  // namespace
+
+bool has_stalled(const Root& root, Seconds timeout) {
+  for (const Parties* parties : {&root.callers, &root.absent, &root.bystanders}) {
+    if (std::ranges::any_of(*parties, was_given_up)) timeout = std::min(timeout, kShortestTimeoutOfAJob);
+  }
+  const auto has_waited = [&](const Party& party) {
+    if (party.wait != nullptr || party.is_on_device()) return party.waited() >= timeout;
+    return !party.process->calls.empty() && party.process->calls.back().age >= timeout;
+  };
+  // The clock of a rank stops with it, so then the time of those behind it counts.
+  const Parties& waiters = root.kind == RootKind::busy_device ? root.absent : root.callers;
+  if (std::ranges::none_of(waiters, is_running) && std::ranges::any_of(root.bystanders, has_waited)) return true;
+  if (root.kind == RootKind::busy_device) return std::ranges::all_of(waiters, has_waited);
+  // A cycle, or a call that nobody is missing from, has only existed since the last of them began to wait.
+  const bool needs_all =
+      root.kind == RootKind::cycle || (root.kind == RootKind::no_progress && waiters.front().call != nullptr);
+  const auto is_still_young = [&](const Party& party) { return is_running(party) && !has_waited(party); };
+  return std::ranges::any_of(waiters, has_waited) && !(needs_all && std::ranges::any_of(waiters, is_still_young));
+}
+
+}  // namespace whyhang

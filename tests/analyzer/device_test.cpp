@@ -1,0 +1,173 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "scenario.h"
+
+namespace whyhang::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::HasSubstr;
+
+constexpr trace::Backend kNccl = trace::Backend::nccl;
+constexpr std::uint32_t kHistory = 16;
+
+class Device : public ::testing::Test {
+ protected:
+  Device() {
+    for (ScriptedRank& rank : job.ranks()) rank.launch(world, all_reduce()).pass(world);
+  }
+
+  // Ranks 0 and 1 stand in the next collective, and their hosts wait for it.
+  void peers_wait(std::uint64_t seconds) {
+    for (const int rank : {0, 1}) job[rank].launch(world, all_reduce()).reach(world).synchronize().idle(seconds);
+  }
+  Finding root() { return job.diagnose().findings.at(0); }
+
+  Scenario job{3, kHistory, kNccl};
+  Group world = job.world;
+};
+
+TEST_F(Device, AStreamThatNeverReachesTheCallIsBlamedAfterTheTimeout) {
+  peers_wait(100);
+  job[2].launch(world, all_reduce()).synchronize().idle(100);
+  EXPECT_EQ(job.blame(200), "");
+  EXPECT_EQ(job.blame(), "device-stall 2");
+}
+
+TEST_F(Device, ACallThatAllHaveReachedBlamesNobody) {
+  peers_wait(100);
+  job[2].launch(world, all_reduce()).reach(world).idle(100);
+  EXPECT_EQ(job.blame(), "transport-stall ");
+}
+
+TEST_F(Device, OppositeOrdersAreAProofOnOneStreamOnly) {
+  for (const int second_stream : {0, 1}) {
+    Scenario pair(2, kHistory, kNccl);
+    const std::vector groups{pair.world, pair.group({0, 1}, kNccl)};
+    for (const int rank : {0, 1}) {
+      pair[rank].launch(groups[rank], all_reduce()).reach(groups[rank]);
+      pair[rank].launch(groups[1 - rank], all_reduce(), second_stream);
+    }
+    EXPECT_EQ(pair.blame(), second_stream == 0 ? "collective-missing 0, 1" : "");
+  }
+}
+
+TEST_F(Device, ARankKilledWithTheCallQueuedIsAbsent) {
+  peers_wait(100);
+  job[2].launch(world, all_reduce()).synchronize().kill();
+  EXPECT_EQ(job.blame(), "stall-unexplained 2");
+  EXPECT_THAT(root().details, Contains(HasSubstr("killed")));
+}
+
+TEST_F(Device, ARankKilledInACallThatTheOthersFinishedIsAbsent) {
+  for (const int rank : {0, 1}) job[rank].launch(world, all_reduce()).pass(world);
+  job[2].launch(world, all_reduce()).reach(world).synchronize().kill();
+  peers_wait(100);
+  EXPECT_EQ(job.blame(), "stall-unexplained 2");
+}
+
+TEST_F(Device, ARankThatKeepsItsDeviceBusyIsAbsent) {
+  peers_wait(100);
+  job[2].idle(100).synchronize();
+  EXPECT_EQ(job.blame(), "stall-unexplained 2");
+  EXPECT_THAT(root().details, Contains(HasSubstr("busy with other work")));
+}
+
+TEST_F(Device, AStreamThatGotStuckLateIsStillTheCause) {
+  peers_wait(500);
+  job[2].idle(400).launch(world, all_reduce()).idle(100);
+  EXPECT_EQ(job.blame(), "device-stall 2");
+}
+
+TEST_F(Device, TheChainRunsThroughARankThatWasKilledWhileItWaited) {
+  const Group near = job.group({0, 1}, kNccl);
+  const Group far = job.group({1, 2}, kNccl);
+  job[0].launch(near, all_reduce()).reach(near).idle(100);
+  job[1].launch(far, all_reduce()).reach(far).synchronize().kill();
+  job[2].kill();
+  EXPECT_EQ(job.blame(), "stall-unexplained 2");
+}
+
+TEST_F(Device, AStreamBehindACallThatHasScrolledAwayIsNotBlamed) {
+  const Group pair = job.group({0, 1}, kNccl);
+  for (ScriptedRank& rank : job.ranks()) {
+    for (std::uint32_t call = 0; call < 2 * kHistory; ++call) rank.launch(world, all_reduce());
+    rank.reach(world);
+  }
+  for (const int rank : {0, 1}) job[rank].launch(pair, all_reduce()).idle(100);
+  EXPECT_EQ(job.blame(), "stall-unexplained ");
+}
+
+TEST_F(Device, ALaunchWithoutItsEndMarkerIsNotStuck) {
+  for (ScriptedRank& rank : job.ranks()) --rank.launch(world, all_reduce()).reach(world).idle(100).lane(world).marked;
+  EXPECT_EQ(job.blame(), "");
+}
+
+TEST_F(Device, ASendIsSeenStuckOnlyIfItsLaunchHoldsNothingElse) {
+  const Group host = job.group({0, 1});
+  for (const int rank : {0, 1}) job[rank].call(host, barrier());
+  job[1].block_in(host, barrier());
+  job[0].launch({{world, with_peer(Operation::send, 1)}, {world, with_peer(Operation::recv, 2)}});
+  job[0].reach(world).synchronize();
+  EXPECT_EQ(job.blame(), "");
+  job[2].launch(world, with_peer(Operation::send, 0)).pass(world);
+  job[0].pass(world).launch(world, with_peer(Operation::send, 1)).reach(world).synchronize();
+  EXPECT_EQ(root().basis, Basis::proven_deadlock);
+}
+
+TEST_F(Device, ThePeersOfALaterCallInAStuckGraphOnlyWait) {
+  const Group first = job.group({0, 1}, kNccl);
+  const Group second = job.group({1, 2}, kNccl);
+  job[1].launch({{first, all_reduce()}, {second, all_reduce()}}, 0, trace::kReplayedRecord);
+  job[1].reach(first).reach(second).idle(100);
+  job[2].launch(second, all_reduce()).reach(second).idle(100);
+  EXPECT_EQ(job.blame(), "stall-unexplained 0");
+  EXPECT_EQ(ranges_of(root().waiting_ranks), "1, 2");
+}
+
+TEST_F(Device, TheJobsOwnTimeoutCountsAsAStall) {
+  peers_wait(30);
+  job[2].launch(world, all_reduce()).idle(30);
+  for (ScriptedRank& rank : job.ranks()) rank.kill();
+  EXPECT_EQ(job.blame(), "");
+  job[0].abort(world);
+  EXPECT_EQ(job.blame(), "device-stall 2");
+}
+
+TEST_F(Device, AFailureThatTheJobRecoveredFromIsOver) {
+  peers_wait(100);
+  const Group rest = job.group({0, 1}, kNccl);
+  for (const int rank : {0, 1}) {
+    job[rank].abort(world).member_of(world).error = 6;
+    job[rank].launch(rest, all_reduce(), 1).pass(rest, 1).thread().wait = {};
+  }
+  EXPECT_EQ(job.blame(), "");
+  for (ScriptedRank& rank : job.ranks()) rank.kill();
+  EXPECT_EQ(job.blame(), "");
+}
+
+TEST_F(Device, AFrozenLaneOfALivingRankIsNotStuck) {
+  for (const auto state : {trace::CommunicatorState::open, trace::CommunicatorState::closed}) {
+    for (ScriptedRank& rank : job.ranks())
+      rank.launch(world, all_reduce()).abort(world).idle(100).member_of(world).state = state;
+    EXPECT_EQ(job.blame(), "");
+  }
+}
+
+TEST_F(Device, ARankThatExitsWithItsPartUndoneIsNamed) {
+  peers_wait(100);
+  job[2].launch(world, all_reduce()).exit(0);
+  EXPECT_THAT(root().details, Contains(HasSubstr("rank 2 made that call, and exited")));
+}
+
+TEST_F(Device, AnErrorAfterAPeersDeathPointsAtNoHost) {
+  peers_wait(1);
+  job[2].launch(world, all_reduce()).reach(world).kill();
+  job[0].member_of(world).error = 2;
+  EXPECT_TRUE(root().hosts.empty());
+  EXPECT_THAT(root().details, Contains(HasSubstr("rank 2 is not running")));
+}
+
+}  // namespace
+}  // namespace whyhang::testing
