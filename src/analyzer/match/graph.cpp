@@ -34,7 +34,8 @@ std::vector<bool> find_stuck(const std::vector<Node>& graph) {
     freed.pop_back();
     stuck[node] = false;
     for (const NodeId source : sources[node]) {
-      if (lacking[source] > 0 && --lacking[source] == 0) freed.push_back(source);
+      if (lacking[source] == 0) continue;
+      if (--lacking[source] == 0) freed.push_back(source);
     }
   }
   return stuck;
@@ -65,19 +66,20 @@ std::vector<std::vector<NodeId>> find_sinks(const std::vector<Node>& graph, cons
   std::vector<std::vector<NodeId>> sinks;
   const NodeId unassigned = graph.size();
   std::vector<NodeId> component_of(graph.size(), unassigned);
-  for (auto leader = by_finish.rbegin(); leader != by_finish.rend(); ++leader) {
-    if (component_of[*leader] != unassigned) continue;
-    component_of[*leader] = *leader;
-    std::vector<NodeId> component{*leader};
+  std::ranges::reverse(by_finish);
+  for (const NodeId leader : by_finish) {
+    if (component_of[leader] != unassigned) continue;
+    component_of[leader] = leader;
+    std::vector<NodeId> component{leader};
     bool is_sink = true;
     for (std::size_t next = 0; next < component.size(); ++next) {
       for (const NodeId target : graph[component[next]].edges) {
         if (!included[target]) continue;
         if (component_of[target] == unassigned) {
-          component_of[target] = *leader;
+          component_of[target] = leader;
           component.push_back(target);
         }
-        is_sink = is_sink && component_of[target] == *leader;
+        is_sink = is_sink && component_of[target] == leader;
       }
     }
     if (is_sink) sinks.push_back(std::move(component));

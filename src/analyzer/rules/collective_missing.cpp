@@ -44,11 +44,12 @@ Finding explain_cycle(const Root& root) {
   const Blame blame = pick_odd_ranks(camps, 0);
   Finding finding = draft_finding(Code::collective_missing, root, blame);
   std::vector<std::string> sides;
-  for (auto camp = camps.rbegin(); camp != camps.rend(); ++camp) {
-    const Ranks ranks = ranks_of(*camp);
+  for (const Camp& camp : camps) {
+    const Ranks ranks = ranks_of(camp);
     sides.push_back(fmt::format("{} {} in {}", name_ranks(ranks), agree(ranks, "waits", "wait"),
-                                name_call_and_group(camp->front())));
+                                name_call_and_group(camp.front())));
   }
+  std::ranges::reverse(sides);
   finding.summary = sides.size() == 2 ? sides[0] + " while " + sides[1] : list_some(sides);
   finding.details.insert(finding.details.begin(), "each side lacks a call that the other cannot make while it waits");
   finding.help = "ranks that share groups must all make each call, and in the same order across those groups";

@@ -12,7 +12,7 @@
 namespace whyhang::interpose::cuda {
 namespace {
 
-constexpr std::size_t kWordsBytes = 1 << 16;  // a whole page on every system
+constexpr std::size_t kWordsBytes = 1U << 16U;  // a whole page on every system
 constexpr std::size_t kTestLane = kMostLanes;
 static_assert((kTestLane + 1) * sizeof(std::uint32_t) <= kWordsBytes);
 constexpr std::uint64_t kLongestTestNs = 1'000'000'000;

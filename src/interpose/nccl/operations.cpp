@@ -56,6 +56,12 @@ void note_error(trace::CommunicatorEntry& communicator, ncclResult_t result) {
   if (is_own_failure) trace::compare_exchange(communicator.error, none, static_cast<std::uint8_t>(result));
 }
 
+// Leaves one level, and says whether that was the last.
+bool leave_outermost_group() {
+  if (inside_nccl || group_depth == 0) return false;
+  return --group_depth == 0;
+}
+
 }  // namespace
 
 cuda::Batch* record(const Arguments& arguments) {
@@ -123,7 +129,7 @@ ncclResult_t group_start(Real<> real) {
 }
 
 ncclResult_t group_end(Real<> real) {
-  if (inside_nccl || group_depth == 0 || --group_depth > 0) return forward(real);
+  if (!leave_outermost_group()) return forward(real);
   cuda::Batch& batch = cuda::Batch::of_this_thread();
   batch.begin();
   const ncclResult_t result = forward(real);
@@ -133,7 +139,7 @@ ncclResult_t group_end(Real<> real) {
 }
 
 ncclResult_t group_simulate_end(Real<void*> real, void* information) {
-  if (!inside_nccl && group_depth > 0 && --group_depth == 0) cuda::Batch::of_this_thread().end(cuda::Outcome::rejected);
+  if (leave_outermost_group()) cuda::Batch::of_this_thread().end(cuda::Outcome::rejected);
   return forward(real, information);
 }
 
