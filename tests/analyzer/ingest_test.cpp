@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "analyzer/ingest/source_lines.h"
 #include "scenario.h"
 #include "trace/reader.h"
 
@@ -53,6 +54,20 @@ TEST(TraceFiles, TheLaunchersOfOneJobAreJoined) { EXPECT_EQ(jobs_of({{0, 1}, {1,
 TEST(TraceFiles, OlderRunsAreLeftOut) {
   EXPECT_EQ(jobs_of({{0, 1, 0, "older"}, {0, 2}}), (Jobs{{1}}));
   EXPECT_EQ(jobs_of({{0, 1, 0, ""}, {0, 2, 0, ""}}), (Jobs{{1}}));
+}
+
+TEST(SourceLines, AreQuotedWhateverEndsThemAndNeverFromAFileThatHasChanged) {
+  TraceFile scratch;
+  const std::string path = scratch.save();
+  for (const char* end : {"\n", "\r\n", "\r"}) {
+    std::ofstream(path) << "import torch" << end << end << "\tloss.backward() " << end << "step()";
+    Finding finding{.locations = {{.file = path, .line = 3}, {.file = path, .line = 9}}};
+    quote_source(finding, 0);
+    EXPECT_EQ(finding.locations[0].source, "");
+    quote_source(finding, ~0ULL);
+    EXPECT_EQ(finding.locations[0].source, "loss.backward()");
+    EXPECT_EQ(finding.locations[1].source, "");
+  }
 }
 
 TEST(Ranks, FoldIntoRanges) {

@@ -98,6 +98,18 @@ TEST(Missing, BlamesTheRankThatLeftOrTheOneWithTheExtraCall) {
   EXPECT_EQ(extra.blame(), "collective-missing 0");
 }
 
+TEST(Missing, ACallThatWasAbortedAndRecoveredFromIsNot) {
+  Scenario job(3, 256, trace::Backend::nccl);
+  const Group survivors = job.group({0, 1}, trace::Backend::nccl);
+  for (int rank = 0; rank < 2; ++rank) {
+    job[rank].call(job.world, all_reduce(), Progress::unknown).member_of(job.world).state =
+        trace::CommunicatorState::aborted;
+    job[rank].call(survivors, all_reduce()).exit(0);
+  }
+  job[2].exit(0);
+  EXPECT_EQ(job.blame(), "");
+}
+
 TEST(Evidence, ALostTraceIsNeverHealthyAndNeverBlamed) {
   Scenario job(2);
   job[0].block_in(job.world, barrier());

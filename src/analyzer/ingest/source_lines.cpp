@@ -10,16 +10,23 @@ namespace {
 constexpr std::size_t kLongestQuote = 120;
 constexpr off_t kLargestSourceFile = 16 << 20;
 
+// Python ends a line at LF, CR or both.
 std::string read_line(const std::string& file, std::uint32_t number) {
   std::ifstream stream(file);
   std::string line;
-  for (std::uint32_t count = 0; count < number; ++count) {
-    if (!std::getline(stream, line)) return {};
+  std::uint32_t current = 1;
+  for (char next = 0; current <= number && stream.get(next);) {
+    if (next == '\r' && stream.peek() == '\n') continue;
+    if (next == '\r' || next == '\n') {
+      ++current;
+    } else if (current == number) {
+      line += next;
+    }
   }
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
   line.erase(0, line.find_first_not_of(" \t"));
-  line.erase(line.find_last_not_of(" \t\r") + 1);
+  line.erase(line.find_last_not_of(" \t") + 1);
   return line.size() <= kLongestQuote ? line : line.substr(0, kLongestQuote) + "...";
 }
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "analyzer/match/transfers.h"
+#include "analyzer/model/recovery.h"
 
 namespace whyhang {
 namespace {
@@ -194,7 +195,9 @@ NodeId WaitGraph::head_of(const Member& member) {
 
 // Nobody is seen to wait for these, since the wait is on the device, in a future or in a polling loop.
 void WaitGraph::add_open_calls(const Member& member) {
-  if (member.state == trace::CommunicatorState::aborted && !member.process->ended_well()) return;
+  // An abort gives its open calls up, unless it is only how a job that ends well cleans up.
+  const bool is_aborted = member.state == trace::CommunicatorState::aborted;
+  if (is_aborted && (!member.process->ended_well() || was_replaced(member))) return;
   const auto add_open = [&](const Channel* channel, const CallHistory& history, std::uint64_t index) {
     const Call* call = history.at(index);
     // NCCL may finish a small send, or its part of a rooted collective, without the peers.

@@ -37,7 +37,9 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
                   const std::string& label) {
   const Site known = site != nullptr ? *site : Site{};
   const auto same = std::ranges::find_if(finding.locations, [&](const Location& location) {
-    return location.line == known.line && location.role == role && location.file == known.file &&
+    const bool is_same_side =
+        finding.culprit_ranks.contains(*location.ranks.begin()) == finding.culprit_ranks.contains(rank);
+    return is_same_side && location.line == known.line && location.role == role && location.file == known.file &&
            location.label == label;
   });
   if (same == finding.locations.end()) {

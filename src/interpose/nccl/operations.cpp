@@ -4,7 +4,6 @@
 
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
-#include "interpose/core/hook.h"
 #include "interpose/core/recorder.h"
 #include "interpose/cuda/kernels.h"
 #include "interpose/cuda/marker_method.h"
@@ -15,13 +14,12 @@ namespace {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local unsigned group_depth = 0;
 
-constinit RealFunction<decltype(ncclCommCuDevice)> real_device("ncclCommCuDevice", kLibrary);
 ForkLocal<FixedMap<int, 4096>> devices;
 
 int device_of(const trace::CommunicatorEntry& communicator, ncclComm_t handle) {
   if (const int* known = devices->find(key_of(&communicator))) return *known;
   int device = -1;
-  if (real_device.get() != nullptr) forward(real_device.get(), handle, &device);
+  ask("ncclCommCuDevice", handle, device);
   devices->set(key_of(&communicator), device);
   return device;
 }
