@@ -190,10 +190,11 @@ struct Record {
   // Covers the sequence number and every field of version 1 except the progress, which changes later.
   std::uint32_t checksum_for(std::uint64_t sequence) const {
     const auto words = std::bit_cast<std::array<std::uint64_t, 15>>(*this);
-    // A sum with an odd weight for each word, so that the multiplications do not wait for each other.
+    // Rotating tells the words apart, at a fraction of the cost of hashing each.
     std::uint64_t sum = words[1] >> 32U;
 #pragma GCC unroll 16
-    for (std::size_t index = 2; index < words.size(); ++index) sum += words[index] * (Hash().add(index).value() | 1U);
+    for (std::size_t index = 2; index < words.size(); ++index)
+      sum += std::rotl(words[index], static_cast<int>(index * 5));
     return static_cast<std::uint32_t>(Hash().add(sequence).add(sum).value());
   }
 };

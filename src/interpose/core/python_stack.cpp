@@ -92,11 +92,12 @@ trace::Ref site_of(trace::Writer& writer, std::span<const std::optional<PythonFr
 }  // namespace
 
 PythonCall read_python_stack(trace::Writer& writer) {
+  PythonFrame frame = PythonFrame::innermost();
+  if (!frame) return {};
   PythonCall call{};
   std::array<std::optional<PythonFrame>, kUserFramesKept> user_frames;
   std::size_t kept = 0;
   std::optional<PythonFrame> package_frame;
-  PythonFrame frame = PythonFrame::innermost();
   for (int depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept; frame = frame.caller(), ++depth) {
     const CodeFacts facts = facts_of(writer, frame);
     if (facts.origin == Origin::user) user_frames[kept++] = frame;

@@ -61,7 +61,7 @@ void Batch::add(trace::Writer& writer, const DeviceCall& call, CUstream stream, 
   const auto capture = is_dropped || driver() == nullptr ? std::nullopt : join_lane(call, stream, record);
   if (capture) record.kind = trace::RecordKind::captured_call;
 
-  calls_.push_back({call.communicator, record_call(writer, *call.communicator, record, trace::Progress::unknown)});
+  calls_.emplace_back(writer, *call.communicator, record);
   if (capture) add_to_graph(*capture, call, record);
   if (calls_.size() > 1) return;
   first_call_.since_ns = record.time_ns;
@@ -87,8 +87,8 @@ void Batch::begin() {
   }
 }
 
-void Batch::end(Outcome outcome) {
-  for (Lane* lane : has_begun_ ? std::span(lanes_) : std::span<Lane*>()) {
+void Batch::mark_ends(Outcome outcome) {
+  for (Lane* lane : lanes_) {
     const std::uint32_t end = 2 * lane->launches;
     std::erase_if(launching_, [&](const Unmarked& unmarked) { return unmarked.lane == lane; });
     if (outcome == Outcome::launching) {
@@ -98,7 +98,11 @@ void Batch::end(Outcome outcome) {
       lane->mark(end);
     }
   }
-  if (has_begun_ && (outcome == Outcome::launched || outcome == Outcome::launching)) note_launch(lanes_);
+  if (outcome == Outcome::launched || outcome == Outcome::launching) note_launch(lanes_);
+}
+
+void Batch::end(Outcome outcome) {
+  if (has_begun_ && !lanes_.empty()) mark_ends(outcome);
   if (enqueueing_) enqueueing_->succeeded();
   enqueueing_.reset();
   while (outcome == Outcome::rejected && !calls_.empty()) withdraw_last();

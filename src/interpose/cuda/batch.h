@@ -41,6 +41,10 @@ class Batch {
 
  private:
   struct Call {
+    // Built in place, since copying what was just stored stalls the processor.
+    Call(trace::Writer& writer, trace::CommunicatorEntry& on, trace::Record& record)
+        : communicator(&on), recorded(record_call(writer, on, record, trace::Progress::unknown)) {}
+
     trace::CommunicatorEntry* communicator;
     RecordedCall recorded;
   };
@@ -50,6 +54,8 @@ class Batch {
   };
 
   std::optional<Capture> join_lane(const DeviceCall& call, CUstream stream, trace::Record& record);
+
+  void mark_ends(Outcome outcome);
 
   trace::Writer* writer_ = nullptr;
   // These keep their capacity, so only a batch larger than any before allocates.

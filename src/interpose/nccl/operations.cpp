@@ -26,8 +26,8 @@ int device_of(const trace::CommunicatorEntry& communicator, ncclComm_t handle) {
 
 trace::DataType data_type_of(ncclDataType_t type) {
   using enum trace::DataType;
-  constexpr std::array kTypes{int8,    uint8,   int32,   uint32,   int64,         uint64,
-                              float16, float32, float64, bfloat16, float8_e4m3fn, float8_e5m2};
+  static constexpr std::array kTypes{int8,    uint8,   int32,   uint32,   int64,         uint64,
+                                     float16, float32, float64, bfloat16, float8_e4m3fn, float8_e5m2};
   static_assert(kTypes[ncclUint64] == uint64 && kTypes[ncclFloat32] == float32);
   return static_cast<std::size_t>(type) < kTypes.size() ? kTypes[type] : unknown;
 }
@@ -35,7 +35,7 @@ trace::DataType data_type_of(ncclDataType_t type) {
 // The handle of a PreMulSum differs from rank to rank, and its scalar may be on the device.
 trace::Reduction reduction_of(ncclRedOp_t reduction) {
   using enum trace::Reduction;
-  constexpr std::array kReductions{SUM, PRODUCT, MAX, MIN, AVG};
+  static constexpr std::array kReductions{SUM, PRODUCT, MAX, MIN, AVG};
   static_assert(kReductions[ncclMax] == MAX && kReductions[ncclAvg] == AVG);
   return static_cast<std::size_t>(reduction) < kReductions.size() ? kReductions[reduction] : PREMUL_SUM;
 }
@@ -62,7 +62,7 @@ bool leave_outermost_group() {
 
 }  // namespace
 
-cuda::Batch* record(const Arguments& arguments) {
+[[gnu::hot]] cuda::Batch* record(const Arguments& arguments) {
   trace::Writer* writer = inside_nccl ? nullptr : recorder();
   trace::CommunicatorEntry* communicator =
       writer == nullptr ? nullptr : communicator_of(*writer, arguments.communicator);
