@@ -38,6 +38,7 @@ void add_job_options(CLI::App& command, JobOptions& job, double default_timeout)
       ->type_name("DIR");
   add_timeout(command, job.timeout, default_timeout);
   command.add_flag("--kernels", job.kernels, "Record kernel launches through CUPTI, to name one that never ends");
+  command.add_flag("--barriers", job.barriers, "Implies --kernels; this version does not analyse the barriers");
   command.add_option("--progress", job.progress, "How to follow the GPU through NCCL calls (default: auto)")
       ->check(CLI::IsMember({"auto", "events", "off"}));
   command.add_option("COMMAND", job.command, "The job, after --")->required();

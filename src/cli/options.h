@@ -32,6 +32,7 @@ struct JobOptions {
   std::filesystem::path directory;
   std::optional<double> timeout;
   bool kernels = false;
+  bool barriers = false;
   std::string progress;  // empty leaves it to the environment
 };
 

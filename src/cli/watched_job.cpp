@@ -42,6 +42,7 @@ ProcessTree::Options recording(ProcessTree::Options options, const JobOptions& j
   options.environment["LD_PRELOAD"] = fmt::format("{}{}{}", find_library().string(), others.empty() ? "" : ":", others);
   options.environment[trace::kDirectorySetting.variable] = fs::absolute(job.directory).string();
   if (job.kernels) options.environment[trace::kKernelsSetting.variable] = "1";
+  if (job.barriers) options.environment[trace::kBarriersSetting.variable] = "1";
   if (!job.progress.empty()) options.environment[trace::kProgressSetting.variable] = job.progress;
   options.environment[trace::kInvocationSetting.variable] = invocation;
   return options;

@@ -13,7 +13,7 @@ target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 set_source_files_properties(core/calls.cpp core/python_frames.cpp core/python_stack.cpp core/threads.cpp cuda/batch.cpp
                             cuda/driver.cpp core/recorder.cpp nccl/communicators.cpp nccl/operations.cpp PROPERTIES COMPILE_OPTIONS "-flto;-O3")
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
-target_link_options(whyhang_shim PRIVATE -flto=auto -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
+target_link_options(whyhang_shim PRIVATE -flto $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one> -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
                     LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(whyhang_shim PROPERTIES OUTPUT_NAME whyhang CXX_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

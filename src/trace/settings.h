@@ -29,7 +29,11 @@ inline constexpr Setting kFrameworkPathsSetting{"WHYHANG_FRAMEWORK_PATHS", ""};
 inline constexpr Setting kProgressSetting{"WHYHANG_PROGRESS", "auto"};
 // `1` records kernel launches through CUPTI.
 inline constexpr Setting kKernelsSetting{"WHYHANG_KERNELS", "0"};
+// `1` implies WHYHANG_KERNELS, since the launches decide which threads reach a barrier.
+inline constexpr Setting kBarriersSetting{"WHYHANG_BARRIERS", "0"};
 // `always`, `never` or `auto`: keep the live trace on local storage and copy it into the folder.
 inline constexpr Setting kSnapshotsSetting{"WHYHANG_SNAPSHOTS", "auto"};
+
+inline bool records_kernels() { return kKernelsSetting.is_on() || kBarriersSetting.is_on(); }
 
 }  // namespace whyhang::trace

@@ -57,7 +57,7 @@ std::string job_name() {
 
 trace::Header describe_process() {
   trace::Header header =
-      trace::make_header(trace::kKernelsSetting.is_on() ? kTablesBytesWithKernels : kTablesBytes, history_length());
+      trace::make_header(trace::records_kernels() ? kTablesBytesWithKernels : kTablesBytes, history_length());
   header.pid = getpid();
   header.parent_pid = getppid();
   header.started_unix_time_ns = now_ns(CLOCK_REALTIME);

@@ -124,14 +124,16 @@ std::string subscribe() {
 
 void start_kernel_tracking() {
   bool was_started = false;
-  if (!trace::kKernelsSetting.is_on() || !trace::compare_exchange(*started, was_started, true)) return;
+  if (!trace::records_kernels() || !trace::compare_exchange(*started, was_started, true)) return;
+  if (trace::kBarriersSetting.is_on())
+    record_notice("kernels are recorded, but this version does not analyse their barriers");
   const std::string problem = subscribe();
   record_feature(trace::kKernelsFeature, problem.empty(), problem.empty() ? "through CUPTI" : problem);
   if (!problem.empty()) say("not recording kernels: " + problem + "; the job goes on");
 }
 
 cudaError_t allocate(cudaError_t (*real)(void**, std::size_t), void** memory, std::size_t bytes) {
-  if (!trace::load(*started) && trace::kKernelsSetting.is_on() && start_recording() != nullptr) start_kernel_tracking();
+  if (!trace::load(*started) && trace::records_kernels() && start_recording() != nullptr) start_kernel_tracking();
   return real(memory, bytes);
 }
 
