@@ -33,9 +33,9 @@ def barrier_against_scalar():
 def leaves_early():
     for _ in range(4 if odd else 5):
         dist.all_reduce(torch.ones(4))
+    torch.ones(1).item()  # so that the device has done its part, too
     if odd:
         os._exit(0)
-    torch.ones(1).item()
 
 
 def groups_in_other_order():

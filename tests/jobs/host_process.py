@@ -34,18 +34,15 @@ def is_interrupted_in_the_adapter():
     def handler(*_):
         raise Preempted
 
-    class Outputs(list):
-        def __iter__(self):  # only the adapter iterates over it
+    def interrupt_the_adapter(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "find_outputs":
             signal.raise_signal(signal.SIGUSR1)
-            return super().__iter__()
-
-    class Net(torch.nn.Linear):
-        def forward(self, x):
-            return Outputs([super().forward(x)])
 
     signal.signal(signal.SIGUSR1, handler)
+    model = DDP(torch.nn.Linear(2, 2))
+    sys.setprofile(interrupt_the_adapter)
     try:
-        DDP(Net(2, 2))(torch.ones(2))
+        model(torch.ones(2))
     except Preempted:
         print("the job got its exception")
 
