@@ -57,11 +57,10 @@ void append_utf8(std::string& text, std::uint32_t point) {
     text += static_cast<char>(point & 0xffU);
     return;
   }
-  const int trailing = (point >= 0x80 ? 1 : 0) + (point >= 0x800 ? 1 : 0) + (point >= 0x10000 ? 1 : 0);
+  unsigned trailing = (point >= 0x80 ? 1 : 0) + (point >= 0x800 ? 1 : 0) + (point >= 0x10000 ? 1 : 0);
   constexpr std::array<std::uint32_t, 4> kLead{0x00, 0xc0, 0xe0, 0xf0};
   text += static_cast<char>(kLead[trailing] | (point >> (6 * trailing)));
-  for (int shift = 6 * (trailing - 1); shift >= 0; shift -= 6)
-    text += static_cast<char>(0x80U | ((point >> shift) & 0x3fU));
+  while (trailing-- > 0) text += static_cast<char>(0x80U | ((point >> (6 * trailing)) & 0x3fU));
 }
 
 std::string read_text(const PythonLayout& layout, const char* object) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -77,13 +78,13 @@ CodeFacts facts_of(trace::Writer& writer, const PythonFrame& frame) {
 // line gets no site, rather than a new entry on every call.
 trace::Ref site_of(trace::Writer& writer, std::span<const std::optional<PythonFrame>> innermost_first) {
   trace::Ref site = 0;
-  for (auto frame = innermost_first.rbegin(); frame != innermost_first.rend(); ++frame) {
-    const std::uint64_t key = trace::Hash().add((*frame)->line_key()).add(site).value();
+  for (const auto& frame : std::views::reverse(innermost_first)) {
+    const std::uint64_t key = trace::Hash().add(frame->line_key()).add(site).value();
     const trace::Ref caller = std::exchange(site, state->sites.get(key));
     if (site != 0) continue;
     if (!state->sites.set(key, 0)) return 0;
-    site = writer.ref_of(&writer.add(trace::SiteEntry{intern(writer, (*frame)->file()),
-                                                      intern(writer, (*frame)->function()), (*frame)->line(), caller}));
+    site = writer.ref_of(&writer.add(
+        trace::SiteEntry{intern(writer, frame->file()), intern(writer, frame->function()), frame->line(), caller}));
     state->sites.set(key, site);
   }
   return site;
