@@ -95,6 +95,8 @@ enum class EntryKind : std::uint16_t {
   lane,
   kernel,
   launches,
+  distinct_launch,
+  kernel_code,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.

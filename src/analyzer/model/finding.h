@@ -9,6 +9,7 @@
 
 #include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
+#include "analyzer/model/witness.h"
 
 namespace whyhang {
 
@@ -17,12 +18,29 @@ namespace whyhang {
   X(output_not_in_loss, "output-not-in-loss")       \
   X(output_not_found, "output-not-found")           \
   X(parameter_ready_twice, "parameter-ready-twice") \
+  X(backward_skipped, "backward-skipped")           \
+  X(no_sync_mismatch, "no-sync-mismatch")           \
+  X(uneven_steps, "uneven-steps")                   \
+  X(ddp_bypassed, "ddp-bypassed")                   \
+  X(model_mismatch, "model-mismatch")               \
   X(collective_mismatch, "collective-mismatch")     \
   X(collective_missing, "collective-missing")       \
+  X(collective_order, "collective-order")           \
   X(p2p_deadlock, "p2p-deadlock")                   \
+  X(init_incomplete, "init-incomplete")             \
+  X(idle_device, "idle-device")                     \
+  X(ungrouped_launch, "ungrouped-launch")           \
+  X(rank_stuck, "rank-stuck")                       \
+  X(rank_stopped, "rank-stopped")                   \
+  X(rank_died, "rank-died")                         \
+  X(rank_failed, "rank-failed")                     \
+  X(straggler, "straggler")                         \
   X(device_stall, "device-stall")                   \
   X(transport_stall, "transport-stall")             \
-  X(stall_unexplained, "stall-unexplained")
+  X(stall_unexplained, "stall-unexplained")         \
+  X(barrier_divergence, "barrier-divergence")       \
+  X(exit_before_barrier, "exit-before-barrier")     \
+  X(kernel_not_analysed, "kernel-not-analysed")
 
 #define WHYHANG_CODE_ENUMERATOR(name, spelling) name,
 enum class Code : std::uint8_t { WHYHANG_FINDING_CODES(WHYHANG_CODE_ENUMERATOR) };
@@ -63,6 +81,7 @@ struct Finding {
   std::vector<std::string> outputs;
   std::vector<Location> locations;
   std::optional<KernelLaunch> kernel;
+  std::optional<Witness> witness;
   std::vector<std::string> hosts;  // only where the evidence points at some
 
   Verdict verdict = Verdict::hazard;
@@ -77,7 +96,8 @@ struct Diagnosis {
   std::size_t ranks_recorded = 0;
   std::size_t ranks_expected = 0;
   bool running = false;
-  std::vector<std::string> remarks;  // how ranks ended, and what was not seen
+  std::optional<KernelTally> kernels;  // where barriers were checked
+  std::vector<std::string> remarks;    // how ranks ended, and what was not seen
 };
 
 }  // namespace whyhang

@@ -150,6 +150,7 @@ struct Process {
   bool device_is_followed = false;
   bool kernels_are_followed = false;
   std::optional<KernelLaunch> oldest_unfinished_kernel;
+  std::vector<KernelLaunch> distinct_launches;  // under --barriers
 
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
   bool ended_well() const { return life == Life::exited && exit_status == 0; }
