@@ -6,6 +6,8 @@
 #include <array>
 #include <map>
 #include <set>
+#include <stdexcept>
+#include <tuple>
 
 #include "analyzer/ingest/source_lines.h"
 #include "analyzer/match/roots.h"
@@ -16,9 +18,46 @@ namespace whyhang {
 namespace {
 
 constexpr std::array kDdpFaultRules{output_not_found, parameter_ready_twice, output_not_in_loss, unused_parameter};
-constexpr std::array kModelRules{output_never_trained, parameter_never_used};
-constexpr std::array kRootRules{collective_mismatch, p2p_deadlock,    collective_missing,
-                                device_stall,        transport_stall, stall_unexplained};
+constexpr std::array kModelRules{output_never_trained, parameter_never_used, gradients_bypass_ddp,
+                                 gradients_stay_under_no_sync};
+constexpr std::array kCalmJobRules{order_by_luck, straggler};
+
+std::optional<Finding> explain_step_fault(const Root& root) {
+  const std::optional<StepFault> fault =
+      root.proven || root.kind == RootKind::absence ? find_step_fault(root) : std::nullopt;
+  if (!fault) return std::nullopt;
+  constexpr std::array kByKind{backward_skipped, no_sync_mismatch, ddp_bypassed, uneven_steps};
+  return kByKind.at(static_cast<std::size_t>(fault->kind))(root, *fault);
+}
+
+constexpr std::array kRootRules{rank_failed,  rank_died,        rank_stopped,       ungrouped_launch,
+                                idle_device,  init_incomplete,  explain_step_fault, collective_mismatch,
+                                p2p_deadlock, collective_order, collective_missing, rank_stuck,
+                                device_stall, transport_stall,  stall_unexplained};
+
+Finding explain(const Root& root) {
+  for (const auto rule : kRootRules) {
+    if (auto finding = rule(root)) return std::move(*finding);
+  }
+  throw std::logic_error("no rule explains a root");
+}
+
+// A mismatch that is meant must not hide what comes after it, so the roots are found again without it.
+std::vector<Root> find_unaccepted_roots(const Job& job, const Allowances& allowances, Findings& accepted) {
+  Tolerated tolerated;
+  while (true) {
+    std::vector<Root> roots = find_roots(job, tolerated);
+    const std::size_t before = tolerated.size();
+    for (const Root& root : roots) {
+      if (allowances.empty() || root.kind != RootKind::mismatch) continue;
+      Finding finding = explain(root);
+      if (finding.code != Code::collective_mismatch || !accept_if_allowed(finding, allowances)) continue;
+      for (const Party& party : root.callers) tolerated.emplace(party.site(), party.member->communicator);
+      if (tolerated.size() > before) accepted.push_back(std::move(finding));
+    }
+    if (tolerated.size() == before) return roots;
+  }
+}
 
 // Callers go first. Then the commonest role gives way, so that many culprits do not push out the waiting ranks.
 void limit_locations(std::vector<Location>& locations) {
@@ -45,37 +84,44 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
     if (about_ddp.size() > before) explained.insert(fault.consequences.begin(), fault.consequences.end());
     failed_models.insert(fault.model.front());
   }
-  for (const Model& model : models) {
-    if (failed_models.contains(model.front())) continue;
-    for (const auto rule : kModelRules) rule(model, about_ddp);
-  }
 
   // A proven root that no DDP fault explains came before them, or has nothing to do with them.
   Findings findings;
+  for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
   for (const Root& root : roots) {
     if (explained.contains(&root) || (!root.proven && !has_stalled(root, timeout))) continue;
-    for (const auto rule : kRootRules) {
-      if (auto finding = rule(root)) {
-        // One dead link stalls many communicators.
-        const auto says_the_same = [&](const Finding& other) {
-          return other.code == finding->code && other.culprit_ranks.empty();
-        };
-        if (!finding->culprit_ranks.empty() || std::ranges::none_of(findings, says_the_same))
-          findings.push_back(std::move(*finding));
-        break;
-      }
-    }
+    Finding finding = explain(root);
+    // One dead link stalls many communicators, and one rank may be missed in several.
+    const auto says_the_same = [&](const Finding& other) {
+      return other.code == finding.code && other.culprit_ranks == finding.culprit_ranks;
+    };
+    if (std::ranges::none_of(findings, says_the_same)) findings.push_back(std::move(finding));
   }
+  const bool is_calm = findings.empty() && about_ddp.empty();
   std::ranges::move(about_ddp, std::back_inserter(findings));
+
+  Findings hazards;
+  for (const Model& model : models) {
+    if (failed_models.contains(model.front())) continue;
+    for (const auto rule : kModelRules) rule(model, hazards);
+  }
+  for (const auto rule : kCalmJobRules) {
+    if (is_calm) rule(job, hazards);
+  }
+  for (Finding& hazard : hazards) {
+    if (std::ranges::count(findings, hazard.code, &Finding::code) == 0 || is_calm)
+      findings.push_back(std::move(hazard));
+  }
   return findings;
 }
 
 void remark_on_lives(const Job& job, Diagnosis& diagnosis) {
-  std::map<std::pair<Life, int>, Parties> alike;
+  std::map<std::tuple<Life, int, int, int>, Parties> alike;
   for (const Process& process : job.processes) {
     diagnosis.running = diagnosis.running || process.life == Life::running;
     if (process.life != Life::running && !process.ended_well())
-      alike[{process.life, process.exit_status}].push_back({&process});
+      alike[{process.life, process.exit_status, process.obituary.signal, process.obituary.sent_by_parent}].push_back(
+          {&process});
   }
   for (const auto& [life, parties] : alike)
     diagnosis.remarks.push_back(describe_life(ranks_of(parties), *parties.front().process));
@@ -102,7 +148,7 @@ void remark_on_waits(const std::vector<Root>& roots, Diagnosis& diagnosis) {
   }
 }
 
-void add_job(const Job& job, Seconds timeout, Diagnosis& diagnosis) {
+void add_job(const Job& job, Seconds timeout, const Allowances& allowances, Diagnosis& diagnosis) {
   Ranks ranks;
   std::size_t expected = std::max(job.world_size, 0);
   for (const Process& process : job.processes) {
@@ -115,8 +161,13 @@ void add_job(const Job& job, Seconds timeout, Diagnosis& diagnosis) {
   diagnosis.ranks_recorded += ranks.size();
   diagnosis.ranks_expected += std::max(expected, ranks.size());
 
-  const std::vector<Root> roots = find_roots(job);
+  Findings accepted;
+  const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
   Findings findings = apply_rules(job, roots, timeout);
+  for (Finding& finding : findings) {
+    if (finding.verdict <= Verdict::hazard) accept_if_allowed(finding, allowances);
+  }
+  std::ranges::move(accepted, std::back_inserter(findings));
   const bool has_error = std::ranges::count(findings, Severity::error, &Finding::severity) != 0;
   Verdict verdict = has_error ? Verdict::healthy : verdict_without_findings(job, ranks.size() >= expected);
   if (!has_error) remark_on_waits(roots, diagnosis);
@@ -136,9 +187,9 @@ void add_job(const Job& job, Seconds timeout, Diagnosis& diagnosis) {
 
 }  // namespace
 
-Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout) {
+Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances& allowances) {
   Diagnosis diagnosis{.verdict = jobs.empty() ? Verdict::inconclusive : Verdict::healthy};
-  for (const Job& job : jobs) add_job(job, timeout, diagnosis);
+  for (const Job& job : jobs) add_job(job, timeout, allowances, diagnosis);
   std::ranges::stable_sort(diagnosis.findings, std::greater{}, [](const Finding& finding) {
     return std::pair(finding.severity, finding.basis != Basis::stall);
   });

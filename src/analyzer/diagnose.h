@@ -3,12 +3,13 @@
 
 #include <span>
 
+#include "analyzer/allowance.h"
 #include "analyzer/model/finding.h"
 #include "analyzer/model/job.h"
 
 namespace whyhang {
 
 // Several jobs are those that one command ran. `timeout` is how long a wait may last, unproven, before it is a stall.
-Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout);
+Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances& allowances = {});
 
 }  // namespace whyhang

@@ -39,7 +39,7 @@ int analyze(const std::vector<std::filesystem::path>& paths, double timeout, boo
     std::this_thread::sleep_for(kTimeBetweenReads);
     jobs = read();
   }
-  Report report{diagnose(jobs, timeout), paths};
+  Report report{diagnose(jobs, timeout, report_options.allowances), paths};
   if (files.older_files > 0) {
     report.diagnosis.remarks.push_back(
         fmt::format("left out {} of earlier runs", count_of(files.older_files, "trace")));

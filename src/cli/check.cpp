@@ -19,7 +19,7 @@ Diagnosis watch_until_decided(WatchedJob& job) {
       return diagnosis;
     }
     if (signal) job.tree().forward(*signal);
-    if (auto diagnosis = job.poll()) return *diagnosis;
+    if (auto diagnosis = job.poll()) return job.with_native_stacks(std::move(*diagnosis));
   }
 }
 

@@ -32,6 +32,18 @@ void add_timeout(
   command.add_option_function<double>("--timeout", set, help)->type_name("S");
 }
 
+void add_allow(CLI::App& command, JobOptions& job, ReportOptions& report) {
+  const auto add = [&](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) job.allowances.push_back(parse_allowance(text));
+    report.allowances = job.allowances;
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--allow", add, "Accept a hazard that is intended; PATTERN names its parameters, outputs or FILE:LINE")
+      ->type_name("CODE[:PATTERN]")
+      ->allow_extra_args(false);
+}
+
 void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {
   job.directory = trace::kDirectorySetting.read();
   command.add_option("-o,--output", job.directory, "Folder for the traces (default: $WHYHANG_DIR, or whyhang-traces)")
@@ -63,14 +75,21 @@ void add_doctor_options(CLI::App& command, JobOptions& job) {
 
 int dispatch(int argument_count, char** arguments) {
   if (argument_count == 3 && arguments[1] == std::string_view(kDoctorProbeCommand)) return doctor_probe(arguments[2]);
+  if (argument_count == 6 && arguments[1] == std::string_view(kVerdictCommand))
+    return verdict(arguments[2], arguments[3], arguments[4], arguments[5] == std::string_view("ended"));
   CLI::App app("Tells you why a distributed training job hangs: the rank, the line and the fix.", "whyhang");
   app.set_version_flag("--version", "whyhang " WHYHANG_VERSION);
   app.require_subcommand(1);
   JobOptions job;
   ReportOptions report;
+  report.allowances = job.allowances = allowances_in_environment();
+  job.native_stacks = trace::kNativeStacksSetting.is_on();
 
   CLI::App& run_command = *app.add_subcommand("run", "Record a job and watch it; the verdict goes to stderr");
   add_job_options(run_command, job, kRunTimeout);
+  add_allow(run_command, job, report);
+  run_command.add_flag("--native-stacks", job.native_stacks,
+                       "Send a stalled rank one signal, to read its native stack");
   bool kill_on_hang = false;
   add_choice(run_command, "--on-hang", kill_on_hang, {{"report", false}, {"kill", true}},
              "kill ends the job at a proof, and at a stall if --timeout is given (default: report)");
@@ -78,6 +97,7 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& check_command = *app.add_subcommand("check", "Run a job as a CI gate; end it at a hang");
   add_job_options(check_command, job, kCheckTimeout);
   add_report_options(check_command, report);
+  add_allow(check_command, job, report);
 
   CLI::App& analyze_command = *app.add_subcommand("analyze", "Give the verdict from the traces of a live or dead job");
   std::vector<std::filesystem::path> paths;
@@ -86,6 +106,7 @@ int dispatch(int argument_count, char** arguments) {
   analyze_command.add_flag("--buckets", buckets, "Also show the readiness of every DDP bucket on every rank");
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
+  add_allow(analyze_command, job, report);
 
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Test what can be recorded in this environment");
   add_doctor_options(doctor_command, job);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/allowance.h"
 #include "analyzer/model/finding.h"
 
 namespace whyhang::cli {
@@ -25,6 +26,7 @@ struct ReportOptions {
   Format format = Format::text;
   std::filesystem::path file;  // empty for stdout
   Severity fail_on = Severity::error;
+  Allowances allowances;
 };
 
 struct JobOptions {
@@ -33,6 +35,8 @@ struct JobOptions {
   std::optional<double> timeout;
   bool kernels = false;
   bool barriers = false;
+  bool native_stacks = false;
+  Allowances allowances;
   std::string progress;  // empty leaves it to the environment
 };
 
@@ -40,10 +44,14 @@ inline constexpr double kRunTimeout = 60;
 inline constexpr double kCheckTimeout = 300;
 inline constexpr double kDoctorTimeout = 120;
 inline constexpr const char* kDoctorProbeCommand = "doctor-probe";  // only `doctor` runs it
+inline constexpr const char* kVerdictCommand = "verdict";           // only the library runs it
 
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets, const ReportOptions& report);
+int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);
+// Those of WHYHANG_ALLOW.
+Allowances allowances_in_environment();
 int doctor(const JobOptions& options);
 int doctor_probe(const std::filesystem::path& output);
 

@@ -4,17 +4,12 @@
 
 #include <algorithm>
 #include <iostream>
-#include <set>
 
-#include "cli/report/report.h"
+#include "cli/teller.h"
 #include "cli/watched_job.h"
 
 namespace whyhang::cli {
 namespace {
-
-void print(const Diagnosis& diagnosis, const JobOptions& options) {
-  std::cerr << "whyhang: " + render_text({diagnosis, {options.directory}}) << std::flush;
-}
 
 int exit_like(int status) {
   if (WIFEXITED(status)) return WEXITSTATUS(status);
@@ -34,15 +29,14 @@ int exit_like(int status) {
 
 int run(const JobOptions& options, bool kill_on_hang) {
   WatchedJob job(options, kRunTimeout, {});
-  std::set<std::string> told;
-  bool told_a_proof = false;
+  Teller teller(options.directory);
   while (!job.tree().status()) {
     if (const auto signal = job.tree().wait(job.pause())) job.tree().forward(*signal);
     const std::optional<Diagnosis> diagnosis = job.poll();
+    if (job.is_clear()) teller.tell_all_clear();
     if (!diagnosis) continue;
-    const Finding& root = diagnosis->findings.front();
-    if (told.insert(gist_of(root)).second && !told_a_proof) print(*diagnosis, options);
-    told_a_proof = told_a_proof || root.basis != Basis::stall;
+    const bool may_signal = options.native_stacks || (kill_on_hang && options.timeout);
+    if (teller.is_news(*diagnosis)) teller.tell(may_signal ? job.with_native_stacks(*diagnosis) : *diagnosis);
 
     // A job that computes wrongly and goes on is not hung.
     const auto stops_job = [&](const Finding& finding) {
@@ -54,7 +48,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
       return kFound;
     }
   }
-  if (!told_a_proof) print(job.conclude(), options);
+  teller.conclude(job.conclude());
   return exit_like(*job.tree().status());
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "analyzer/diagnose.h"
+#include "cli/native_stacks.h"
 #include "trace/reader.h"
 #include "trace/settings.h"
 
@@ -54,6 +55,7 @@ WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, Proces
     : directory_(options.directory),
       invocation_(make_invocation_id()),
       timeout_(options.timeout.value_or(default_timeout)),
+      allowances_(options.allowances),
       tree_(options.command, recording(std::move(tree_options), options, invocation_)),
       pause_(kShortestPause) {}
 
@@ -65,7 +67,7 @@ Diagnosis WatchedJob::read() {
       for (const JobFiles& files : find_trace_files({&directory_, 1}, invocation_).jobs)
         jobs.push_back(watcher_.read(files));
     }
-    return diagnose(jobs, timeout_);
+    return diagnose(jobs, timeout_, allowances_);
   } catch (const std::exception& error) {
     return {.remarks = {error.what()}};
   }
@@ -81,10 +83,19 @@ std::optional<Diagnosis> WatchedJob::poll() {
 
   // Ranks are read one after another, so only what two reads agree on is sure to have been true of all at once.
   const std::string before = std::exchange(previous_error_, has_error ? gist_of(diagnosis.findings.front()) : "");
+  is_clear_ = !has_error && (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard);
   if (before.empty()) error_first_seen_ = now;
   if (!has_error || before != previous_error_) return std::nullopt;
   if (diagnosis.findings.front().may_sharpen && now - error_first_seen_ < kLongestWaitForLateRanks) return std::nullopt;
   return diagnosis;
+}
+
+Diagnosis WatchedJob::with_native_stacks(Diagnosis diagnosis) {
+  const Finding& root = diagnosis.findings.front();
+  if (root.basis != Basis::stall || !ask_for_native_stacks(root, find_trace_files({&directory_, 1}, invocation_).jobs))
+    return diagnosis;
+  Diagnosis fuller = read();
+  return !fuller.findings.empty() && fuller.findings.front().code == root.code ? fuller : diagnosis;
 }
 
 Diagnosis WatchedJob::conclude() {
@@ -97,8 +108,9 @@ Diagnosis WatchedJob::conclude() {
 }
 
 std::string gist_of(const Finding& finding) {
+  const bool may_move = finding.locations.empty() || !finding.stacks.empty();
   return fmt::format("{} {} {}", name_of(finding.code), ranges_of(finding.culprit_ranks),
-                     finding.locations.empty() ? 0 : finding.locations.front().line);
+                     may_move ? 0 : finding.locations.front().line);
 }
 
 }  // namespace whyhang::cli

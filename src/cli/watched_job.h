@@ -21,6 +21,10 @@ class WatchedJob {
   std::chrono::milliseconds pause() const { return pause_; }
   // Reads the traces, and returns the diagnosis if it has an error that more waiting would not change.
   std::optional<Diagnosis> poll();
+  // Whether the latest read showed a job with all its ranks in good health.
+  bool is_clear() const { return is_clear_; }
+  // The same diagnosis with the native stacks of the ranks that it finds stuck, for which each of them gets a signal.
+  Diagnosis with_native_stacks(Diagnosis diagnosis);
   // Once the command has ended or was killed.
   Diagnosis conclude();
 
@@ -30,10 +34,12 @@ class WatchedJob {
   std::filesystem::path directory_;
   std::string invocation_;
   double timeout_;
+  Allowances allowances_;
   ProcessTree tree_;
   TraceWatcher watcher_;
   std::chrono::milliseconds pause_;
   std::string previous_error_;
+  bool is_clear_ = false;
   std::chrono::steady_clock::time_point error_first_seen_;
 };
 

@@ -1,12 +1,14 @@
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
 embed_python(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
              torch/python/_whyhang_outputs.py torch/python/_whyhang_graph.py torch/python/_whyhang_tracker.py
-             torch/python/_whyhang_adapter.py)
+             torch/python/_whyhang_fsdp.py torch/python/_whyhang_adapter.py)
+
+include(${PROJECT_SOURCE_DIR}/cmake/LlvmUnwind.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(whyhang_shim SHARED ${sources})
 target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer llvm_unwind nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 # A recorded call runs through a dozen small files. The rest stays out, since the hook tables and dlsym need their symbols
 # and sections to stay as they are written.

@@ -70,6 +70,31 @@ struct ModelEntry {
   Round round;                   // the latest
   std::uint8_t find_unused_parameters;
   std::uint8_t static_graph;
+  alignas(8) Occurrences bypassed;  // backward calls that brought gradients with no forward of the wrapper before them
+  Occurrences applied_unreduced;    // the parameters changed before such gradients, or those of no_sync, were reduced
+  std::uint64_t elements;
+};
+
+struct ShapeEntry {
+  static constexpr EntryKind kKind = EntryKind::shapes;
+  Ref name;
+  Ref shape;  // text: "float32[4, 16]"
+};
+
+// The parameters that a rank handed to DDP, from before DDP compares them with the other ranks'.
+struct WrappingEntry {
+  static constexpr EntryKind kKind = EntryKind::wrapping;
+  std::uint64_t identity;  // equal on all replicas
+  std::uint64_t order;     // how many records came before it
+  Ref site;
+  Ref shapes;
+  std::uint32_t replicas;
+};
+
+// A module whose parameters FSDP gathers together.
+struct ModuleEntry {
+  static constexpr EntryKind kKind = EntryKind::module;
+  Ref name;  // set a moment after the first call
 };
 
 // Bits, as of the latest review.
@@ -128,7 +153,7 @@ struct ReviewEntry {
   Ref backward_site;
 };
 
-static_assert(sizeof(ModelEntry) == 120 && sizeof(ParameterEntry) == 40 && sizeof(LayoutEntry) == 16 &&
+static_assert(sizeof(ModelEntry) == 168 && sizeof(ParameterEntry) == 40 && sizeof(LayoutEntry) == 16 &&
               sizeof(OutputEntry) == 20 && sizeof(ReviewEntry) == 20);
 
 }  // namespace whyhang::trace

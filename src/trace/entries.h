@@ -38,9 +38,17 @@ struct GroupEntry {
   Ref name;
   Ref description;
   Ref ranks;  // numbers: the global rank of each member; none for the default group
+  Ref site;
 };
 
 enum class CommunicatorState : std::uint8_t { unknown, open, closed, aborted };
+
+// The waits for the other members that have ended, as heartbeats have sampled them.
+struct Waiting {
+  std::uint32_t waits;
+  std::uint32_t beats;
+  std::uint32_t longest_beats;
+};
 
 // This process's membership of a communicator.
 struct CommunicatorEntry {
@@ -55,8 +63,33 @@ struct CommunicatorEntry {
   std::int32_t size;
   Backend backend;
   CommunicatorState state;
-  std::uint8_t weak_identity;  // it rests on the order of creation alone, so other communicators may share it
-  std::uint8_t error;          // the first ncclResult_t with which NCCL reported a failure of its own
+  std::uint8_t weak_identity;      // it rests on the order of creation alone, so other communicators may share it
+  std::uint8_t error;              // the first ncclResult_t with which NCCL reported a failure of its own
+  alignas(8) std::int32_t device;  // the ordinal + 1, once a call has been made; negative if NCCL does not tell
+  Waiting waiting;
+};
+
+enum class CreationKind : std::uint8_t {
+  unknown,
+  group,         // of torch.distributed: all its ranks meet in the store
+  unique_id,     // PyTorch waits for the member at `awaited` to publish NCCL's id for a group
+  communicator,  // NCCL's own
+};
+
+// An attempt to join others in something new, from before it could block.
+struct CreationEntry {
+  static constexpr EntryKind kKind = EntryKind::creation;
+  std::uint64_t key;  // equal on all who must take part. A process's nth with one key goes with the others' nth
+  Ref group;
+  Ref parent;  // the communicator whose members must all take part
+  Ref site;
+  Ref function;       // text: what the program called
+  std::int32_t rank;  // among those who take part
+  std::int32_t size;
+  std::int32_t awaited;
+  CreationKind kind;
+  Progress progress;
+  std::uint8_t thread;
 };
 
 // The sends to one peer, or the receives from one peer, with one tag. They pair first in, first out.
@@ -74,7 +107,7 @@ enum class WaitKind : std::uint8_t {
   none,
   call,      // for call `index` of the communicator or channel `subject`
   buckets,   // at the end of backward, for the launched buckets of the model `subject`
-  creation,  // for the other members of a new communicator
+  creation,  // for the others in the creation `subject`
   enqueue,   // inside NCCL, with call `index` of `subject`; it may be connecting to the peers
   device,    // for a stream, an event or a whole device
 };
@@ -102,7 +135,7 @@ struct ThreadEntry {
   std::uint8_t only_python_thread;  // when `wait` began
 };
 
-static_assert(sizeof(SiteEntry) == 16 && sizeof(GroupEntry) == 12 && sizeof(CommunicatorEntry) == 56 &&
-              sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 152);
+static_assert(sizeof(SiteEntry) == 16 && sizeof(GroupEntry) == 16 && sizeof(CommunicatorEntry) == 72 &&
+              sizeof(CreationEntry) == 40 && sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 152);
 
 }  // namespace whyhang::trace

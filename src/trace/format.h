@@ -17,7 +17,7 @@ static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::array<char, 8> kMagic{'W', 'H', 'Y', 'H', 'A', 'N', 'G', '\n'};
 inline constexpr std::string_view kExtension = ".whyhang";
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 inline constexpr std::uint32_t kOldestReader = 1;
 inline constexpr std::uint32_t kHeaderBytes = 4096;
 inline constexpr std::int32_t kNoRank = -1;
@@ -31,6 +31,14 @@ enum class ProcessState : std::uint32_t {
   recording,  // also what a killed process leaves behind
   exited,
   gave_up,  // the process went on unrecorded, so counters and waits are stale
+};
+
+// What the parent of a process that a signal has ended adds to its trace.
+struct Obituary {
+  std::uint8_t signal;
+  std::uint8_t sent_by_parent;
+  std::uint8_t out_of_memory;  // the kernel killed some process on this host for memory at about that time
+  std::uint8_t was_stopped;    // its heartbeat had ceased long before
 };
 
 // Times named `_ns` are the host's CLOCK_MONOTONIC and mean nothing on another host. Text is zero-terminated.
@@ -59,7 +67,12 @@ struct Header {
   std::uint64_t resumed_ns;  // when the process last woke from being stopped
   ProcessState state;
   std::int32_t exit_status;
-  std::uint32_t tables_used;                // covers every finished entry
+  std::uint32_t tables_used;  // covers every finished entry
+  Obituary obituary;
+  std::uint32_t oom_kills;           // on this host, when the process last looked
+  std::uint8_t is_silent;            // it has a rank and has loaded a framework, and has yet to communicate
+  std::uint8_t wants_native_stacks;  // a reader on its host sets this, and the writer clears it
+
   alignas(64) std::uint64_t records_begun;  // on its own cache line: every call changes it
 
   std::uint64_t file_bytes() const { return ring_offset + (std::uint64_t{ring_records} * record_bytes); }
@@ -97,6 +110,12 @@ enum class EntryKind : std::uint16_t {
   launches,
   distinct_launch,
   kernel_code,
+  creation,
+  exception,
+  stack,
+  shapes,
+  wrapping,
+  module,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.
@@ -149,8 +168,18 @@ enum class RecordKind : std::uint8_t {
   captured_call,  // one that went into a CUDA graph; each launch of the graph is recorded as a call
 };
 
-// Why DDP made a call.
-enum class Purpose : std::uint8_t { unknown, bucket, used_parameter_map, bucket_rebuild };
+// Why DDP or FSDP made a call.
+enum class Purpose : std::uint8_t {
+  unknown,
+  bucket,
+  used_parameter_map,
+  bucket_rebuild,
+  buffers,
+  model_check,
+  initial_state,
+  unshard,
+  reduce_shards,
+};
 
 enum class Progress : std::uint8_t {
   unknown,  // NCCL's work runs on the device, out of the host's sight
@@ -162,6 +191,9 @@ enum class Progress : std::uint8_t {
 
 inline constexpr std::uint8_t kNoSyncRecord = 1;
 inline constexpr std::uint8_t kReplayedRecord = 2;
+inline constexpr std::uint8_t kInBackwardRecord = 4;
+inline constexpr std::uint8_t kInHandlerRecord = 8;  // Python was handling an exception, or running a `finally` for one
+inline constexpr std::uint8_t kGroupedRecord = 16;   // between ncclGroupStart and ncclGroupEnd
 
 struct Record {
   std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and zero while the rest is written
@@ -176,7 +208,7 @@ struct Record {
   Ref subject;  // the communicator of a collective; the channel of a send or recv
   Ref site;
   Ref function;  // text: the torch.distributed function that the program called
-  Ref model;     // for a forward, or with a purpose
+  Ref model;     // for a forward, or with a purpose: the DDP model, or the FSDP module
   std::uint32_t step;
   std::uint32_t bucket;
   Marker end;  // on the device; the value before it says that the call was reached

@@ -34,6 +34,15 @@ inline constexpr Setting kBarriersSetting{"WHYHANG_BARRIERS", "0"};
 // `always`, `never` or `auto`: keep the live trace on local storage and copy it into the folder.
 inline constexpr Setting kSnapshotsSetting{"WHYHANG_SNAPSHOTS", "auto"};
 
+// `1` lets a stalled rank be sent one signal, in whose handler its native stack is read.
+inline constexpr Setting kNativeStacksSetting{"WHYHANG_NATIVE_STACKS", "0"};
+// `0` keeps a job that runs under LD_PRELOAD alone from printing its verdict.
+inline constexpr Setting kVerdictSetting{"WHYHANG_VERDICT", "1"};
+// The --timeout of that verdict.
+inline constexpr Setting kTimeoutSetting{"WHYHANG_TIMEOUT", "60"};
+// Findings to accept, as for --allow, between spaces.
+inline constexpr Setting kAllowSetting{"WHYHANG_ALLOW", ""};
+
 inline bool records_kernels() { return kKernelsSetting.is_on() || kBarriersSetting.is_on(); }
 
 }  // namespace whyhang::trace

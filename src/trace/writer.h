@@ -45,6 +45,13 @@ class Writer {
     return offset <= header().ring_offset ? static_cast<Ref>(offset - sizeof(EntryHead)) : 0;
   }
 
+  // Null unless `ref`, which must be none or name an entry, names one of that kind.
+  template <typename Element>
+  Element* entry_at(Ref ref) const {
+    auto* head = reinterpret_cast<EntryHead*>(memory_ + ref);
+    return ref != 0 && load(*head).kind == kKindOf<Element> ? reinterpret_cast<Element*>(head + 1) : nullptr;
+  }
+
   // Returns the record's sequence number.
   std::uint64_t append(const Record& record, Progress progress);
   // Does nothing once the ring has overwritten the record.

@@ -86,8 +86,15 @@ def test_torch_compile_sees_the_same_frames(tmp_path):
 def test_it_exports_only_hooks_and_needs_only_the_c_runtime():
     exports = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", SHIM).stdout.splitlines()]
     assert len(exports) > 50
-    hooks = r"nccl|cuda|_ZN4c10d|_ZN5torch8autograd|(_exit|dlsym|dlclose|whyhang_start_recording)$"
+    of_libc = "_exit|dlsym|dlclose|kill|killpg|wait|wait4|waitid|waitpid"
+    hooks = rf"nccl|cuda|ur[A-Z]|_ZN4c10d|_ZN5torch8autograd|({of_libc}|initModule|whyhang_start_recording)$"
     assert [name for name in exports if not re.match(hooks, name)] == []
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", execute("readelf", "-d", SHIM).stdout)
     assert "libgcc_s" in needed
     assert [name for name in needed if not re.fullmatch(r"lib(c|m|dl|pthread|gcc_s)|ld-linux.*", name)] == []
+
+
+def test_it_leaves_the_unwinding_of_exceptions_to_the_job():
+    defined = execute("nm", "--defined-only", SHIM).stdout
+    assert "unw_step" in defined
+    assert not re.findall(r" _Unwind_\w+", defined)

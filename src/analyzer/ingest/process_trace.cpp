@@ -6,7 +6,9 @@
 #include <map>
 #include <utility>
 
+#include "analyzer/ingest/creations.h"
 #include "analyzer/ingest/device_trace.h"
+#include "analyzer/ingest/host_trace.h"
 #include "analyzer/ingest/replica_trace.h"
 #include "analyzer/ingest/trace_refs.h"
 
@@ -37,6 +39,10 @@ class ProcessReader {
 
   void read_life(Sighting& sighting) {
     const auto now = std::chrono::steady_clock::now();
+    // A lock is only seen on the writer's host, whose clock is then ours.
+    const bool is_overdue =
+        sighting.heartbeat_ns == header_.heartbeat_ns &&
+        now.time_since_epoch() > std::chrono::nanoseconds(header_.heartbeat_ns) + kSilenceOfStoppedProcess;
     heartbeat_advanced_ = sighting.heartbeat_ns != 0 && header_.heartbeat_ns != sighting.heartbeat_ns;
     if (std::exchange(sighting.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns)
       sighting.heartbeat_changed = now;
@@ -49,11 +55,11 @@ class ProcessReader {
     } else if (header_.state != trace::ProcessState::recording) {
       process_.life = Life::unrecorded;
     } else if (trace_.locked_by_writer()) {
-      process_.life = silent ? Life::stopped : Life::running;
+      process_.life = silent || is_overdue ? Life::stopped : Life::running;
     } else if (heartbeat_advanced_ || (is_snapshot && sighting.has_beaten && !silent)) {
       process_.life = Life::running;
     } else {
-      process_.life = is_snapshot ? Life::no_news : Life::dead;
+      process_.life = is_snapshot && header_.obituary.signal == 0 ? Life::no_news : Life::dead;
     }
   }
 
@@ -68,14 +74,16 @@ class ProcessReader {
     for (const auto& [ref, entry] : entries) ++own_members[entry.identity];
     for (const auto& [ref, entry] : entries) {
       const bool is_one_of_several = !has_rank && entry.identity != 0 && own_members[entry.identity] > 1;
-      Member& member =
-          process_.members.emplace_back(Member{.process = &process_,
-                                               .place = MemberRank{entry.rank},
-                                               .rank = is_one_of_several ? GlobalRank{entry.rank} : process_.rank,
-                                               .state = entry.state,
-                                               .users = entry.users,
-                                               .position = entry.position,
-                                               .error = entry.error});
+      Member& member = process_.members.emplace_back(
+          Member{.process = &process_,
+                 .place = MemberRank{entry.rank},
+                 .rank = is_one_of_several ? GlobalRank{entry.rank} : process_.rank,
+                 .state = entry.state,
+                 .users = entry.users,
+                 .position = entry.position,
+                 .error = entry.error,
+                 .device = entry.device > 0 ? std::optional(entry.device - 1) : std::nullopt,
+                 .waiting = entry.waiting});
       subjects_[ref] = {&member, nullptr};
       memberships.push_back({&member, entry, name_group(trace_, entry.group)});
     }
@@ -94,6 +102,10 @@ class ProcessReader {
       replica.process = &process_;
       replica.member = value_at(subjects_, entry.communicator).member;
       replicas_[ref] = &replica;
+    }
+    process_.wrappings = read_wrappings(refs_);
+    for (const auto& [ref, entry] : trace_.all<trace::ModuleEntry>()) {
+      if (entry.name != 0) modules_[ref] = refs_.job().keep_module(trace_.text(entry.name));
     }
   }
 
@@ -115,33 +127,47 @@ class ProcessReader {
 
   void read_calls(DeviceReader& device) {
     process_.calls.reserve(trace_.records().size());  // so that the pointers below stay valid
+    Replica* in_forward = nullptr;
     for (const trace::Record& record : trace_.records()) {
       Replica* replica = value_at(replicas_, record.model);
-      if (record.kind == trace::RecordKind::forward && replica != nullptr && record.step == replica->round.step) {
-        replica->round.order = record.sequence() + 1;
+      if (record.kind == trace::RecordKind::forward && replica != nullptr) {
+        replica->forwards.push_back({record.sequence() + 1, record.step, refs_.site(record.site)});
+        if (record.step == replica->round.step) replica->round.order = record.sequence() + 1;
+        in_forward = replica;
       }
+      // A forward without gradients broadcasts the buffers too, and is no step.
+      if (record.purpose != trace::Purpose::buffers && record.purpose != trace::Purpose::bucket_rebuild &&
+          record.kind != trace::RecordKind::forward)
+        in_forward = nullptr;
+      const bool sends_buffers_of_step = record.purpose == trace::Purpose::buffers && in_forward != nullptr;
+      if (sends_buffers_of_step) replica = in_forward;
       const auto [member, channel] = value_at(subjects_, record.subject);
       if (record.kind != trace::RecordKind::call || member == nullptr || record.progress() == trace::Progress::rejected)
         continue;
       // The counters were read before the ring. A later call belongs to the next read.
       if (record.position.calls() >= (channel != nullptr ? channel->posted : member->issued())) continue;
       (channel != nullptr ? channel->history : member->collectives)
-          .calls.push_back(
-              &process_.calls.emplace_back(Call{.member = member,
-                                                .channel = channel,
-                                                .position = record.position,
-                                                .order = record.sequence() + 1,
-                                                .signature = record.signature,
-                                                .progress = record.progress(),
-                                                .thread = record.thread,
-                                                .age = age_of(header_, record.time_ns),
-                                                .site = refs_.site(record.site),
-                                                .function = refs_.text(record.function),
-                                                .purpose = record.purpose,
-                                                .replica = replica,
-                                                .step = record.step,
-                                                .bucket = record.bucket,
-                                                .replayed = (record.flags & trace::kReplayedRecord) != 0}));
+          .calls.push_back(&process_.calls.emplace_back(
+              Call{.member = member,
+                   .channel = channel,
+                   .position = record.position,
+                   .order = record.sequence() + 1,
+                   .signature = record.signature,
+                   .progress = record.progress(),
+                   .thread = record.thread,
+                   .age = age_of(header_, record.time_ns),
+                   .site = refs_.site(record.site),
+                   .function = refs_.text(record.function),
+                   .purpose = record.purpose,
+                   .replica = replica,
+                   .step = sends_buffers_of_step ? replica->forwards.back().step : record.step,
+                   .bucket = record.bucket,
+                   .replayed = (record.flags & trace::kReplayedRecord) != 0,
+                   .in_backward = (record.flags & trace::kInBackwardRecord) != 0,
+                   .in_handler = (record.flags & trace::kInHandlerRecord) != 0,
+                   .grouped = (record.flags & trace::kGroupedRecord) != 0,
+                   .follows_in_batch = record.batch != 0,
+                   .module = record.model == 0 ? nullptr : value_at(modules_, record.model)}));
       device.place(process_.calls.back(), *member, record);
     }
     // Threads that race may reach the ring in another order than the counter.
@@ -157,9 +183,15 @@ class ProcessReader {
   void read_threads(const DeviceReader& device, Sighting& sighting) {
     const std::set<std::uint64_t> seen_before = std::exchange(sighting.waits_since_ns, {});
     if (process_.life == Life::unrecorded) return;
+    const auto creations =
+        read_creations(refs_, process_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
     for (const auto& [ref, entry] : trace_.all<trace::ThreadEntry>()) {
-      Thread& thread =
-          process_.threads.emplace_back(Thread{entry.slot, entry.id != 0, entry.only_python_thread != 0, {}});
+      Thread& thread = process_.threads.emplace_back(Thread{entry.slot,
+                                                            entry.id != 0,
+                                                            entry.only_python_thread != 0,
+                                                            {},
+                                                            refs_.job().keep(trace::text_of(entry.name)),
+                                                            entry.id});
       const bool failed =
           process_.has_ended() && !process_.ended_well() && entry.first_failed_wait.kind != trace::WaitKind::none;
       const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait;
@@ -180,8 +212,10 @@ class ProcessReader {
                          wait.has_timeout != 0,
                          lasting,
                          failed,
-                         device.predecessors(wait.behind)};
+                         device.predecessors(wait.behind),
+                         value_at(creations, wait.subject)};
     }
+    read_host_state(refs_, process_);
   }
 
  private:
@@ -197,6 +231,7 @@ class ProcessReader {
   bool heartbeat_advanced_ = false;
   std::unordered_map<trace::Ref, Subject> subjects_;
   std::unordered_map<trace::Ref, Replica*> replicas_;
+  std::unordered_map<trace::Ref, const std::string_view*> modules_;
 };
 
 }  // namespace

@@ -94,7 +94,10 @@ Replica read_replica(TraceRefs& refs, trace::Ref ref, const trace::ModelEntry& m
                             .launched_buckets = round.launched_buckets,
                             .second_mark = round.second_mark,
                             .abandoned = round.abandoned != 0,
-                            .restricted_inputs = round.restricted_inputs != 0}};
+                            .restricted_inputs = round.restricted_inputs != 0},
+                  .bypassed = occurrences(model.bypassed),
+                  .applied_unreduced = occurrences(model.applied_unreduced),
+                  .elements = model.elements};
   if (round.marked_twice != 0 && round.marked_twice <= replica.parameters.size()) {
     replica.round.marked_twice = round.marked_twice - 1;
   }
@@ -109,6 +112,17 @@ Replica read_replica(TraceRefs& refs, trace::Ref ref, const trace::ModelEntry& m
     if (review_ref == round.review) replica.round.outputs = replica.reviews.back().outputs;
   }
   return replica;
+}
+
+std::vector<Wrapping> read_wrappings(TraceRefs& refs) {
+  std::vector<Wrapping> wrappings;
+  for (const auto& [ref, entry] : refs.trace().all<trace::WrappingEntry>()) {
+    Wrapping& wrapping =
+        wrappings.emplace_back(Wrapping{entry.identity, entry.order, refs.site(entry.site), entry.replicas});
+    for (const trace::ShapeEntry& parameter : refs.trace().array<trace::ShapeEntry>(entry.shapes))
+      wrapping.parameters.push_back({refs.text(parameter.name), refs.text(parameter.shape)});
+  }
+  return wrappings;
 }
 
 }  // namespace whyhang

@@ -19,6 +19,8 @@ struct Candidate {
   std::string invocation;
   std::string job;       // with the attempt and the world size
   std::string launcher;  // host and parent process
+  std::string process;
+  bool is_silent;
 };
 
 struct Batch {
@@ -66,9 +68,14 @@ std::vector<Candidate> read_candidates(std::span<const fs::path> paths, const st
       candidates.push_back({path, header.started_unix_time_ns, header.rank, own_invocation,
                             std::string(trace::text_of(header.job)) + " " + std::to_string(header.attempt) + " " +
                                 std::to_string(header.world_size),
-                            host + " " + std::to_string(header.parent_pid)});
+                            host + " " + std::to_string(header.parent_pid), host + " " + std::to_string(header.pid),
+                            header.is_silent != 0});
     }
   }
+  // A process that has never communicated, and has started others that did, was a launcher.
+  std::set<std::string> launchers;
+  for (const Candidate& file : candidates) launchers.insert(file.launcher);
+  std::erase_if(candidates, [&](const Candidate& file) { return file.is_silent && launchers.contains(file.process); });
   std::ranges::sort(candidates, {}, &Candidate::started);
   return candidates;
 }
@@ -103,14 +110,29 @@ std::vector<Batch> sort_into_jobs(const std::vector<Candidate>& candidates) {
 
 }  // namespace
 
+JobFiles find_job_of(const fs::path& trace) {
+  const fs::path directory = trace.parent_path();
+  const std::vector<Candidate> candidates = read_candidates({&directory, 1}, "any");
+  for (const Batch& job : sort_into_jobs(candidates)) {
+    if (std::ranges::count(job.files, trace, &Candidate::path) == 0) continue;
+    JobFiles files;
+    for (const Candidate* file : job.files) files.push_back(file->path);
+    return files;
+  }
+  return {};
+}
+
 TraceFiles find_trace_files(std::span<const fs::path> paths, const std::string& invocation) {
   const std::vector<Candidate> candidates = read_candidates(paths, invocation);
-  if (candidates.empty()) return {};
-  const Candidate& newest = candidates.back();
+
+  std::vector<Batch> jobs = sort_into_jobs(candidates);
+  std::erase_if(jobs, [](const Batch& job) { return std::ranges::all_of(job.files, &Candidate::is_silent); });
+  if (jobs.empty()) return {};
+  const Candidate& newest = *std::ranges::find(candidates.rbegin(), candidates.rend(), false, &Candidate::is_silent);
   const std::string& wanted = invocation.empty() ? newest.invocation : invocation;
 
   TraceFiles found;
-  for (const Batch& job : sort_into_jobs(candidates)) {
+  for (const Batch& job : jobs) {
     // Each node of a job may have been started by an invocation of its own.
     const bool is_wanted = std::ranges::any_of(job.files, [&](const Candidate* file) {
       return wanted.empty() ? file == &newest : file->invocation == wanted;

@@ -19,4 +19,7 @@ struct TraceFiles {
 // Throws trace::ReadError.
 TraceFiles find_trace_files(std::span<const std::filesystem::path> paths, const std::string& invocation);
 
+// The traces in its folder that are of one job with this one, oldest first.
+JobFiles find_job_of(const std::filesystem::path& trace);
+
 }  // namespace whyhang

@@ -25,13 +25,14 @@ inline Seconds age_of(const trace::Header& header, std::uint64_t time_ns) {
 class TraceRefs {
  public:
   TraceRefs(const trace::Trace& trace, Job& job) : trace_(trace), job_(job) {
-    const std::filesystem::path directory(trace::text_of(trace.header().working_directory));
-    for (const auto& [ref, entry] : trace.all<trace::SiteEntry>()) {
-      const std::string_view file = trace.text(entry.file);
-      const std::string path =
-          file.starts_with('<') ? std::string(file) : (directory / file).lexically_normal().string();
-      sites_[ref] = job.keep(Site{job.keep(path), text(entry.function), entry.line, site(entry.caller)});
-    }
+    for (const auto& [ref, entry] : trace.all<trace::SiteEntry>())
+      sites_[ref] = job.keep(Site{path(trace.text(entry.file)), text(entry.function), entry.line, site(entry.caller)});
+  }
+
+  Job& job() const { return job_; }
+  std::string_view path(std::string_view file) const {
+    const std::filesystem::path directory(trace::text_of(trace_.header().working_directory));
+    return file.starts_with('<') ? job_.keep(file) : job_.keep((directory / file).lexically_normal().string());
   }
 
   const trace::Trace& trace() const { return trace_; }

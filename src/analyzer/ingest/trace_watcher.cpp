@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/ingest/communicators.h"
+#include "analyzer/ingest/creations.h"
 
 namespace whyhang {
 namespace {
@@ -33,6 +34,7 @@ Job TraceWatcher::read(const JobFiles& files) {
     add_process(trace, sightings_[path], job, memberships);
   }
   join_communicators(memberships, job);
+  add_forming_communicators(job);
   return job;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <optional>
 #include <unordered_map>
 
 namespace whyhang {
@@ -29,6 +30,65 @@ Root root_at(const Communicator& communicator, RootKind kind, std::uint64_t inde
   return root;
 }
 
+// Ranks that are out of step can go on pairing calls of equal arguments. They parted where two that had always
+// corresponded first did not.
+std::uint64_t find_parting(const Communicator& communicator, std::uint64_t end) {
+  if (communicator.members.empty()) return kNever;
+  std::uint64_t first = kNever;
+  const Member& reference = *communicator.members.front();
+  for (const Member* member : communicator.members) {
+    std::set<const Site*> paired;
+    for (const Call* call : member->collectives.calls) {
+      const Call* other = member == &reference || call->index() >= std::min(first, end)
+                              ? nullptr
+                              : reference.collectives.at(call->index());
+      if (other == nullptr) continue;
+      if (!calls_correspond(*call, *other) &&
+          (call->module != nullptr || (paired.contains(call->site) && paired.contains(other->site))))
+        first = call->index();
+      if (calls_correspond(*call, *other)) paired.insert({call->site, other->site});
+    }
+  }
+  return first;
+}
+
+// Gloo fails on an all_to_all whose sizes differ, and those are not recorded.
+std::uint64_t end_of_calls_before_failure(const Communicator& communicator) {
+  std::uint64_t end = 0;
+  for (const Member* member : communicator.members) {
+    if (!member->process->has_ended() || member->process->ended_well()) continue;
+    const auto& calls = member->collectives.calls;
+    const auto open =
+        std::ranges::find_if(calls, [](const Call* call) { return call->progress == trace::Progress::failed; });
+    if (open != calls.end()) end = std::max(end, (*open)->index() + 1);
+  }
+  return end;
+}
+
+// Every call is compared with the first one seen at its index, so the cost is linear. A call also carries the digest of
+// all before it, which shows a mismatch that the ring no longer holds.
+std::optional<Root> find_first_mismatch(const Communicator& communicator, const Tolerated& tolerated) {
+  std::uint64_t first = kNever;
+  RootKind kind = RootKind::mismatch;
+  const bool trusts_digests = std::ranges::count(tolerated, &communicator, &Tolerated::value_type::second) == 0;
+  std::unordered_map<std::uint64_t, const Call*> seen;
+  for (const Member* member : communicator.members) {
+    const std::uint64_t end = end_of_normal_calls(*member);
+    for (const Call* call : member->collectives.calls) {
+      if (call->index() >= std::min(first, end)) break;
+      const Call* other = seen.try_emplace(call->index(), call).first->second;
+      const bool same_past = !trusts_digests || other->position.digest() == call->position.digest();
+      if (same_past && calls_agree(*call, *other)) continue;
+      if (tolerated.contains({call->site, &communicator}) && tolerated.contains({other->site, &communicator})) continue;
+      first = call->index();
+      kind = same_past ? RootKind::mismatch : RootKind::lost_mismatch;
+    }
+  }
+  const std::uint64_t end = first != kNever ? first : end_of_calls_before_failure(communicator);
+  if (end > 0 && kind == RootKind::mismatch && trusts_digests) first = std::min(first, find_parting(communicator, end));
+  return first == kNever ? std::nullopt : std::optional(root_at(communicator, kind, first));
+}
+
 }  // namespace
 
 bool calls_agree(const Call& left, const Call& right) {
@@ -38,33 +98,20 @@ bool calls_agree(const Call& left, const Call& right) {
          (!functions_known || (left.function == "barrier") == (right.function == "barrier"));
 }
 
-// Every call is compared with the first one seen at its index, so the cost is linear. A call also carries the digest of
-// all before it, which shows a mismatch that the ring no longer holds.
-std::optional<Root> find_first_mismatch(const Communicator& communicator) {
-  std::uint64_t first = kNever;
-  RootKind kind = RootKind::mismatch;
-  std::unordered_map<std::uint64_t, const Call*> seen;
-  for (const Member* member : communicator.members) {
-    const std::uint64_t end = end_of_normal_calls(*member);
-    for (const Call* call : member->collectives.calls) {
-      if (call->index() >= std::min(first, end)) break;
-      const Call* other = seen.try_emplace(call->index(), call).first->second;
-      const bool same_past = other->position.digest() == call->position.digest();
-      if (same_past && calls_agree(*call, *other)) continue;
-      first = call->index();
-      kind = same_past ? RootKind::mismatch : RootKind::lost_mismatch;
-    }
-  }
-  return first == kNever ? std::nullopt : std::optional(root_at(communicator, kind, first));
+// DDP's Join makes DDP's calls from anywhere.
+bool calls_correspond(const Call& left, const Call& right) {
+  if (left.module != nullptr && right.module != nullptr) return left.module == right.module;
+  const bool are_the_users = left.purpose == trace::Purpose::unknown && right.purpose == trace::Purpose::unknown;
+  return !are_the_users || left.in_backward == right.in_backward;
 }
 
 // A mismatch follows from another if a process met the other first. Where two processes met them in opposite orders,
 // the one found first stands.
-std::vector<Root> find_mismatches(const Job& job) {
+std::vector<Root> find_mismatches(const Job& job, const Tolerated& tolerated) {
   std::vector<Root> all;
   std::unordered_map<const Process*, std::uint64_t> earliest;
   for (const Communicator& communicator : job.communicators) {
-    if (auto mismatch = find_first_mismatch(communicator)) all.push_back(std::move(*mismatch));
+    if (auto mismatch = find_first_mismatch(communicator, tolerated)) all.push_back(std::move(*mismatch));
   }
   for (const Root& root : all) {
     for (const Party& party : root.callers) {

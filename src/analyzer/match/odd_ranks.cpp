@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "analyzer/match/collectives.h"
 
@@ -13,7 +14,8 @@ namespace {
 bool in_same_camp(const Party& left, const Party& right, RootKind kind) {
   if (left.call == nullptr || right.call == nullptr) return left.call == right.call;
   if (kind == RootKind::lost_mismatch) return left.call->position.digest() == right.call->position.digest();
-  return left.member->communicator == right.member->communicator && calls_agree(*left.call, *right.call);
+  return left.member->communicator == right.member->communicator && calls_agree(*left.call, *right.call) &&
+         (kind != RootKind::mismatch || calls_correspond(*left.call, *right.call));
 }
 
 template <typename IsCulprit>
@@ -25,38 +27,35 @@ Blame blame(const std::vector<Camp>& camps, std::string reason, const IsCulprit&
   return result;
 }
 
-const Replica* replica_in(const Process& process, std::uint64_t identity) {
-  const auto found = std::ranges::find(process.replicas, identity, &Replica::identity);
-  return found == process.replicas.end() ? nullptr : &*found;
+// Every rank of some sides, and none of the others, has met an exception on its way to the call.
+std::optional<Blame> by_exception(const std::vector<Camp>& camps, const Exception* (*find)(const Party&)) {
+  const auto has_one = [&](const Party& party) { return find(party) != nullptr; };
+  Blame result = blame(camps, "", [&](const Camp& camp, const Party&) { return std::ranges::all_of(camp, has_one); });
+  if (result.culprits.empty() || result.others.empty() || std::ranges::any_of(result.others, has_one))
+    return std::nullopt;
+  return result;
 }
 
-// Some ranks are still reducing a model's buckets, and the others have left out more reductions than they.
-std::optional<Blame> by_anomaly(const std::vector<Camp>& camps, Occurrences Replica::* anomaly, std::string_view what) {
-  const auto reducing = std::ranges::find_if(camps, [](const Camp& camp) {
-    const Call* call = camp.front().call;
-    return call != nullptr && call->purpose == trace::Purpose::bucket && call->replica != nullptr;
-  });
-  if (reducing == camps.end()) return std::nullopt;
-  const std::uint64_t model = reducing->front().call->replica->identity;
-  const auto occurrences = [&](const Party& party) {
-    const Replica* replica = replica_in(*party.process, model);
-    return replica == nullptr ? Occurrences{} : replica->*anomaly;
+// A rank that is in only one side's group cannot have taken the other's, so it says nothing of which is right.
+std::optional<Blame> by_majority(const std::vector<Camp>& camps, std::size_t unheard) {
+  std::set<const Communicator*> communicators;
+  for (const Camp& camp : camps) {
+    if (camp.front().call != nullptr) communicators.insert(camp.front().member->communicator);
+  }
+  const auto has_a_choice = [&](const Party& party) {
+    return communicators.size() <= 1 || std::ranges::all_of(communicators, [&](const Communicator* communicator) {
+             return std::ranges::count(party.process->members, communicator, &Member::communicator) != 0;
+           });
   };
-  std::uint32_t usual = 0;
-  for (const Party& party : *reducing) usual = std::max(usual, occurrences(party).count);
-  Blame result = blame(camps, "", [&](const Camp&, const Party& party) { return occurrences(party).count > usual; });
-  if (result.culprits.empty()) return std::nullopt;
-  const Occurrences first = occurrences(result.culprits.front());
-  result.origin = first.first_site;
-  result.reason =
-      fmt::format("{} had {} {} {}, first at step {}; {} had {}", name_ranks(ranks_of(result.culprits)), first.count,
-                  first.count == 1 ? "step" : "steps", what, first.first_step, name_ranks(ranks_of(*reducing)), usual);
-  return result;
+  const auto all_have_a_choice = [&](const Camp& camp) { return std::ranges::all_of(camp, has_a_choice); };
+  if (camps[0].size() <= camps[1].size() + unheard || !std::ranges::all_of(camps, all_have_a_choice))
+    return std::nullopt;
+  return blame(camps, "", [&](const Camp& camp, const Party&) { return &camp != camps.data(); });
 }
 
 bool is_repeat_of(const Call& left, const Call& right) {
   return left.site == right.site && left.member == right.member && left.signature == right.signature &&
-         left.bucket == right.bucket;
+         left.bucket == right.bucket && left.in_backward == right.in_backward && left.module == right.module;
 }
 
 // A habit is a call that has always, and at least twice, been followed by one and the same call. None without one.
@@ -93,6 +92,26 @@ std::optional<Blame> by_habit(const std::vector<Camp>& camps) {
 
 }  // namespace
 
+const Exception* exception_around(const Party& party) {
+  if (party.call == nullptr || !party.call->in_handler) return nullptr;
+  const std::vector<Exception>& exceptions = party.process->exceptions;
+  const auto found = std::ranges::find_if(exceptions, [&](const Exception& exception) {
+    return exception.first_order < party.call->order && party.call->order <= exception.latest_order + 1;
+  });
+  return found == exceptions.end() ? nullptr : &*found;
+}
+
+const Exception* exception_before(const Party& party) {
+  const std::vector<Call>& calls = party.process->calls;
+  const std::size_t position = party.call != nullptr ? party.call - calls.data() : calls.size();
+  if (position == 0) return nullptr;
+  const auto found = std::ranges::find_if(party.process->exceptions, [&](const Exception& exception) {
+    return exception.raises > 0 && exception.first_order >= calls[position - 1].order &&
+           (party.call == nullptr || exception.first_order < party.call->order);
+  });
+  return found == party.process->exceptions.end() ? nullptr : &*found;
+}
+
 std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind) {
   std::vector<Camp> camps;
   for (const Party& party : parties) {
@@ -105,12 +124,12 @@ std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind) {
 }
 
 Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard) {
-  if (auto found = by_anomaly(camps, &Replica::without_backward, "with a forward and no backward")) return *found;
-  if (auto found = by_anomaly(camps, &Replica::no_sync, "under no_sync")) return *found;
-  if (camps.size() > 1 && camps[0].size() > camps[1].size() + unheard) {
-    return blame(camps, "", [&](const Camp& camp, const Party&) { return &camp != camps.data(); });
+  if (camps.size() > 1) {
+    if (auto found = by_exception(camps, exception_around)) return *found;
+    if (auto found = by_majority(camps, unheard)) return *found;
+    if (auto found = by_habit(camps)) return *found;
+    if (auto found = by_exception(camps, exception_before)) return *found;
   }
-  if (auto found = camps.size() > 1 ? by_habit(camps) : std::nullopt) return *found;
   return blame(camps, "nothing recorded shows which side is wrong", [](const Camp&, const Party&) { return true; });
 }
 

@@ -18,12 +18,15 @@ struct Blame {
   Parties culprits;  // everyone, in a tie
   Parties others;
   std::string reason;
-  const Site* origin = nullptr;  // of the anomaly that decided
 
   bool is_tie() const { return others.empty(); }
 };
 
-// By an anomaly that accounts for the difference, else by majority, else by who broke a habit of their own.
+// The exception in whose handler the party made its call, and one that it first raised since the call before.
+const Exception* exception_around(const Party& party);
+const Exception* exception_before(const Party& party);
+
+// By an exception that accounts for the difference, else by majority, else by who broke a habit of their own.
 // `unheard` members have yet to show their side, and a majority must hold whichever they take.
 Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard);
 

@@ -11,7 +11,7 @@ namespace whyhang {
 // A rank's part in a root.
 struct Party {
   const Process* process = nullptr;
-  const Member* member = nullptr;  // null while a communicator is being created
+  const Member* member = nullptr;  // null where no one communicator is concerned
   const Call* call = nullptr;      // null for an absent party, and when the call has scrolled away
   const Wait* wait = nullptr;
 
@@ -31,6 +31,12 @@ inline Ranks ranks_of(const Parties& parties) {
   return ranks;
 }
 
+// For an absent party: it has ended well or closed the group, so its call will not come.
+inline bool has_left_the_group(const Party& party) {
+  return party.process->ended_well() ||
+         (party.member->state == trace::CommunicatorState::closed && party.process->life != Life::exited);
+}
+
 enum class RootKind : std::uint8_t {
   mismatch,        // the callers made different calls at one position
   lost_mismatch,   // their digests differ, at a position that has scrolled away
@@ -39,6 +45,8 @@ enum class RootKind : std::uint8_t {
   busy_device,     // the devices of the absent have not got past work of their own; the callers may be none
   reported_error,  // NCCL has failed for the callers, and nobody is missing
   no_progress,     // the callers wait, and nobody is missing
+  death,           // the absent have ended for a reason of their own; the callers may be none
+  group_conflict,  // the callers wait for a process group that the ranks do not define alike
 };
 
 struct Root {
@@ -48,6 +56,7 @@ struct Root {
   Parties callers;
   Parties absent;
   Parties bystanders;  // wait for any of the above, directly or through others
+  const Job* job = nullptr;
 };
 
 }  // namespace whyhang

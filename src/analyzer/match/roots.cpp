@@ -7,8 +7,10 @@
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
-#include "analyzer/match/collectives.h"
+#include "analyzer/match/deaths.h"
+#include "analyzer/match/group_conflicts.h"
 #include "analyzer/match/wait_graph.h"
 #include "analyzer/model/recovery.h"
 
@@ -67,10 +69,33 @@ class RootFinder {
     // Where a caller waits in the very call, its wait says for how long and whether that failed.
     for (Party& caller : root.callers) {
       for (const NodeId node : nodes_of_[caller.process]) {
-        if (party(node).call == caller.call) caller.wait = party(node).wait;
+        if (caller.call != nullptr && party(node).call == caller.call) caller.wait = party(node).wait;
       }
     }
     add(std::move(root), own);
+  }
+
+  // Whoever shares a communicator with the dead and waits in it, waits for them.
+  void add_deaths(const Job& job) {
+    Root root{.kind = RootKind::death, .proven = true};
+    std::unordered_set<const Communicator*> bereaved;
+    std::vector<NodeId> nodes;
+    for (const Process* process : find_first_deaths(job, graph_)) {
+      if (at_a_mismatch(*process)) continue;
+      root.absent.push_back({process});
+      for (const Member& member : process->members) bereaved.insert(member.communicator);
+      nodes.insert(nodes.end(), nodes_of_[process].begin(), nodes_of_[process].end());
+    }
+    if (root.absent.empty()) return;
+    for (NodeId node = 0; node < open_.size(); ++node) {
+      const Party& waiter = party(node);
+      const bool has_failed = waiter.wait != nullptr && waiter.wait->failed;
+      const bool is_bereaved = waiter.member != nullptr && bereaved.contains(waiter.member->communicator) &&
+                               (waiter.call == nullptr || waiter.call->channel == nullptr);
+      if (kind(node) == Kind::waiter && (has_failed || is_bereaved)) nodes.push_back(node);
+    }
+    add(std::move(root), nodes);
+    roots_.back().callers = std::exchange(roots_.back().bystanders, {});
   }
 
   void add_proven_sinks() {
@@ -121,6 +146,11 @@ class RootFinder {
  private:
   Kind kind(NodeId node) const { return graph_.meaning(node).kind; }
   const Party& party(NodeId node) const { return graph_.meaning(node).party; }
+
+  bool at_a_mismatch(const Process& process) const {
+    return std::ranges::any_of(
+        roots_, [&](const Root& root) { return std::ranges::count(root.callers, &process, &Party::process) != 0; });
+  }
 
   static bool is_busy_device(const Party& party) {
     const bool is_queued =
@@ -294,14 +324,18 @@ class RootFinder {
 
 }  // namespace
 
-std::vector<Root> find_roots(const Job& job) {
+std::vector<Root> find_roots(const Job& job, const Tolerated& tolerated) {
   RootFinder finder(job);
-  for (Root& mismatch : find_mismatches(job)) finder.add_mismatch(std::move(mismatch));
+  for (Root& mismatch : find_mismatches(job, tolerated)) finder.add_mismatch(std::move(mismatch));
+  if (auto conflict = find_group_conflict(job)) finder.add_mismatch(std::move(*conflict));
+  finder.add_deaths(job);
   finder.add_proven_sinks();
   finder.add_other_sinks();
   for (const Communicator& communicator : job.communicators) finder.add_reported_error(communicator);
   finder.add_unexplained_sinks();
-  return finder.take();
+  std::vector<Root> roots = finder.take();
+  for (Root& root : roots) root.job = &job;
+  return roots;
 }
 
 }  // namespace whyhang

@@ -14,7 +14,7 @@ using trace::Operation;
 
 // In a rooted collective it depends on the algorithm whom a member needs, unless it is the root and collects.
 bool needs_every_member(const Member& member, const Call* call) {
-  if (member.communicator->size == 2) return true;
+  if (member.communicator->size == 2 || member.communicator->is_forming) return true;
   if (call == nullptr) return false;
   const bool is_root = MemberRank{call->signature.peer} == member.place;
   switch (call->signature.operation) {
@@ -109,7 +109,7 @@ void WaitGraph::add_waiters(const Process& process) {
             first_unfinished_call(thread.wait->replica) != nullptr);
   });
   for (const Member& member : process.members) {
-    if (member.head.calls.empty() && !waits_in_a_call) add_open_calls(member);
+    if (member.head.calls.empty() && !waits_in_a_call && !member.communicator->is_forming) add_open_calls(member);
   }
   // Running calls come first, since a wait for the device with no known cause is put down to those added before it.
   for (const bool running : {true, false}) {

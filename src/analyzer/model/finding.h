@@ -65,6 +65,14 @@ struct Location {
   std::string process;  // "node-a pid 4112", for a single rank
 };
 
+// Where the threads of these ranks stand alike.
+struct FoldedStack {
+  Ranks ranks;
+  std::string state;                // "blocked on a lock"
+  std::vector<std::string> python;  // innermost first
+  std::vector<std::string> native;
+};
+
 // How sure a finding is.
 enum class Basis : std::uint8_t { recorded_fault, proven_deadlock, stall };
 
@@ -83,6 +91,7 @@ struct Finding {
   std::optional<KernelLaunch> kernel;
   std::optional<Witness> witness;
   std::vector<std::string> hosts;  // only where the evidence points at some
+  std::vector<FoldedStack> stacks;
 
   Verdict verdict = Verdict::hazard;
   Basis basis{};

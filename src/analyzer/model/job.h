@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "analyzer/model/creation.h"
+#include "analyzer/model/host.h"
 #include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
 #include "analyzer/model/replica.h"
@@ -48,6 +50,11 @@ struct Call {
   std::uint32_t bucket = 0;
   bool replayed = false;  // by the launch of a CUDA graph
   Stage stage{};          // known for the calls of a member's head
+  bool in_backward = false;
+  bool in_handler = false;  // of a Python exception
+  bool grouped = false;     // by ncclGroupStart
+  bool follows_in_batch = false;
+  const std::string_view* module = nullptr;  // for which FSDP made it
 
   std::uint64_t index() const { return position.calls(); }
 };
@@ -91,6 +98,8 @@ struct Member {
   std::deque<Channel> channels;
   Head head;
   std::uint8_t error = 0;  // ncclResult_t
+  std::optional<int> device;
+  trace::Waiting waiting{};
 
   std::uint64_t issued() const { return position.calls(); }
 };
@@ -100,6 +109,8 @@ struct Communicator {
   std::string name;  // "the default group", "group dense"
   std::int32_t size = 0;
   std::vector<const Member*> members;  // those with a trace, by place
+  // One that is still being formed has a single call, which is to join it. Its members are all who must.
+  bool is_forming = false;
 
   const Member* member_at(MemberRank place) const {
     const auto found = std::ranges::lower_bound(members, place, {}, &Member::place);
@@ -119,6 +130,7 @@ struct Wait {
   bool lasting = false;  // two reads showed it with a live heartbeat, or the process ended in it
   bool failed = false;
   Predecessors behind;
+  const Creation* creation = nullptr;
 };
 
 struct Thread {
@@ -126,6 +138,9 @@ struct Thread {
   bool alive = false;
   bool only_python_thread = false;
   std::optional<Wait> wait;  // for a process that has ended, the wait that it died in or that first failed
+  std::string_view name;
+  std::uint32_t id = 0;
+  std::optional<Stack> stack;
 };
 
 enum class Life : std::uint8_t {
@@ -151,6 +166,11 @@ struct Process {
   bool kernels_are_followed = false;
   std::optional<KernelLaunch> oldest_unfinished_kernel;
   std::vector<KernelLaunch> distinct_launches;  // under --barriers
+  trace::Obituary obituary{};
+  std::vector<Exception> exceptions;
+  std::deque<ProcessGroup> groups;
+  std::deque<Creation> creations;
+  std::vector<Wrapping> wrappings;
 
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
   bool ended_well() const { return life == Life::exited && exit_status == 0; }
@@ -169,11 +189,13 @@ struct Job {
   std::set<std::string> notices;  // what was not seen
 
   std::string_view keep(std::string_view text) { return *texts_.emplace(text).first; }
+  const std::string_view* keep_module(std::string_view name) { return &*modules_.insert(keep(name)).first; }
   const Site* keep(const Site& site) { return &*sites_.insert(site).first; }
 
  private:
   std::set<std::string> texts_;
   std::set<Site> sites_;
+  std::set<std::string_view> modules_;
 };
 
 }  // namespace whyhang

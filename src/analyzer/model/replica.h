@@ -67,6 +67,26 @@ struct Occurrences {
   const Site* first_site = nullptr;
 };
 
+struct Forward {
+  std::uint64_t order = 0;  // among the process's calls
+  std::uint32_t step = 0;
+  const Site* site = nullptr;
+};
+
+struct Shape {
+  std::string_view name;
+  std::string_view shape;
+};
+
+// What a rank has handed to DDP, whether or not DDP accepted it.
+struct Wrapping {
+  std::uint64_t identity = 0;
+  std::uint64_t order = 0;  // calls up to this order came before it
+  const Site* site = nullptr;
+  std::uint32_t replicas = 0;
+  std::vector<Shape> parameters;
+};
+
 struct Round {
   std::uint32_t step = 0;
   trace::RoundState state{};
@@ -99,6 +119,10 @@ struct Replica {
   Occurrences no_sync;
   Occurrences without_backward;
   Round round;
+  Occurrences bypassed;
+  Occurrences applied_unreduced;
+  std::uint64_t elements = 0;
+  std::vector<Forward> forwards;  // those that history still holds
 
   const std::vector<ParameterIndices>& buckets() const { return layouts.back().buckets; }
   std::size_t ready_in(const ParameterIndices& bucket) const {

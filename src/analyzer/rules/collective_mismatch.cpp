@@ -11,9 +11,28 @@ namespace {
 
 constexpr std::size_t kMostCamps = 4;
 
+Ranks ranks_outside_backward(const Root& root) {
+  Ranks ranks;
+  for (const Party& party : root.callers) {
+    if (!party.call->in_backward) ranks.insert(party.rank());
+  }
+  return ranks;
+}
+
 std::string advise(const Call& left, const Call& right) {
   const trace::Signature& one = left.signature;
   const trace::Signature& other = right.signature;
+  if (left.module != nullptr && right.module != nullptr && left.module != right.module) {
+    return "FSDP gathers a module's parameters from all ranks whenever one runs it: run the same modules in the same "
+           "order "
+           "on every rank, with a dummy input and a zero weight where there is no data";
+  }
+  if (left.purpose == trace::Purpose::buffers && left.replica == nullptr && right.purpose != left.purpose) {
+    return "a forward of the DDP wrapper broadcasts its buffers, even without gradients: where only some ranks "
+           "evaluate, "
+           "call model.module instead";
+  }
+  if (is_graph_cut(left, right)) return std::string(kAdviceOnCutGraph);
   if (left.site != right.site || one.operation != other.operation || left.purpose != right.purpose) {
     return "every rank of a group must make the same collective calls in the same order: look for a branch or a loop "
            "that differs between ranks";
@@ -64,6 +83,16 @@ std::optional<Finding> collective_mismatch(const Root& root) {
     details.push_back(fmt::format("no call of {} is recorded there", name_ranks(ranks_of(root.absent))));
   finding.details.insert(finding.details.begin(), details.begin(), details.end());
   finding.help = advise(*odd.call, *usual.call);
+  if (is_graph_cut(*odd.call, *usual.call)) {
+    finding.details.push_back(
+        fmt::format("the backward of {} did not reach that call, so its autograd graph is cut or differs there",
+                    name_ranks(ranks_outside_backward(root))));
+  }
+  if (add_rank_condition(finding, root, blame) && odd.call->purpose == trace::Purpose::unknown &&
+      usual.call->site != odd.call->site)
+    finding.help =
+        "every rank of a group must make each of its calls: move this one out of the branch, or give the ranks that "
+        "take the branch a group of their own";
   return finding;
 }
 

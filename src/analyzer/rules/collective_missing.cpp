@@ -9,11 +9,6 @@
 namespace whyhang {
 namespace {
 
-bool has_left(const Party& party) {
-  return party.process->ended_well() ||
-         (party.member->state == trace::CommunicatorState::closed && party.process->life != Life::exited);
-}
-
 // Ranks that have ended, or closed the group, never made a call that others did.
 Finding explain_absence(const Root& root) {
   Parties everyone = root.callers;
@@ -35,32 +30,17 @@ Finding explain_absence(const Root& root) {
   finding.help =
       "every rank of a group must make each of its calls: look for a branch, an early exit or a loop length that "
       "differs between ranks";
-  return finding;
-}
-
-// Each side waits in a call that the other would make only after its own.
-Finding explain_cycle(const Root& root) {
-  const std::vector<Camp> camps = split_into_camps(root.callers, root.kind);
-  const Blame blame = pick_odd_ranks(camps, 0);
-  Finding finding = draft_finding(Code::collective_missing, root, blame);
-  std::vector<std::string> sides;
-  for (const Camp& camp : camps) {
-    const Ranks ranks = ranks_of(camp);
-    sides.push_back(fmt::format("{} {} in {}", name_ranks(ranks), agree(ranks, "waits", "wait"),
-                                name_call_and_group(camp.front())));
-  }
-  std::ranges::reverse(sides);
-  finding.summary = sides.size() == 2 ? sides[0] + " while " + sides[1] : list_some(sides);
-  finding.details.insert(finding.details.begin(), "each side lacks a call that the other cannot make while it waits");
-  finding.help = "ranks that share groups must all make each call, and in the same order across those groups";
+  if (caller.call != nullptr && caller.call->in_backward && caller.call->purpose == trace::Purpose::unknown)
+    finding.help = kAdviceOnCutGraph;
+  add_rank_condition(finding, root, blame);
   return finding;
 }
 
 }  // namespace
 
 std::optional<Finding> collective_missing(const Root& root) {
-  if (root.kind == RootKind::cycle && root.proven) return explain_cycle(root);
-  if (root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left)) return explain_absence(root);
+  if (root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group))
+    return explain_absence(root);
   return std::nullopt;
 }
 

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "analyzer/ingest/source_blocks.h"
+#include "analyzer/match/deaths.h"
 #include "analyzer/rules/phrases.h"
 
 namespace whyhang {
 namespace {
-
-// A wait that failed sooner than this was cut short by a crash, not by a timeout or by someone ending a hang.
-constexpr Seconds kWaitOfAHang = 10;
 
 bool has_failed(const Party& party) {
   if (party.call != nullptr && party.call->progress == trace::Progress::failed) return true;
@@ -55,15 +54,37 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
   }
 }
 
-void add_culprit(Finding& finding, const Party& party) {
-  add_location(finding, Role::culprit, party.site(), *party.process, party.rank(), name_call(party));
-  add_host(finding, party);
-  for (const Site* site = party.site(); site != nullptr && site->caller != nullptr; site = site->caller) {
+void add_culprit_at(Finding& finding, const Party& party, const Site* place, const std::string& label) {
+  constexpr int kMostCallers = 2;
+  add_location(finding, Role::culprit, place, *party.process, party.rank(), label);
+  const Site* site = place;
+  for (int depth = 0; depth < kMostCallers && site != nullptr && site->caller != nullptr;
+       site = site->caller, ++depth) {
     const bool only_starts_main = site->caller->function == "<module>" && site->function == "main";
     if (only_starts_main) break;
     add_location(finding, Role::caller, site->caller, *party.process, party.rank(),
                  "calls " + std::string(site->function));
   }
+}
+
+void add_culprit(Finding& finding, const Party& party) {
+  add_culprit_at(finding, party, party.site(), name_call(party));
+  add_host(finding, party);
+}
+
+bool add_rank_condition(Finding& finding, const Root& root, const Blame& blame) {
+  if (blame.culprits.empty()) return false;
+  const Party& odd = blame.culprits.front();
+  const Party& usual = blame.is_tie() ? blame.culprits.back() : blame.others.front();
+  for (const auto& [caller, other] : {std::pair(&odd, &usual), std::pair(&usual, &odd)}) {
+    const std::optional<Site> condition =
+        caller->site() == other->site() ? std::nullopt : find_rank_condition(caller->site(), other->site(), *root.job);
+    if (!condition) continue;
+    add_location(finding, Role::origin, &*condition, *caller->process, caller->rank(),
+                 "only some ranks take this branch");
+    return true;
+  }
+  return false;
 }
 
 void add_waiting(Finding& finding, const Party& party) {
@@ -73,8 +94,25 @@ void add_waiting(Finding& finding, const Party& party) {
   add_host(finding, party);
 }
 
+const Stack* stack_of(const Party& party) {
+  const Stack* found = nullptr;
+  for (const Thread& thread : party.process->threads) {
+    const bool is_a_user = party.member != nullptr && ((party.member->users >> (thread.slot % 64U)) & 1U) != 0;
+    if (thread.stack && is_a_user) return &*thread.stack;
+    if (thread.stack && found == nullptr) found = &*thread.stack;
+  }
+  return found;
+}
+
 void judge_by(Finding& finding, const Root& root) {
   const Parties& callers = root.kind == RootKind::busy_device ? root.absent : root.callers;
+  if (root.kind == RootKind::death) {
+    finding.verdict = Verdict::failed;
+    finding.basis = Basis::recorded_fault;
+    // Others may be about to end the same way, and the launcher has yet to say how.
+    finding.may_sharpen = std::ranges::count(root.job->processes, Life::running, &Process::life) != 0;
+    return;
+  }
   const Seconds youngest = std::ranges::min(callers, {}, &Party::waited).waited();
   const bool hung_first = std::ranges::any_of(callers, [](const Party& party) {
     return (party.wait != nullptr || party.is_on_device()) && party.waited() >= kWaitOfAHang;
@@ -102,13 +140,13 @@ Finding draft_finding(Code code, const Root& root, const Blame& blame) {
   for (const Party& party : blame.culprits) {
     if (party.call != nullptr || party.wait != nullptr) {
       add_culprit(finding, party);
+    } else if (const Stack* stack = stack_of(party); stack != nullptr && stack->site != nullptr) {
+      add_culprit_at(finding, party, stack->site, party.process->has_ended() ? "was last seen here" : "is here");
     } else if (!party.process->calls.empty()) {
       const Party last{party.process, party.member, &party.process->calls.back()};
       add_location(finding, Role::culprit, last.site(), *party.process, party.rank(),
                    "its last call: " + name_call(last));
     }
-    if (blame.origin != nullptr)
-      add_location(finding, Role::origin, blame.origin, *party.process, party.rank(), "that step's forward");
   }
   for (const Parties* parties : {&root.callers, &root.bystanders}) {
     for (const Party& party : *parties) add_waiting(finding, party);

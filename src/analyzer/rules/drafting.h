@@ -14,10 +14,23 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
                   const std::string& label);
 // Its call, and the user's frames that led there.
 void add_culprit(Finding& finding, const Party& party);
+void add_culprit_at(Finding& finding, const Party& party, const Site* place, const std::string& label);
+// Points at an `if` about the rank under which only one side makes its call, and returns whether there is one.
+bool add_rank_condition(Finding& finding, const Root& root, const Blame& blame);
+// Of the thread that would make the party's call. Null if it has not been sampled.
+const Stack* stack_of(const Party& party);
 // Unless it is among the culprits, which must be known by now.
 void add_waiting(Finding& finding, const Party& party);
 // Sets the verdict, the basis and the age from how the root's parties have fared.
 void judge_by(Finding& finding, const Root& root);
+
+// Whether one of the two was made by an autograd function of the program's, in a backward that the other rank is past.
+inline bool is_graph_cut(const Call& left, const Call& right) {
+  return left.in_backward != right.in_backward && (left.in_backward ? left : right).purpose == trace::Purpose::unknown;
+}
+inline constexpr std::string_view kAdviceOnCutGraph =
+    "keep the result of that collective in the graph on every rank, even when it is empty, as for an expert with no "
+    "tokens: do not replace it with a new tensor or detach it";
 
 // A finding with the culprits, the waiting ranks, their locations, the reason for the blame and the verdict.
 Finding draft_finding(Code code, const Root& root, const Blame& blame);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/rules/cycles.h"
 #include "analyzer/rules/drafting.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
@@ -14,10 +15,7 @@ std::optional<Finding> p2p_deadlock(const Root& root) {
     return std::nullopt;
   Finding finding = draft_finding(Code::p2p_deadlock, root, {.culprits = root.callers});
   finding.summary = fmt::format("{} wait for each other in sends and receives", name_ranks(finding.culprit_ranks));
-  std::vector<std::string> waits;
-  for (const Party& party : root.callers)
-    waits.push_back(fmt::format("{} in {}", name_ranks({party.rank()}), name_call(party)));
-  finding.details.push_back(list_some(waits));
+  finding.details = describe_cycle(root.callers);
   finding.help =
       "post the sends and receives together with batch_isend_irecv, or let one side receive first; check that peers "
       "and tags agree";

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 namespace whyhang {
 namespace {
@@ -28,10 +29,33 @@ std::string name_purpose(const Call& call) {
     case trace::Purpose::bucket: return fmt::format(" of bucket {}", call.bucket);
     case trace::Purpose::used_parameter_map: return " of DDP's map of used parameters";
     case trace::Purpose::bucket_rebuild: return " of DDP's new bucket order";
+    case trace::Purpose::buffers: return " of DDP's buffers";
+    case trace::Purpose::model_check: return " of DDP's check of the models";
+    case trace::Purpose::initial_state: return " of DDP's initial state";
+    case trace::Purpose::unshard:
+      return fmt::format(" of the parameters of {}", call.module == nullptr ? "an FSDP module" : *call.module);
+    case trace::Purpose::reduce_shards:
+      return fmt::format(" of the gradients of {}", call.module == nullptr ? "an FSDP module" : *call.module);
     default: break;
   }
+  if (call.in_backward && call.channel == nullptr) return " in backward";
   if (!trace::is_point_to_point(call.signature.operation)) return "";
   return (call.signature.operation == trace::Operation::send ? " to " : " from ") + name_peer(call);
+}
+
+std::string name_signal(int signal) {
+  constexpr std::array<std::string_view, 16> kNames{"",        "SIGHUP",  "SIGINT",  "SIGQUIT", "SIGILL",  "SIGTRAP",
+                                                    "SIGABRT", "SIGBUS",  "SIGFPE",  "SIGKILL", "SIGUSR1", "SIGSEGV",
+                                                    "SIGUSR2", "SIGPIPE", "SIGALRM", "SIGTERM"};
+  return signal < std::ssize(kNames) ? std::string(kNames[signal]) : fmt::format("signal {}", signal);
+}
+
+std::string describe_death(const trace::Obituary& obituary) {
+  if (obituary.signal == 0) return "killed or crashed";
+  return fmt::format("ended by {}{}", name_signal(obituary.signal),
+                     obituary.sent_by_parent != 0  ? " from the launcher"
+                     : obituary.out_of_memory != 0 ? " as the kernel ran out of memory"
+                                                   : "");
 }
 
 }  // namespace
@@ -51,6 +75,13 @@ std::string_view agree(const Ranks& ranks, std::string_view singular, std::strin
   return ranks.size() == 1 ? singular : plural;
 }
 
+std::string name_devices(const std::vector<const Member*>& members) {
+  Ranks numbers;
+  for (const Member* member : members)
+    numbers.insert(GlobalRank{member->device.value_or(static_cast<int>(member->place))});
+  return fmt::format("{} {}", agree(numbers, "device", "devices"), ranges_of(numbers));
+}
+
 std::string name_site(const Site& site) {
   return fmt::format("{}:{}", site.file.substr(site.file.rfind('/') + 1), site.line);
 }
@@ -59,14 +90,31 @@ std::string name_call(const Party& party) {
   if (party.call != nullptr) return fmt::format("{}{}", name_operation(*party.call), name_purpose(*party.call));
   const trace::WaitKind wait = party.wait == nullptr ? trace::WaitKind::call : party.wait->kind;
   if (wait == trace::WaitKind::device) return "a wait for the GPU";
-  if (wait == trace::WaitKind::creation) return "the creation of a communicator";
+  if (wait == trace::WaitKind::creation) {
+    const Creation* creation = party.wait->creation;
+    if (creation == nullptr || creation->function.empty()) return "the creation of a communicator";
+    const bool is_lazy = creation->kind != trace::CreationKind::group && !creation->function.starts_with("nccl") &&
+                         !creation->function.ends_with("_group");
+    return fmt::format("{}{}", is_lazy ? "NCCL's set-up for the first " : "", creation->function);
+  }
   return wait == trace::WaitKind::buckets ? "the reduction of DDP's buckets" : "a call that history no longer holds";
 }
 
 std::string name_call_and_group(const Party& party) {
   if (party.member == nullptr) return name_call(party);
   const Communicator& communicator = *party.member->communicator;
+  if (communicator.is_forming) return fmt::format("{} for {}", name_call(party), communicator.name);
   return fmt::format("{} in {} ({})", name_call(party), communicator.name, name_of(communicator.backend));
+}
+
+std::string describe_waiters(const Parties& waiters) {
+  if (waiters.empty()) return {};
+  const Party& longest = *std::ranges::max_element(waiters, {}, &Party::waited);
+  Ranks alike;
+  for (const Party& party : waiters) {
+    if (party.site() == longest.site()) alike.insert(party.rank());
+  }
+  return fmt::format("{} waited {:.0f} s in {}", name_ranks(alike), longest.waited(), name_call(longest));
 }
 
 std::string spell_call(const Party& party) {
@@ -87,7 +135,7 @@ std::string describe_life(const Ranks& ranks, const Process& process) {
     case Life::running: return fmt::format("{} {} running", who, agree(ranks, "is", "are"));
     case Life::stopped: return fmt::format("{} {} stopped", who, agree(ranks, "is", "are"));
     case Life::exited: return fmt::format("{} exited with status {}", who, process.exit_status);
-    case Life::dead: return fmt::format("{} {} killed or crashed", who, agree(ranks, "was", "were"));
+    case Life::dead: return fmt::format("{} {} {}", who, agree(ranks, "was", "were"), describe_death(process.obituary));
     case Life::unrecorded: return fmt::format("recording stopped early on {}; the job's stderr says why", who);
     case Life::no_news: break;
   }

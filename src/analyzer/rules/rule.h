@@ -5,6 +5,7 @@
 
 #include "analyzer/match/ddp_faults.h"
 #include "analyzer/match/root.h"
+#include "analyzer/match/step_faults.h"
 #include "analyzer/model/finding.h"
 
 namespace whyhang {
@@ -20,11 +21,34 @@ void unused_parameter(const DdpFault& fault, Findings& findings);
 // For a model that DDP has always been able to reduce.
 void output_never_trained(const Model& model, Findings& findings);
 void parameter_never_used(const Model& model, Findings& findings);
+void gradients_bypass_ddp(const Model& model, Findings& findings);
+void gradients_stay_under_no_sync(const Model& model, Findings& findings);
+
+// For models that differ between ranks. Returns the roots that follow from that.
+std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>& roots, Findings& findings);
+
+// For a job in which nothing else is wrong.
+void order_by_luck(const Job& job, Findings& findings);
+void straggler(const Job& job, Findings& findings);
+
+// For a root that a step fault of that kind accounts for.
+Finding backward_skipped(const Root& root, const StepFault& fault);
+Finding no_sync_mismatch(const Root& root, const StepFault& fault);
+Finding ddp_bypassed(const Root& root, const StepFault& fault);
+Finding uneven_steps(const Root& root, const StepFault& fault);
 
 // For a root that is proven or has stalled. The first that applies wins.
+std::optional<Finding> rank_failed(const Root& root);
+std::optional<Finding> rank_died(const Root& root);
+std::optional<Finding> rank_stopped(const Root& root);
+std::optional<Finding> ungrouped_launch(const Root& root);
+std::optional<Finding> idle_device(const Root& root);
+std::optional<Finding> init_incomplete(const Root& root);
 std::optional<Finding> collective_mismatch(const Root& root);
 std::optional<Finding> p2p_deadlock(const Root& root);
+std::optional<Finding> collective_order(const Root& root);
 std::optional<Finding> collective_missing(const Root& root);
+std::optional<Finding> rank_stuck(const Root& root);
 std::optional<Finding> device_stall(const Root& root);
 std::optional<Finding> transport_stall(const Root& root);
 std::optional<Finding> stall_unexplained(const Root& root);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analyzer/match/transfers.h"
+#include "analyzer/rules/cycles.h"
 #include "analyzer/rules/drafting.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
@@ -66,6 +67,7 @@ std::optional<Finding> stall_unexplained(const Root& root) {
                           process.pid, process.host);
   } else if (root.kind == RootKind::cycle) {
     finding.summary = waited + " for each other";
+    finding.details = describe_cycle(root.callers);
     finding.details.emplace_back(
         "that is a deadlock unless another thread, a timeout or work that is still queued ends it, which the traces "
         "cannot rule out");

@@ -33,6 +33,10 @@ Json of_launch(const KernelLaunch& launch) {
           {"code", launch.code}};
 }
 
+Json of_stack(const FoldedStack& stack) {
+  return {{"ranks", stack.ranks}, {"state", stack.state}, {"python", stack.python}, {"native", stack.native}};
+}
+
 Json of_finding(const Finding& finding) {
   Json json{{"code", name_of(finding.code)},
             {"severity", name_of(finding.severity)},
@@ -47,7 +51,8 @@ Json of_finding(const Finding& finding) {
             {"locations", array_of(finding.locations, of_location)},
             {"proven", finding.basis != Basis::stall},
             {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()},
-            {"hosts", finding.hosts}};
+            {"hosts", finding.hosts},
+            {"stacks", array_of(finding.stacks, of_stack)}};
   if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});
   return json;
 }

@@ -56,6 +56,17 @@ std::string describe_role(const Finding& finding, const Location& location) {
                                        : fmt::format("{} for {}", waits, name_ranks(finding.culprit_ranks));
 }
 
+void add_stack(Page& page, const FoldedStack& stack) {
+  constexpr std::size_t kMostFrames = 12;
+  page.line("");
+  page.line(fmt::format("  {}, {}:", name_ranks(stack.ranks), stack.state));
+  for (const auto& [kind, frames] : {std::pair("Python", &stack.python), std::pair("native", &stack.native)}) {
+    for (std::size_t index = 0; index < std::min(frames->size(), kMostFrames); ++index)
+      page.line(fmt::format("    {:6}  {}", index == 0 ? kind : "", (*frames)[index]));
+    if (frames->size() > kMostFrames) page.line(fmt::format("            and {} more", frames->size() - kMostFrames));
+  }
+}
+
 void add_finding(Page& page, const Finding& finding) {
   page.line(fmt::format("{}[{}]: {}", name_of(finding.severity), name_of(finding.code), finding.summary));
   for (const std::string& detail : finding.details) page.line("  " + detail);
@@ -74,6 +85,8 @@ void add_finding(Page& page, const Finding& finding) {
   page.table(rows);
   page.line("");
   page.line("  help: " + finding.help);
+  for (const FoldedStack& stack : finding.stacks) add_stack(page, stack);
+  if (!finding.stacks.empty()) page.line("");
 }
 
 std::string describe_basis(const Finding& finding) {

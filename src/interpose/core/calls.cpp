@@ -4,6 +4,7 @@
 
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
+#include "interpose/core/python_exceptions.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/threads.h"
 
@@ -43,14 +44,19 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
   const std::uint64_t user = std::uint64_t{1} << caller.slot();
   if ((trace::load(communicator.users) & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
 
-  const CallPurpose& purpose = this_thread().purpose;
-  record.purpose = purpose.purpose;
+  const ThreadState& thread = this_thread();
+  const CallPurpose& purpose = thread.purpose;
+  const bool is_of_reducer = purpose.purpose != trace::Purpose::unknown;
+  record.purpose = is_of_reducer ? purpose.purpose : caller.python.purpose;
+  if (thread.backward_depth > 0 || thread.is_autograd_worker) record.flags |= trace::kInBackwardRecord;
+  if (caller.python.in_handler && record_handled_exception(writer)) [[unlikely]]
+    record.flags |= trace::kInHandlerRecord;
   record.thread = caller.slot();
   record.time_ns = now_ns(CLOCK_MONOTONIC_COARSE);  // good to a few milliseconds, at a fifth of the cost
   record.subject = writer.ref_of(&communicator);
   record.site = caller.python.site;
   if (record.function == 0) record.function = caller.python.function;
-  record.model = purpose.model;
+  record.model = is_of_reducer ? purpose.model : caller.python.module;
   record.step = purpose.step;
   record.bucket = purpose.bucket;
   if (purpose.communicator != nullptr) trace::store(*purpose.communicator, record.subject);

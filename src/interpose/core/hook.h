@@ -161,16 +161,17 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
 #define WHYHANG_APPLY(function, first, ...) function(first __VA_OPT__(, ) __VA_ARGS__)
 #define WHYHANG_CALL(...) WHYHANG_APPLY(__VA_ARGS__)
 
-#define WHYHANG_DEFINE_NUMBERED_HOOK(number, arity, handler, symbol)                               \
-  [[gnu::section("whyhang_hooks")]] static constinit ::whyhang::interpose::Hook row##number(       \
-      symbol, kLibrary, WHYHANG_TRAITS(handler)::entry_of_copy<handler, &row##number>);            \
-  [[gnu::visibility("default")]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol);   \
-  WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) { \
-    void* target = row##number.target_for(__builtin_return_address(0));                            \
-    if (target == nullptr) [[unlikely]]                                                            \
-      return without_target<WHYHANG_TRAITS(handler)::Result>(symbol);                              \
-    return WHYHANG_CALL(WHYHANG_TRAITS(handler)::run<handler>, target,                             \
-                        WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));                          \
+// A pointer to a member function with an odd address would be taken for a virtual one.
+#define WHYHANG_DEFINE_NUMBERED_HOOK(number, arity, handler, symbol)                                               \
+  [[gnu::section("whyhang_hooks")]] static constinit ::whyhang::interpose::Hook row##number(                       \
+      symbol, kLibrary, WHYHANG_TRAITS(handler)::entry_of_copy<handler, &row##number>);                            \
+  [[gnu::visibility("default"), gnu::aligned(16)]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol); \
+  WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) {                 \
+    void* target = row##number.target_for(__builtin_return_address(0));                                            \
+    if (target == nullptr) [[unlikely]]                                                                            \
+      return without_target<WHYHANG_TRAITS(handler)::Result>(symbol);                                              \
+    return WHYHANG_CALL(WHYHANG_TRAITS(handler)::run<handler>, target,                                             \
+                        WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));                                          \
   }
 #define WHYHANG_EXPAND_NUMBER(number, ...) WHYHANG_DEFINE_NUMBERED_HOOK(number, __VA_ARGS__)
 

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-#include <cstring>
 #include <string_view>
 
 #include "interpose/core/recorder.h"
@@ -11,17 +9,9 @@
 namespace whyhang::interpose {
 namespace {
 
-template <typename T>
-T field(const char* object, std::size_t offset) {
-  T value;
-  std::memcpy(static_cast<void*>(&value), object + offset, sizeof value);
-  return value;
-}
-
 struct Interpreter {
   const PythonLayout* layout = nullptr;
   const char* (*this_thread)() = nullptr;
-  int (*line_of)(const char* code, int offset) = nullptr;
 };
 
 Interpreter find_interpreter() {
@@ -31,13 +21,13 @@ Interpreter find_interpreter() {
     return {};
   }
   const std::string_view version = get_version();
-  Interpreter python{nullptr, reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState")),
-                     reinterpret_cast<int (*)(const char*, int)>(dlsym(RTLD_DEFAULT, "PyCode_Addr2Line"))};
+  Interpreter python{nullptr,
+                     reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState"))};
   const auto* layout = std::ranges::find_if(kPythonLayouts, [&](const PythonLayout& row) {
     return version.starts_with("3." + std::to_string(row.minor_version) + ".");
   });
   const bool free_threaded = version.find("free-threading") != std::string_view::npos;
-  if (layout != kPythonLayouts.end() && !free_threaded && python.this_thread != nullptr && python.line_of != nullptr) {
+  if (layout != kPythonLayouts.end() && !free_threaded && python.this_thread != nullptr) {
     python.layout = layout;
   } else {
     record_notice("call sites are not seen in Python " + std::string(version.substr(0, version.find(" ("))));
@@ -50,8 +40,6 @@ const Interpreter& interpreter() {
   return found;
 }
 
-const char* thread_state() { return interpreter().layout == nullptr ? nullptr : interpreter().this_thread(); }
-
 void append_utf8(std::string& text, std::uint32_t point) {
   if (point >= 0xdc80 && point <= 0xdcff) {  // how Python keeps a byte of a path that was not UTF-8
     text += static_cast<char>(point & 0xffU);
@@ -63,76 +51,67 @@ void append_utf8(std::string& text, std::uint32_t point) {
   while (trailing-- > 0) text += static_cast<char>(0x80U | ((point >> (6 * trailing)) & 0x3fU));
 }
 
-std::string read_text(const PythonLayout& layout, const char* object) {
-  const auto state = field<unsigned>(object, kTextState);
-  const auto length = field<std::size_t>(object, kTextLength);
-  if ((state & kTextCompactBit) == 0) return {};
-  if ((state & kTextAsciiBit) != 0) return {object + layout.ascii_text, length};
-  const unsigned width = (state >> 2U) & 7U;
+// Up to 3.10 the table is pairs of steps in bytes and lines. In 3.9 a pair's line begins after its bytes.
+std::int64_t line_in_pairs(int minor_version, const std::string& table, std::int64_t line, int offset) {
+  constexpr int kNoLine = -128;
+  int end = 0;
+  for (std::size_t next = 0; next + 1 < table.size() && end <= offset; next += 2) {
+    end += static_cast<unsigned char>(table[next]);
+    const int step = static_cast<std::int8_t>(table[next + 1]);  // NOLINT(bugprone-signed-char-misuse)
+    if (minor_version == 9 ? end <= offset : step != kNoLine) line += step;
+  }
+  return line;
+}
+
+// From 3.11 on an entry begins with the only byte that has the top bit: four bits of form, and three of length.
+std::int64_t line_in_locations(const std::string& table, std::int64_t line, int offset) {
+  constexpr unsigned kFirstOneLineForm = 10;
+  constexpr unsigned kFirstVarintForm = 13;
+  constexpr unsigned kNoLocationForm = 15;
+  const auto byte_at = [&](std::size_t index) { return static_cast<unsigned char>(table[index]); };
+  int end = 0;
+  for (std::size_t next = 0; next < table.size() && end <= offset; ++next) {
+    if ((byte_at(next) & 0x80U) == 0) continue;
+    const unsigned form = (byte_at(next) >> 3U) & 15U;
+    end += static_cast<int>(((byte_at(next) & 7U) + 1) * 2);
+    if (form >= kFirstOneLineForm && form < kFirstVarintForm) line += form - kFirstOneLineForm;
+    if (form < kFirstVarintForm || form == kNoLocationForm) continue;
+    std::uint32_t step = 0;
+    for (unsigned shift = 0; shift < 30 && next + 1 < table.size(); shift += 6) {
+      step |= (byte_at(++next) & 63U) << shift;
+      if ((byte_at(next) & 64U) == 0) break;
+    }
+    line += (step & 1U) != 0 ? -std::int64_t{step >> 1U} : std::int64_t{step >> 1U};
+  }
+  return line;
+}
+
+}  // namespace
+
+const PythonLayout* python_layout() { return interpreter().layout; }
+
+const char* python_thread() { return interpreter().layout == nullptr ? nullptr : interpreter().this_thread(); }
+
+bool is_only_python_thread() {
+  const char* thread = python_thread();
+  return thread != nullptr && python_pointer(thread, kThreadPrevious) == nullptr &&
+         python_pointer(thread, kThreadNext) == nullptr;
+}
+
+std::string to_utf8(const std::string& units, unsigned width) {
   std::string text;
-  for (std::size_t index = 0; index < length; ++index) {
+  for (std::size_t next = 0; next + width <= units.size(); next += width) {
     std::uint32_t point = 0;
-    std::memcpy(&point, object + layout.compact_text + (index * width), width);
+    std::memcpy(&point, &units[next], width);
     append_utf8(text, point);
   }
   return text;
 }
 
-}  // namespace
-
-PythonFrame::PythonFrame(const PythonLayout* layout, const char* frame) : layout_(layout), frame_(frame) {
-  while (frame_ != nullptr && layout_->frame_owner != kAbsent &&
-         field<unsigned char>(frame_, layout_->frame_owner) >= kFirstInternalOwner) {
-    frame_ = field<const char*>(frame_, layout_->frame_previous);
-  }
-}
-
-PythonFrame PythonFrame::innermost() {
-  const char* thread = thread_state();
-  if (thread == nullptr) return {nullptr, nullptr};
-  const PythonLayout* layout = interpreter().layout;
-  const char* frame = field<const char*>(thread, layout->thread_frame);
-  if (frame != nullptr && layout->cframe_frame != kAbsent) frame = field<const char*>(frame, layout->cframe_frame);
-  return {layout, frame};
-}
-
-PythonFrame PythonFrame::caller() const { return {layout_, field<const char*>(frame_, layout_->frame_previous)}; }
-
-// From 3.14 on the low bits are tags.
-const char* PythonFrame::code() const {
-  return reinterpret_cast<const char*>(field<std::uintptr_t>(frame_, layout_->frame_code) & ~std::uintptr_t{7});
-}
-
-int PythonFrame::instruction_offset() const {
-  if (layout_->code_instructions == kAbsent) {
-    return field<int>(frame_, layout_->frame_instruction) * (layout_->minor_version == 9 ? 1 : 2);
-  }
-  const char* instruction = field<const char*>(frame_, layout_->frame_instruction);
-  return static_cast<int>(instruction - (code() + layout_->code_instructions));
-}
-
-std::uint64_t PythonFrame::code_key() const {
-  return trace::Hash()
-      .add_address(code())
-      .add(field<std::uintptr_t>(code(), layout_->code_file) + field<unsigned>(code(), layout_->code_first_line))
-      .add(field<std::uintptr_t>(code(), layout_->code_file + sizeof(void*)))
-      .value();
-}
-
-std::uint64_t PythonFrame::line_key() const { return trace::Hash().add(code_key()).add(instruction_offset()).value(); }
-
-std::string PythonFrame::file() const { return read_text(*layout_, field<const char*>(code(), layout_->code_file)); }
-
-std::string PythonFrame::function() const {
-  return read_text(*layout_, field<const char*>(code(), layout_->code_file + sizeof(void*)));
-}
-
-std::uint32_t PythonFrame::line() const { return std::max(0, interpreter().line_of(code(), instruction_offset())); }
-
-bool is_only_python_thread() {
-  const char* thread = thread_state();
-  return thread != nullptr && field<const char*>(thread, kThreadPrevious) == nullptr &&
-         field<const char*>(thread, kThreadNext) == nullptr;
+// Python's own function for this would follow pointers into a code object that may be gone.
+std::uint32_t line_in_table(int minor_version, const std::string& table, int first_line, int offset) {
+  return std::max<std::int64_t>(0, minor_version <= 10 ? line_in_pairs(minor_version, table, first_line, offset)
+                                                       : line_in_locations(table, first_line, offset));
 }
 
 }  // namespace whyhang::interpose

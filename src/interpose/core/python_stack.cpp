@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
+#include "interpose/core/python_exceptions.h"
 #include "interpose/core/recorder.h"
 #include "trace/entries.h"
 #include "trace/settings.h"
@@ -17,20 +17,39 @@
 namespace whyhang::interpose {
 namespace {
 
-constexpr std::size_t kUserFramesKept = 3;
+using trace::FrameKind;
+using trace::Purpose;
+
 constexpr int kDeepestFrame = 200;
 
-enum class Origin : std::uint8_t { framework, package, user };
+struct PurposefulFunction {
+  std::string_view end_of_path;
+  std::string_view name;
+  Purpose purpose;
+};
+constexpr std::array<PurposefulFunction, 9> kPurposefulFunctions{{
+    {"/nn/parallel/distributed.py", "_default_broadcast_coalesced", Purpose::buffers},
+    {"/distributed/utils.py", "_verify_param_shape_across_processes", Purpose::model_check},
+    {"/distributed/utils.py", "_sync_module_states", Purpose::initial_state},
+    {"/_fsdp_param_group.py", "unshard", Purpose::unshard},
+    {"/_fsdp_param_group.py", "post_backward", Purpose::reduce_shards},
+    {"/fsdp/_flat_param.py", "_all_gather_flat_param", Purpose::unshard},
+    {"/fsdp/flat_param.py", "_all_gather_flat_param", Purpose::unshard},
+    {"/fsdp/_runtime_utils.py", "_reduce_grad", Purpose::reduce_shards},
+    {"/fsdp/_runtime_utils.py", "_reduce_grad_no_shard", Purpose::reduce_shards},
+}};
 
 struct CodeFacts {
   trace::Ref distributed_function;
-  Origin origin;
+  FrameKind kind;
+  Purpose purpose;
   bool is_join_hook;
 };
 
 struct State {
   FixedMap<CodeFacts, 8192> codes;
   FixedMap<trace::Ref, 16384> sites;
+  trace::Ref (*find_module)(trace::Writer&, const void*);
 };
 ForkLocal<State> state;
 
@@ -52,64 +71,95 @@ bool is_pytorch(std::string_view file) {
   return std::ranges::any_of(kParts, [&](const char* part) { return contains(file, part); });
 }
 
-Origin origin_of(std::string_view file) {
-  if (is_pytorch(file) || contains(file, "/torchinductor_") || is_declared_framework(file)) return Origin::framework;
-  if (contains(file, "/site-packages/") || contains(file, "/dist-packages/") || file == "<string>") {
-    return Origin::package;
-  }
-  const bool standard = file.starts_with('<') || contains(file, "/lib/python3") || contains(file, "/lib64/python3");
-  return standard || file.empty() ? Origin::framework : Origin::user;
-}
-
-CodeFacts facts_of(trace::Writer& writer, const PythonFrame& frame) {
-  const std::uint64_t key = frame.code_key();
+CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
+  const std::uint64_t key = place.code_key();
   if (const CodeFacts* known = state->codes.find(key)) return *known;
-  const std::string file = frame.file();
-  const std::string function = frame.function();
-  CodeFacts facts{0, origin_of(file), function == "main_hook" && file.ends_with("/nn/parallel/distributed.py")};
+  const std::string file = place.file();
+  const std::string function = place.function();
+  CodeFacts facts{.kind = kind_of_file(file),
+                  .is_join_hook = function == "main_hook" && file.ends_with("/nn/parallel/distributed.py")};
   if (file.ends_with("/distributed/distributed_c10d.py") && !function.starts_with('_') && !function.starts_with('<')) {
     facts.distributed_function = intern(writer, function);
+  }
+  for (const PurposefulFunction& known : kPurposefulFunctions) {
+    if (function == known.name && file.ends_with(known.end_of_path)) facts.purpose = known.purpose;
   }
   state->codes.set(key, facts);
   return facts;
 }
 
+trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
+  const char* object = frame.first_argument();
+  if (object != nullptr && std::string_view(type_name_of(object)) == "cell")
+    object = python_pointer(object, kCellContent);
+  return object == nullptr || state->find_module == nullptr ? 0 : state->find_module(writer, object);
+}
+
+}  // namespace
+
+FrameKind kind_of_file(std::string_view file) {
+  if (is_pytorch(file) || contains(file, "/torchinductor_") || is_declared_framework(file)) return FrameKind::framework;
+  if (contains(file, "/site-packages/") || contains(file, "/dist-packages/") || file == "<string>") {
+    return FrameKind::package;
+  }
+  const bool standard = file.starts_with('<') || contains(file, "/lib/python3") || contains(file, "/lib64/python3");
+  return standard || file.empty() ? FrameKind::framework : FrameKind::user;
+}
+
+FrameKind kind_of(trace::Writer& writer, const PythonLine& place) { return facts_of(writer, place).kind; }
+
 // A site is a frame and its caller's site, so they are made from the outside in. With the table of sites full, a new
 // line gets no site, rather than a new entry on every call.
-trace::Ref site_of(trace::Writer& writer, std::span<const std::optional<PythonFrame>> innermost_first) {
+trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_first) {
   trace::Ref site = 0;
-  for (const auto& frame : std::views::reverse(innermost_first)) {
-    const std::uint64_t key = trace::Hash().add(frame->line_key()).add(site).value();
+  for (const PythonLine& place : std::views::reverse(innermost_first)) {
+    const std::uint64_t key = trace::Hash().add(place.line_key()).add(site).value();
     const trace::Ref caller = std::exchange(site, state->sites.get(key));
     if (site != 0) continue;
     if (!state->sites.set(key, 0)) return 0;
     site = writer.ref_of(&writer.add(
-        trace::SiteEntry{intern(writer, frame->file()), intern(writer, frame->function()), frame->line(), caller}));
+        trace::SiteEntry{intern(writer, place.file()), intern(writer, place.function()), place.line(), caller}));
     state->sites.set(key, site);
   }
   return site;
 }
 
-}  // namespace
-
 PythonCall read_python_stack(trace::Writer& writer) {
-  PythonFrame frame = PythonFrame::innermost();
+  const char* thread = python_thread();
+  PythonFrame frame = PythonFrame::innermost_of(thread);
   if (!frame) return {};
-  PythonCall call{};
-  std::array<std::optional<PythonFrame>, kUserFramesKept> user_frames;
+  PythonCall call{.in_handler = exception_being_handled(thread) != nullptr};
+  std::array<PythonLine, kUserFramesKept> user_frames;
   std::size_t kept = 0;
-  std::optional<PythonFrame> package_frame;
+  PythonLine package_frame{};
   for (int depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept; frame = frame.caller(), ++depth) {
-    const CodeFacts facts = facts_of(writer, frame);
-    if (facts.origin == Origin::user) user_frames[kept++] = frame;
-    if (facts.origin == Origin::package && !package_frame) package_frame = frame;
-    if (kept == 0 && facts.distributed_function != 0) call.function = facts.distributed_function;
-    if (kept == 0 && facts.is_join_hook) call.shadows_joined_rank = true;
+    const PythonLine place = frame.place();
+    const CodeFacts facts = facts_of(writer, place);
+    if (facts.kind == FrameKind::user) user_frames[kept++] = place;
+    if (facts.kind == FrameKind::package && package_frame.code == nullptr) package_frame = place;
+    if (kept > 0) continue;
+    if (facts.distributed_function != 0) call.function = facts.distributed_function;
+    if (facts.is_join_hook) call.shadows_joined_rank = true;
+    if (facts.purpose == Purpose::unknown || call.purpose != Purpose::unknown) continue;
+    call.purpose = facts.purpose;
+    if (call.purpose == Purpose::unshard || call.purpose == Purpose::reduce_shards)
+      call.module = module_in(writer, frame);
   }
   call.in_user_code = kept > 0;
-  if (kept == 0 && package_frame) user_frames[kept++] = package_frame;
+  if (kept == 0 && package_frame.code != nullptr) user_frames[kept++] = package_frame;
   call.site = site_of(writer, std::span(user_frames).first(kept));
   return call;
 }
+
+bool is_called_from(std::string_view end_of_path) {
+  constexpr int kNearestFrames = 8;
+  PythonFrame frame = PythonFrame::innermost_of(python_thread());
+  for (int depth = 0; frame && depth < kNearestFrames; frame = frame.caller(), ++depth) {
+    if (frame.place().file().ends_with(end_of_path)) return true;
+  }
+  return false;
+}
+
+void set_module_finder(trace::Ref (*find)(trace::Writer&, const void*)) { state->find_module = find; }
 
 }  // namespace whyhang::interpose

@@ -13,9 +13,11 @@
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
 #include "interpose/core/launcher.h"
+#include "interpose/core/reporter.h"
 #include "interpose/core/threads.h"
 #include "interpose/core/trace_file.h"
 #include "interpose/core/watchdog.h"
+#include "trace/obituary.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -28,7 +30,7 @@ struct State {
   TraceFile* file;
   void (*refresher)();
   bool said_why_stopped;
-  FixedMap<trace::Ref, 4096> texts;
+  FixedMap<trace::Ref, 32768> texts;
   FixedMap<std::uint32_t, 4096> occurrences;
 };
 ForkLocal<State> state;
@@ -47,6 +49,9 @@ void record_exit(int status) {
   trace::store(writer->header().exit_status, static_cast<std::uint8_t>(status));
   trace::store(writer->header().state, trace::ProcessState::exited);
   state->file->finish();
+  // A run that ends well may still hold a hazard, and one rank is enough to look for it.
+  if (writer->header().is_silent == 0 && (status != 0 || writer->header().rank <= 0))
+    start_reporter(writer->header(), true);
 }
 
 void watch_for_fork_and_exit() {
@@ -59,15 +64,29 @@ void watch_for_fork_and_exit() {
   on_exit([](int status, void*) { record_exit(status); }, nullptr);
 }
 
-void open_trace() {
+void open_trace(bool is_silent) {
   try {
-    state->file = new TraceFile(describe_process());
+    trace::Header header = describe_process();
+    header.is_silent = is_silent;
+    header.oom_kills = trace::count_oom_kills();
+    state->file = new TraceFile(header);
+    prepare_reporter();
     watch_for_fork_and_exit();
     trace::store(state->writer, &state->file->writer());
     start_watchdog(*state->file);
   } catch (const std::exception& error) {
     stop_recording(error.what());
   }
+}
+
+trace::Writer* open_trace_once(bool is_silent) {
+  Phase phase = trace::load(state->phase);
+  if (phase == Phase::idle && trace::compare_exchange(state->phase, phase, Phase::starting)) {
+    open_trace(is_silent);
+    trace::store(state->phase, Phase::started);
+  }
+  while (trace::load(state->phase) != Phase::started) sched_yield();
+  return recorder();
 }
 
 }  // namespace
@@ -82,14 +101,19 @@ trace::Writer* recorder() {
 }
 
 trace::Writer* start_recording() {
-  Phase phase = trace::load(state->phase);
-  if (phase == Phase::idle && trace::compare_exchange(state->phase, phase, Phase::starting)) {
-    open_trace();
-    trace::store(state->phase, Phase::started);
-  }
-  while (trace::load(state->phase) != Phase::started) sched_yield();
-  return recorder();
+  trace::Writer* writer = open_trace_once(false);
+  if (writer == nullptr || trace::load(writer->header().is_silent) == 0) return writer;
+  // A script may set the launcher's variables itself, after its imports.
+  const trace::Header now = describe_process();
+  trace::Header& header = writer->header();
+  trace::set_text(header.job, trace::text_of(now.job));
+  header.rank = now.rank;
+  header.world_size = now.world_size;
+  trace::store(header.is_silent, 0);
+  return writer;
 }
+
+trace::Writer* start_recording_in_silence() { return open_trace_once(true); }
 
 void stop_recording(std::string_view reason) {
   say_why_stopped(reason);

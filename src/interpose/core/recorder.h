@@ -1,4 +1,4 @@
-// The life of this process's trace: opened at the first communicator, dropped in a forked child, closed at exit.
+// The life of this process's trace: opened once it is known to be a rank, dropped in a forked child, closed at exit.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,10 @@ namespace whyhang::interpose {
 
 // The trace, or null before start_recording() and after recording has stopped. A writer is never freed.
 trace::Writer* recorder();
-// Opens the trace on the first call.
+// For a process that communicates. The first call opens the trace.
 trace::Writer* start_recording();
+// For one that is only expected to.
+trace::Writer* start_recording_in_silence();
 // Says one line and leaves the job to itself.
 void stop_recording(std::string_view reason);
 

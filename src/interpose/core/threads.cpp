@@ -18,6 +18,7 @@ struct State {
   std::uint32_t slots_taken;
   trace::ThreadEntry* backward_thread;
   trace::Ref backward_site;
+  std::array<KnownThread, trace::kPassingThreadSlot> known;
 };
 ForkLocal<State> state;
 
@@ -46,6 +47,11 @@ void register_thread(trace::Writer& writer) {
   entry.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
   thread_state.entry = &writer.add(entry);
   mark_end_at_thread_exit();
+  if (thread_state.is_autograd_worker) return;
+  KnownThread& known = state->known[slot];
+  known.python = python_thread();
+  pthread_getcpuclockid(pthread_self(), &known.processor_time);
+  trace::store(known.entry, thread_state.entry);
 }
 
 void show(trace::Wait& place, const trace::Wait& wait) {
@@ -66,6 +72,10 @@ ThreadState& registered_thread(trace::Writer& writer) {
   if (!thread_state.registered) [[unlikely]]
     register_thread(writer);
   return thread_state;
+}
+
+std::span<const KnownThread> known_threads() {
+  return std::span(state->known).first(std::min<std::size_t>(trace::load(state->slots_taken), state->known.size()));
 }
 
 trace::ThreadEntry* calling_thread(trace::Writer& writer) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
+#include <span>
 
 #include "interpose/core/python_stack.h"
 #include "trace/entries.h"
@@ -29,6 +31,14 @@ struct ThreadState {
 ThreadState& this_thread();
 // The same, once the thread has its place in the trace.
 ThreadState& registered_thread(trace::Writer& writer);
+
+// What the watchdog may know of a registered thread.
+struct KnownThread {
+  trace::ThreadEntry* entry;  // stored last; null for an autograd worker, which acts for another
+  const char* python;         // its PyThreadState
+  clockid_t processor_time;
+};
+std::span<const KnownThread> known_threads();
 
 // The thread and the line that an action counts for. An autograd worker acts for the thread that called backward.
 struct Caller {

@@ -9,22 +9,34 @@
 #include <string>
 
 #include "interpose/core/recorder.h"
+#include "interpose/core/stack_sampler.h"
+#include "interpose/core/wait_watch.h"
+#include "trace/obituary.h"
 
 namespace whyhang::interpose {
 namespace {
 
 // A longer silence means that the process was stopped, which is not waiting.
 constexpr std::uint64_t kStoppedAfterNs = 2'000'000'000;
+constexpr unsigned kBeatsBetweenMemoryChecks = 50;
 constexpr unsigned kSnapshotCheckUs = 500'000;
 constexpr unsigned kChecksBetweenBusySnapshots = 20;
 
 void* beat(void* argument) {
-  trace::Header& header = static_cast<TraceFile*>(argument)->writer().header();
-  while (trace::load(header.state) == trace::ProcessState::recording) {
+  trace::Writer& writer = static_cast<TraceFile*>(argument)->writer();
+  trace::Header& header = writer.header();
+  for (unsigned beats = 1; trace::load(header.state) == trace::ProcessState::recording; ++beats) {
     refresh_trace();
     const std::uint64_t now = now_ns();
     if (now - header.heartbeat_ns > kStoppedAfterNs) trace::store(header.resumed_ns, now);
     trace::store(header.heartbeat_ns, now);
+    if (beats % kBeatsBetweenMemoryChecks == 0) trace::store(header.oom_kills, trace::count_oom_kills());
+    watch_waits(writer, now);
+    try {
+      sample_stacks_if_due(writer, now);
+    } catch (const std::bad_alloc&) {
+      stop_recording("memory has run out");
+    }
     usleep(trace::kHeartbeatPeriodNs / 1000);
   }
   return nullptr;

@@ -52,7 +52,7 @@ void Batch::add(trace::Writer& writer, const DeviceCall& call, CUstream stream, 
   const bool is_dropped = call.signature.count == 0 && !trace::is_point_to_point(call.signature.operation);
   trace::Record& record = record_;
   record.kind = is_dropped ? trace::RecordKind::empty_call : trace::RecordKind::call;
-  record.flags = replays != nullptr ? trace::kReplayedRecord : 0;
+  record.flags = replays != nullptr ? trace::kReplayedRecord : call.is_grouped ? trace::kGroupedRecord : 0;
   record.signature = call.signature;
   record.function = replays != nullptr ? replays->function : 0;
   record.end = {};

@@ -16,6 +16,7 @@ struct DeviceCall {
   trace::CommunicatorEntry* communicator;
   trace::Signature signature;
   int device;
+  bool is_grouped;
 };
 
 enum class Outcome : std::uint8_t {

@@ -7,10 +7,12 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "interpose/core/calls.h"
+#include "interpose/core/creation.h"
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
 #include "interpose/core/hook.h"
@@ -44,6 +46,8 @@ struct State {
   SpinLock expected_lock;
 };
 ForkLocal<State> state;
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local const trace::CreationEntry* deferred_creation = nullptr;
 
 // Such a call has done nothing, and the program may correct it and go on.
 bool was_refused(ncclResult_t result) { return result == ncclInvalidArgument || result == ncclInvalidUsage; }
@@ -89,8 +93,12 @@ std::uint64_t nth(trace::Hash shared, std::uint64_t member) {
   return shared.add(count_occurrence(trace::Hash(shared).add(member).value())).value();
 }
 
+trace::Hash hash_of_ids(std::span<const ncclUniqueId> ids, int size) {
+  return trace::Hash().add({reinterpret_cast<const char*>(ids.data()), ids.size_bytes()}).add(size);
+}
+
 std::uint64_t identity_from_ids(std::span<const ncclUniqueId> ids, int size, int rank) {
-  return nth(trace::Hash().add({reinterpret_cast<const char*>(ids.data()), ids.size_bytes()}).add(size), rank);
+  return nth(hash_of_ids(ids, size), rank);
 }
 
 // `how` holds what all members of the parent pass alike. Each use counts as one creation.
@@ -104,10 +112,14 @@ CommunicatorEntry child_of(trace::Writer& writer, const CommunicatorEntry& paren
 
 // Runs `call` as a wait for the other members.
 template <typename Call>
-ncclResult_t create(trace::Writer& writer, const Call& call) {
-  ScopedWait wait(writer, {.kind = trace::WaitKind::creation});
+ncclResult_t create(trace::Writer& writer, const Call& call, const char* function, trace::CreationEntry entry = {}) {
+  entry.function = intern(writer, function);
+  entry.kind = trace::CreationKind::communicator;
+  ScopedCreation creation(writer, entry);
   const ncclResult_t result = call();
-  if (accepted(result)) wait.succeeded();
+  if (was_refused(result)) creation.conclude(trace::Progress::rejected);
+  if (accepted(result)) creation.conclude(trace::Progress::finished);
+  if (accepted(result) && is_in_group()) deferred_creation = &creation.entry();
   return result;
 }
 
@@ -116,14 +128,17 @@ ncclResult_t init(const Call& call, ncclComm_t* created, std::span<const ncclUni
                   const ncclConfig_t* config) {
   trace::Writer* writer = inside_nccl || created == nullptr ? nullptr : start_recording();
   if (writer == nullptr) return call();
-  const ncclResult_t result = create(*writer, call);
+  const trace::Ref group = group_named_in(*writer, config);
+  const ncclResult_t result =
+      create(*writer, call, "ncclCommInitRank",
+             {.key = hash_of_ids(ids, size).value(), .group = group, .rank = rank, .size = size});
   if (was_refused(result)) return result;
   const std::uint64_t identity = identity_from_ids(ids, size, rank);
   if (accepted(result) && *created != nullptr) {
     // With NCCL_COMM_ID every id is the same.
     adopt(*writer, *created,
           {.identity = identity,
-           .group = group_named_in(*writer, config),
+           .group = group,
            .rank = rank,
            .size = size,
            .weak_identity = std::getenv("NCCL_COMM_ID") != nullptr});
@@ -218,7 +233,14 @@ void adopt_finished_children() {
 }
 
 ncclResult_t end_group_of_children(Real<> real) {
+  // Creations in a group block here.
+  std::optional<ScopedWait> wait;
+  trace::Writer* writer = inside_nccl || deferred_creation == nullptr ? nullptr : recorder();
+  if (writer != nullptr)
+    wait.emplace(*writer, trace::Wait{.subject = writer->ref_of(deferred_creation), .kind = trace::WaitKind::creation});
   const ncclResult_t result = group_end(real);
+  if (wait && accepted(result)) wait->succeeded();
+  if (!inside_nccl && !is_in_group()) deferred_creation = nullptr;
   if (!inside_nccl && !accepted(result)) give_up_own_children();
   return result;
 }
@@ -265,7 +287,9 @@ ncclResult_t split(Real<ncclComm_t, int, int, ncclComm_t*, ncclConfig_t*> real, 
   trace::Writer* writer = inside_nccl || parent == nullptr ? nullptr : recorder();
   if (writer == nullptr) return call();
   const CommunicatorEntry& origin = *communicator_of(*writer, parent);
-  const ncclResult_t result = create(*writer, call);
+  const ncclResult_t result =
+      create(*writer, call, "ncclCommSplit",
+             {.key = origin.identity, .parent = writer->ref_of(&origin), .rank = origin.rank, .size = origin.size});
   if (was_refused(result)) return result;
   const CommunicatorEntry child = child_of(*writer, origin, trace::Hash().add("split"), color);
   constexpr int kNoColor = -1;  // such a call counts, and creates nothing
@@ -281,7 +305,7 @@ ncclResult_t shrink(Real<ncclComm_t, int*, int, ncclComm_t*, ncclConfig_t*, int>
   trace::Writer* writer = inside_nccl || !is_valid ? nullptr : recorder();
   if (writer == nullptr) return call();
   const CommunicatorEntry& origin = *communicator_of(*writer, parent);
-  const auto wait = [&] { return create(*writer, call); };
+  const auto wait = [&] { return create(*writer, call, "ncclCommShrink"); };
   constexpr unsigned kAbortsParent = 1;  // NCCL_SHRINK_ABORT
   const bool aborts = (static_cast<unsigned>(flags) & kAbortsParent) != 0;
   const ncclResult_t result = aborts ? end(wait, parent, CommunicatorState::aborted, false) : wait();
@@ -303,7 +327,7 @@ ncclResult_t grow(Real<ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, n
   trace::Writer* writer = inside_nccl || parent == nullptr ? nullptr : recorder();
   if (writer == nullptr) return call();
   const CommunicatorEntry& origin = *communicator_of(*writer, parent);
-  const ncclResult_t result = create(*writer, call);
+  const ncclResult_t result = create(*writer, call, "ncclCommGrow");
   if (was_refused(result)) return result;
   // The handle is there on return, but may be in progress, so rank and size must not be asked of it.
   CommunicatorEntry child = child_of(*writer, origin, trace::Hash().add("grow"));

@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
 #include "interpose/core/recorder.h"
 #include "interpose/cuda/kernels.h"
 #include "interpose/cuda/marker_method.h"
@@ -14,14 +12,13 @@ namespace {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local unsigned group_depth = 0;
 
-ForkLocal<FixedMap<int, 4096>> devices;
-
-int device_of(const trace::CommunicatorEntry& communicator, ncclComm_t handle) {
-  if (const int* known = devices->find(key_of(&communicator))) return *known;
-  int device = -1;
-  ask("ncclCommCuDevice", handle, device);
-  devices->set(key_of(&communicator), device);
-  return device;
+int device_of(trace::CommunicatorEntry& communicator, ncclComm_t handle) {
+  constexpr int kUntold = -1;
+  if (communicator.device == 0) [[unlikely]] {
+    int device = 0;
+    communicator.device = ask("ncclCommCuDevice", handle, device) ? device + 1 : kUntold;
+  }
+  return communicator.device == kUntold ? kUntold : communicator.device - 1;
 }
 
 trace::DataType data_type_of(ncclDataType_t type) {
@@ -71,7 +68,8 @@ bool leave_outermost_group() {
       arguments.count, arguments.peer, arguments.operation, data_type_of(arguments.type),
       arguments.reduction ? reduction_of(*arguments.reduction) : trace::Reduction::unknown};
   cuda::Batch& batch = cuda::Batch::of_this_thread();
-  batch.add(*writer, {communicator, signature, device_of(*communicator, arguments.communicator)}, arguments.stream);
+  batch.add(*writer, {communicator, signature, device_of(*communicator, arguments.communicator), group_depth > 0},
+            arguments.stream);
   if (group_depth == 0) batch.begin();
   return &batch;
 }
@@ -85,6 +83,8 @@ ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result) {
   }
   return result;
 }
+
+bool is_in_group() { return group_depth > 0; }
 
 void prepare_for_calls() {
   cuda::choose_marker_method();

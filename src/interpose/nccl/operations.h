@@ -32,6 +32,7 @@ ncclResult_t issue(const Arguments& arguments, Real<Args...> real, std::type_ide
 
 // What the life of a communicator means for its calls.
 void prepare_for_calls();
+bool is_in_group();
 void note_poll(trace::CommunicatorEntry& communicator, ncclResult_t state);
 void note_abort(const trace::CommunicatorEntry& communicator);
 

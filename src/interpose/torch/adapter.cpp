@@ -1,82 +1,25 @@
 #include "interpose/torch/adapter.h"
 
-#include <dlfcn.h>
-#include <sys/types.h>
-
 #include <array>
 
+#include "interpose/core/python_api.h"
 #include "interpose/core/recorder.h"
 #include "python_modules.h"  // generated: kPythonModules, the adapter last
 
 namespace whyhang::interpose::torch {
 namespace {
 
-struct Object;
-
-// All of the stable ABI, so they are the same in every version.
-#define WHYHANG_PYTHON_API(X)                                 \
-  X(Py_IsInitialized, int())                                  \
-  X(PyGILState_GetThisThreadState, void*())                   \
-  X(PyGILState_Ensure, int())                                 \
-  X(PyGILState_Release, void(int))                            \
-  X(Py_CompileString, Object*(const char*, const char*, int)) \
-  X(PyImport_ExecCodeModule, Object*(const char*, Object*))   \
-  X(PyObject_GetAttrString, Object*(Object*, const char*))    \
-  X(PyObject_CallObject, Object*(Object*, Object*))           \
-  X(PyObject_CallFunctionObjArgs, Object*(Object*, ...))      \
-  X(PyObject_IsInstance, int(Object*, Object*))               \
-  X(PyTuple_New, Object*(ssize_t))                            \
-  X(PyTuple_SetItem, int(Object*, ssize_t, Object*))          \
-  X(PySequence_Size, ssize_t(Object*))                        \
-  X(PySequence_GetItem, Object*(Object*, ssize_t))            \
-  X(PyLong_FromLongLong, Object*(long long))                  \
-  X(PyLong_AsLongLong, long long(Object*))                    \
-  X(PyUnicode_AsUTF8AndSize, const char*(Object*, ssize_t*))  \
-  X(PyErr_Fetch, void(Object**, Object**, Object**))          \
-  X(PyErr_Restore, void(Object*, Object*, Object*))           \
-  X(PyErr_ExceptionMatches, int(Object*))                     \
-  X(PyErr_Clear, void())                                      \
-  X(Py_AddPendingCall, int(int (*)(void*), void*))            \
-  X(Py_DecRef, void(Object*))                                 \
-  X(PyExc_Exception, Object*)                                 \
-  X(PyLong_Type, Object)                                      \
-  X(PyUnicode_Type, Object)
-
-struct Api {
-  bool complete = true;
-
-  template <typename T>
-  T* find(const char* name) {
-    void* address = dlsym(RTLD_DEFAULT, name);
-    if (address == nullptr) dlerror();
-    complete = complete && address != nullptr;
-    return reinterpret_cast<T*>(address);
-  }
-#define WHYHANG_MEMBER(name, ...) std::type_identity_t<__VA_ARGS__>* name = find<__VA_ARGS__>(#name);
-  WHYHANG_PYTHON_API(WHYHANG_MEMBER)
-  Object* none = find<Object>("_Py_NoneStruct");
-};
-
-const Api& python() {
-  static const Api api;
-  return api;
-}
-
-struct Exception {
-  Object* type = nullptr;
-  Object* value = nullptr;
-  Object* traceback = nullptr;
-};
+using Object = PythonObject;
 
 // The adapter catches its own errors. What gets out was raised by one of the job's signal handlers, such as a
 // KeyboardInterrupt, and the job must still get it: Python runs this at its next instruction.
 void hand_exception_to_job() {
-  auto* exception = new Exception;
+  auto* exception = new RaisedException;
   python().PyErr_Fetch(&exception->type, &exception->value, &exception->traceback);
   python().Py_AddPendingCall(
       [](void* pending) {
-        const Exception raised = *static_cast<Exception*>(pending);
-        delete static_cast<Exception*>(pending);
+        const RaisedException raised = *static_cast<RaisedException*>(pending);
+        delete static_cast<RaisedException*>(pending);
         python().PyErr_Restore(raised.type, raised.value, raised.traceback);
         return -1;
       },
@@ -102,7 +45,7 @@ void give_up(const std::string& reason) {
 
 bool load_adapter() {
   constexpr int kFileInput = 257;
-  const Api& api = python();
+  const PythonApi& api = python();
   Object* module = nullptr;
   for (const auto& [name, source] : kPythonModules) {
     Object* code = api.Py_CompileString(source, (std::string("<") + name + ">").c_str(), kFileInput);
@@ -118,7 +61,7 @@ bool load_adapter() {
 }
 
 Value copy_of(Object* object) {
-  const Api& api = python();
+  const PythonApi& api = python();
   Value value;
   if (object == nullptr || object == api.none) return value;
   if (api.PyObject_IsInstance(object, api.PyLong_Type) == 1) {
@@ -138,7 +81,7 @@ Value copy_of(Object* object) {
 }
 
 Value call_with_gil(AdapterFunction function, std::initializer_list<std::int64_t> arguments) {
-  const Api& api = python();
+  const PythonApi& api = python();
   if (adapter.broken) return {};
   if (adapter.set_eval_frame == nullptr && !load_adapter()) {
     if (api.PyErr_ExceptionMatches(*api.PyExc_Exception) == 0) {
@@ -184,14 +127,8 @@ std::vector<std::uint32_t> Value::numbers() const {
 }
 
 Value call_adapter(AdapterFunction function, std::initializer_list<std::int64_t> arguments) {
-  const Api& api = python();
-  if (!api.complete || api.Py_IsInitialized() == 0 || api.PyGILState_GetThisThreadState() == nullptr) return {};
-  const int gil = api.PyGILState_Ensure();
-  Exception current;
-  api.PyErr_Fetch(&current.type, &current.value, &current.traceback);
-  Value value = call_with_gil(function, arguments);
-  api.PyErr_Restore(current.type, current.value, current.traceback);
-  api.PyGILState_Release(gil);
+  Value value;
+  with_gil([&] { value = call_with_gil(function, arguments); });
   return value;
 }
 

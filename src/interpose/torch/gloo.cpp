@@ -101,9 +101,11 @@ void construct(void (*real)(void*, void*, int, int, void*), void* group, void* s
     real(group, store, rank, size, options);
     return;
   }
-  ScopedWait waiting(*writer, {.kind = trace::WaitKind::creation});
+  // Its base class announces the group only once the real constructor has begun.
+  ScopedCreation creation(*writer, {.rank = rank, .size = size, .kind = trace::CreationKind::group});
+  const ScopedValue listening(creation_awaiting_group, &creation);
   real(group, store, rank, size, options);
-  waiting.succeeded();
+  creation.conclude(trace::Progress::finished);
   learn_object_header(group, rank, size);
 
   // A backend that was built by hand has no name, and only the order of creation tells it from others of its size.

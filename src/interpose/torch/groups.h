@@ -2,18 +2,30 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
-#include "trace/format.h"
+#include "interpose/core/creation.h"
+#include "trace/writer.h"
 
 namespace whyhang::interpose::torch {
 
 struct Group {
   trace::Ref entry;
   std::uint64_t key;  // equal on all members; zero for a backend that torch.distributed did not build
+  std::int32_t rank;
+  std::int32_t size;
 };
+
+// Told the group of the backend that this thread is building.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ScopedCreation* creation_awaiting_group = nullptr;
 
 // The group of the backend that this thread built last.
 Group latest_group();
+
+// The latest with that name.
+Group group_named(std::string_view name);
+// For init_process_group, before it has built a backend. Returns the group's entry.
+trace::Ref announce_default_group(trace::Writer& writer, std::int32_t rank, std::int32_t size);
 
 void construct_backend(void (*real)(void*, int, int), void* backend, int rank, int size);
 

@@ -6,11 +6,20 @@
 #define WHYHANG_TENSORS "RSt6vectorIN2at6TensorESaIS3_EE"
 #define WHYHANG_TENSOR_LISTS "RSt6vectorIS1_IN2at6TensorESaIS3_EESaIS5_EE"
 #define WHYHANG_MILLISECONDS "NSt6chrono8durationIlSt5ratioILl1ELl1000EEEE"
+#define WHYHANG_STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+#define WHYHANG_VERIFY_PARAMETERS                                                                                    \
+  "_ZN4c10d30verify_params_across_processesERKN3c1013intrusive_ptrINS_12ProcessGroupENS0_6detail34intrusive_target_" \
+  "default_null_typeIS2_EEEERKSt6vectorIN2at6TensorESaISB_EERK"
 #define WHYHANG_ENGINE_EXECUTE \
   "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
 
 // clang-format off
 #define WHYHANG_TORCH_HOOKS(X) \
+  X("", 6, init_module, "initModule") \
+  X("waits in init_process_group", 3, connect_store, "_ZN4c10d8TCPStoreC1E" WHYHANG_STRING "RKNS_15TCPStoreOptionsE") \
+  X("waits in init_process_group", 3, connect_store, "_ZN4c10d8TCPStoreC1ESsRKNS_15TCPStoreOptionsE") \
+  X("", 4, wait_in_store, "_ZN4c10d8TCPStore6doWaitEN3c108ArrayRefI" WHYHANG_STRING "EE" WHYHANG_MILLISECONDS) \
+  X("", 2, read_file_store, "_ZN4c10d9FileStore3getERK" WHYHANG_STRING) \
   X("process groups", 3, construct_backend, "_ZN4c10d7BackendC2Eii") \
   X("Gloo groups", 5, gloo::construct, WHYHANG_GLOO "C1ERKN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_default_null_typeIS3_EEEEiiNS2_INS0_7OptionsENS5_ISA_EEEE") \
   X("", 1, gloo::destroy, WHYHANG_GLOO "D1Ev") \
@@ -42,6 +51,8 @@
   X("waits for Gloo collectives", 2, gloo::wait_for_collective, "_ZN4c10d4Work4waitE" WHYHANG_MILLISECONDS) \
   X("waits for Gloo sends", 2, gloo::wait_for_transfer, WHYHANG_GLOO "8SendWork4waitE" WHYHANG_MILLISECONDS) \
   X("waits for Gloo receives", 2, gloo::wait_for_transfer, WHYHANG_GLOO "8RecvWork4waitE" WHYHANG_MILLISECONDS) \
+  X("the shapes of DDP's parameters", 3, ddp::verify_parameters, WHYHANG_VERIFY_PARAMETERS "St8optionalISt8weak_ptrINS_6LoggerEEE") \
+  X("the shapes of DDP's parameters", 3, ddp::verify_parameters, WHYHANG_VERIFY_PARAMETERS "NS0_8optionalISt8weak_ptrINS_6LoggerEEEE") \
   X("DDP's buckets", 2, ddp::initialize_buckets, WHYHANG_REDUCER "18initialize_bucketsESt6vectorIS1_ImSaImEESaIS3_EE") \
   X("", 1, ddp::destroy, WHYHANG_REDUCER "D1Ev") \
   X("static_graph", 1, ddp::set_static_graph, WHYHANG_REDUCER "16set_static_graphEv") \

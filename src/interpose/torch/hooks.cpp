@@ -11,6 +11,7 @@
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hook_table.h"
 #include "interpose/torch/reducer.h"
+#include "interpose/torch/startup.h"
 
 namespace whyhang::interpose::torch {
 namespace {

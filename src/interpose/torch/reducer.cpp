@@ -85,6 +85,24 @@ trace::Mark mark_for(const Replica& replica, std::size_t parameter) {
 
 }  // namespace
 
+// It raises on the ranks that differ from the first, before there is a Reducer.
+void verify_parameters(void (*real)(void*, void*, void*), void* group, void* parameters, void* logger) {
+  enum Field : std::uint8_t { kGroup, kSize, kParameterNames, kShapes };
+  trace::Writer* writer = recorder();
+  const Value model = writer == nullptr ? Value{} : call_adapter(AdapterFunction::describe_parameters);
+  if (model[kSize].number > 1) {
+    std::vector<trace::ShapeEntry> shapes;
+    for (const Value& name : model[kParameterNames].items)
+      shapes.push_back({intern(*writer, name.text), intern(*writer, model[kShapes][shapes.size()].text)});
+    trace::Hash identity = trace::Hash().add("wrapping").add(model[kGroup].text);
+    writer->add(trace::WrappingEntry{identity.add(count_occurrence(identity.value())).value(),
+                                     trace::load(writer->header().records_begun), find_caller(*writer).python.site,
+                                     writer->ref_of(writer->add_array<trace::ShapeEntry>(shapes).data()),
+                                     static_cast<std::uint32_t>(model[kSize].number)});
+  }
+  real(group, parameters, logger);
+}
+
 // The first call comes from the constructor, and later ones from rebuild_buckets.
 void initialize_buckets(void (*real)(void*, Buckets*), void* reducer, Buckets* buckets) {
   if (Replica* replica = replica_of(reducer)) {

@@ -9,6 +9,7 @@
 
 namespace whyhang::interpose::torch::ddp {
 
+void verify_parameters(void (*real)(void*, void*, void*), void* group, void* parameters, void* logger);
 void initialize_buckets(void (*real)(void*, Buckets*), void* reducer, Buckets* buckets);
 void destroy(void (*real)(void*), void* reducer);
 void set_static_graph(void (*real)(void*), void* reducer);

@@ -33,7 +33,8 @@ trace::ModelEntry describe_model(trace::Writer& writer, const Value& description
           .site = find_caller(writer).python.site,
           .parameters = parameters,
           .replicas = static_cast<std::uint32_t>(description[kReplicas].number),
-          .find_unused_parameters = description[kFindUnused].number != 0};
+          .find_unused_parameters = description[kFindUnused].number != 0,
+          .elements = static_cast<std::uint64_t>(description[kElements].number)};
 }
 
 void note(trace::Occurrences& occurrences, std::uint32_t step, trace::Ref site) {
@@ -81,6 +82,8 @@ CallPurpose Replica::purpose(trace::Purpose purpose) const {
 
 void Replica::begin_forward(trace::Ref site) {
   const bool synchronizes = std::exchange(next_forward_synchronizes_, false);
+  check_for_update();
+  under_no_sync_ = !synchronizes;
   const std::uint32_t step = trace::fetch_add(model_.steps, 1);
   if (!synchronizes) note(model_.no_sync, step, site);
   forward_site_ = site;
@@ -127,6 +130,7 @@ void Replica::note_use(std::size_t parameter, bool in_backward) {
 }
 
 void Replica::note_gradient_hook(std::size_t parameter, trace::Mark mark) {
+  has_unreduced_gradient_ = has_unreduced_gradient_ || (!is_round_open() && !is_frozen());
   if (!is_round_open() || parameter >= parameters_.size()) return;
   trace::ParameterEntry& entry = parameters_[parameter];
   entry.hook_round = model_.round.number;
@@ -171,11 +175,32 @@ CallPurpose Replica::launch_bucket() {
 void Replica::finish_round() {
   if (!is_round_open()) return;
   ++model_.finished_rounds;
+  updates_when_unreduced_.reset();
   if (backward_calls_ > 0) ++model_.split_rounds;
   set_state(RoundState::finished);
 }
 
+// Such gradients do no harm until an optimizer applies them: they may be added to later ones, or cleared.
+void Replica::note_unreduced_backward(trace::Ref site) {
+  if (!under_no_sync_) note(model_.bypassed, model_.steps, site);
+  check_for_update();
+  unreduced_site_ = site;
+  constexpr std::uint32_t kEnoughUpdates = 1000;  // the finding needs no more, and each look takes the GIL
+  if (!updates_when_unreduced_ && model_.applied_unreduced.count < kEnoughUpdates)
+    updates_when_unreduced_ = call_adapter(AdapterFunction::count_updates, {adapter_key_}).number;
+}
+
+void Replica::check_for_update() {
+  if (!updates_when_unreduced_ ||
+      call_adapter(AdapterFunction::count_updates, {adapter_key_}).number == *updates_when_unreduced_)
+    return;
+  note(model_.applied_unreduced, model_.steps == 0 ? 0 : model_.steps - 1, unreduced_site_);
+  updates_when_unreduced_.reset();
+}
+
 void Replica::end_backward(const Caller& caller, bool raised, bool restricted_inputs) {
+  if (std::exchange(has_unreduced_gradient_, false) && !in_this_backward_ && !raised)
+    note_unreduced_backward(caller.python.site);
   if (!std::exchange(in_this_backward_, false) || is_frozen()) return;
   ++backward_calls_;
   trace::Round& round = model_.round;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,7 +17,16 @@ namespace whyhang::interpose::torch {
 using Buckets = Vector<Vector<std::size_t>>;
 
 // The fields of the adapter's description of a model.
-enum ModelField : std::uint8_t { kClassName, kGroupKey, kReplicas, kFindUnused, kNames, kTensors, kMixedDepths };
+enum ModelField : std::uint8_t {
+  kClassName,
+  kGroupKey,
+  kReplicas,
+  kFindUnused,
+  kNames,
+  kTensors,
+  kMixedDepths,
+  kElements
+};
 
 // The Reducer's own mutex, and the order of forward and backward, keep the calls to one Replica apart.
 class Replica {
@@ -54,6 +64,8 @@ class Replica {
   bool is_frozen() const { return model_.round.abandoned != 0 || model_.round.marked_twice != 0; }
   bool is_round_open() const;
   void set_state(trace::RoundState state);
+  void note_unreduced_backward(trace::Ref site);
+  void check_for_update();
   void review_unfinished_round();
   bool was_skipped(std::uint32_t parameter) const;
   trace::Ref record_review(const Value& answer, bool finished);
@@ -67,6 +79,10 @@ class Replica {
   std::uint32_t first_step_of_loss_ = 0;  // several forwards may share one backward
   bool next_forward_synchronizes_ = false;
   bool in_forward_ = false;
+  bool under_no_sync_ = false;                          // the latest forward was
+  bool has_unreduced_gradient_ = false;                 // from the backward that is running
+  std::optional<std::int64_t> updates_when_unreduced_;  // until the gradients of such a backward are reduced
+  trace::Ref unreduced_site_ = 0;
   bool in_this_backward_ = false;
   bool ready_before_hook_ = false;
   unsigned backward_calls_ = 0;

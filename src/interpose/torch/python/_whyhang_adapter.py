@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from _whyhang_fsdp import modules_of_fully_shard, modules_of_wrapper
 from _whyhang_graph import Edge
 from _whyhang_tracker import Answer, Tracker
 
@@ -49,13 +50,20 @@ def entry_point(function: Callable[..., object]) -> Callable[..., object]:
 
 def locals_of(file: str, *names: str) -> Mapping[str, Any] | None:
     """Those of the nearest frame in that file of PyTorch's that has these names. No other frame's are touched."""
-    for _, (frame, _line) in zip(range(12), traceback.walk_stack(sys._getframe(1))):
+    for _, (frame, _line) in zip(range(16), traceback.walk_stack(sys._getframe(1))):
         code = frame.f_code
         if code.co_filename.endswith(file) and all(name in code.co_varnames + code.co_cellvars for name in names):
             found = frame.f_locals
             if all(name in found for name in names):
                 return found
     return None
+
+
+@entry_point
+def describe_rendezvous() -> tuple[int, int] | None:
+    """The rank and the world size."""
+    found = locals_of("distributed/rendezvous.py", "rank", "world_size")
+    return None if found is None else (int(found["rank"]), int(found["world_size"]))
 
 
 @entry_point
@@ -72,27 +80,67 @@ def modules_around(name: str) -> set[str]:
     return {name[:position] for position, character in enumerate(name) if character == "."}
 
 
+def names_in(wrapper: Any) -> dict[int, str]:
+    return {id(parameter): name.replace("_orig_mod.", "") for name, parameter in wrapper.module.named_parameters()}
+
+
+def key_of_group(group: Any) -> str:
+    world = torch.distributed.distributed_c10d._world
+    return f"{world.pg_names.get(group)} {list(world.pg_group_ranks.get(group, ()))}"
+
+
 @entry_point
-def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], list[int]] | None:
+def describe_parameters() -> tuple[str, int, list[str], list[str]] | None:
+    """The group, its size, and the names and shapes of what DDP is about to compare across it."""
+    found = locals_of("nn/parallel/distributed.py", "self", "parameters")
+    if found is None:
+        return None
+    wrapper, parameters = found["self"], found["parameters"]
+    names = names_in(wrapper)
+    return (
+        key_of_group(wrapper.process_group),
+        wrapper.process_group.size(),
+        [names.get(id(parameter), "") for parameter in parameters],
+        [f"{str(parameter.dtype).removeprefix('torch.')}{list(parameter.shape)}" for parameter in parameters],
+    )
+
+
+@entry_point
+def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], list[int], int] | None:
     """See ModelField in replica.h."""
     found = locals_of("nn/parallel/distributed.py", "self", "parameters")
     if found is None:
         return None
     wrapper, parameters = found["self"], found["parameters"]
     trackers[key] = Tracker(parameters), weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
-    names = {id(parameter): name.replace("_orig_mod.", "") for name, parameter in wrapper.module.named_parameters()}
+    names = names_in(wrapper)
     trained = {id(parameter) for parameter in parameters}
     mixed = {module for other in names.keys() - trained for module in modules_around(names[other])}
-    group, world = wrapper.process_group, torch.distributed.distributed_c10d._world
     return (
         type(getattr(wrapper.module, "_orig_mod", wrapper.module)).__name__,
-        f"{world.pg_names.get(group)} {list(world.pg_group_ranks.get(group, ()))}",
-        group.size(),
+        key_of_group(wrapper.process_group),
+        wrapper.process_group.size(),
         bool(wrapper.find_unused_parameters),
         [names.get(id(parameter), "") for parameter in parameters],
         [parameter._cdata for parameter in parameters],
         [len(mixed & modules_around(names.get(id(parameter), ""))) for parameter in parameters],
+        sum(parameter.numel() for parameter in parameters),
     )
+
+
+@entry_point
+def count_updates(key: int) -> int | None:
+    """A number that grows when an optimizer changes the model's parameters in place."""
+    if key not in trackers:
+        return None
+    parameters = trackers[key][0].parameters
+    return int(min(parameters[0]._version, parameters[-1]._version))
+
+
+@entry_point
+def name_sharded_modules() -> list[tuple[int, str]]:
+    found = locals_of("fsdp/_runtime_utils.py", "state")
+    return [*modules_of_fully_shard(), *(modules_of_wrapper(found["state"]) if found else ())]
 
 
 @entry_point

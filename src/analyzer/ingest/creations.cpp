@@ -1,0 +1,145 @@
+#include "analyzer/ingest/creations.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace whyhang {
+namespace {
+
+using trace::CreationKind;
+
+// How many creations with this one's key the process has begun: up to this one, if it is the process's own.
+std::size_t count_alike(const Process& process, const Creation& creation) {
+  std::size_t count = 0;
+  for (const Creation& other : process.creations) {
+    if (other.kind == creation.kind && other.key == creation.key && other.progress != trace::Progress::rejected)
+      ++count;
+    if (&other == &creation) break;
+  }
+  return count;
+}
+
+bool has_defined(const Process& process, const ProcessGroup& group) {
+  return std::ranges::any_of(process.groups, [&](const ProcessGroup& own) { return own.is_same_as(group); });
+}
+
+class Former {
+ public:
+  explicit Former(Job& job) : job_(job) {
+    for (Process& process : job.processes) by_rank_[process.rank] = &process;
+  }
+
+  void place(Process& waiter, Wait& wait) {
+    const Creation& creation = *wait.creation;
+    const ProcessGroup* group = creation.group;
+    const bool is_keyed = creation.kind == CreationKind::communicator;
+    if (is_keyed ? creation.key == 0 : group == nullptr) return;
+    const Key key = is_keyed ? Key{creation.kind, creation.key, count_alike(waiter, creation), {}, {}}
+                             : Key{creation.kind, static_cast<std::uint64_t>(creation.awaited), group->generation,
+                                   group->name, group->ranks};
+    const auto [known, is_new] = forming_.try_emplace(key);
+    if (is_new) known->second = form(waiter, creation);
+    const Member* member = known->second->member_at(creation.place);
+    if (member != nullptr && member->process == &waiter) wait.member = member;
+  }
+
+ private:
+  using Key = std::tuple<CreationKind, std::uint64_t, std::size_t, std::string_view, std::vector<GlobalRank>>;
+
+  // NCCL does not say who the others are. Its parent or its process group does, and otherwise only the size.
+  std::vector<std::pair<MemberRank, GlobalRank>> participants(const Creation& creation) const {
+    std::vector<std::pair<MemberRank, GlobalRank>> all;
+    const ProcessGroup* group = creation.group;
+    if (creation.parent != nullptr) {
+      for (const Member* member : creation.parent->communicator->members)
+        all.emplace_back(member->place, member->process->rank);
+    } else if (group != nullptr && !group->is_default()) {
+      if (std::ssize(group->ranks) != creation.size) return all;
+      for (const GlobalRank rank : group->ranks)
+        all.emplace_back(MemberRank{static_cast<std::int32_t>(all.size())}, rank);
+    } else if (creation.size == job_.world_size) {
+      for (const auto& [rank, process] : by_rank_) all.emplace_back(MemberRank{static_cast<std::int32_t>(rank)}, rank);
+    }
+    return all;
+  }
+
+  static bool has_joined(const Process& process, MemberRank place, const Process& waiter, const Creation& creation) {
+    if (creation.kind == CreationKind::group) return has_defined(process, *creation.group);
+    if (creation.kind == CreationKind::communicator)
+      return count_alike(process, creation) >= count_alike(waiter, creation);
+    // Whoever publishes an id goes straight on to use it.
+    return place != creation.awaited || std::ranges::any_of(process.creations, [&](const Creation& own) {
+             return own.kind == CreationKind::communicator && own.progress != trace::Progress::finished &&
+                    (own.group == nullptr || own.group->is_same_as(*creation.group));
+           });
+  }
+
+  const Communicator* form(const Process& waiter, const Creation& creation) {
+    const ProcessGroup* group = creation.group;
+    Communicator& communicator = job_.communicators.emplace_back(
+        Communicator{.backend = creation.kind == CreationKind::group ? trace::Backend::unknown : trace::Backend::nccl,
+                     .name = group == nullptr      ? "a new communicator"
+                             : group->is_default() ? "the default group"
+                                                   : fmt::format("group \"{}\"", group->name),
+                     .size = creation.size,
+                     .is_forming = true});
+    for (const auto& [place, rank] : participants(creation)) {
+      const auto process = by_rank_.find(rank);
+      if (process == by_rank_.end()) continue;
+      Process& owner = *process->second;
+      communicator.members.push_back(&owner.members.emplace_back(Member{
+          .process = &owner,
+          .communicator = &communicator,
+          .place = place,
+          .rank = rank,
+          .state = trace::CommunicatorState::open,
+          .position = has_joined(owner, place, waiter, creation) ? trace::Position{}.after({}) : trace::Position{}}));
+    }
+    return &communicator;
+  }
+
+  Job& job_;
+  std::map<GlobalRank, Process*> by_rank_;
+  std::map<Key, const Communicator*> forming_;
+};
+
+}  // namespace
+
+std::unordered_map<trace::Ref, const Creation*> read_creations(
+    TraceRefs& refs, Process& process, const std::function<const Member*(trace::Ref)>& member_at) {
+  std::unordered_map<trace::Ref, const ProcessGroup*> groups;
+  std::map<std::string_view, const ProcessGroup*> latest_named;
+  std::uint32_t generation = 0;
+  for (const auto& [ref, entry] : refs.trace().all<trace::GroupEntry>()) {
+    const std::string_view name = refs.text(entry.name);
+    if (entry.site != 0) {  // the others only repeat, from NCCL's side, the name of one of these
+      if (entry.ranks == 0) ++generation;
+      ProcessGroup& group = process.groups.emplace_back(ProcessGroup{name, {}, generation, refs.site(entry.site)});
+      for (const std::uint32_t rank : refs.trace().array<std::uint32_t>(entry.ranks))
+        group.ranks.push_back(GlobalRank{static_cast<std::int32_t>(rank)});
+      latest_named[name] = &group;
+    }
+    groups[ref] = value_at(latest_named, name);
+  }
+  std::unordered_map<trace::Ref, const Creation*> creations;
+  for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
+    creations[ref] = &process.creations.emplace_back(Creation{
+        entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent), refs.text(entry.function),
+        MemberRank{entry.rank}, entry.size, MemberRank{entry.awaited}, entry.progress, entry.thread});
+  }
+  return creations;
+}
+
+void add_forming_communicators(Job& job) {
+  Former former(job);
+  for (Process& process : job.processes) {
+    for (Thread& thread : process.threads) {
+      if (thread.wait && thread.wait->creation != nullptr) former.place(process, *thread.wait);
+    }
+  }
+}
+
+}  // namespace whyhang

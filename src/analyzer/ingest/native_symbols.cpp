@@ -1,0 +1,71 @@
+#include "analyzer/ingest/native_symbols.h"
+
+#include <cxxabi.h>
+#include <elfutils/libdwfl.h>
+#include <fmt/format.h>
+
+#include <limits>
+#include <map>
+#include <memory>
+
+#include "analyzer/ingest/source_lines.h"
+
+namespace whyhang {
+namespace {
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+std::string without_arguments(const char* symbol) {
+  constexpr std::size_t kLongestName = 100;
+  const bool is_mangled = std::string_view(symbol).starts_with("_Z");
+  const std::unique_ptr<char, void (*)(void*)> full(
+      is_mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);
+  std::string name = full ? full.get() : symbol;
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  for (std::size_t place = 0; (place = name.find(kAnonymous)) != std::string::npos;)
+    name.erase(place, kAnonymous.size());
+  return name.substr(0, std::min(name.find_first_of("(@"), kLongestName));
+}
+
+class ObjectFile {
+ public:
+  ObjectFile(const std::string& path, const Job& job) {
+    if (session_ && is_unchanged_file(path, job.started_unix_time_ns, std::numeric_limits<std::int64_t>::max())) {
+      module_ = dwfl_report_elf(session_.get(), path.c_str(), path.c_str(), -1, 0, true);
+      dwfl_report_end(session_.get(), nullptr, nullptr);
+    }
+  }
+
+  std::string name(const Frame& frame) const {
+    const char* symbol = module_ == nullptr ? nullptr : dwfl_module_addrname(module_, frame.position);
+    if (symbol == nullptr) return fmt::format("{}+{:#x}", base_name(frame.file), frame.position);
+    int line = 0;
+    Dwfl_Line* row = dwfl_module_getsrc(module_, frame.position);
+    const char* source = row == nullptr ? nullptr : dwfl_lineinfo(row, nullptr, &line, nullptr, nullptr, nullptr);
+    return source == nullptr ? fmt::format("{} ({})", without_arguments(symbol), base_name(frame.file))
+                             : fmt::format("{} ({}:{})", without_arguments(symbol), base_name(source), line);
+  }
+
+ private:
+  // The standard search for debug files may go to the network.
+  static constexpr Dwfl_Callbacks kCallbacks{.find_debuginfo = [](Dwfl_Module*, void**, const char*, Dwarf_Addr,
+                                                                  const char*, const char*, GElf_Word,
+                                                                  char**) { return -1; }};
+
+  std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_{dwfl_begin(&kCallbacks), dwfl_end};
+  Dwfl_Module* module_ = nullptr;
+};
+
+}  // namespace
+
+std::vector<std::string> name_native_frames(const Stack& stack, const Job& job) {
+  std::map<std::string_view, ObjectFile> files;
+  std::vector<std::string> names;
+  for (const Frame& frame : stack.frames) {
+    if (frame.kind == trace::FrameKind::native)
+      names.push_back(files.try_emplace(frame.file, std::string(frame.file), job).first->second.name(frame));
+  }
+  return names;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,87 @@
+#include "analyzer/ingest/source_blocks.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "analyzer/ingest/source_lines.h"
+
+namespace whyhang {
+namespace {
+
+struct Block {
+  std::uint32_t line;
+  std::string keyword;
+  std::string header;
+};
+
+std::string first_word(std::string_view statement) {
+  if (statement.starts_with("async ")) statement.remove_prefix(std::string_view("async ").size());
+  return {statement.begin(), std::ranges::find_if(statement, [](unsigned char letter) {
+            return std::isalnum(letter) == 0 && letter != '_';
+          })};
+}
+
+// Innermost first, within the site's function. An `else` or `elif` is followed by the branches before it.
+std::vector<Block> blocks_around(const Site& site, const Job& job) {
+  const std::vector<std::string> lines = read_source(std::string(site.file), job.started_unix_time_ns);
+  if (site.line == 0 || site.line > lines.size()) return {};
+  std::vector<Block> blocks;
+  std::size_t depth = lines[site.line - 1].find_first_not_of(" \t");
+  for (std::uint32_t line = site.line - 1; line > 0 && depth > 0; --line) {
+    const std::string& text = lines[line - 1];
+    const std::size_t indentation = text.find_first_not_of(" \t");
+    if (indentation >= depth || std::string_view("#)]}").find(text[indentation]) != std::string_view::npos) continue;
+    const std::string keyword = first_word(std::string_view(text).substr(indentation));
+    if (keyword == "def") break;
+    blocks.push_back({line, keyword, text.substr(0, text.find('#'))});
+    depth = keyword == "else" || keyword == "elif" ? indentation + 1 : indentation;
+  }
+  return blocks;
+}
+
+bool is_about_the_rank(const Block& block) {
+  constexpr std::array kWords{"rank",  "main_process", "is_main",      "master",
+                              "chief", "global_zero",  "process_zero", "is_primary"};
+  std::string header = block.header;
+  std::ranges::transform(header, header.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return (block.keyword == "if" || block.keyword == "elif") &&
+         std::ranges::any_of(kWords, [&](const char* word) { return header.find(word) != std::string::npos; });
+}
+
+const Site* frame_in_same_function(const Site* chain, const Site& frame) {
+  while (chain != nullptr && (chain->file != frame.file || chain->function != frame.function)) chain = chain->caller;
+  return chain;
+}
+
+bool lies_within(const Site& site, const Block& block, const Job& job) {
+  return site.line == block.line || std::ranges::count(blocks_around(site, job), block.line, &Block::line) != 0;
+}
+
+}  // namespace
+
+bool has_left_loop_of(const Site* earlier, const Site* later, const Job& job) {
+  for (const Site* frame = earlier; frame != nullptr; frame = frame->caller) {
+    const std::vector<Block> blocks = blocks_around(*frame, job);
+    const auto loop = std::ranges::find_if(
+        blocks, [](const Block& block) { return block.keyword == "for" || block.keyword == "while"; });
+    if (loop == blocks.end()) continue;
+    if (const Site* same = frame_in_same_function(later, *frame)) return !lies_within(*same, *loop, job);
+    // Only a few frames are kept, so the function is known to have returned only if its caller shows.
+    return frame->caller != nullptr && frame_in_same_function(later, *frame->caller) != nullptr;
+  }
+  return false;
+}
+
+std::optional<Site> find_rank_condition(const Site* call, const Site* other, const Job& job) {
+  for (const Site* frame = call; frame != nullptr; frame = frame->caller) {
+    const Site* same = frame_in_same_function(other, *frame);
+    for (const Block& block : blocks_around(*frame, job)) {
+      if (is_about_the_rank(block) && (same == nullptr || !lies_within(*same, block, job)))
+        return Site{frame->file, frame->function, block.line};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace whyhang

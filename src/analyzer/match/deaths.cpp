@@ -1,0 +1,152 @@
+// Some ends are plainly a rank's own: an exception, or a signal that no launcher sends. Failing those, a rank that is
+// gone is a cause only where a peer outlived it and needed it.
+#include "analyzer/match/deaths.h"
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+#include <set>
+#include <tuple>
+
+namespace whyhang {
+namespace {
+
+bool has_met_a_failure(const Process& process) {
+  const auto was_cut_off = [](const Member& member) {
+    return member.error != 0 ||
+           (member.state == trace::CommunicatorState::aborted && member.head.duration >= kWaitOfAHang);
+  };
+  return std::ranges::count(process.calls, trace::Progress::failed, &Call::progress) != 0 ||
+         std::ranges::any_of(process.threads,
+                             [](const Thread& thread) { return thread.wait && thread.wait->failed; }) ||
+         std::ranges::any_of(process.members, was_cut_off);
+}
+
+bool was_part_of_a_hang(const Process& process) {
+  const auto has_stood_still = [](const Thread& thread) {
+    return thread.wait && thread.wait->duration >= kWaitOfAHang;
+  };
+  return std::ranges::any_of(process.threads, has_stood_still) ||
+         std::ranges::any_of(process.members,
+                             [](const Member& member) { return member.head.duration >= kWaitOfAHang; });
+}
+
+Seconds time_since_last_call(const Process& process) {
+  Seconds quiet = process.calls.empty() ? 0 : process.calls.back().age;
+  for (const Thread& thread : process.threads) quiet = std::max(quiet, thread.stack ? thread.stack->quiet_for : 0);
+  return quiet;
+}
+
+// Gloo aborts the process when a peer sends it more than it expects.
+bool has_own_signal(const Process& process) {
+  const int signal = process.obituary.signal;
+  const bool is_a_request = signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  const bool is_of_gloo =
+      signal == SIGABRT && std::ranges::count(process.calls, trace::Progress::pending, &Call::progress) != 0;
+  return signal != 0 && process.obituary.sent_by_parent == 0 && !is_a_request && !is_of_gloo;
+}
+
+std::vector<const Process*> find_plain_deaths(const Job& job) {
+  std::vector<const Process*> dead;
+  for (const Process& process : job.processes) {
+    const bool is_plain =
+        fatal_exception_of(process) != nullptr || (has_own_signal(process) && !was_part_of_a_hang(process));
+    if (is_plain && !has_met_a_failure(process)) dead.push_back(&process);
+  }
+  // Someone who kills a whole job does so for a reason.
+  const auto was_killed = [](const Process& process) {
+    return process.obituary.signal == SIGKILL && process.obituary.out_of_memory == 0;
+  };
+  const auto is_left = [&](const Process& process) {
+    return !was_killed(process) && (!process.has_ended() || process.ended_well() || has_met_a_failure(process) ||
+                                    process.obituary.sent_by_parent != 0);
+  };
+  if (std::ranges::none_of(job.processes, is_left))
+    std::erase_if(dead, [&](const Process* process) { return was_killed(*process); });
+  return dead;
+}
+
+bool has_outlived(const Party& waiter, const Process& gone) {
+  if (waiter.process == &gone) return false;
+  // The launcher ends ranks because another has ended, and they may have been stuck until then.
+  const Seconds quiet = time_since_last_call(gone);
+  if (waiter.waited() >= kWaitOfAHang) return quiet < waiter.waited() / 2;
+  if (gone.obituary.sent_by_parent != 0) return false;
+  const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) ||
+                          (waiter.call != nullptr && waiter.call->progress == trace::Progress::failed);
+  const bool is_lasting =
+      waiter.is_on_device() ? waiter.member->head.lasting : waiter.wait != nullptr && waiter.wait->lasting;
+  return has_failed || (waiter.process->life == Life::running && is_lasting);
+}
+
+std::vector<const Process*> find_missed_deaths(const Job& job, const WaitGraph& graph) {
+  std::set<const Process*> suspects;
+  for (const Process& process : job.processes) {
+    if (process.has_ended() && !process.ended_well() && process.obituary.was_stopped == 0 &&
+        !has_met_a_failure(process) && !was_part_of_a_hang(process))
+      suspects.insert(&process);
+  }
+  if (suspects.empty()) return {};
+
+  // Each meeting needs one witness: the waiter that has failed, or else is alive, or else has waited longest.
+  std::map<NodeId, const Party*> witnesses;
+  const auto weight = [](const Party& party) {
+    return std::tuple(party.wait != nullptr && party.wait->failed, party.process->life == Life::running,
+                      party.waited());
+  };
+  for (NodeId node = 0; node < graph.nodes().size(); ++node) {
+    const Party& waiter = graph.meaning(node).party;
+    if (graph.meaning(node).kind != WaitGraph::Kind::waiter || waiter.member == nullptr) continue;
+    for (const NodeId meeting : graph.nodes()[node].edges) {
+      if (graph.meaning(meeting).kind != WaitGraph::Kind::meeting) continue;
+      const Party*& witness = witnesses.try_emplace(meeting, &waiter).first->second;
+      if (weight(waiter) > weight(*witness)) witness = &waiter;
+    }
+  }
+  std::set<const Process*> absent;
+  std::set<const Process*> present;
+  for (const auto& [meeting, witness] : witnesses) {
+    const auto consider = [&, waiter = witness](const Process* process, std::set<const Process*>& found) {
+      if (suspects.contains(process) && has_outlived(*waiter, *process)) found.insert(process);
+    };
+    const Node& node = graph.nodes()[meeting];
+    const auto is_suspect = [&](NodeId missing) { return suspects.contains(graph.meaning(missing).party.process); };
+    if (node.needs == Needs::any && !std::ranges::all_of(node.edges, is_suspect)) continue;
+    for (const NodeId missing : node.edges) consider(graph.meaning(missing).party.process, absent);
+    if (!node.edges.empty() || witness->call == nullptr || witness->call->progress == trace::Progress::finished)
+      continue;
+    const Channel* channel = witness->call->channel;
+    for (const Member* member : witness->member->communicator->members) {
+      if (channel == nullptr || channel->peer == member->place) consider(member->process, present);
+    }
+  }
+  const std::set<const Process*>& dead = absent.empty() ? present : absent;
+  return {dead.begin(), dead.end()};
+}
+
+}  // namespace
+
+const Exception* fatal_exception_of(const Process& process) {
+  const Exception* fatal = nullptr;
+  const std::uint64_t last_call = process.calls.empty() ? 0 : process.calls.back().order;
+  for (const Exception& exception : process.exceptions) {
+    // multiprocessing catches what its target raises, and exits.
+    const bool is_last_word = process.life == Life::exited && process.exit_status == 1 && exception.raises > 0 &&
+                              exception.latest_order >= last_call;
+    if (exception.uncaught ||
+        (is_last_word && (fatal == nullptr || (!fatal->uncaught && exception.latest_order >= fatal->latest_order))))
+      fatal = &exception;
+  }
+  return fatal != nullptr && !fatal->type.starts_with("Dist") && !fatal->type.starts_with("torch.distributed.Dist")
+             ? fatal
+             : nullptr;
+}
+
+std::vector<const Process*> find_first_deaths(const Job& job, const WaitGraph& graph) {
+  std::vector<const Process*> dead = find_plain_deaths(job);
+  if (dead.empty()) dead = find_missed_deaths(job, graph);
+  std::ranges::sort(dead, {}, &Process::rank);
+  return dead;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,19 @@
+// Which of the ranks that have ended badly did so first. One death brings others: peers get connection errors,
+// watchdogs abort, and the launcher signals whoever is left.
+#pragma once
+
+#include <vector>
+
+#include "analyzer/match/wait_graph.h"
+
+namespace whyhang {
+
+// A wait that failed sooner than this was cut short by a crash, not by a timeout or by someone ending a hang.
+inline constexpr Seconds kWaitOfAHang = 10;
+
+// Null if it has none, or if that one is about a peer or the network.
+const Exception* fatal_exception_of(const Process& process);
+
+std::vector<const Process*> find_first_deaths(const Job& job, const WaitGraph& graph);
+
+}  // namespace whyhang

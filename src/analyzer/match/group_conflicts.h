@@ -1,0 +1,24 @@
+// torch.distributed names a group by how many calls of new_group came before it. So a rank that leaves one out gives
+// each later group another name than its peers do, and they never meet.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "analyzer/match/root.h"
+
+namespace whyhang {
+
+struct GroupDefinition {
+  const ProcessGroup* group;
+  std::vector<const Process*> by;
+};
+
+// The different groups that go by this one's name.
+std::vector<GroupDefinition> find_namesakes(const ProcessGroup& group, const Job& job);
+
+// For a group that is waited for, and of which a member knows another group by the same name. The first caller waits
+// for it.
+std::optional<Root> find_group_conflict(const Job& job);
+
+}  // namespace whyhang

@@ -1,0 +1,42 @@
+// What a process does outside communication.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/model/site.h"
+#include "trace/host_entries.h"
+
+namespace whyhang {
+
+struct Exception {
+  std::string_view type;
+  const Site* site = nullptr;
+  std::uint64_t first_order = 0;  // calls up to this order came before it
+  std::uint64_t latest_order = 0;
+  std::uint32_t raises = 0;  // zero where only its handling was seen
+  bool uncaught = false;
+};
+
+struct Frame {
+  trace::FrameKind kind{};
+  std::string_view file;
+  std::string_view function;
+  std::uint64_t position = 0;  // a line, or an address in a native frame's file
+
+  auto operator<=>(const Frame&) const = default;
+};
+
+// Of a thread outside any recorded wait, since its process last made a call.
+struct Stack {
+  std::vector<Frame> frames;   // Python's and then the native ones, each from the innermost
+  const Site* site = nullptr;  // the user's frames among them
+  double quiet_for = 0;        // seconds since that call
+  double same_line_for = 0;
+  bool is_busy = false;
+  std::optional<std::uint32_t> system_call;
+};
+
+}  // namespace whyhang

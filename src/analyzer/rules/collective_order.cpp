@@ -1,0 +1,85 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <span>
+
+#include "analyzer/match/collectives.h"
+#include "analyzer/match/launch_order.h"
+#include "analyzer/rules/cycles.h"
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+// The ranks that are in all of the cycle's groups, and not seen in it.
+std::size_t count_unheard(const Root& root) {
+  std::size_t unheard = std::numeric_limits<std::size_t>::max();
+  for (const Party& party : root.callers) {
+    if (party.member != nullptr)
+      unheard = std::min(
+          unheard, std::max<std::size_t>(party.member->communicator->size, root.callers.size()) - root.callers.size());
+  }
+  return unheard == std::numeric_limits<std::size_t>::max() ? 0 : unheard;
+}
+
+bool has_never_called(const Party& party, const Party& model) {
+  return model.call != nullptr && std::ranges::none_of(party.process->calls, [&](const Call& call) {
+           return call.member->communicator == model.member->communicator && calls_agree(call, *model.call);
+         });
+}
+
+}  // namespace
+
+std::optional<Finding> collective_order(const Root& root) {
+  if (root.kind != RootKind::cycle || !root.proven) return std::nullopt;
+  const std::vector<Camp> camps = split_into_camps(root.callers, root.kind);
+  const Blame blame = pick_odd_ranks(camps, count_unheard(root));
+  Finding finding = draft_finding(Code::collective_order, root, blame);
+  const std::vector<std::string> cycle = describe_cycle(root.callers);
+  finding.details.insert(finding.details.begin(), cycle.begin(), cycle.end());
+  const Party& odd = blame.culprits.front();
+  const Party& usual = blame.is_tie() ? camps.back().front() : blame.others.front();
+  finding.summary =
+      blame.is_tie() || camps.size() > 2
+          ? fmt::format("{} wait for each other in a cycle of calls", name_ranks(ranks_of(root.callers)))
+          : fmt::format("{} entered {} while {} entered {}", name_ranks(finding.culprit_ranks),
+                        name_call_and_group(odd), name_ranks(ranks_of(blame.others)), name_call_and_group(usual));
+  finding.help =
+      "ranks that share groups must all make each call, and in one order across those groups: do not let the order "
+      "depend on the rank or its data";
+  if (odd.call != nullptr && usual.call != nullptr && is_graph_cut(*odd.call, *usual.call)) {
+    finding.code = Code::collective_missing;
+    finding.help = kAdviceOnCutGraph;
+  } else if (add_rank_condition(finding, root, blame) && has_never_called(usual, odd)) {
+    finding.code = Code::collective_missing;
+  }
+  return finding;
+}
+
+void order_by_luck(const Job& job, Findings& findings) {
+  const std::optional<Root> root = find_opposite_orders(job);
+  if (!root) return;
+  const std::vector<Camp> camps = split_into_camps(root->callers, root->kind);
+  const Blame blame = pick_odd_ranks(camps, count_unheard(*root));
+  Finding finding = draft_finding(Code::collective_order, *root, blame);
+  finding.severity = Severity::warning;
+  finding.verdict = Verdict::hazard;
+  finding.basis = Basis::recorded_fault;
+  finding.summary = fmt::format(
+      "{} launched calls on {} in {}", name_ranks(finding.culprit_ranks), count_of(camps.size(), "NCCL communicator"),
+      blame.is_tie() ? "different orders" : "another order than " + name_ranks(ranks_of(blame.others)));
+  for (const Camp& camp : std::span(camps).first(std::min<std::size_t>(camps.size(), 4)))
+    finding.details.push_back(
+        fmt::format("{} began with {}", name_ranks(ranks_of(camp)), name_call_and_group(camp.front())));
+  finding.details.emplace_back(
+      "the calls completed, but they deadlock whenever the GPU cannot run them at the same time");
+  finding.help =
+      "launch on these communicators in one order on every rank, from one thread, or inside one ncclGroupStart and "
+      "ncclGroupEnd";
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace whyhang

@@ -1,0 +1,61 @@
+#include <fmt/format.h>
+
+#include "analyzer/rules/ddp_drafting.h"
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+#include "analyzer/rules/step_drafting.h"
+
+namespace whyhang {
+namespace {
+
+constexpr std::string_view kCallTheWrapper =
+    "call the DDP wrapper itself once before each backward, not model.module or one of its methods; move such a "
+    "method's "
+    "work into forward";
+constexpr std::string_view kBypassingBackward = "a backward with no forward of the wrapper before it";
+
+}  // namespace
+
+Finding ddp_bypassed(const Root& root, const StepFault& fault) {
+  Finding finding = draft_step_finding(Code::ddp_bypassed, root, fault, kBypassingBackward);
+  finding.summary = fmt::format("{} computed gradients behind DDP's back in {}, and did not reduce them",
+                                name_ranks(finding.culprit_ranks),
+                                count_of(fault.elsewhere.front().unreduced.count, "backward call"));
+  finding.help = kCallTheWrapper;
+  return finding;
+}
+
+// A generator's step leaves such gradients in the discriminator, which clears them. So they must be seen to be applied,
+// or be the only ones that the model ever gets: a fused optimizer leaves no mark.
+void gradients_bypass_ddp(const Model& model, Findings& findings) {
+  const Model culprits = find_unreduced_replicas(model, [](const Replica& replica) {
+    return replica.bypassed.count > 0 &&
+           (replica.applied_unreduced.count > 0 ||
+            (replica.steps == 0 && replica.bypassed.count > 1 && replica.process->has_ended()));
+  });
+  if (culprits.empty()) return;
+  const Replica& first = *culprits.front();
+  // A job that is still running may yet average its parameters.
+  const bool is_sure = first.applied_unreduced.count > 0 && first.finished_rounds == 0 && first.process->has_ended();
+  Finding finding{.code = Code::ddp_bypassed,
+                  .severity = is_sure ? Severity::error : Severity::warning,
+                  .culprit_ranks = ranks_of(culprits)};
+  finding.summary = fmt::format("{} computed gradients of {} behind DDP's back in {}", name_replicas(culprits, model),
+                                first.name, count_of(first.bypassed.count, "backward call"));
+  finding.details.push_back(fmt::format(
+      "{}, so those gradients were not reduced{}",
+      first.steps == 0 ? "the wrapper's forward never ran"
+                       : "DDP reduces only the first backward after a forward of the wrapper",
+      first.applied_unreduced.count > 0 ? "; the parameters were updated from them, and the replicas drift apart"
+                                        : ""));
+  finding.help = kCallTheWrapper;
+  for (const Replica* replica : culprits) {
+    add_location(finding, Role::culprit, replica->bypassed.first_site, *replica->process, replica->process->rank,
+                 std::string(kBypassingBackward));
+    add_origin(finding, *replica, replica->site, "wraps the model");
+  }
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace whyhang

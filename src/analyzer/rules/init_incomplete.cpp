@@ -1,0 +1,183 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "analyzer/match/group_conflicts.h"
+#include "analyzer/rules/cycles.h"
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+#include "analyzer/rules/stacks.h"
+
+namespace whyhang {
+namespace {
+
+constexpr std::string_view kCallNewGroupEverywhere =
+    "every rank must call new_group for every group, with the same ranks and in the same order, even for groups that "
+    "it "
+    "is not in; or pass use_local_synchronization=True";
+
+bool is_creating(const Party& party) { return party.wait != nullptr && party.wait->kind == trace::WaitKind::creation; }
+
+Ranks ranks_that_defined(const GroupDefinition& definition) {
+  Ranks ranks;
+  for (const Process* process : definition.by) ranks.insert(process->rank);
+  return ranks;
+}
+
+// They have left out the call that made `other`, of which they are no members, and have given its name to the next.
+bool has_skipped(const GroupDefinition& own, const GroupDefinition& other) {
+  const auto has_own_later = [&](const Process* process) {
+    return std::ranges::any_of(process->groups, [&](const ProcessGroup& group) {
+      return group.ranks == own.group->ranks && group.name != own.group->name;
+    });
+  };
+  return &own != &other &&
+         std::ranges::none_of(own.by, [&](const Process* process) { return other.group->holds(process->rank); }) &&
+         std::ranges::any_of(other.by, [&](const Process* process) { return own.group->holds(process->rank); }) &&
+         (own.group->site != other.group->site || std::ranges::any_of(other.by, has_own_later));
+}
+
+Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definitions) {
+  std::ranges::stable_sort(definitions, std::greater{},
+                           [](const GroupDefinition& definition) { return definition.by.size(); });
+  Ranks blamed;
+  const GroupDefinition* skipped = nullptr;
+  for (const GroupDefinition& own : definitions) {
+    const auto other =
+        std::ranges::find_if(definitions, [&](const GroupDefinition& one) { return has_skipped(own, one); });
+    if (other == definitions.end()) continue;
+    blamed.merge(ranks_that_defined(own));
+    skipped = &*other;
+  }
+  const bool has_majority =
+      root.kind == RootKind::group_conflict && 2 * std::ssize(definitions.front().by) > root.job->world_size;
+  for (const GroupDefinition& definition : std::span(definitions).subspan(has_majority ? 1 : 0)) {
+    if (skipped == nullptr) blamed.merge(ranks_that_defined(definition));
+  }
+
+  Blame blame;
+  for (const Process& process : root.job->processes) {
+    const auto waiter = std::ranges::find(root.callers, &process, &Party::process);
+    if (blamed.contains(process.rank))
+      blame.culprits.push_back(waiter != root.callers.end() ? *waiter : Party{&process});
+  }
+  Finding finding = draft_finding(Code::init_incomplete, root, blame);
+  finding.summary = skipped != nullptr ? fmt::format("{} skipped a new_group call that {} made", name_ranks(blamed),
+                                                     name_ranks(ranks_that_defined(*skipped)))
+                    : has_majority
+                        ? fmt::format("{} called new_group with other ranks than the rest did", name_ranks(blamed))
+                        : fmt::format("{} disagree on the groups that they make with new_group", name_ranks(blamed));
+  for (const GroupDefinition& definition : std::span(definitions).first(std::min<std::size_t>(definitions.size(), 3))) {
+    const std::vector<GlobalRank>& members = definition.group->ranks;
+    finding.details.push_back(fmt::format("to {}, group \"{}\" is {}", name_ranks(ranks_that_defined(definition)),
+                                          definition.group->name, name_ranks({members.begin(), members.end()})));
+  }
+  finding.details.emplace_back("groups are named by counting those calls, so these ranks never meet");
+  for (const Process* process : skipped == nullptr ? std::vector<const Process*>{} : skipped->by)
+    add_location(finding, Role::origin, skipped->group->site, *process, process->rank, "the call that was skipped");
+  finding.help = kCallNewGroupEverywhere;
+  return finding;
+}
+
+Parties find_unjoined(const Party& waiter) {
+  Parties unjoined;
+  if (waiter.member == nullptr) return unjoined;
+  for (const Member* member : waiter.member->communicator->members) {
+    if (member->issued() > 0) continue;
+    const auto waiting =
+        std::ranges::find_if(member->process->threads, [](const Thread& thread) { return thread.wait.has_value(); });
+    unjoined.push_back({member->process, member});
+    if (waiting == member->process->threads.end() || waiting->wait->member == nullptr) continue;
+    const Wait& wait = *waiting->wait;
+    unjoined.back() = {member->process, wait.member,
+                       (wait.channel != nullptr ? wait.channel->history : wait.member->collectives).at(wait.index),
+                       &wait};
+  }
+  return unjoined;
+}
+
+// Those who wait may be the odd ones: a call of new_group under `if rank == 0`.
+Finding explain_unjoined(const Root& root, const Party& waiter, const Parties& unjoined) {
+  Parties waiters;
+  std::ranges::copy_if(root.callers, std::back_inserter(waiters), [&](const Party& party) {
+    return party.member != nullptr && party.member->communicator == waiter.member->communicator;
+  });
+  const ProcessGroup* group = waiter.wait->creation->group;
+  const bool is_new_group = waiter.wait->creation->kind == trace::CreationKind::group && !group->is_default();
+  const bool have_gone_on = root.kind == RootKind::cycle || std::ranges::all_of(root.absent, has_left_the_group);
+  const bool blames_waiters = have_gone_on &&
+                              (group == nullptr || !group->is_default() || root.kind == RootKind::cycle) &&
+                              waiters.size() < unjoined.size();
+  const Blame blame{blames_waiters ? waiters : unjoined, blames_waiters ? unjoined : waiters};
+  Finding finding = draft_finding(Code::init_incomplete, root, blame);
+  const Ranks absent = ranks_of(unjoined);
+  const Process& process = *unjoined.front().process;
+  finding.summary =
+      blames_waiters ? fmt::format("only {} called {}", name_ranks(finding.culprit_ranks), name_call_and_group(waiter))
+                     : fmt::format("{} {} {}", name_ranks(absent),
+                                   process.ended_well() ? "ended without reaching"
+                                                        : agree(absent, "has not reached", "have not reached"),
+                                   name_call_and_group(waiter));
+  finding.details.push_back(describe_waiters(waiters));
+  if (root.kind == RootKind::cycle) finding.details = describe_cycle(root.callers);
+  add_rank_condition(finding, root, blame);
+  finding.help = is_new_group ? kCallNewGroupEverywhere
+                              : "every member must make this call before any can go on: look for a branch or an early "
+                                "exit that differs between ranks";
+  if (const Stack* stack = have_gone_on ? nullptr : stack_of(unjoined.front())) {
+    finding.details.push_back(fmt::format("{} is {}", name_ranks({process.rank}), describe_activity(*stack)));
+    finding.help = advise_on(*stack) + "; if it is only slow, raise --timeout";
+    add_stacks(finding, unjoined, *root.job);
+  }
+  return finding;
+}
+
+// One rank without a trace is the only one that the others can be waiting for. Of several, any may be.
+Finding explain_untraced(const Root& root, const Party& waiter) {
+  Finding finding = draft_finding(Code::init_incomplete, root, {});
+  const Creation* creation = waiter.wait->creation;
+  Ranks untraced;
+  if (waiter.member != nullptr && creation->parent == nullptr) {
+    const std::vector<GlobalRank> listed =
+        creation->group == nullptr ? std::vector<GlobalRank>{} : creation->group->ranks;
+    for (std::int32_t place = 0; place < creation->size; ++place) {
+      if (waiter.member->communicator->member_at(MemberRank{place}) == nullptr)
+        untraced.insert(listed.empty() ? GlobalRank{place} : listed[place]);
+    }
+  }
+  finding.summary = describe_waiters(root.callers);
+  if (!untraced.empty()) {
+    finding.summary += fmt::format(", and there is no trace of {}", name_ranks(untraced));
+    finding.details.emplace_back(
+        "a rank leaves none if it never starts, stops before it imports torch, or writes to another folder");
+    finding.help =
+        "check that as many processes start as the world size says, and read the output of those that are missing";
+    if (untraced.size() == 1) finding.culprit_ranks = untraced;
+  } else {
+    finding.details.emplace_back(waiter.member != nullptr
+                                     ? "every member has called it, so they do not reach each other"
+                                     : "the traces do not show who else must join");
+    finding.help =
+        "check that all members start and agree on MASTER_ADDR, MASTER_PORT and the size, then the firewall and "
+        "GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME";
+  }
+  return finding;
+}
+
+}  // namespace
+
+std::optional<Finding> init_incomplete(const Root& root) {
+  const auto waiter = std::ranges::find_if(root.callers, is_creating);
+  if (waiter == root.callers.end() || root.kind == RootKind::death) return std::nullopt;
+  const ProcessGroup* group = waiter->wait->creation == nullptr ? nullptr : waiter->wait->creation->group;
+  const Parties unjoined = find_unjoined(*waiter);
+  if (group != nullptr && (root.kind == RootKind::group_conflict || unjoined.empty())) {
+    if (auto definitions = find_namesakes(*group, *root.job); definitions.size() > 1)
+      return explain_namesakes(root, std::move(definitions));
+  }
+  return unjoined.empty() ? explain_untraced(root, *waiter) : explain_unjoined(root, *waiter, unjoined);
+}
+
+}  // namespace whyhang

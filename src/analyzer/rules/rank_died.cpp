@@ -1,0 +1,63 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+std::string advise_on_death(const Process& process) {
+  const trace::Obituary& obituary = process.obituary;
+  if (obituary.out_of_memory != 0)
+    return fmt::format(
+        "use less host memory (fewer loader workers, smaller caches) or raise the job's limit; dmesg on {} has the "
+        "kernel's report",
+        process.host);
+  if (obituary.sent_by_parent != 0)
+    return fmt::format("read the launcher's output on {}: something told it to end its ranks", process.host);
+  switch (obituary.signal) {
+    case SIGSEGV:
+    case SIGABRT:
+    case SIGILL:
+    case SIGFPE: return "read the end of its output, and run again with PYTHONFAULTHANDLER=1 for the line of the crash";
+    case SIGBUS: return "check that /dev/shm is not full and that no mapped file has shrunk";
+    default:
+      return fmt::format(
+          "find who ended it: look at dmesg on {} for a lack of memory, and at the scheduler's log for a limit or a "
+          "preemption",
+          process.host);
+  }
+}
+
+}  // namespace
+
+std::optional<Finding> rank_died(const Root& root) {
+  if (root.kind != RootKind::death) return std::nullopt;
+  Finding finding = draft_finding(Code::rank_died, root, {.culprits = root.absent});
+  std::map<int, Parties> by_signal;
+  for (const Party& party : root.absent) by_signal[party.process->obituary.signal].push_back(party);
+  std::vector<std::string> ends;
+  for (const auto& [signal, parties] : by_signal)
+    ends.push_back(describe_life(ranks_of(parties), *parties.front().process));
+  finding.summary = list_some(ends);
+  const Process& process = *root.absent.front().process;
+  if (process.obituary.signal == 0) {
+    finding.details.emplace_back(
+        root.absent.size() == 1 ? "its parent did not record which signal it was"
+                                : "no parent recorded a signal, and the traces do not show which of them ended first");
+  }
+  if (!finding.waiting_ranks.empty())
+    finding.details.emplace_back("the other ranks' waits and errors follow from that");
+  for (const Party& party : root.absent) {
+    if (std::ranges::count(finding.hosts, party.process->host) == 0) finding.hosts.push_back(party.process->host);
+  }
+  finding.help = advise_on_death(process);
+  return finding;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "analyzer/match/deaths.h"
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+using FindException = std::function<const Exception*(const Party&)>;
+
+// `afterwards` says what became of the exception.
+Finding explain_exception(const Root& root, const Blame& blame, const FindException& find,
+                          std::string_view afterwards) {
+  Finding finding{.code = Code::rank_failed, .culprit_ranks = ranks_of(blame.culprits)};
+  std::map<std::string, Ranks> raisers;
+  for (const Party& party : blame.culprits) {
+    const Exception* exception = find(party);
+    if (exception == nullptr) continue;
+    raisers[fmt::format("{}{}", exception->type,
+                        exception->site == nullptr ? "" : " at " + name_site(*exception->site))]
+        .insert(party.rank());
+    add_culprit_at(finding, party, exception->site, fmt::format("raised {}", exception->type));
+    if (party.call != nullptr)
+      add_location(finding, Role::origin, party.site(), *party.process, party.rank(),
+                   "then called " + name_call(party));
+  }
+  std::vector<std::string> raised;
+  raised.reserve(raisers.size());
+  for (const auto& [what, ranks] : raisers) raised.push_back(fmt::format("{} raised {}", name_ranks(ranks), what));
+  finding.summary = fmt::format("{}{}", list_some(raised), afterwards);
+  for (const Parties* parties : {&root.callers, &root.bystanders}) {
+    for (const Party& party : *parties) add_waiting(finding, party);
+  }
+  judge_by(finding, root);
+  return finding;
+}
+
+std::optional<Finding> explain_end(const Root& root) {
+  const auto fatal = [](const Party& party) { return fatal_exception_of(*party.process); };
+  const auto has_raised = [&](const Party& party) { return fatal(party) != nullptr; };
+  const auto has_exited = [](const Party& party) { return party.process->life == Life::exited; };
+  if (!std::ranges::all_of(root.absent, has_raised) && !std::ranges::all_of(root.absent, has_exited))
+    return std::nullopt;
+  Finding finding = draft_finding(Code::rank_failed, root, {.culprits = root.absent});
+  if (std::ranges::all_of(root.absent, has_raised)) {
+    finding = explain_exception(root, {.culprits = root.absent}, fatal, "");
+  } else {
+    finding.summary = describe_life(finding.culprit_ranks, *root.absent.front().process);
+  }
+  if (!finding.waiting_ranks.empty())
+    finding.details.emplace_back("the other ranks' waits and errors follow from that");
+  finding.help =
+      fmt::format("read the output of {}, where the first error is", name_ranks({*finding.culprit_ranks.begin()}));
+  return finding;
+}
+
+// One that the rank has raised in its training loop more often than any of the others have.
+const Exception* exception_in_steps(const Party& party, const StepFault& fault) {
+  const auto own =
+      std::ranges::find(fault.elsewhere, party.process, [](const Stepping& rank) { return rank.party->process; });
+  if (own == fault.elsewhere.end()) return nullptr;
+  const std::vector<Forward>& forwards = own->replica->forwards;
+  const auto order_of = [&](std::uint32_t step) {
+    const auto found = std::ranges::find(forwards, step, &Forward::step);
+    return found == forwards.end() ? std::nullopt : std::optional(found->order);
+  };
+  const std::uint32_t step = fault.kind == StepFaultKind::uneven ? 0 : own->unreduced.first_step;
+  const std::uint64_t from = order_of(step).value_or(0);
+  const std::uint64_t until = fault.kind == StepFaultKind::uneven ? ~0ULL : order_of(step + 1).value_or(~0ULL);
+  for (const Exception& exception : party.process->exceptions) {
+    const auto has_it_as_often = [&](const Party& other) {
+      return std::ranges::any_of(other.process->exceptions, [&](const Exception& theirs) {
+        return theirs.site == exception.site && theirs.raises >= exception.raises;
+      });
+    };
+    const bool is_in_those_steps = exception.latest_order >= from && exception.first_order < until;
+    if (exception.raises > 0 && is_in_those_steps && std::ranges::none_of(fault.blame.others, has_it_as_often))
+      return &exception;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::optional<Finding> rank_failed(const Root& root) {
+  if (root.kind == RootKind::death) return explain_end(root);
+  const bool has_left = root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group);
+  if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left) return std::nullopt;
+  Parties everyone = root.callers;
+  if (has_left) everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
+  if (std::ranges::all_of(everyone, [](const Party& party) { return party.process->exceptions.empty(); }))
+    return std::nullopt;
+
+  const auto accounts_for = [](const Blame& blame, const FindException& find) {
+    const auto has_one = [&](const Party& party) { return find(party) != nullptr; };
+    return !blame.is_tie() && std::ranges::all_of(blame.culprits, has_one) &&
+           std::ranges::none_of(blame.others, has_one);
+  };
+  const Blame odd = pick_odd_ranks(split_into_camps(everyone, root.kind), 0);
+  if (accounts_for(odd, exception_around)) {
+    Finding finding = explain_exception(root, odd, exception_around, "");
+    finding.details.push_back(
+        fmt::format("no traceback shows, because its `finally` or `except` block called {}, which the others do not",
+                    name_call(odd.culprits.front())));
+    finding.help =
+        "mend that error, and make no collective call while an exception is on its way out: the other ranks never get "
+        "there";
+    return finding;
+  }
+  const std::optional<StepFault> fault = find_step_fault(root);
+  const FindException swallowed =
+      !fault ? FindException(exception_before) : [&](const Party& party) { return exception_in_steps(party, *fault); };
+  const Blame& blame = fault ? fault->blame : odd;
+  if (!accounts_for(blame, swallowed)) return std::nullopt;
+  Finding finding = explain_exception(root, blame, swallowed, ", and the program caught it and went on");
+  finding.details.push_back(fmt::format("that left it out of step with {}", name_ranks(ranks_of(blame.others))));
+  finding.help = "let that exception end the job, or all_reduce a flag so that every rank skips the same work";
+  return finding;
+}
+
+}  // namespace whyhang

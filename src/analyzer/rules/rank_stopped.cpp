@@ -1,0 +1,38 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+
+// A rank may also be stopped in the middle of a call, and then nobody is missing from it.
+std::optional<Finding> rank_stopped(const Root& root) {
+  if (root.proven || root.kind == RootKind::cycle) return std::nullopt;
+  const auto is_stopped = [](const Party& party) {
+    return party.process->life == Life::stopped || party.process->obituary.was_stopped != 0;
+  };
+  Blame blame;
+  std::ranges::copy_if(root.kind == RootKind::no_progress ? root.callers : root.absent,
+                       std::back_inserter(blame.culprits), is_stopped);
+  Parties waiters;
+  for (const Parties* parties : {&root.callers, &root.bystanders})
+    std::ranges::remove_copy_if(*parties, std::back_inserter(waiters), is_stopped);
+  if (blame.culprits.empty() || waiters.empty()) return std::nullopt;
+
+  Finding finding = draft_finding(Code::rank_stopped, root, blame);
+  const Process& process = *blame.culprits.front().process;
+  const Ranks& ranks = finding.culprit_ranks;
+  finding.summary = fmt::format("{} {} stopped, by a signal, a debugger or a frozen cgroup", name_ranks(ranks),
+                                process.has_ended() ? agree(ranks, "was", "were") : agree(ranks, "is", "are"));
+  finding.details.push_back(describe_waiters(waiters));
+  finding.help = process.has_ended()
+                     ? fmt::format("find what stops processes on {}", process.host)
+                     : fmt::format("resume it with `kill -CONT {}` on {}, or detach the debugger, and the job goes on",
+                                   process.pid, process.host);
+  return finding;
+}
+
+}  // namespace whyhang

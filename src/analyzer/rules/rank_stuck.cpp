@@ -1,0 +1,38 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+#include "analyzer/rules/stacks.h"
+
+namespace whyhang {
+
+// A rank that is absent and made a call a moment ago is only on its way, perhaps because it waited for the stuck one
+// too.
+std::optional<Finding> rank_stuck(const Root& root) {
+  if (root.kind != RootKind::absence) return std::nullopt;
+  const Seconds waited = std::ranges::max(root.callers, {}, &Party::waited).waited();
+  Blame blame;
+  std::ranges::copy_if(root.absent, std::back_inserter(blame.culprits), [&](const Party& party) {
+    return stack_of(party) != nullptr && stack_of(party)->quiet_for >= waited / 2;
+  });
+  if (blame.culprits.empty()) return std::nullopt;
+  Finding finding = draft_finding(Code::rank_stuck, root, blame);
+  const Stack& stack = *stack_of(blame.culprits.front());
+  const bool are_alike =
+      std::ranges::all_of(blame.culprits, [&](const Party& party) { return stack_of(party)->site == stack.site; });
+  const Ranks& ranks = finding.culprit_ranks;
+  finding.summary =
+      fmt::format("{} {} made no call for {:.0f} s", name_ranks(ranks), agree(ranks, "has", "have"), stack.quiet_for);
+  if (are_alike)
+    finding.summary +=
+        fmt::format(": {}{}", describe_activity(stack), stack.site == nullptr ? "" : " at " + name_site(*stack.site));
+  finding.details.push_back(describe_waiters(root.callers));
+  add_stacks(finding, blame.culprits, *root.job);
+  finding.help = advise_on(stack) + "; if it is only slow, raise --timeout";
+  return finding;
+}
+
+}  // namespace whyhang

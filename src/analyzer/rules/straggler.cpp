@@ -1,0 +1,66 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+constexpr double kBeatSeconds = static_cast<double>(trace::kHeartbeatPeriodNs) / 1e9;
+constexpr std::uint32_t kFewestWaits = 5;
+
+double beats_in_all_groups(const Member& member) {
+  double beats = 0;
+  for (const Member& other : member.process->members) beats += other.rank == member.rank ? other.waiting.beats : 0;
+  return beats;
+}
+
+// One long wait, as for a checkpoint, is no pattern.
+double usual_beats(const Member* member) { return member->waiting.beats - member->waiting.longest_beats; }
+
+}  // namespace
+
+// The rank that comes last is the one that does not wait, so no clocks are compared. A rank that spends the time
+// waiting in another group is only passing a delay on.
+void straggler(const Job& job, Findings& findings) {
+  Ranks named;
+  for (const Communicator& communicator : job.communicators) {
+    if (communicator.members.size() < 2 || communicator.is_forming ||
+        communicator.members.front()->issued() < kFewestWaits)
+      continue;
+    std::vector<const Member*> members = communicator.members;
+    std::ranges::sort(members, {}, usual_beats);
+    const Member& typical = *members[members.size() / 2];
+    const double waited = usual_beats(&typical);
+    const auto is_late = [&](const Member* member) {
+      const double lead = waited - beats_in_all_groups(*member);
+      return lead >= std::max({10.0, 3 * std::sqrt(waited), waited / 2}) && !named.contains(member->rank);
+    };
+    if (typical.waiting.waits < kFewestWaits || std::ranges::none_of(members, is_late)) continue;
+
+    Finding finding{.code = Code::straggler, .severity = Severity::note, .verdict = Verdict::healthy};
+    for (const Member* member : members)
+      (is_late(member) ? finding.culprit_ranks : finding.waiting_ranks).insert(member->rank);
+    const Member& latest = **std::ranges::find_if(members, is_late);
+    named.insert(finding.culprit_ranks.begin(), finding.culprit_ranks.end());
+    finding.hosts = {latest.process->host};
+    finding.summary = fmt::format("{} came late again and again in {}, which cost each of the others about {:.1f} s",
+                                  name_ranks(finding.culprit_ranks), communicator.name,
+                                  (typical.waiting.beats - latest.waiting.beats) * kBeatSeconds);
+    finding.details.push_back(fmt::format("{} spent {:.1f} s in {} or more, and {} spent {:.1f} s",
+                                          name_ranks({typical.rank}), typical.waiting.beats * kBeatSeconds,
+                                          count_of(typical.waiting.waits, "wait"), name_ranks({latest.rank}),
+                                          latest.waiting.beats * kBeatSeconds));
+    finding.help = fmt::format(
+        "compare its batches and its extra work, such as logging, with the others'; if those are equal, check the "
+        "clocks, storage and neighbours of {}",
+        latest.process->host);
+    findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace whyhang

@@ -1,0 +1,29 @@
+#include <fmt/format.h>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+#include "analyzer/rules/step_drafting.h"
+
+namespace whyhang {
+
+Finding uneven_steps(const Root& root, const StepFault& fault) {
+  Finding finding = draft_step_finding(Code::uneven_steps, root, fault, "");
+  const Stepping& done = fault.elsewhere.front();
+  const std::string culprits = name_ranks(finding.culprit_ranks);
+  if (fault.blame.is_tie()) {
+    finding.summary = fmt::format("{} take different numbers of training steps", culprits);
+  } else if (finding.culprit_ranks.contains(done.party->rank())) {
+    finding.summary =
+        fmt::format("{} left the training loop before {} did", culprits, name_ranks(ranks_of(fault.blame.others)));
+  } else {
+    finding.summary = fmt::format("{} took another training step after {} had left the loop", culprits,
+                                  name_ranks(ranks_of(fault.blame.others)));
+  }
+  finding.help =
+      "give every rank the same number of batches, all_reduce a decision to stop early, or put the loop inside `with "
+      "Join([model]):`";
+  return finding;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,57 @@
+#include "cli/native_stacks.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "trace/reader.h"
+
+namespace whyhang::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kAnswerPause{50};
+constexpr int kAnswerChecks = 40;
+
+// Returns the live file, or an empty path if no living writer holds it here.
+std::filesystem::path ask_writer(const std::filesystem::path& path, const trace::Header& header) {
+  const std::filesystem::path live_path(trace::text_of(header.live_path));
+  const std::filesystem::path& live = live_path.filename() == path.filename() ? live_path : path;
+  const int file = open(live.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+  if (file < 0) return {};
+  struct flock lock{};
+  lock.l_type = F_RDLCK;
+  const std::uint8_t yes = 1;
+  const bool asked = fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK &&
+                     pwrite(file, &yes, 1, offsetof(trace::Header, wants_native_stacks)) == 1;
+  close(file);
+  return asked ? live : std::filesystem::path();
+}
+
+}  // namespace
+
+bool ask_for_native_stacks(const Finding& finding, std::span<const JobFiles> jobs) {
+  if (finding.code != Code::rank_stuck && finding.stacks.empty()) return false;
+  std::vector<std::filesystem::path> asked;
+  try {
+    for (const JobFiles& files : jobs) {
+      for (const std::filesystem::path& path : files) {
+        const trace::Header header = trace::read_header(path);
+        if (header.rank != trace::kNoRank && !finding.culprit_ranks.contains(GlobalRank{header.rank})) continue;
+        if (auto live = ask_writer(path, header); !live.empty()) asked.push_back(std::move(live));
+      }
+    }
+    const auto is_busy = [](const std::filesystem::path& path) {
+      return trace::read_header(path).wants_native_stacks != 0;
+    };
+    for (int check = 0; check < kAnswerChecks && std::ranges::any_of(asked, is_busy); ++check)
+      std::this_thread::sleep_for(kAnswerPause);
+  } catch (const trace::ReadError&) {
+    return false;  // the verdict stands without them
+  }
+  return !asked.empty();
+}
+
+}  // namespace whyhang::cli

@@ -1,0 +1,43 @@
+#include "cli/teller.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+
+#include "cli/report/report.h"
+#include "cli/watched_job.h"
+
+namespace whyhang::cli {
+
+bool Teller::is_news(const Diagnosis& diagnosis) const {
+  const Finding& root = diagnosis.findings.front();
+  return !has_told_a_proof_ && (root.basis != Basis::stall || !stall_ || stall_->gist != gist_of(root));
+}
+
+void Teller::tell(const Diagnosis& diagnosis) {
+  const Finding& root = diagnosis.findings.front();
+  const bool is_stall = root.basis == Basis::stall;
+  std::cerr << fmt::format("whyhang: {}{}", is_stall ? "still waiting, slow or stuck: " : "",
+                           render_text({diagnosis, {directory_}}))
+            << std::flush;
+  has_told_a_proof_ = !is_stall;
+  stall_.reset();
+  const auto age = std::chrono::duration_cast<std::chrono::milliseconds>(
+      std::chrono::duration<double>(root.age_seconds.value_or(0)));
+  if (is_stall) stall_ = {gist_of(root), root.culprit_ranks, std::chrono::steady_clock::now() - age};
+}
+
+void Teller::tell_all_clear() {
+  if (!stall_) return;
+  std::cerr << fmt::format("whyhang: cleared: the wait{} ended after {:.0f} s, and the job goes on\n",
+                           stall_->awaited.empty() ? "" : " for " + name_ranks(stall_->awaited),
+                           std::chrono::duration<double>(std::chrono::steady_clock::now() - stall_->since).count());
+  stall_.reset();
+}
+
+void Teller::conclude(const Diagnosis& diagnosis) {
+  if (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard) tell_all_clear();
+  if (!has_told_a_proof_) std::cerr << "whyhang: " + render_text({diagnosis, {directory_}}) << std::flush;
+}
+
+}  // namespace whyhang::cli

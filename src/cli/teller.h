@@ -1,0 +1,40 @@
+// Tells the stderr of a running job what is wrong with it, and says nothing twice. A rank that is only waited for may
+// be slow, so that earns a notice, and a line when the wait ends.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "analyzer/model/finding.h"
+
+namespace whyhang::cli {
+
+class Teller {
+ public:
+  explicit Teller(std::filesystem::path directory) : directory_(std::move(directory)) {}
+
+  bool is_news(const Diagnosis& diagnosis) const;
+  // For a diagnosis that begins with an error.
+  void tell(const Diagnosis& diagnosis);
+  void tell_all_clear();
+  // Once the job has ended.
+  void conclude(const Diagnosis& diagnosis);
+
+  bool has_told_a_proof() const { return has_told_a_proof_; }
+  bool has_open_notice() const { return stall_.has_value(); }
+
+ private:
+  struct Stall {
+    std::string gist;
+    Ranks awaited;
+    std::chrono::steady_clock::time_point since;
+  };
+
+  std::filesystem::path directory_;
+  std::optional<Stall> stall_;
+  bool has_told_a_proof_ = false;
+};
+
+}  // namespace whyhang::cli

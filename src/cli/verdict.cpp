@@ -1,0 +1,166 @@
+// What the library starts in a job that runs under LD_PRELOAD alone. Any rank may start one at any time, so a lock in
+// the trace folder keeps all but one from watching, and a file that only one can create keeps the verdict from being
+// told twice.
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <sstream>
+#include <thread>
+
+#include "analyzer/diagnose.h"
+#include "analyzer/ingest/trace_watcher.h"
+#include "cli/native_stacks.h"
+#include "cli/teller.h"
+#include "cli/watched_job.h"
+#include "trace/reader.h"
+#include "trace/settings.h"
+
+namespace whyhang::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::milliseconds kTimeBetweenLooks{300};
+constexpr int kCalmLooksBeforeLeaving = 20;
+constexpr int kLooksBeforeTelling = 4;  // time for late ranks to sharpen the blame
+
+// The newest of this host's processes with that id.
+std::optional<fs::path> find_trace_of(const fs::path& directory, const std::string& pid) {
+  std::array<char, sizeof(trace::Header::host)> host{};
+  gethostname(host.data(), host.size() - 1);
+  std::optional<fs::path> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
+    const fs::path& path = entry.path();
+    if (path.extension() == trace::kExtension &&
+        path.filename().string().starts_with(fmt::format("{}-{}-", host.data(), pid)))
+      found = std::max(found.value_or(path), path);
+  }
+  return found;
+}
+
+// Released when this process ends. A file system without locks only costs some needless reading.
+bool become_the_watcher(const fs::path& lock_path, bool must_look) {
+  const int lock = open(lock_path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+  for (int look = 0; look < (must_look ? 2 * kCalmLooksBeforeLeaving : 1); ++look) {
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
+    if (must_look) std::this_thread::sleep_for(kTimeBetweenLooks);
+  }
+  return false;
+}
+
+class Watch {
+ public:
+  Watch(fs::path directory, fs::path own_trace)
+      : directory_(std::move(directory)), own_trace_(std::move(own_trace)), teller_(directory_) {
+    std::istringstream(std::string(trace::kTimeoutSetting.read())) >> timeout_;
+    if (!(timeout_ > 0)) timeout_ = kRunTimeout;
+  }
+
+  void run() {
+    files_ = find_job_of(own_trace_);
+    if (files_.empty()) return;
+    first_trace_ = files_.front();
+
+    for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !fs::exists(marker("told"));) {
+      const auto started = std::chrono::steady_clock::now();
+      const Diagnosis diagnosis = look();
+      if (!diagnosis.running) {
+        conclude(diagnosis);
+        return;
+      }
+      consider(diagnosis);
+      calm_looks = is_anyone_waiting_ || teller_.has_open_notice() ? 0 : calm_looks + 1;
+      std::this_thread::sleep_for(kTimeBetweenLooks + (10 * (std::chrono::steady_clock::now() - started)));
+    }
+  }
+
+ private:
+  fs::path marker(std::string_view what) const {
+    return directory_ / fmt::format(".{}.{}", first_trace_.stem().string(), what);
+  }
+  bool claim(std::string_view what) const {
+    const int file = open(marker(what).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file >= 0) close(file);
+    return file >= 0 || errno != EEXIST;
+  }
+
+  Diagnosis look() {
+    files_ = find_job_of(own_trace_);
+    std::vector<Job> jobs;
+    jobs.push_back(watcher_.read(files_));
+    is_anyone_waiting_ = std::ranges::any_of(jobs.front().processes, [](const Process& process) {
+      const auto is_lasting = [](const Thread& thread) { return thread.wait && thread.wait->lasting; };
+      return !process.has_ended() &&
+             (std::ranges::any_of(process.threads, is_lasting) ||
+              std::ranges::any_of(process.members, [](const Member& member) { return member.head.lasting; }));
+    });
+    return diagnose(jobs, timeout_, allowances_);
+  }
+
+  void consider(const Diagnosis& diagnosis) {
+    const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
+    const std::string gist = has_error ? gist_of(diagnosis.findings.front()) : "";
+    equal_looks_ = std::exchange(gist_, gist) == gist ? equal_looks_ + 1 : 1;
+    if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();
+    if (!has_error || equal_looks_ < (diagnosis.findings.front().may_sharpen ? kLooksBeforeTelling : 2) ||
+        !teller_.is_news(diagnosis))
+      return;
+    const Finding& root = diagnosis.findings.front();
+    // A stall may clear and another come, so those are told apart by how far the job had got.
+    if (!claim(root.basis != Basis::stall ? "told"
+                                          : fmt::format("stall-{}", trace::read_header(first_trace_).records_begun)))
+      return;
+    const bool has_more = trace::kNativeStacksSetting.is_on() && ask_for_native_stacks(root, {&files_, 1});
+    const Diagnosis fuller = has_more ? look() : Diagnosis{};
+    teller_.tell(fuller.findings.empty() ? diagnosis : fuller);
+  }
+
+  void conclude(const Diagnosis& diagnosis) {
+    if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();
+    const bool has_alarm = !diagnosis.findings.empty() && diagnosis.findings.front().severity != Severity::note;
+    if (has_alarm && !teller_.has_open_notice() && claim("told")) teller_.conclude(diagnosis);
+  }
+
+  fs::path directory_;
+  fs::path own_trace_;
+  fs::path first_trace_;
+  JobFiles files_;
+  Teller teller_;
+  TraceWatcher watcher_;
+  Allowances allowances_ = allowances_in_environment();
+  Seconds timeout_ = 0;
+  std::string gist_;
+  int equal_looks_ = 0;
+  bool is_anyone_waiting_ = false;
+};
+
+}  // namespace
+
+Allowances allowances_in_environment() {
+  Allowances allowances;
+  std::istringstream words{std::string(trace::kAllowSetting.read())};
+  for (std::string word; words >> word;) allowances.push_back(parse_allowance(word));
+  return allowances;
+}
+
+int verdict(const fs::path& directory, const std::string& pid, const std::string& job, bool has_ended) {
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  const fs::path lock = directory / fmt::format(".{}.lock", job);
+  if (!become_the_watcher(lock, has_ended)) return kNothingFound;
+  int status = kNothingFound;
+  try {
+    if (const auto trace = find_trace_of(directory, pid)) Watch(directory, *trace).run();
+  } catch (const std::runtime_error&) {
+    status = kBadInput;  // the folder may be gone by now, and the job's stderr is no place to say so
+  }
+  unlink(lock.c_str());
+  return status;
+}
+
+}  // namespace whyhang::cli

@@ -1,0 +1,31 @@
+#include "interpose/core/creation.h"
+
+namespace whyhang::interpose {
+namespace {
+
+trace::CreationEntry& add_creation(trace::Writer& writer, trace::CreationEntry entry) {
+  const Caller caller = find_caller(writer);
+  entry.site = caller.python.site;
+  if (caller.python.function != 0) entry.function = caller.python.function;
+  entry.progress = trace::Progress::pending;
+  entry.thread = caller.slot();
+  return writer.add(entry);
+}
+
+}  // namespace
+
+ScopedCreation::ScopedCreation(trace::Writer& writer, trace::CreationEntry entry, bool has_timeout)
+    : entry_(add_creation(writer, entry)),
+      wait_(writer,
+            {.subject = writer.ref_of(&entry_), .has_timeout = has_timeout, .kind = trace::WaitKind::creation}) {}
+
+ScopedCreation::~ScopedCreation() {
+  if (entry_.progress == trace::Progress::pending) conclude(trace::Progress::failed);
+}
+
+void ScopedCreation::conclude(trace::Progress outcome) {
+  trace::store(entry_.progress, outcome);
+  if (outcome != trace::Progress::failed) wait_.succeeded();
+}
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,26 @@
+// Joining others in a new group or communicator, which blocks until they come.
+#pragma once
+
+#include "interpose/core/threads.h"
+
+namespace whyhang::interpose {
+
+// Records the attempt and shows it as a wait until the end of the scope, by when it has failed unless it is concluded.
+class ScopedCreation {
+ public:
+  // Fills in the site, the thread and, where the call came through torch.distributed, the function.
+  ScopedCreation(trace::Writer& writer, trace::CreationEntry entry, bool has_timeout = false);
+  ScopedCreation(const ScopedCreation&) = delete;
+  ScopedCreation& operator=(const ScopedCreation&) = delete;
+  ~ScopedCreation();
+
+  const trace::CreationEntry& entry() const { return entry_; }
+  void set_group(trace::Ref group) { trace::store(entry_.group, group); }
+  void conclude(trace::Progress outcome);
+
+ private:
+  trace::CreationEntry& entry_;
+  ScopedWait wait_;
+};
+
+}  // namespace whyhang::interpose

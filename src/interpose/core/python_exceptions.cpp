@@ -1,0 +1,153 @@
+#include "interpose/core/python_exceptions.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_local.h"
+#include "interpose/core/python_api.h"
+#include "interpose/core/python_stack.h"
+#include "interpose/core/recorder.h"
+
+namespace whyhang::interpose {
+namespace {
+
+ForkLocal<FixedMap<trace::ExceptionEntry*, 512>> exceptions;
+
+bool is_control_flow(std::string_view type) {
+  constexpr std::array<std::string_view, 5> kTypes{"StopIteration", "StopAsyncIteration", "GeneratorExit", "SystemExit",
+                                                   "CancelledError"};
+  return std::ranges::count(kTypes, type) != 0;
+}
+
+PythonLine place_of(const char* traceback) {
+  const PythonLayout* layout = python_layout();
+  const char* frame = python_pointer(traceback, kTracebackFrame);
+  if (layout->frame_object_frame != kAbsent) frame = python_pointer(frame, layout->frame_object_frame);
+  return {layout, python_pointer(frame, layout->frame_code), python_field<int>(traceback, kTracebackInstruction)};
+}
+
+struct Origin {
+  std::array<PythonLine, kUserFramesKept> frames;  // innermost first
+  std::size_t user_frames;
+  PythonLine innermost;
+};
+
+// A traceback runs from the frame that has the exception now to the one that raised it.
+Origin origin_of(trace::Writer& writer, const char* exception) {
+  Origin origin{};
+  for (const char* traceback = python_pointer(exception, python_layout()->exception_trace); traceback != nullptr;
+       traceback = python_pointer(traceback, kTracebackNext)) {
+    const PythonLine place = place_of(traceback);
+    const trace::FrameKind kind = kind_of(writer, place);
+    if (kind == trace::FrameKind::package) origin.innermost = place;
+    if (kind != trace::FrameKind::user) continue;
+    std::shift_right(origin.frames.begin(), origin.frames.end(), 1);
+    origin.frames.front() = origin.innermost = place;
+    ++origin.user_frames;
+  }
+  return origin;
+}
+
+trace::ExceptionEntry* note_exception(trace::Writer& writer, const char* exception, const Origin& origin) {
+  const std::string_view type = type_name_of(exception);
+  if (is_control_flow(type)) return nullptr;
+  const std::span<const PythonLine> frames =
+      origin.user_frames > 0 ? std::span(origin.frames).first(std::min(origin.user_frames, kUserFramesKept))
+                             : std::span(&origin.innermost, origin.innermost.code == nullptr ? 0 : 1);
+  const std::uint64_t key = trace::Hash().add(type).add(frames.empty() ? 0 : frames.front().line_key()).value();
+  const std::uint64_t order = trace::load(writer.header().records_begun);
+  trace::ExceptionEntry* entry = exceptions->get(key);
+  if (entry == nullptr) {
+    if (!exceptions->set(key, nullptr)) return nullptr;
+    entry = &writer.add(trace::ExceptionEntry{.first_order = order, .type = intern(writer, type)});
+    exceptions->set(key, entry);
+  }
+  entry->site = site_of(writer, frames);  // more of its callers are known once it has passed through them
+  trace::store(entry->latest_order, order);
+  return entry;
+}
+
+PythonObject* new_none() {
+  python().Py_IncRef(python().none);
+  return python().none;
+}
+
+// Python calls this in every frame that an exception passes through, and the first of the user's is its origin.
+PythonObject* on_raise(PythonObject*, PythonObject* const* arguments, ssize_t count) {
+  trace::Writer* writer = count == 3 ? recorder() : nullptr;
+  if (writer == nullptr ||
+      kind_of(*writer, {python_layout(), reinterpret_cast<const char*>(arguments[0]), 0}) != trace::FrameKind::user)
+    return new_none();
+  const auto* exception = reinterpret_cast<const char*>(arguments[2]);
+  const Origin origin = origin_of(*writer, exception);
+  trace::ExceptionEntry* entry =
+      origin.user_frames <= kUserFramesKept ? note_exception(*writer, exception, origin) : nullptr;
+  if (entry != nullptr && origin.user_frames == 1) ++entry->raises;
+  return new_none();
+}
+
+// Python keeps the exception whose traceback it has printed.
+PythonObject* on_python_exit(PythonObject*, PythonObject* const*, ssize_t) {
+  trace::Writer* writer = recorder();
+  PythonObject* last = writer == nullptr ? nullptr : python().PySys_GetObject("last_value");
+  if (last != nullptr && python().PyObject_IsInstance(last, *python().PyExc_Exception) == 1) {
+    const auto* exception = reinterpret_cast<const char*>(last);
+    if (auto* entry = note_exception(*writer, exception, origin_of(*writer, exception))) entry->uncaught = 1;
+  }
+  python().PyErr_Clear();
+  return new_none();
+}
+
+struct MethodDefinition {
+  const char* name;
+  PythonObject* (*function)(PythonObject*, PythonObject* const*, ssize_t);
+  int flags = 0x80;  // METH_FASTCALL
+  const char* documentation = nullptr;
+};
+
+template <typename... Arguments>
+bool call_method(PythonObject* object, const char* method, const char* format, Arguments... arguments) {
+  PythonObject* result =
+      object == nullptr ? nullptr : python().PyObject_CallMethod(object, method, format, arguments...);
+  python().Py_DecRef(result);
+  python().PyErr_Clear();
+  return result != nullptr;
+}
+
+void install_witnesses() {
+  static constexpr MethodDefinition kAtExit{"whyhang_at_exit", on_python_exit};
+  static constexpr MethodDefinition kOnRaise{"whyhang_on_raise", on_raise};
+  constexpr int kUnassignedTool = 4;
+  const PythonApi& api = python();
+  call_method(api.PyImport_ImportModule("atexit"), "register", "N", api.PyCFunction_NewEx(&kAtExit, nullptr, nullptr));
+
+  PythonObject* monitoring = api.PySys_GetObject("monitoring");
+  PythonObject* events = monitoring == nullptr ? nullptr : api.PyObject_GetAttrString(monitoring, "events");
+  PythonObject* raise = events == nullptr ? nullptr : api.PyObject_GetAttrString(events, "RAISE");
+  if (raise != nullptr && call_method(monitoring, "use_tool_id", "is", kUnassignedTool, "whyhang") &&
+      call_method(monitoring, "register_callback", "iON", kUnassignedTool, raise,
+                  api.PyCFunction_NewEx(&kOnRaise, nullptr, nullptr))) {
+    call_method(monitoring, "set_events", "iO", kUnassignedTool, raise);
+  }
+  api.PyErr_Clear();
+}
+
+}  // namespace
+
+bool record_handled_exception(trace::Writer& writer) {
+  const char* exception = exception_being_handled(python_thread());
+  return exception != nullptr && note_exception(writer, exception, origin_of(writer, exception)) != nullptr;
+}
+
+void watch_exceptions() {
+  static bool installed = false;  // guarded by the GIL; a forked child inherits the witnesses
+  if (python_layout() == nullptr) return;
+  with_gil([] {
+    if (!std::exchange(installed, true)) install_witnesses();
+  });
+}
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,94 @@
+#include "interpose/torch/startup.h"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <string_view>
+
+#include "interpose/core/creation.h"
+#include "interpose/core/expected_rank.h"
+#include "interpose/core/loaded_objects.h"
+#include "interpose/core/python_exceptions.h"
+#include "interpose/core/recorder.h"
+#include "interpose/torch/adapter.h"
+#include "interpose/torch/groups.h"
+
+namespace whyhang::interpose::torch {
+namespace {
+
+// PyTorch builds an NCCL communicator at its first use. The key is "GROUP//cuda//NAME" behind any prefixes, where the
+// name of one between two ranks is "LOWER:HIGHER", and the first member sets it.
+void await_unique_id(std::optional<ScopedCreation>& creation, const String& text) {
+  constexpr std::string_view kDevice = "//cuda//";
+  const std::string_view key(text.data, text.size);
+  const std::size_t device = key.rfind(kDevice);
+  trace::Writer* writer = device == std::string_view::npos ? nullptr : recorder();
+  if (writer == nullptr) return;
+  const std::string_view prefixes = key.substr(0, device);
+  const Group group = group_named(prefixes.substr(prefixes.rfind('/') + 1));
+  const trace::ThreadEntry* thread = calling_thread(*writer);
+  if (group.entry == 0 || thread == nullptr || thread->wait.kind == trace::WaitKind::creation) return;
+  const std::string_view name = key.substr(device + kDevice.size());
+  std::int32_t first = 0;
+  if (name.find(':') != std::string_view::npos) std::from_chars(name.begin(), name.end(), first);
+  // The id may be on its way through a busy store, so this wait proves nothing.
+  creation.emplace(*writer,
+                   trace::CreationEntry{.group = group.entry,
+                                        .rank = group.rank,
+                                        .size = group.size,
+                                        .awaited = first,
+                                        .kind = trace::CreationKind::unique_id},
+                   true);
+}
+
+}  // namespace
+
+Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, Word second, Word third, Word fourth,
+                 Word fifth, Word sixth) {
+  const Word result = real(first, second, third, fourth, fifth, sixth);
+  const auto owner = object_at(reinterpret_cast<void*>(real));
+  const bool is_pytorch = owner && owner->soname.starts_with("libtorch_python");
+  if (trace::Writer* writer =
+          is_pytorch && result != 0 && is_expected_rank() ? start_recording_in_silence() : nullptr) {
+    registered_thread(*writer);
+    watch_exceptions();
+  }
+  return result;
+}
+
+// Launchers build stores too, but not from this file.
+void connect_store(void (*real)(void*, void*, void*), void* store, void* host, void* options) {
+  const bool is_of_a_rank = is_called_from("/distributed/rendezvous.py");
+  const Value place = is_of_a_rank ? call_adapter(AdapterFunction::describe_rendezvous) : Value{};
+  trace::Writer* writer = place.items.empty() ? nullptr : start_recording();
+  if (writer == nullptr) {
+    real(store, host, options);
+    return;
+  }
+  const auto rank = static_cast<std::int32_t>(place[0].number);
+  const auto size = static_cast<std::int32_t>(place[1].number);
+  ScopedCreation creation(*writer, {.group = announce_default_group(*writer, rank, size),
+                                    .rank = rank,
+                                    .size = size,
+                                    .kind = trace::CreationKind::group});
+  real(store, host, options);
+  creation.conclude(trace::Progress::finished);
+}
+
+void wait_in_store(void (*real)(void*, const String*, std::size_t, std::int64_t), void* store, const String* keys,
+                   std::size_t count, std::int64_t timeout_ms) {
+  std::optional<ScopedCreation> creation;
+  if (count == 1) await_unique_id(creation, *keys);
+  real(store, keys, count, timeout_ms);
+  if (creation) creation->conclude(trace::Progress::finished);
+}
+
+Returned<3> read_file_store(Returned<3> (*real)(void*, const String*), void* store, const String* key) {
+  std::optional<ScopedCreation> creation;
+  await_unique_id(creation, *key);
+  Returned<3> value = real(store, key);
+  if (creation) creation->conclude(trace::Progress::finished);
+  return value;
+}
+
+}  // namespace whyhang::interpose::torch

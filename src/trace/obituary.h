@@ -1,0 +1,20 @@
+// A process that a signal ends cannot say so itself. Its parent can.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "trace/format.h"
+
+namespace whyhang::trace {
+
+// How many processes the kernel has killed for lack of memory since this host started.
+std::uint32_t count_oom_kills();
+
+// Returns the header, if the caller's child has a trace in that folder. It is safe in a signal handler, where shells
+// reap.
+std::optional<Header> write_obituary(const char* directory, pid_t child, int signal, bool sent_by_parent);
+
+}  // namespace whyhang::trace
