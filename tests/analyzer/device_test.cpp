@@ -49,7 +49,7 @@ TEST_F(Device, OppositeOrdersAreAProofOnOneStreamOnly) {
       pair[rank].launch(groups[rank], all_reduce()).reach(groups[rank]);
       pair[rank].launch(groups[1 - rank], all_reduce(), second_stream);
     }
-    EXPECT_EQ(pair.blame(), second_stream == 0 ? "collective-missing 0, 1" : "");
+    EXPECT_EQ(pair.blame(), second_stream == 0 ? "collective-order 0, 1" : "");
   }
 }
 

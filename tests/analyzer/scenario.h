@@ -18,6 +18,8 @@ using trace::Progress;
 
 inline constexpr std::uint64_t kSecond = 1'000'000'000;
 
+inline constexpr std::uint32_t kTablesBytes = 1 << 14;
+
 inline trace::Signature all_reduce(std::uint64_t count = 4) {
   return {count, trace::kNoPeer, Operation::all_reduce, trace::DataType::float32, trace::Reduction::SUM};
 }
@@ -34,7 +36,7 @@ struct Group {
 
 class ScriptedRank {
  public:
-  ScriptedRank(int rank, int world_size, std::uint32_t history) : file_(history), rank_(rank) {
+  ScriptedRank(int rank, int world_size, std::uint32_t history) : file_(history, kTablesBytes), rank_(rank) {
     file_.header().rank = rank;
     file_.header().world_size = world_size;
     file_.header().heartbeat_ns = 100 * kSecond;
@@ -129,11 +131,47 @@ class ScriptedRank {
     return *this;
   }
 
+  // The call or the wait that the thread is blocked in is over.
+  ScriptedRank& resume() {
+    if (thread_->wait.kind == trace::WaitKind::call) {
+      file_.writer().conclude(file_.header().records_begun - 1, Progress::finished);
+      if (auto* channel = file_.writer().entry_at<trace::ChannelEntry>(last_.subject)) ++channel->finished;
+    }
+    thread_->wait = {};
+    return *this;
+  }
+
+  ScriptedRank& at_line(std::uint32_t line) {
+    trace::Writer& writer = file_.writer();
+    const auto [site, is_new] = sites_.try_emplace(line);
+    if (is_new)
+      site->second = writer.ref_of(&writer.add(trace::SiteEntry{.file = writer.add_text("<job>"), .line = line}));
+    site_ = site->second;
+    return *this;
+  }
+
+  // What the heartbeat finds in a thread that makes no more calls.
+  ScriptedRank& stand_still() {
+    trace::StackEntry& entry = file_.writer().add(trace::StackEntry{.thread = thread_->slot});
+    entry.sample.records_begun = file_.header().records_begun;
+    entry.sample.quiet_since_ns = entry.sample.same_line_since_ns = file_.header().heartbeat_ns;
+    entry.checksum = entry.sample.checksum();
+    return *this;
+  }
+  ScriptedRank& raise(std::string_view type) {
+    const std::uint64_t order = file_.header().records_begun;
+    file_.writer().add(trace::ExceptionEntry{order, order, file_.writer().add_text(type), site_, 0, 1});
+    return *this;
+  }
+
   void exit(int status) {
     file_.header().exit_status = status;
     file_.header().state = trace::ProcessState::exited;
   }
-  void kill() { is_killed_ = true; }
+  void kill(trace::Obituary obituary = {}) {
+    is_killed_ = true;
+    file_.header().obituary = obituary;
+  }
   void beat() { file_.header().heartbeat_ns += is_killed_ ? 0 : trace::kHeartbeatPeriodNs; }
 
  private:
@@ -146,6 +184,7 @@ class ScriptedRank {
              .time_ns = file_.header().heartbeat_ns - kSecond,
              .signature = signature,
              .subject = file_.writer().ref_of(&communicator),
+             .site = site_,
              .end = device.end,
              .behind = device.behind,
              .batch = device.batch};
@@ -180,6 +219,8 @@ class ScriptedRank {
   std::map<std::tuple<std::uint64_t, Operation, int>, trace::ChannelEntry*> channels_;
   std::map<std::pair<std::uint64_t, int>, trace::LaneEntry*> lanes_;
   std::map<int, trace::Dependencies> streams_;
+  std::map<std::uint32_t, trace::Ref> sites_;
+  trace::Ref site_ = 0;
   bool is_killed_ = false;
 };
 

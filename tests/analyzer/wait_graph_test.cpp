@@ -45,7 +45,7 @@ TEST_F(CrossedWaits, AreNoProofIfAUserHasEndedAndAnotherThreadMayTakeItsPlace) {
   job[1].thread().id = 0;
   EXPECT_EQ(job.blame(), "");
   job[1].on_thread(0).thread().only_python_thread = 1;
-  EXPECT_EQ(job.blame(), "collective-missing 0, 1");
+  EXPECT_EQ(job.blame(), "collective-order 0, 1");
 }
 
 TEST_F(CrossedWaits, AreNoProofIfOneIsOnlyPending) {

@@ -130,7 +130,10 @@ Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard) {
     if (auto found = by_habit(camps)) return *found;
     if (auto found = by_exception(camps, exception_before)) return *found;
   }
-  return blame(camps, "nothing recorded shows which side is wrong", [](const Camp&, const Party&) { return true; });
+  Blame tie =
+      blame(camps, "nothing recorded shows which side is wrong", [](const Camp&, const Party&) { return true; });
+  tie.is_tie = true;
+  return tie;
 }
 
 }  // namespace whyhang

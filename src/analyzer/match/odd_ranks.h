@@ -19,7 +19,7 @@ struct Blame {
   Parties others;
   std::string reason;
 
-  bool is_tie() const { return others.empty(); }
+  bool is_tie = false;
 };
 
 // The exception in whose handler the party made its call, and one that it first raised since the call before.

@@ -83,6 +83,7 @@ struct Finding {
   std::vector<std::string> details;
   std::string help;
   Ranks culprit_ranks;
+  bool is_tie = false;  // the culprits are all who are involved, since nothing tells them apart
   Ranks waiting_ranks;
   std::optional<std::uint32_t> step;
   std::vector<std::string> parameters;

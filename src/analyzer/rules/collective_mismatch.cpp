@@ -57,7 +57,7 @@ std::optional<Finding> collective_mismatch(const Root& root) {
   if (root.kind == RootKind::lost_mismatch) {
     finding.summary =
         fmt::format("{} made different calls{} in {}, before collective {}", culprits,
-                    blame.is_tie() ? "" : " from " + name_ranks(ranks_of(blame.others)), communicator.name, root.index);
+                    blame.is_tie ? "" : " from " + name_ranks(ranks_of(blame.others)), communicator.name, root.index);
     finding.details.emplace_back(
         "the digests of their calls differ, but the history no longer holds the first difference");
     finding.help = "run again under `whyhang check`, or with a larger WHYHANG_HISTORY";
@@ -65,12 +65,12 @@ std::optional<Finding> collective_mismatch(const Root& root) {
   }
 
   const Party& odd = blame.culprits.front();
-  const Party& usual = blame.is_tie() ? camps.back().front() : blame.others.front();
-  const bool two_sides = !blame.is_tie() && camps.size() == 2;
-  finding.summary = two_sides ? fmt::format("{} called {} where {} called {}", culprits, spell_call(odd),
-                                            name_ranks(ranks_of(blame.others)), spell_call(usual))
-                              : fmt::format("{} {} on a collective", culprits,
-                                            blame.is_tie() ? "disagree" : "disagree with the rest");
+  const Party& usual = blame.is_tie ? camps.back().front() : blame.others.front();
+  const bool two_sides = !blame.is_tie && camps.size() == 2;
+  finding.summary =
+      two_sides ? fmt::format("{} called {} where {} called {}", culprits, spell_call(odd),
+                              name_ranks(ranks_of(blame.others)), spell_call(usual))
+                : fmt::format("{} {} on a collective", culprits, blame.is_tie ? "disagree" : "disagree with the rest");
   std::vector<std::string> details;
   for (std::size_t index = 0; !two_sides && index < std::min(camps.size(), kMostCamps); ++index) {
     details.push_back(

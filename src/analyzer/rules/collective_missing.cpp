@@ -22,7 +22,7 @@ Finding explain_absence(const Root& root) {
   const std::string absent = name_ranks(ranks_of(root.absent));
   const std::string callers = name_ranks(ranks_of(root.callers));
   const std::string_view left = root.absent.front().process->ended_well() ? "ended" : "closed the group";
-  const bool blames_absent = finding.culprit_ranks.contains(root.absent.front().rank()) && !blame.is_tie();
+  const bool blames_absent = finding.culprit_ranks.contains(root.absent.front().rank()) && !blame.is_tie;
   finding.summary = blames_absent ? fmt::format("{} {} without joining {}, which {} called", absent, left,
                                                 name_call_and_group(caller), callers)
                                   : fmt::format("{} called {}, but {} {} without joining it", callers,

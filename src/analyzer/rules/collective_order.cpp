@@ -41,9 +41,9 @@ std::optional<Finding> collective_order(const Root& root) {
   const std::vector<std::string> cycle = describe_cycle(root.callers);
   finding.details.insert(finding.details.begin(), cycle.begin(), cycle.end());
   const Party& odd = blame.culprits.front();
-  const Party& usual = blame.is_tie() ? camps.back().front() : blame.others.front();
+  const Party& usual = blame.is_tie ? camps.back().front() : blame.others.front();
   finding.summary =
-      blame.is_tie() || camps.size() > 2
+      blame.is_tie || camps.size() > 2
           ? fmt::format("{} wait for each other in a cycle of calls", name_ranks(ranks_of(root.callers)))
           : fmt::format("{} entered {} while {} entered {}", name_ranks(finding.culprit_ranks),
                         name_call_and_group(odd), name_ranks(ranks_of(blame.others)), name_call_and_group(usual));
@@ -70,7 +70,7 @@ void order_by_luck(const Job& job, Findings& findings) {
   finding.basis = Basis::recorded_fault;
   finding.summary = fmt::format(
       "{} launched calls on {} in {}", name_ranks(finding.culprit_ranks), count_of(camps.size(), "NCCL communicator"),
-      blame.is_tie() ? "different orders" : "another order than " + name_ranks(ranks_of(blame.others)));
+      blame.is_tie ? "different orders" : "another order than " + name_ranks(ranks_of(blame.others)));
   for (const Camp& camp : std::span(camps).first(std::min<std::size_t>(camps.size(), 4)))
     finding.details.push_back(
         fmt::format("{} began with {}", name_ranks(ranks_of(camp)), name_call_and_group(camp.front())));

@@ -75,7 +75,7 @@ void add_culprit(Finding& finding, const Party& party) {
 bool add_rank_condition(Finding& finding, const Root& root, const Blame& blame) {
   if (blame.culprits.empty()) return false;
   const Party& odd = blame.culprits.front();
-  const Party& usual = blame.is_tie() ? blame.culprits.back() : blame.others.front();
+  const Party& usual = blame.is_tie ? blame.culprits.back() : blame.others.front();
   for (const auto& [caller, other] : {std::pair(&odd, &usual), std::pair(&usual, &odd)}) {
     const std::optional<Site> condition =
         caller->site() == other->site() ? std::nullopt : find_rank_condition(caller->site(), other->site(), *root.job);
@@ -135,7 +135,7 @@ void judge_by(Finding& finding, const Root& root) {
 }
 
 Finding draft_finding(Code code, const Root& root, const Blame& blame) {
-  Finding finding{.code = code, .culprit_ranks = ranks_of(blame.culprits)};
+  Finding finding{.code = code, .culprit_ranks = ranks_of(blame.culprits), .is_tie = blame.is_tie};
   if (!blame.reason.empty()) finding.details.push_back(blame.reason);
   for (const Party& party : blame.culprits) {
     if (party.call != nullptr || party.wait != nullptr) {

@@ -57,7 +57,7 @@ Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definit
     if (skipped == nullptr) blamed.merge(ranks_that_defined(definition));
   }
 
-  Blame blame;
+  Blame blame{.is_tie = skipped == nullptr && !has_majority};
   for (const Process& process : root.job->processes) {
     const auto waiter = std::ranges::find(root.callers, &process, &Party::process);
     if (blamed.contains(process.rank))

@@ -80,7 +80,7 @@ void describe_differences(Finding& finding, const Wrappers& odd, const Wrappers&
 Finding draft_model_finding(const Wrappers& all, const std::vector<Wrappers>& sides) {
   const std::size_t unheard = std::max<std::size_t>(all.front().wrapping->replicas, all.size()) - all.size();
   const bool is_tie = sides[0].size() <= sides[1].size() + unheard;
-  Finding finding{.code = Code::model_mismatch};
+  Finding finding{.code = Code::model_mismatch, .is_tie = is_tie};
   for (const Wrappers& side : std::span(sides).subspan(is_tie ? 0 : 1)) {
     for (const Wrapper& wrapper : side) finding.culprit_ranks.insert(wrapper.process->rank);
   }

@@ -13,7 +13,7 @@ std::optional<Finding> p2p_deadlock(const Root& root) {
   const auto is_transfer = [](const Party& party) { return party.call != nullptr && party.call->channel != nullptr; };
   if (root.kind != RootKind::cycle || !root.proven || !std::ranges::all_of(root.callers, is_transfer))
     return std::nullopt;
-  Finding finding = draft_finding(Code::p2p_deadlock, root, {.culprits = root.callers});
+  Finding finding = draft_finding(Code::p2p_deadlock, root, {.culprits = root.callers, .is_tie = true});
   finding.summary = fmt::format("{} wait for each other in sends and receives", name_ranks(finding.culprit_ranks));
   finding.details = describe_cycle(root.callers);
   finding.help =

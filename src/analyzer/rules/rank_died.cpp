@@ -47,6 +47,7 @@ std::optional<Finding> rank_died(const Root& root) {
   finding.summary = list_some(ends);
   const Process& process = *root.absent.front().process;
   if (process.obituary.signal == 0) {
+    finding.is_tie = root.absent.size() > 1;
     finding.details.emplace_back(
         root.absent.size() == 1 ? "its parent did not record which signal it was"
                                 : "no parent recorded a signal, and the traces do not show which of them ended first");

@@ -99,8 +99,7 @@ std::optional<Finding> rank_failed(const Root& root) {
 
   const auto accounts_for = [](const Blame& blame, const FindException& find) {
     const auto has_one = [&](const Party& party) { return find(party) != nullptr; };
-    return !blame.is_tie() && std::ranges::all_of(blame.culprits, has_one) &&
-           std::ranges::none_of(blame.others, has_one);
+    return !blame.is_tie && std::ranges::all_of(blame.culprits, has_one) && std::ranges::none_of(blame.others, has_one);
   };
   const Blame odd = pick_odd_ranks(split_into_camps(everyone, root.kind), 0);
   if (accounts_for(odd, exception_around)) {

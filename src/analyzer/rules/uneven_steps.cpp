@@ -11,7 +11,7 @@ Finding uneven_steps(const Root& root, const StepFault& fault) {
   Finding finding = draft_step_finding(Code::uneven_steps, root, fault, "");
   const Stepping& done = fault.elsewhere.front();
   const std::string culprits = name_ranks(finding.culprit_ranks);
-  if (fault.blame.is_tie()) {
+  if (fault.blame.is_tie) {
     finding.summary = fmt::format("{} take different numbers of training steps", culprits);
   } else if (finding.culprit_ranks.contains(done.party->rank())) {
     finding.summary =

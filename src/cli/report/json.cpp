@@ -51,6 +51,7 @@ Json of_finding(const Finding& finding) {
             {"locations", array_of(finding.locations, of_location)},
             {"proven", finding.basis != Basis::stall},
             {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()},
+            {"tie", finding.is_tie},
             {"hosts", finding.hosts},
             {"stacks", array_of(finding.stacks, of_stack)}};
   if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});

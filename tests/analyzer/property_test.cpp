@@ -1,0 +1,147 @@
+// PROGRAMS sets how many programs each property is tried on, and FIRST_SEED where they start.
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include "blocking_model.h"
+
+namespace whyhang::testing {
+namespace {
+
+constexpr std::uint32_t kWholeHistory = 128;
+constexpr std::uint32_t kShortHistory = 4;
+constexpr Seconds kStallTimeout = 60;
+
+std::vector<std::uint32_t> seeds() {
+  const auto number = [](const char* variable, int fallback) {
+    return std::getenv(variable) == nullptr ? fallback : std::stoi(std::getenv(variable));
+  };
+  std::vector<std::uint32_t> all(number("PROGRAMS", 1000));
+  std::iota(all.begin(), all.end(), number("FIRST_SEED", 1));
+  return all;
+}
+
+class Trial {
+ public:
+  Trial(std::uint32_t seed, std::uint32_t history) : program(seed), model_(program, history) {}
+
+  // Between any two ranks' reads the job takes up to that many moves.
+  Diagnosis read_twice(int moves, const std::set<int>& lost = {}) {
+    TraceWatcher watcher;
+    std::vector<Job> jobs(1);
+    for (int read = 0; read < 2; ++read) {
+      JobFiles files;
+      for (int rank = 0; rank < size(); ++rank) {
+        run(program.between(0, moves));
+        model_[rank].beat();
+        if (!lost.contains(rank)) files.push_back(model_[rank].file().save());
+      }
+      jobs.front() = watcher.read(files);
+    }
+    return diagnose(jobs, kStallTimeout);
+  }
+
+  void run(int moves) {
+    while (moves-- > 0 && model_.move()) {
+    }
+  }
+
+  // Returns whether it hangs.
+  bool run_to_the_end() {
+    run(std::numeric_limits<int>::max());
+    bool hangs = false;
+    for (int rank = 0; rank < size(); ++rank) {
+      if (!model_.has_ended(rank)) model_[rank].idle(2 * static_cast<int>(kStallTimeout));
+      hangs = hangs || !model_.has_ended(rank);
+    }
+    return hangs;
+  }
+
+  int size() const { return static_cast<int>(program.parts.size()); }
+
+  RandomProgram program;
+
+ private:
+  BlockingModel model_;
+};
+
+std::vector<Finding> alarms_in(Diagnosis diagnosis) {
+  std::erase_if(diagnosis.findings, [](const Finding& finding) { return finding.severity == Severity::note; });
+  return diagnosis.findings;
+}
+
+std::string describe(std::uint32_t seed, const RandomProgram& program, const std::vector<Finding>& alarms) {
+  std::string text = fmt::format("seed {}: fault {} on rank {} of {}", seed, static_cast<int>(program.fault),
+                                 program.culprit, program.parts.size());
+  for (const Finding& alarm : alarms)
+    text += fmt::format("\n  {} [{}] {}", name_of(alarm.code), ranges_of(alarm.culprit_ranks), alarm.summary);
+  return text;
+}
+
+// A tie must hold the culprit too.
+bool blames_no_innocent(const RandomProgram& program, const std::vector<Finding>& alarms) {
+  return std::ranges::all_of(alarms, [&](const Finding& alarm) {
+    const Ranks& ranks = alarm.culprit_ranks;
+    const bool has_culprit = program.fault != Fault::link && ranks.contains(GlobalRank{program.culprit});
+    return program.fault != Fault::none && (ranks.empty() || (has_culprit && (ranks.size() == 1 || alarm.is_tie)));
+  });
+}
+
+Code code_of(Fault fault) {
+  constexpr std::array kCodes{Code::collective_mismatch, Code::collective_order, Code::p2p_deadlock,
+                              Code::collective_missing,  Code::rank_died,        Code::rank_failed,
+                              Code::rank_stuck,          Code::device_stall,     Code::transport_stall};
+  return kCodes.at(static_cast<std::size_t>(fault) - 1);
+}
+
+TEST(Property, WholeTracesGiveTheFaultAndItsRank) {
+  int faults = 0;
+  int right = 0;
+  int ties = 0;
+  for (const std::uint32_t seed : seeds()) {
+    Trial trial(seed, kWholeHistory);
+    const bool hangs = trial.run_to_the_end();
+    const RandomProgram& program = trial.program;
+    const Diagnosis diagnosis = trial.read_twice(0);
+    const std::vector<Finding> alarms = alarms_in(diagnosis);
+    EXPECT_TRUE(blames_no_innocent(program, alarms)) << describe(seed, program, alarms);
+    ASSERT_FALSE(program.fault == Fault::none && (hangs || diagnosis.verdict != Verdict::healthy)) << seed;
+    EXPECT_FALSE(hangs && alarms.empty()) << describe(seed, program, alarms);
+    // Another order is harmless where no other rank depends on it.
+    if (program.fault == Fault::none || (!hangs && alarms.empty() && program.fault == Fault::order)) continue;
+    ++faults;
+    const bool is_right =
+        !alarms.empty() && alarms.front().code == code_of(program.fault) &&
+        (program.fault == Fault::link || alarms.front().culprit_ranks.contains(GlobalRank{program.culprit}));
+    if (!is_right) fmt::print("missed {}\n", describe(seed, program, alarms));
+    right += is_right ? 1 : 0;
+    ties += is_right && alarms.front().is_tie ? 1 : 0;
+  }
+  fmt::print("{} programs, {} with a fault: {} right, {} of those in a tie\n", seeds().size(), faults, right, ties);
+  EXPECT_GE(right * 100, faults * 99);
+}
+
+TEST(Property, RanksThatAreReadAtDifferentMomentsRaiseNoFalseAlarm) {
+  for (const std::uint32_t seed : seeds()) {
+    Trial trial(seed, seed % 2 == 0 ? kWholeHistory : kShortHistory);
+    for (int look = 0; look < 2; ++look) {
+      trial.run(trial.program.between(0, 20 * trial.size()));
+      const std::vector<Finding> alarms = alarms_in(trial.read_twice(trial.program.between(0, 6)));
+      EXPECT_TRUE(blames_no_innocent(trial.program, alarms)) << describe(seed, trial.program, alarms);
+    }
+  }
+}
+
+TEST(Property, LostFilesAndShortHistoriesOnlyWeakenTheAnswer) {
+  for (const std::uint32_t seed : seeds()) {
+    Trial trial(seed, seed % 3 == 0 ? kWholeHistory : kShortHistory);
+    trial.run_to_the_end();
+    std::set<int> lost;
+    for (int count = seed % 3 == 1 ? 0 : trial.program.between(1, trial.size() / 2); count > 0; --count)
+      lost.insert(trial.program.between(0, trial.size() - 1));
+    const std::vector<Finding> alarms = alarms_in(trial.read_twice(0, lost));
+    EXPECT_TRUE(blames_no_innocent(trial.program, alarms)) << describe(seed, trial.program, alarms);
+  }
+}
+
+}  // namespace
+}  // namespace whyhang::testing
