@@ -51,7 +51,7 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
   }
 
   // A proven root that no DDP fault explains came before them, or has nothing to do with them.
-  Findings findings;
+  Findings findings = complaints(job, roots, explained);
   for (const Root& root : roots) {
     if (explained.contains(&root) || (!root.proven && !has_stalled(root, timeout))) continue;
     for (const auto rule : kRootRules) {
@@ -74,7 +74,7 @@ void remark_on_lives(const Job& job, Diagnosis& diagnosis) {
   std::map<std::pair<Life, int>, Parties> alike;
   for (const Process& process : job.processes) {
     diagnosis.running = diagnosis.running || process.life == Life::running;
-    if (process.life != Life::running && !process.ended_well())
+    if (process.life != Life::running && process.life != Life::reported && !process.ended_well())
       alike[{process.life, process.exit_status}].push_back({&process});
   }
   for (const auto& [life, parties] : alike)
@@ -106,6 +106,7 @@ void add_job(const Job& job, Seconds timeout, Diagnosis& diagnosis) {
   Ranks ranks;
   std::size_t expected = std::max(job.world_size, 0);
   for (const Process& process : job.processes) {
+    if (process.life == Life::silent) continue;
     ranks.insert(process.rank);
     for (const Member& member : process.members) {
       ranks.insert(member.rank);

@@ -25,6 +25,7 @@ bool has_stalled(const Root& root, Seconds timeout) {
     if (std::ranges::any_of(*parties, was_given_up)) timeout = std::min(timeout, kShortestTimeoutOfAJob);
   }
   const auto has_waited = [&](const Party& party) {
+    if (party.process->life == Life::reported) return true;
     if (party.wait != nullptr || party.is_on_device()) return party.waited() >= timeout;
     return !party.process->calls.empty() && party.process->calls.back().age >= timeout;
   };

@@ -195,6 +195,7 @@ NodeId WaitGraph::head_of(const Member& member) {
 
 // Nobody is seen to wait for these, since the wait is on the device, in a future or in a polling loop.
 void WaitGraph::add_open_calls(const Member& member) {
+  if (member.process->life == Life::reported) return;  // a dump says itself which calls are unfinished
   // An abort gives its open calls up, unless it is only how a job that ends well cleans up.
   const bool is_aborted = member.state == trace::CommunicatorState::aborted;
   if (is_aborted && (!member.process->ended_well() || was_replaced(member))) return;

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "analyzer/model/complaint.h"
 #include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
 #include "analyzer/model/replica.h"
@@ -77,6 +78,7 @@ struct Head {
   Predecessors behind;             // of those that are queued
   Seconds duration = 0;
   bool lasting = false;
+  bool overtaken = false;  // its peers have finished the call, so this device failed in it or stopped reporting
 };
 
 struct Member {
@@ -134,7 +136,9 @@ enum class Life : std::uint8_t {
   stopped,
   exited,
   dead,        // gone without an exit of its own
-  unrecorded,  // the library gave up, so only its history counts
+    unrecorded,  // the library gave up, so only its history counts
+  reported,    // known from a dump or a log that was written at a hang; durations are timeouts, or zero if unknown
+  silent,      // named in its peers' dumps or logs, and left none itself
 };
 
 struct Process {
@@ -166,6 +170,7 @@ struct Job {
   std::uint64_t started_unix_time_ns = 0;
   std::deque<Process> processes;
   std::deque<Communicator> communicators;
+  std::vector<Complaint> complaints;
   std::set<std::string> notices;  // what was not seen
 
   std::string_view keep(std::string_view text) { return *texts_.emplace(text).first; }

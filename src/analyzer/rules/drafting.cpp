@@ -49,7 +49,7 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
                                  role,
                                  label,
                                  "",
-                                 process.host + " pid " + std::to_string(process.pid)});
+                                 process.pid == 0 ? process.host : process.host + " pid " + std::to_string(process.pid)});
   } else if (same->ranks.insert(rank).second) {
     same->process.clear();
   }

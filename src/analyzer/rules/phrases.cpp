@@ -89,6 +89,8 @@ std::string describe_life(const Ranks& ranks, const Process& process) {
     case Life::exited: return fmt::format("{} exited with status {}", who, process.exit_status);
     case Life::dead: return fmt::format("{} {} killed or crashed", who, agree(ranks, "was", "were"));
     case Life::unrecorded: return fmt::format("recording stopped early on {}; the job's stderr says why", who);
+    case Life::reported: return fmt::format("{} had no unfinished call when last heard from", who);
+    case Life::silent: return fmt::format("{} left no dump or log: killed, frozen, or the file was not collected", who);
     case Life::no_news: break;
   }
   return fmt::format("there is no news from {} on {}", who, process.host);

@@ -1,6 +1,7 @@
 // A rule explains what matching has found. Each lives in a file of its own and is listed in diagnose.cpp.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "analyzer/match/ddp_faults.h"
@@ -20,6 +21,9 @@ void unused_parameter(const DdpFault& fault, Findings& findings);
 // For a model that DDP has always been able to reduce.
 void output_never_trained(const Model& model, Findings& findings);
 void parameter_never_used(const Model& model, Findings& findings);
+
+// For what logs and ncclras state outright. Adds the roots that follow from it to `explained`.
+Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained);
 
 // For a root that is proven or has stalled. The first that applies wins.
 std::optional<Finding> collective_mismatch(const Root& root);

@@ -1,0 +1,134 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+using Complaints = std::span<const Complaint* const>;
+
+void append_once(std::vector<std::string>& items, const std::string& item) {
+  if (!item.empty() && std::ranges::find(items, item) == items.end()) items.push_back(item);
+}
+
+std::string name_subjects(const Finding& finding, Complaints alike) {
+  std::vector<std::string> names;
+  if (!finding.culprit_ranks.empty()) names.push_back(name_ranks(finding.culprit_ranks));
+  for (const Complaint* complaint : alike) {
+    if (!complaint->rank) names.push_back(fmt::format("process {} on {}", complaint->pid, complaint->host));
+  }
+  return list_some(names);
+}
+
+void word_complaint(Finding& finding, Complaints alike) {
+  const Complaint& first = *alike.front();
+  const std::string who = name_subjects(finding, alike);
+  const std::string machines = finding.hosts.empty() ? "its machine" : list_some(finding.hosts);
+  const std::string parameters = list_some(finding.parameters);
+  switch (first.kind) {
+    case ComplaintKind::model_mismatch:
+      finding.code = Code::model_mismatch;
+      finding.summary = fmt::format("DDP found that the model on {} differs from that of other ranks", who);
+      finding.details.push_back(first.text);
+      finding.help = "build the same model on every rank before wrapping it in DDP";
+      break;
+    case ComplaintKind::ready_twice:
+      finding.code = Code::parameter_ready_twice;
+      finding.summary = fmt::format("DDP got a second gradient in one step for {} on {}",
+                                    parameters.empty() ? "a parameter" : parameters, who);
+      finding.help =
+          "pass use_reentrant=False to checkpoint(), and use the parameter only inside the wrapped forward; a run "
+          "under `whyhang check` shows which applies";
+      break;
+    case ComplaintKind::unused_parameters:
+      finding.code = Code::unused_parameter;
+      finding.summary = fmt::format("{} got no gradient on {}{}",
+                                    parameters.empty() ? "some parameters" : count_of(finding.parameters.size(), "parameter"),
+                                    who, parameters.empty() ? "" : ": " + parameters);
+      finding.details.emplace_back("DDP refused the forward after that step");
+      finding.help =
+          "make them part of the loss on every rank in every step; a run under `whyhang check` names the step and the "
+          "module or output that was left out";
+      break;
+    case ComplaintKind::raised:
+      finding.code = Code::rank_failed;
+      finding.summary = fmt::format("{} raised {}", who, first.text);
+      finding.help = fmt::format("read the traceback of {} in the log", who);
+      break;
+    case ComplaintKind::killed:
+      finding.code = Code::rank_died;
+      finding.summary = fmt::format("{} died of {}", who, first.text);
+      finding.help = fmt::format("look in dmesg on {} for the out-of-memory killer or a crash", machines);
+      break;
+    case ComplaintKind::unreachable:
+      finding.code = Code::rank_died;
+      finding.summary = fmt::format("NCCL has lost contact with {} for good", who);
+      finding.help = fmt::format("check that {} is up, and look there for a crash", machines);
+      break;
+    case ComplaintKind::unresponsive:
+      finding.code = Code::rank_stopped;
+      finding.summary = fmt::format("{} did not answer ncclras", who);
+      finding.details.emplace_back("NCCL answers from a thread of its own, so the process is stopped, gone or cut off");
+      finding.help = fmt::format("look at the process on {}, and run ncclras again to see that this lasts", machines);
+      break;
+  }
+}
+
+Finding draft_complaint(Complaints alike) {
+  const ComplaintKind kind = alike.front()->kind;
+  Finding finding{.verdict = kind >= ComplaintKind::unreachable ? Verdict::hang : Verdict::failed,
+                  .basis = kind == ComplaintKind::unresponsive ? Basis::stall : Basis::recorded_fault};
+  std::set<std::string> parameters;
+  for (const Complaint* complaint : alike) {
+    if (complaint->rank) finding.culprit_ranks.insert(*complaint->rank);
+    if (kind >= ComplaintKind::killed) append_once(finding.hosts, complaint->host);
+    for (const std::string& name : complaint->parameters) {
+      if (parameters.insert(name).second) finding.parameters.push_back(name);
+    }
+  }
+  for (const Complaint* complaint : alike) {
+    if (!complaint->rank || (complaint->site == nullptr && complaint->host.empty())) continue;
+    add_location(finding, Role::culprit, complaint->site, {.host = complaint->host, .pid = complaint->pid},
+                 *complaint->rank, complaint->site != nullptr ? "raised here" : "");
+  }
+  word_complaint(finding, alike);
+  return finding;
+}
+
+// A mismatch can follow from a fault of DDP's, but not from a rank's end.
+bool follows_from(const Root& root, const Finding& finding, ComplaintKind kind) {
+  const auto is_blamed = [&](const Party& party) { return finding.culprit_ranks.contains(party.rank()); };
+  if (root.kind == RootKind::no_progress || root.kind == RootKind::reported_error) return true;
+  if (root.kind == RootKind::absence || root.kind == RootKind::busy_device)
+    return std::ranges::all_of(root.absent, is_blamed);
+  return kind < ComplaintKind::raised && std::ranges::any_of(root.callers, is_blamed);
+}
+
+}  // namespace
+
+Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained) {
+  std::map<std::pair<ComplaintKind, std::string_view>, std::vector<const Complaint*>> by_kind;
+  for (const Complaint& complaint : job.complaints) {
+    const bool text_matters = complaint.kind >= ComplaintKind::raised;
+    by_kind[{complaint.kind, text_matters ? std::string_view(complaint.text) : ""}].push_back(&complaint);
+  }
+  Findings findings;
+  for (const auto& [key, alike] : by_kind) {
+    Finding& finding = findings.emplace_back(draft_complaint(alike));
+    for (const Root& root : roots) {
+      if (!follows_from(root, finding, key.first) || !explained.insert(&root).second) continue;
+      for (const Parties* parties : {&root.callers, &root.bystanders}) {
+        for (const Party& party : *parties) add_waiting(finding, party);
+      }
+    }
+  }
+  return findings;
+}
+
+}  // namespace whyhang
