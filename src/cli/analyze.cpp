@@ -1,50 +1,58 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
-#include <algorithm>
-#include <thread>
+#include <chrono>
+#include <cstdio>
 
 #include "analyzer/diagnose.h"
-#include "analyzer/ingest/trace_watcher.h"
-#include "analyzer/rules/phrases.h"
+#include "analyzer/ingest/evidence.h"
 #include "cli/report/report.h"
 
 namespace whyhang::cli {
 namespace {
 
-using namespace std::chrono_literals;
+// One line on a terminal, which appears only if the reading takes a while and leaves nothing behind.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (is_shown_) std::fputs("\r\x1b[K", stderr);
+  }
 
-// Long enough for a heartbeat, and for a snapshot of one.
-constexpr auto kTimeBetweenReads = 700ms;
+  void show(std::size_t done, std::size_t files) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!is_terminal_ || now - last_change_ < kPeriod) return;
+    std::fputs(fmt::format("\r\x1b[Kwhyhang: read {} of {} files", done, files).c_str(), stderr);
+    last_change_ = now;
+    is_shown_ = true;
+  }
 
-bool any_may_be_alive(const std::vector<Job>& jobs) {
-  return std::ranges::any_of(jobs, [](const Job& job) {
-    return std::ranges::any_of(job.processes, [](const Process& process) { return !process.has_ended(); });
-  });
+ private:
+  static constexpr std::chrono::milliseconds kPeriod{200};
+
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool is_shown_ = false;
+  std::chrono::steady_clock::time_point last_change_ = std::chrono::steady_clock::now();
+};
+
+Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
+  ProgressLine progress;
+  return gather_evidence(paths, [&](std::size_t done, std::size_t files) { progress.show(done, files); });
 }
 
 }  // namespace
 
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets,
             const ReportOptions& report_options) {
-  const TraceFiles files = find_trace_files(paths, "");
-  TraceWatcher watcher;
-  const auto read = [&] {
-    std::vector<Job> jobs;
-    jobs.reserve(files.jobs.size());
-    for (const JobFiles& job : files.jobs) jobs.push_back(watcher.read(job));
-    return jobs;
-  };
-  std::vector<Job> jobs = read();
-  if (any_may_be_alive(jobs)) {
-    std::this_thread::sleep_for(kTimeBetweenReads);
-    jobs = read();
-  }
-  Report report{diagnose(jobs, timeout), paths};
-  if (files.older_files > 0) {
-    report.diagnosis.remarks.push_back(
-        fmt::format("left out {} of earlier runs", count_of(files.older_files, "trace")));
-  }
-  if (buckets) report.buckets = list_buckets(jobs);
+  const Evidence evidence = gather_with_progress(paths);
+  Report report{diagnose(evidence.jobs, timeout), paths};
+  std::vector<std::string>& remarks = report.diagnosis.remarks;
+  remarks.insert(remarks.end(), evidence.remarks.begin(), evidence.remarks.end());
+  report.kind_of_sources = evidence.kind;
+  report.skipped = evidence.skipped;
+  if (buckets) report.buckets = list_buckets(evidence.jobs);
   return ReportSink(report_options).deliver(report);
 }
 

@@ -12,11 +12,11 @@ namespace whyhang::trace {
 namespace {
 
 [[noreturn]] void fail(const std::filesystem::path& path, const std::string& problem) {
-  throw ReadError(path.string() + " " + problem);
+  throw ReadError(path, problem);
 }
 
 [[noreturn]] void fail_damaged(const std::filesystem::path& path, const std::string& where) {
-  fail(path, "is damaged in its " + where + "; copy it again, or move it away to analyze the other ranks");
+  fail(path, "is damaged in its " + where + "; copy it again");
 }
 
 class File {
@@ -79,7 +79,7 @@ class File {
   }
   [[noreturn]] void fail_truncated(std::uint64_t expected) const {
     fail(path_, "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) +
-                    " bytes); copy it again, or move it away to analyze the other ranks");
+                    " bytes); copy it again");
   }
 
   std::filesystem::path path_;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -18,7 +19,10 @@ namespace whyhang::trace {
 
 // what() is one line that names the file, the cause and the remedy.
 struct ReadError : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  ReadError(const std::filesystem::path& path, const std::string& what_is_wrong)
+      : std::runtime_error(path.string() + " " + what_is_wrong), problem(what_is_wrong) {}
+
+  std::string problem;  // what() without the name
 };
 
 Header read_header(const std::filesystem::path& path);

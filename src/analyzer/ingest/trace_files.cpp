@@ -1,10 +1,12 @@
 #include "analyzer/ingest/trace_files.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
 
+#include "analyzer/ingest/parallel.h"
 #include "trace/reader.h"
 
 namespace whyhang {
@@ -14,11 +16,14 @@ namespace fs = std::filesystem;
 
 struct Candidate {
   fs::path path;
-  std::uint64_t started;
-  std::int32_t rank;
+  std::uint64_t started = 0;
+std::uint64_t heartbeat_ns = 0;
+  std::int32_t rank = 0;
   std::string invocation;
   std::string job;       // with the attempt and the world size
   std::string launcher;  // host and parent process
+  std::string process;
+  std::string problem;
 };
 
 struct Batch {
@@ -41,34 +46,35 @@ std::vector<fs::path> list(const fs::path& path) {
   for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
     if (entry->path().extension() == trace::kExtension) found.push_back(entry->path());
   }
-  if (error) {
-    throw trace::ReadError("cannot read " + path.string() + ": " + error.message() +
-                           "; give the folder that WHYHANG_DIR or -o named");
-  }
+  if (error) throw trace::ReadError(path, "cannot be read: " + error.message() + "; give the folder that WHYHANG_DIR or -o named");
   return found;
 }
 
-std::vector<Candidate> read_candidates(std::span<const fs::path> paths, const std::string& invocation) {
-  std::vector<Candidate> candidates;
-  std::set<std::tuple<std::string, std::uint32_t, std::uint64_t>> processes;  // a copy of a file counts once
-  for (const fs::path& given : paths) {
-    for (const fs::path& path : list(given)) {
-      trace::Header header{};
-      try {
-        header = trace::read_header(path);
-      } catch (const trace::ReadError&) {
-        if (invocation.empty()) throw;
-        continue;  // someone else's: ours get their names only once they are whole
-      }
-      const std::string host(trace::text_of(header.host));
-      if (!processes.emplace(host, header.pid, header.started_unix_time_ns).second) continue;
-      const std::string own_invocation(trace::text_of(header.invocation));
-      candidates.push_back({path, header.started_unix_time_ns, header.rank, own_invocation,
-                            std::string(trace::text_of(header.job)) + " " + std::to_string(header.attempt) + " " +
-                                std::to_string(header.world_size),
-                            host + " " + std::to_string(header.parent_pid)});
+std::vector<Candidate> read_candidates(std::span<const fs::path> files, DamagedFiles& damaged) {
+  std::vector<Candidate> candidates(files.size());
+  for_each_in_parallel(files.size(), [&](std::size_t index) {
+    Candidate& file = candidates[index];
+    file.path = files[index];
+    try {
+      const trace::Header header = trace::read_header(file.path);
+      file.started = header.started_unix_time_ns;
+      file.rank = header.rank;
+      file.invocation = trace::text_of(header.invocation);
+      file.job = fmt::format("{} {} {}", trace::text_of(header.job), header.attempt, header.world_size);
+      file.launcher = fmt::format("{} {}", trace::text_of(header.host), header.parent_pid);
+      file.process = fmt::format("{} {} {}", trace::text_of(header.host), header.pid, header.started_unix_time_ns);
+      file.heartbeat_ns = header.heartbeat_ns;
+    } catch (const trace::ReadError& error) {
+      file.problem = error.problem;
     }
-  }
+  });
+  // Of the copies of a file, the latest counts.
+  std::ranges::stable_sort(candidates, std::greater{}, &Candidate::heartbeat_ns);
+  std::set<std::string> processes;
+  std::erase_if(candidates, [&](const Candidate& file) {
+    if (!file.problem.empty()) damaged[file.path] = file.problem;
+    return !file.problem.empty() || !processes.insert(file.process).second;
+  });
   std::ranges::sort(candidates, {}, &Candidate::started);
   return candidates;
 }
@@ -104,12 +110,18 @@ std::vector<Batch> sort_into_jobs(const std::vector<Candidate>& candidates) {
 }  // namespace
 
 TraceFiles find_trace_files(std::span<const fs::path> paths, const std::string& invocation) {
-  const std::vector<Candidate> candidates = read_candidates(paths, invocation);
-  if (candidates.empty()) return {};
+  std::vector<fs::path> files;
+  for (const fs::path& path : paths) std::ranges::move(list(path), std::back_inserter(files));
+  return sort_trace_files(files, invocation);
+}
+
+TraceFiles sort_trace_files(std::span<const fs::path> files, const std::string& invocation) {
+  TraceFiles found;
+  const std::vector<Candidate> candidates = read_candidates(files, found.damaged);
+  if (candidates.empty()) return found;
   const Candidate& newest = candidates.back();
   const std::string& wanted = invocation.empty() ? newest.invocation : invocation;
 
-  TraceFiles found;
   for (const Batch& job : sort_into_jobs(candidates)) {
     // Each node of a job may have been started by an invocation of its own.
     const bool is_wanted = std::ranges::any_of(job.files, [&](const Candidate* file) {
@@ -119,8 +131,8 @@ TraceFiles find_trace_files(std::span<const fs::path> paths, const std::string& 
       found.older_files += job.files.size();
       continue;
     }
-    JobFiles& files = found.jobs.emplace_back();
-    for (const Candidate* file : job.files) files.push_back(file->path);
+    JobFiles& paths = found.jobs.emplace_back();
+    for (const Candidate* file : job.files) paths.push_back(file->path);
   }
   return found;
 }

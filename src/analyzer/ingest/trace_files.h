@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,13 +11,17 @@ namespace whyhang {
 
 using JobFiles = std::vector<std::filesystem::path>;
 
+using DamagedFiles = std::map<std::filesystem::path, std::string>;  // with what is wrong
+
 struct TraceFiles {
   std::vector<JobFiles> jobs;  // oldest first
   std::size_t older_files = 0;
+  DamagedFiles damaged;
 };
 
 // With an invocation, the jobs that it started. Without, those of the newest invocation, or else the newest job.
-// Throws trace::ReadError.
+TraceFiles sort_trace_files(std::span<const std::filesystem::path> files, const std::string& invocation);
+// Likewise, of the traces in these folders. Throws trace::ReadError.
 TraceFiles find_trace_files(std::span<const std::filesystem::path> paths, const std::string& invocation);
 
 }  // namespace whyhang

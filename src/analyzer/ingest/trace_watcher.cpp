@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/ingest/communicators.h"
+#include "analyzer/ingest/parallel.h"
 
 namespace whyhang {
 namespace {
@@ -21,16 +22,35 @@ trace::Trace open_freshest(const std::filesystem::path& path) {
 
 }  // namespace
 
-Job TraceWatcher::read(const JobFiles& files) {
+// Files are opened a batch at a time, so that only a few are in memory at once.
+Job TraceWatcher::read(const JobFiles& files, const Options& options) {
+  constexpr std::size_t kBatch = 64;
   Job job;
   std::vector<Membership> memberships;
-  for (const std::filesystem::path& path : files) {
-    const trace::Trace trace = open_freshest(path);
-    const trace::Header& header = trace.header();
-    if (job.processes.empty()) job.started_unix_time_ns = header.started_unix_time_ns;
-    job.attempt = header.attempt;
-    job.world_size = std::max(job.world_size, header.world_size);
-    add_process(trace, sightings_[path], job, memberships);
+  for (std::size_t start = 0; start < files.size(); start += kBatch) {
+    const std::span<const std::filesystem::path> batch = std::span(files).subspan(start, std::min(kBatch, files.size() - start));
+    std::vector<std::optional<trace::Trace>> traces(batch.size());
+    std::vector<std::string> problems(batch.size());
+    for_each_in_parallel(batch.size(), [&](std::size_t index) {
+      try {
+        traces[index] = open_freshest(batch[index]);
+      } catch (const trace::ReadError& error) {
+        if (options.damaged == nullptr) throw;
+        problems[index] = error.problem;
+      }
+    });
+    for (std::size_t index = 0; index < batch.size(); ++index) {
+      if (!traces[index]) {
+        (*options.damaged)[batch[index]] = problems[index];
+        continue;
+      }
+      const trace::Header& header = traces[index]->header();
+      if (job.processes.empty()) job.started_unix_time_ns = header.started_unix_time_ns;
+      job.attempt = header.attempt;
+      job.world_size = std::max(job.world_size, header.world_size);
+      add_process(*traces[index], sightings_[batch[index]], job, memberships);
+    }
+    if (options.show_progress) options.show_progress(start + batch.size(), files.size());
   }
   join_communicators(memberships, job);
   return job;

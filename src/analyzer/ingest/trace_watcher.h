@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 
 #include "analyzer/ingest/process_trace.h"
@@ -13,8 +14,12 @@ namespace whyhang {
 
 class TraceWatcher {
  public:
-  // Throws trace::ReadError.
-  Job read(const JobFiles& files);
+  struct Options {
+    DamagedFiles* damaged;  // if null, a damaged file throws trace::ReadError
+    std::function<void(std::size_t done, std::size_t files)> show_progress;
+  };
+
+  Job read(const JobFiles& files, const Options& options = {});
 
  private:
   std::map<std::filesystem::path, Sighting> sightings_;

@@ -52,6 +52,8 @@ Json of_finding(const Finding& finding) {
   return json;
 }
 
+Json of_skipped(const Skipped& file) { return {{"file", display_path(file.name)}, {"reason", file.reason}}; }
+
 Json of_bucket(const BucketState& bucket) {
   return {{"parameters", bucket.parameters}, {"not_ready", bucket.not_ready}, {"launched", bucket.launched}};
 }
@@ -84,7 +86,8 @@ std::string render_json(const Report& report) {
              {{"ranks_recorded", diagnosis.ranks_recorded},
               {"ranks_expected", diagnosis.ranks_expected},
               {"running", diagnosis.running},
-              {"remarks", diagnosis.remarks}}}};
+              {"remarks", diagnosis.remarks},
+{"skipped", array_of(report.skipped, of_skipped)}}}};
   if (report.buckets) json["models"] = array_of(*report.buckets, of_model);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -10,6 +10,7 @@
 
 #include "analyzer/buckets.h"
 #include "analyzer/model/finding.h"
+#include "analyzer/model/skipped.h"
 #include "cli/options.h"
 
 namespace whyhang::cli {
@@ -18,6 +19,8 @@ struct Report {
   Diagnosis diagnosis;
   std::vector<std::filesystem::path> sources;
   std::optional<std::vector<ModelBuckets>> buckets;
+  std::string kind_of_sources = "traces";
+  std::vector<Skipped> skipped;
 };
 
 std::string render_text(const Report& report);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "analyzer/rules/phrases.h"
 #include "cli/report/printable.h"
@@ -92,6 +93,23 @@ std::string headline(const Diagnosis& diagnosis) {
   return diagnosis.running ? "healthy: nothing is wrong so far" : "healthy: nothing is wrong";
 }
 
+// Damaged files come first, since they may hold what the verdict lacks.
+void add_skipped(Page& page, const std::vector<Skipped>& skipped) {
+  constexpr std::size_t kMostReasons = 8;
+  std::map<std::pair<bool, std::string>, std::vector<std::string>> by_reason;
+  for (const Skipped& file : skipped) by_reason[{!file.is_damaged, file.reason}].push_back(display_path(file.name));
+  std::size_t shown = 0;
+  std::size_t unlisted = 0;
+  for (const auto& [kind, names] : by_reason) {
+    if (++shown > kMostReasons) {
+      unlisted += names.size();
+    } else {
+      page.line(fmt::format("  skipped: {}{} {}", list_some(names), names.size() == 1 ? "" : ": each", kind.second));
+    }
+  }
+  if (unlisted > 0) page.line(fmt::format("  skipped: {} more, which --format json lists", unlisted));
+}
+
 void add_buckets(Page& page, const ModelBuckets& model) {
   page.line("");
   page.line(fmt::format(
@@ -120,7 +138,7 @@ std::string render_text(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   std::vector<std::string> sources;
   sources.reserve(report.sources.size());
-  for (const auto& source : report.sources) sources.push_back(display_path(source.string()));
+  for (const auto& source : report.sources) sources.push_back(source == "-" ? "standard input" : display_path(source.string()));
   Page page;
   if (diagnosis.ranks_recorded == 0) {
     const std::string cause = diagnosis.remarks.empty() ? "" : fmt::format(" ({})", diagnosis.remarks.front());
@@ -128,6 +146,7 @@ std::string render_text(const Report& report) {
         fmt::format("{}: nothing was recorded in {}{}; a job leaves traces if it uses NCCL or Gloo under whyhang and "
                     "can write there",
                     name_of(diagnosis.verdict), list_some(sources), cause));
+    add_skipped(page, report.skipped);
     return page.take();
   }
 
@@ -137,10 +156,11 @@ std::string render_text(const Report& report) {
     if (&finding != diagnosis.findings.data()) page.line("");
     add_finding(page, finding);
   }
-  page.line(fmt::format("  evidence: {} of {}; {}traces in {}", diagnosis.ranks_recorded,
+  page.line(fmt::format("  evidence: {} of {}; {}{} in {}", diagnosis.ranks_recorded,
                         count_of(diagnosis.ranks_expected, "rank"),
-                        has_alarm ? describe_basis(diagnosis.findings.front()) : "", list_some(sources)));
+                        has_alarm ? describe_basis(diagnosis.findings.front())  : "", report.kind_of_sources, list_some(sources)));
   for (const std::string& remark : diagnosis.remarks) page.line("  note: " + remark);
+  add_skipped(page, report.skipped);
   if (report.buckets && report.buckets->empty()) page.line("  note: no DDP model is recorded, so there are no buckets");
   for (const ModelBuckets& model : report.buckets.value_or(std::vector<ModelBuckets>{})) add_buckets(page, model);
   return page.take();

@@ -1,0 +1,170 @@
+// Sources number groups and calls each in their own way, so they cannot all be laid into one Job. Dumps and PyTorch's log
+// can, and lend each other ranks. Of the accounts that remain, the one that gets furthest towards a cause is used, and
+// what any of them states outright is added to it.
+#include "analyzer/ingest/evidence.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+#include "analyzer/ingest/dump_set.h"
+#include "analyzer/ingest/latest_run.h"
+#include "analyzer/ingest/testimony_job.h"
+#include "analyzer/ingest/trace_watcher.h"
+#include "analyzer/match/roots.h"
+#include "analyzer/rules/phrases.h"
+
+namespace whyhang {
+namespace {
+
+// Long enough for a heartbeat, and for a snapshot of one.
+constexpr std::chrono::milliseconds kTimeBetweenReads{700};
+
+bool any_may_be_alive(const std::vector<Job>& jobs) {
+  return std::ranges::any_of(jobs, [](const Job& job) {
+    return std::ranges::any_of(job.processes, [](const Process& process) { return !process.has_ended(); });
+  });
+}
+
+void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFolder& scratch, Evidence& evidence,
+                const ShowProgress& show_progress) {
+  const TraceFiles files = sort_trace_files(paths, "");
+  TraceWatcher watcher;
+  std::map<std::filesystem::path, std::string> damaged;
+  const auto read = [&] {
+    evidence.jobs.clear();
+    damaged = files.damaged;
+    for (const JobFiles& job : files.jobs) evidence.jobs.push_back(watcher.read(job, {&damaged, show_progress}));
+    std::erase_if(evidence.jobs, [](const Job& job) { return job.processes.empty(); });
+  };
+  const auto started = std::chrono::steady_clock::now();
+  read();
+  if (any_may_be_alive(evidence.jobs)) {
+    std::this_thread::sleep_until(started + kTimeBetweenReads);
+    read();
+  }
+  for (const auto& [path, problem] : damaged) evidence.skipped.push_back({scratch.name_of(path), problem, true});
+  if (files.older_files > 0)
+    evidence.remarks.push_back(fmt::format("left out {} of earlier runs", count_of(files.older_files, "trace")));
+}
+
+Account account_of_torch_logs(std::vector<Account> logs, std::vector<Skipped>& skipped) {
+  Account all;
+  std::map<std::string, std::int32_t> world_sizes;
+  for (Account& log : logs) {
+    // A log with no statement may be the one of the rank at fault.
+    if (log.testimonies.empty()) all.world_size = std::max(all.world_size, log.world_size);
+    if (!log.testimonies.empty()) world_sizes[log.testimonies.front().origin] = log.world_size;
+    std::ranges::move(log.testimonies, std::back_inserter(all.testimonies));
+    all.notices.merge(log.notices);
+  }
+  keep_latest_run(all.testimonies, [](const Testimony& witness) { return witness.origin; }, skipped);
+  for (const Testimony& witness : all.testimonies) all.world_size = std::max(all.world_size, world_sizes[witness.origin]);
+  return all;
+}
+
+// A rank's dump says more than its log, except for how it failed.
+void add_log_to_dumps(Account log, Account& dumps) {
+  const bool has_calls = std::ranges::any_of(dumps.testimonies, [](const Testimony& dump) { return !dump.is_whole || !dump.calls.empty(); });
+  if (!has_calls && !log.testimonies.empty()) dumps.testimonies.clear();
+  if (dumps.testimonies.empty()) dumps.world_size = log.world_size;
+  Ranks dumped;
+  for (const Testimony& dump : dumps.testimonies) dumped.insert(dump.rank);
+  for (Testimony& witness : log.testimonies) {
+    if (dumped.contains(witness.rank)) continue;
+    // Gloo's errors and the debug checks count calls apart from the recorder.
+    const auto is_apart = [](const SeenGroup& group) { return group.backend != trace::Backend::nccl; };
+    if (!dumped.empty() && std::ranges::any_of(witness.groups, is_apart)) {
+      for (SeenCall& call : witness.calls) call.is_unmatched = true;
+    }
+    dumps.testimonies.push_back(std::move(witness));
+  }
+  dumps.notices.merge(log.notices);
+}
+
+void share_complaints(const std::vector<Account*>& accounts, std::vector<SeenComplaint> complaints) {
+  for (const Account* account : accounts) {
+    for (const SeenComplaint& complaint : account->complaints) {
+      const auto is_same_rank = [&](const SeenComplaint& other) { return other.complaint.rank && other.complaint.rank == complaint.complaint.rank; };
+      if (std::ranges::none_of(complaints, is_same_rank)) complaints.push_back(complaint);
+    }
+  }
+  std::map<GlobalRank, std::pair<std::string, std::uint32_t>> processes;
+  for (const Account* account : accounts) {
+    for (const Testimony& witness : account->testimonies) {
+      if (witness.pid != 0) processes.try_emplace(witness.rank, witness.host, witness.pid);
+    }
+  }
+  for (Account* account : accounts) {
+    account->complaints = complaints;
+    for (Testimony& witness : account->testimonies) {
+      if (witness.pid == 0) std::tie(witness.host, witness.pid) = processes[witness.rank];
+    }
+  }
+}
+
+std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& inputs, Evidence& evidence) {
+  const bool lacks_a_dump = std::ranges::any_of(inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, inputs.dumps); });
+  Account torch = account_of_dumps(std::move(inputs.dumps), evidence.skipped);
+  torch.has_unreadable_rank = torch.has_unreadable_rank || lacks_a_dump;
+  Account log = account_of_torch_logs(std::move(inputs.torch_logs), evidence.skipped);
+  const std::string torch_kind = log.testimonies.empty() ? "dumps" : torch.testimonies.empty() ? "logs" : "dumps and logs";
+  std::vector<SeenComplaint> complaints;
+  for (const Testimony& witness : log.testimonies) std::ranges::copy(witness.complaints, std::back_inserter(complaints));
+  add_log_to_dumps(std::move(log), torch);
+  if (torch.testimonies.empty()) std::ranges::copy(torch.notices, std::back_inserter(evidence.remarks));
+  Account nccl = account_of_nccl_logs(std::move(inputs.nccl_logs), evidence.skipped);
+  Account ras = account_of_ras(std::move(inputs.ras_reports));
+  share_complaints({&torch, &nccl, &ras}, std::move(complaints));
+
+  std::optional<std::pair<TestifiedJob, std::string>> best;
+  std::vector<std::string> unused;
+  for (auto [account, kind] : {std::pair(&torch, torch_kind), {&nccl, "NCCL's logs"}, {&ras, "ncclras reports"}}) {
+    if (account->testimonies.empty() && (best || account->complaints.empty() || account != &ras)) continue;
+    TestifiedJob job = make_job(std::move(*account));
+    if (best && job.reach <= best->first.reach) {
+      unused.push_back(kind);
+    } else {
+      if (best) unused.push_back(best->second);
+      best.emplace(std::move(job), kind);
+    }
+  }
+  if (!unused.empty()) best->first.job.notices.insert(fmt::format("the {} were read too, and get no further", list_some(unused)));
+  return best;
+}
+
+}  // namespace
+
+Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress) {
+  ScratchFolder scratch;
+  Inputs inputs = read_inputs(paths, scratch, show_progress);
+  Evidence evidence{.skipped = inputs.skipped};
+  add_traces(inputs.traces, scratch, evidence, show_progress);
+
+  if (auto testified = best_testified_job(inputs, evidence)) {
+    // Traces say the most, unless they lack ranks and show nothing wrong.
+    const auto is_conclusive = [](const Job& job) {
+      const auto names_a_cause = [](const Root& root) { return root.kind != RootKind::no_progress; };
+      return std::ssize(job.processes) >= job.world_size || std::ranges::any_of(find_roots(job), names_a_cause);
+    };
+    auto& [job, kind] = *testified;
+    if (!evidence.jobs.empty() && (job.reach != Reach::cause || std::ranges::any_of(evidence.jobs, is_conclusive))) {
+      if (job.reach != Reach::nothing_waits)
+        evidence.remarks.push_back(fmt::format("the traces were used, and not the {}; give those alone for their verdict", kind));
+    } else {
+      evidence.jobs.clear();
+      evidence.jobs.push_back(std::move(job.job));
+      evidence.kind = kind;
+    }
+  }
+
+  // A file that was named outright was meant as evidence.
+  const auto is_fatal = [&](const Skipped& file) { return file.is_damaged || std::ranges::count(paths, std::filesystem::path(file.name)) != 0; };
+  if (const auto file = std::ranges::find_if(evidence.skipped, is_fatal); evidence.jobs.empty() && file != evidence.skipped.end())
+    throw InputError(fmt::format("{} {}{}", file->name, file->reason, file->is_damaged ? "" : "; docs/post-mortem.md lists what is read"));
+  return evidence;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,25 @@
+// Everything that `whyhang analyze` is given, as jobs.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "analyzer/ingest/input_files.h"
+#include "analyzer/model/job.h"
+
+namespace whyhang {
+
+struct Evidence {
+  std::vector<Job> jobs;
+  std::string kind = "traces";  // of the files that the jobs come from
+  std::vector<Skipped> skipped;
+  std::vector<std::string> remarks;
+};
+
+// If ranks may be alive, this takes long enough to see their heartbeats. Throws InputError, with a whole sentence, if a
+// given path cannot be read, or if the only evidence is damaged.
+Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress);
+
+}  // namespace whyhang

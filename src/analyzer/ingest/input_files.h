@@ -1,0 +1,31 @@
+// Finds the files under the given paths, tells their formats by their content, and reads each for itself.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "analyzer/ingest/nccl_log.h"
+#include "analyzer/ingest/ras_report.h"
+#include "analyzer/ingest/scratch_folder.h"
+#include "analyzer/ingest/testimony.h"
+
+namespace whyhang {
+
+struct Inputs {
+  std::vector<std::filesystem::path> traces;  // not yet read
+  std::vector<Testimony> dumps;
+  std::vector<Account> torch_logs;
+  std::vector<LoggedDevice> nccl_logs;
+  std::vector<RasReport> ras_reports;
+  std::vector<Skipped> skipped;
+};
+
+// Called from any thread, one call at a time.
+using ShowProgress = std::function<void(std::size_t done, std::size_t files)>;
+
+// Throws InputError, with a whole sentence, if a given path cannot be read.
+Inputs read_inputs(std::span<const std::filesystem::path> paths, ScratchFolder& scratch, const ShowProgress& show_progress);
+
+}  // namespace whyhang

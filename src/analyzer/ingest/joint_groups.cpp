@@ -1,0 +1,175 @@
+#include "analyzer/ingest/joint_groups.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+#include <unordered_map>
+
+namespace whyhang {
+namespace {
+
+bool is_default_group(const SeenGroup& group) { return group.key == kDefaultGroupKey || group.description == "default_pg"; }
+
+std::string name_seen_group(const SeenGroup& group) {
+  if (is_default_group(group)) return "the default group";
+  const bool is_described = !group.description.empty() && group.description != "undefined";
+  return fmt::format("group \"{}\"", is_described ? group.description : group.key);
+}
+
+class GroupJoiner {
+ public:
+  explicit GroupJoiner(std::int32_t world_size) : world_size_(world_size) {
+    std::vector<GlobalRank> ranks(world_size);
+    for (std::int32_t rank = 0; rank < world_size; ++rank) ranks[rank] = GlobalRank{rank};
+    everyone_ = std::make_shared<const std::vector<GlobalRank>>(std::move(ranks));
+  }
+
+  // Groups that were split from one parent share a name, so the list is part of a group's identity.
+  void announce(const SeenGroup& seen) {
+    if (seen.ranks != nullptr) lists_named_[seen.key].insert(seen.ranks);
+  }
+
+  void add(Testimony& witness) {
+    std::vector<Seat> seats(witness.groups.size());
+    for (SeenCall& call : witness.calls) {
+      if (!call.is_unmatched) (call.is_transfer() ? seats[call.group].transfers : seats[call.group].collectives).push_back(&call);
+    }
+    for (std::size_t index = 0; index < seats.size(); ++index) {
+      const SeenGroup& seen = witness.groups[index];
+      const RankList ranks = list_for(seen, witness.rank);
+      const auto [known, is_new] = indices_.try_emplace({seen.key, ranks.get()}, groups_.size());
+      if (is_new) groups_.push_back({.name = name_seen_group(seen), .ranks = ranks});
+      JointGroup& group = groups_[known->second];
+      group.backend = std::max(group.backend, seen.backend);
+      group.size = ranks != nullptr ? static_cast<std::int32_t>(ranks->size()) : std::max(group.size, seen.size);
+      Seat& seat = group.seats.emplace_back(std::move(seats[index]));
+      seat.witness = &witness;
+      seat.seen = &seen;
+      seat.issued = seen.issued;
+      seat.place = ranks != nullptr ? place_in(ranks, witness.rank).value_or(kNoPlace) : seen.place.value_or(kNoPlace);
+      if (!std::ranges::is_sorted(seat.collectives, {}, &SeenCall::index))
+        std::ranges::stable_sort(seat.collectives, {}, &SeenCall::index);
+    }
+  }
+
+  std::vector<JointGroup> finish(std::vector<Testimony>& testimonies) {
+    std::unordered_map<GlobalRank, Testimony*> witnesses;
+    for (Testimony& witness : testimonies) witnesses[witness.rank] = &witness;
+    std::erase_if(groups_, [](JointGroup& group) { return !has_calls(group) || !settle_places(group); });
+    for (JointGroup& group : groups_) {
+      if (group.ranks == nullptr) continue;
+      std::vector<bool> is_taken(group.size);
+      for (const Seat& seat : group.seats) is_taken[static_cast<std::size_t>(seat.place)] = true;
+      for (std::int32_t place = 0; place < group.size; ++place) {
+        const auto witness = is_taken[place] ? witnesses.end() : witnesses.find((*group.ranks)[place]);
+        if (witness != witnesses.end()) group.seats.push_back({.witness = witness->second, .place = MemberRank{place}});
+      }
+      std::ranges::sort(group.seats, {}, &Seat::place);
+    }
+    return std::move(groups_);
+  }
+
+ private:
+  static constexpr MemberRank kNoPlace{-1};
+
+  std::optional<MemberRank> place_in(const RankList& ranks, GlobalRank rank) {
+    auto& places = places_[ranks.get()];
+    if (places.empty()) {
+      for (std::size_t place = 0; place < ranks->size(); ++place)
+        places[(*ranks)[place]] = MemberRank{static_cast<std::int32_t>(place)};
+    }
+    const auto found = places.find(rank);
+    return found == places.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  RankList list_for(const SeenGroup& seen, GlobalRank rank) {
+    if (seen.ranks != nullptr && place_in(seen.ranks, rank)) return seen.ranks;
+    for (const RankList& ranks : lists_named_[seen.key]) {
+      if (place_in(ranks, rank)) return ranks;
+    }
+    const bool is_in_order = !seen.place || static_cast<std::int32_t>(*seen.place) == static_cast<std::int32_t>(rank);
+    return is_default_group(seen) || (seen.size == world_size_ && is_in_order) ? everyone_ : nullptr;
+  }
+
+  static bool has_calls(const JointGroup& group) {
+    return std::ranges::any_of(group.seats, [](const Seat& seat) {
+      return !seat.collectives.empty() || !seat.transfers.empty() || seat.seen->error != 0;
+    });
+  }
+
+  // Members that were matched wrongly would look like a mismatch, so in doubt their calls stay apart.
+  static bool settle_places(JointGroup& group) {
+    const bool are_known = std::ranges::count(group.seats, kNoPlace, &Seat::place) == 0;
+    std::int32_t next = 0;
+    for (Seat& seat : group.seats) {
+      if (are_known) break;
+      seat.place = MemberRank{next++};
+      for (SeenCall* call : std::exchange(seat.transfers, {})) call->is_unmatched = true;
+    }
+    std::ranges::sort(group.seats, {}, &Seat::place);
+    group.size = std::max(group.size, static_cast<std::int32_t>(group.seats.back().place) + 1);
+    if (std::ranges::adjacent_find(group.seats, {}, &Seat::place) == group.seats.end()) return true;
+    for (const Seat& seat : group.seats) {
+      for (SeenCall* call : seat.collectives) call->is_unmatched = true;
+      for (SeenCall* call : seat.transfers) call->is_unmatched = true;
+    }
+    return false;
+  }
+
+  std::int32_t world_size_;
+  RankList everyone_;
+  std::vector<JointGroup> groups_;
+  std::map<std::pair<std::string_view, const void*>, std::size_t> indices_;
+  std::unordered_map<std::string_view, std::set<RankList>> lists_named_;
+  std::unordered_map<const void*, std::unordered_map<GlobalRank, MemberRank>> places_;
+};
+
+}  // namespace
+
+SeenCall* Seat::collective_at(std::uint64_t index) const {
+  const auto found = std::ranges::lower_bound(collectives, index, {}, &SeenCall::index);
+  return found != collectives.end() && (*found)->index == index ? *found : nullptr;
+}
+
+SeenCall* Seat::first_pending() const {
+  const auto found = std::ranges::find(collectives, trace::Progress::pending, &SeenCall::progress);
+  return found == collectives.end() ? nullptr : *found;
+}
+
+const Seat* JointGroup::seat_at(MemberRank place) const {
+  const auto found = std::ranges::lower_bound(seats, place, {}, &Seat::place);
+  return found != seats.end() && found->place == place ? &*found : nullptr;
+}
+
+std::optional<GlobalRank> JointGroup::rank_at(MemberRank place) const {
+  if (const Seat* seat = seat_at(place)) return seat->witness->rank;
+  const auto index = static_cast<std::size_t>(place);
+  return ranks != nullptr && index < ranks->size() ? std::optional((*ranks)[index]) : std::nullopt;
+}
+
+std::vector<JointGroup> join_groups(std::vector<Testimony>& testimonies, std::int32_t world_size) {
+  GroupJoiner joiner(world_size);
+  for (const Testimony& witness : testimonies) {
+    for (const SeenGroup& seen : witness.groups) joiner.announce(seen);
+  }
+  for (Testimony& witness : testimonies) joiner.add(witness);
+  return joiner.finish(testimonies);
+}
+
+Links find_links(const JointGroup& group) {
+  Links links;
+  for (const Seat& seat : group.seats) {
+    for (SeenCall* call : seat.transfers) {
+      const MemberRank peer{call->signature.peer};
+      if (call->signature.operation == trace::Operation::send) {
+        links[{seat.place, peer}].sends.push_back(call);
+      } else {
+        links[{peer, seat.place}].receives.push_back(call);
+      }
+    }
+  }
+  return links;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,25 @@
+// Bounds on input, far above anything that a job writes. docs/post-mortem.md lists them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+
+namespace whyhang {
+
+inline constexpr std::size_t kLargestDump = std::size_t{512} << 20U;
+inline constexpr std::size_t kMostValuesInDump = 40'000'000;
+inline constexpr std::size_t kDeepestValue = 64;
+inline constexpr int kDeepestArchive = 4;
+inline constexpr std::uint64_t kFreeExpansion = std::uint64_t{256} << 20U;
+inline constexpr std::uint64_t kLargestExpansionRatio = 500;
+inline constexpr std::size_t kMostInputFiles = 1'000'000;
+inline constexpr std::size_t kLongestLogLine = std::size_t{1} << 20U;
+inline constexpr std::int32_t kMostRanks = 1 << 20;
+
+// A file is damaged or past a limit. what() goes on from its name, and gives the cause and the remedy.
+struct InputError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace whyhang

@@ -1,0 +1,232 @@
+// A line names a communicator by its address in the process. The line of its creation gives the id that all members
+// share. opCount is no sequence number, so calls are counted here.
+#include "analyzer/ingest/nccl_log.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "analyzer/ingest/torch_names.h"
+
+namespace whyhang {
+namespace {
+
+constexpr std::string_view kNcclInfo = "] NCCL INFO ";
+
+template <typename Enum, std::size_t N>
+Enum nccl_enumerator(const std::array<Enum, N>& table, std::optional<std::uint64_t> number) {
+  return number && *number < N ? table[*number] : Enum::unknown;
+}
+
+trace::Signature logged_signature(trace::Operation operation, Cursor message) {
+  using trace::Operation;
+  using enum trace::DataType;
+  using trace::Reduction;
+  constexpr std::array kTypes{int8, uint8, int32, uint32, int64, uint64, float16, float32, float64, bfloat16, float8_e4m3fn, float8_e5m2};
+  constexpr std::array kReductions{Reduction::SUM, Reduction::PRODUCT, Reduction::MAX, Reduction::MIN, Reduction::AVG};
+  trace::Signature signature{.count = message.after(" count").number().value_or(trace::kNoCount),
+                             .operation = operation,
+                             .type = nccl_enumerator(kTypes, message.after(" datatype").number())};
+  const bool reduces = operation == Operation::all_reduce || operation == Operation::reduce || operation == Operation::reduce_scatter;
+  if (reduces) signature.reduction = nccl_enumerator(kReductions, message.after(" op ").number());
+  if (!needs_all_members(operation) && operation != Operation::all_to_all)
+    signature.peer = message.after(" root").rank().value_or(trace::kNoPeer);
+  return signature;
+}
+
+// Devices that share a communicator, directly or through others, are one run.
+std::vector<std::size_t> label_runs(const std::vector<LoggedDevice>& devices) {
+  std::vector<std::size_t> labels(devices.size());
+  std::iota(labels.begin(), labels.end(), 0);
+  const auto root_of = [&](std::size_t index) {
+    while (labels[index] != index) index = labels[index] = labels[labels[index]];
+    return index;
+  };
+  std::map<std::string_view, std::size_t> first_members;
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    for (const SeenGroup& group : devices[index].testimony.groups)
+      labels[root_of(index)] = root_of(first_members.try_emplace(group.key, index).first->second);
+  }
+  for (std::size_t index = 0; index < devices.size(); ++index) labels[index] = root_of(index);
+  return labels;
+}
+
+void drop_copies(std::vector<LoggedDevice>& devices) {
+  const auto identity = [](const LoggedDevice& logged) {
+    const Testimony& witness = logged.testimony;
+    return std::tie(witness.host, witness.pid, logged.device, witness.groups.front().key);
+  };
+  std::ranges::stable_sort(devices, std::greater{}, [](const LoggedDevice& logged) { return logged.testimony.calls.size(); });
+  std::ranges::stable_sort(devices, {}, identity);
+  devices.erase(std::ranges::unique(devices, {}, identity).begin(), devices.end());
+}
+
+void keep_latest_logged_run(std::vector<LoggedDevice>& devices) {
+  const std::vector<std::size_t> labels = label_runs(devices);
+  const auto latest = std::ranges::max_element(devices, {}, [](const LoggedDevice& logged) { return logged.testimony.latest_time; });
+  const std::size_t wanted = labels[latest - devices.begin()];
+  const LoggedDevice* const first = devices.data();
+  std::erase_if(devices, [&](const LoggedDevice& logged) { return labels[&logged - first] != wanted; });
+}
+
+// The creation of a communicator is like a collective of its own.
+void add_unfinished_creations(std::vector<LoggedDevice>& devices) {
+  std::set<std::string> unfinished;
+  for (const LoggedDevice& logged : devices) {
+    for (std::size_t group = 0; group < logged.is_initialised.size(); ++group) {
+      if (!logged.is_initialised[group]) unfinished.insert(logged.testimony.groups[group].key);
+    }
+  }
+  for (LoggedDevice& logged : devices) {
+    Testimony& witness = logged.testimony;
+    for (std::size_t group = 0; group < logged.is_initialised.size(); ++group) {
+      if (!unfinished.contains(witness.groups[group].key)) continue;
+      witness.groups.push_back(SeenGroup(witness.groups[group]));
+      witness.groups.back().key += " init";
+      witness.groups.back().issued = 1;
+      if (logged.is_initialised[group]) continue;
+      witness.calls.push_back({.group = static_cast<std::uint32_t>(witness.groups.size() - 1),
+                               .stack = static_cast<std::uint32_t>(witness.stacks.size()), .progress = trace::Progress::pending});
+      witness.stacks.push_back({.function = "ncclCommInitRank"});
+    }
+  }
+}
+
+}  // namespace
+
+// "HOST:PID:TID [DEVICE] NCCL INFO ...", any number of times.
+void NcclLog::add_line(std::string_view line) {
+  for (std::size_t found = line.find(kNcclInfo); found != std::string_view::npos; found = line.find(kNcclInfo, found + 1)) {
+    const std::size_t start = found + kNcclInfo.size();
+    const Cursor message(line.substr(start, line.find(kNcclInfo, start) - start));
+    const bool is_call = message.has(": opCount");
+    if (!is_call && !message.has(" nranks ")) continue;
+
+    std::string_view sender = line.substr(0, line.rfind(" [", found));
+    sender = sender.substr(0, sender.rfind(':'));
+    const std::size_t colon = sender.rfind(':');
+    const auto pid = Cursor(sender.substr(colon + 1)).number();
+    if (colon == std::string_view::npos || !pid) continue;
+    std::string_view host = sender.substr(0, colon);
+    host.remove_prefix(host.find_last_of(" \t:]\"|>") + 1);
+
+    // A message that ran into the one before has that one's end in front of its host.
+    auto process = processes_.find({std::string(host), *pid});
+    for (std::size_t cut = 1; process == processes_.end() && is_call && cut < std::min<std::size_t>(host.size(), 256); ++cut)
+      process = processes_.find({std::string(host.substr(cut)), *pid});
+    if (process == processes_.end()) process = processes_.try_emplace({std::string(host), *pid}).first;
+    const auto& [known_host, known_pid] = process->first;
+
+    if (!is_call) {
+      read_creation(process->second, known_host, known_pid, message);
+    } else if (const auto handle = process->second.handles.find(message.after(" comm ").word());
+               handle != process->second.handles.end()) {
+      read_call(handle->second, message);
+    } else if (message.has(" stream")) {
+      devices_[device_of(process->second, known_host, known_pid, 0)].has_nameless_calls = true;
+    }
+  }
+}
+
+std::size_t NcclLog::device_of(LoggedProcess& process, std::string_view host, std::uint32_t pid, std::uint64_t number) {
+  const auto [known, is_new] = process.devices.try_emplace(number, devices_.size());
+  if (is_new)
+    devices_.push_back({{.source = Source::nccl_log, .host = std::string(host), .pid = pid, .is_whole = true}, number});
+  return known->second;
+}
+
+// "comm 0x4a26ff90 rank 0 nranks 2 cudaDev 0 ... commId 0xb61ba4ad - Init COMPLETE"
+void NcclLog::read_creation(LoggedProcess& process, std::string_view host, std::uint32_t pid, Cursor message) {
+  const std::string_view address = message.after("comm ").word();
+  const auto place = message.after(" rank ").rank();
+  const auto size = message.after(" nranks ").rank();
+  if (address.empty() || !place || !size || *place >= *size) return;
+  const auto known = process.handles.find(address);
+  const bool is_complete = message.has("- Init COMPLETE");
+  if (known != process.handles.end()) {
+    LoggedDevice& logged = devices_[known->second.device];
+    SeenGroup& group = logged.testimony.groups[known->second.group];
+    if (message.has("- Destroy COMPLETE")) group.state = trace::CommunicatorState::closed;
+    if (message.has("- Abort COMPLETE")) group.state = trace::CommunicatorState::aborted;
+    if (is_complete && !logged.is_initialised[known->second.group]) {
+      logged.is_initialised[known->second.group] = true;
+      return;
+    }
+  }
+  if (!is_complete && !message.has("- Init START")) return;
+
+  const std::size_t device = device_of(process, host, pid, message.after("cudaDev").number().value_or(0));
+  std::vector<SeenGroup>& groups = devices_[device].testimony.groups;
+  std::string key(message.after("commId").word());
+  if (const auto parent = process.handles.find(message.after(" parent").word()); parent != process.handles.end()) {
+    // Ranks that take no part in a split log nothing, so NCCL's own count is better than ours.
+    const auto count = message.after("Count").number().value_or(++parent->second.children);
+    key = fmt::format("{}/{}/{}", devices_[parent->second.device].testimony.groups[parent->second.group].key, count, message.after(" color").word());
+  } else if (key.empty()) {
+    key = fmt::format("{} ranks, number {}", *size, std::ranges::count(groups, *size, &SeenGroup::size) + 1);
+  }
+  process.handles[std::string(address)] = {device, static_cast<std::uint32_t>(groups.size())};
+  groups.push_back({.key = key, .backend = trace::Backend::nccl, .place = MemberRank{*place}, .size = *size, .issued = 0});
+  devices_[device].is_initialised.push_back(is_complete);
+}
+
+// "AllReduce: opCount 0 sendbuff 0x7bf3 recvbuff 0x7bf3 count 10 datatype 7 op 0 root 0 comm 0x4a26ff90 ..."
+void NcclLog::read_call(const Handle& handle, Cursor message) {
+  const trace::Operation operation = operation_named(Cursor(message).word(":"));
+  const trace::Signature signature = logged_signature(operation, message);
+  const bool is_transfer = trace::is_point_to_point(operation);
+  // NCCL drops a collective of no elements without telling the peers.
+  if (operation == trace::Operation::unknown || (signature.count == 0 && !is_transfer)) return;
+  Testimony& witness = devices_[handle.device].testimony;
+  devices_[handle.device].is_initialised[handle.group] = true;
+  witness.calls.push_back({.signature = signature, .index = is_transfer ? 0 : (*witness.groups[handle.group].issued)++, .group = handle.group});
+}
+
+std::vector<LoggedDevice> NcclLog::finish(const std::string& origin, std::int64_t modified) {
+  for (std::size_t index = 0; index < devices_.size(); ++index) {
+    devices_[index].testimony.origin = origin;
+    devices_[index].testimony.latest_time = modified + static_cast<std::int64_t>(index);  // restarts share a file
+  }
+  return std::move(devices_);
+}
+
+Account account_of_nccl_logs(std::vector<LoggedDevice> devices, std::vector<Skipped>& skipped) {
+  Account account;
+  std::map<std::string, Skipped> unused;
+  const auto blame_unused_on = [&](const std::string& reason, bool is_damaged) {
+    for (const LoggedDevice& logged : devices) unused[logged.testimony.origin] = {logged.testimony.origin, reason, is_damaged};
+  };
+  blame_unused_on("has NCCL's calls but not the creation of their communicators; give the whole log of a run with NCCL_DEBUG_SUBSYS=INIT,COLL", true);
+  account.has_unreadable_rank = std::ranges::any_of(devices, &LoggedDevice::has_nameless_calls);
+  std::erase_if(devices, [](const LoggedDevice& logged) { return logged.testimony.groups.empty(); });
+  if (!devices.empty()) {
+    blame_unused_on("repeats another file", false);
+    drop_copies(devices);
+    blame_unused_on("is of an earlier run", false);
+    keep_latest_logged_run(devices);
+    blame_unused_on("logs no communicator of all ranks, so global ranks cannot be told; call dist.barrier() once", true);
+    add_unfinished_creations(devices);
+  }
+
+  // A rank is its place in the first communicator of all.
+  for (const LoggedDevice& logged : devices)
+    account.world_size = std::max(account.world_size, std::ranges::max(logged.testimony.groups, {}, &SeenGroup::size).size);
+  Ranks ranks;
+  for (LoggedDevice& logged : devices) {
+    const auto everyone = std::ranges::find(logged.testimony.groups, account.world_size, &SeenGroup::size);
+    if (std::ssize(devices) > account.world_size || everyone == logged.testimony.groups.end()) continue;
+    logged.testimony.rank = GlobalRank{static_cast<std::int32_t>(*everyone->place)};
+    if (!ranks.insert(logged.testimony.rank).second) continue;
+    unused.erase(logged.testimony.origin);
+    account.testimonies.push_back(std::move(logged.testimony));
+  }
+  for (const auto& [origin, file] : unused) skipped.push_back(file);
+  if (account.testimonies.empty()) return {};
+  if (std::ranges::all_of(account.testimonies, [](const Testimony& witness) { return witness.calls.empty(); }))
+    account.notices.emplace("NCCL's log holds no calls; set NCCL_DEBUG_SUBSYS=INIT,COLL");
+  return account;
+}
+
+}  // namespace whyhang

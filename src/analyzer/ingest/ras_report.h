@@ -1,0 +1,72 @@
+// The output of ncclras, as text or as JSON.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/ingest/cursor.h"
+#include "analyzer/ingest/document.h"
+#include "analyzer/ingest/testimony.h"
+
+namespace whyhang {
+
+struct RasMember {
+  std::string host;
+  std::uint32_t pid = 0;
+  std::optional<std::uint64_t> launched;  // collectives of all kinds
+  std::uint8_t error = 0;
+  bool is_missing = false;
+  std::optional<ComplaintKind> loss;
+
+  bool operator==(const RasMember&) const = default;
+};
+
+struct RasCommunicator {
+  std::int32_t size = 0;
+  std::map<std::int32_t, RasMember> members;  // text lists only those that stand out
+  std::uint64_t launched_by_the_rest = 0;
+
+  bool operator==(const RasCommunicator&) const = default;
+};
+
+struct RasReport {
+  std::string origin;
+  std::string time;  // of JSON
+  std::int32_t world_size = 0;
+  std::map<std::string, RasCommunicator> communicators;  // by hash
+  std::vector<RasMember> lost_processes;
+  std::optional<ComplaintKind> loss;  // of processes, which may go unlisted
+};
+
+// Reads one file, which may hold several reports among other lines.
+class RasText {
+ public:
+  void add_line(std::string_view line);
+  std::vector<RasReport> finish(const std::string& origin);
+
+ private:
+  void read_heading(Cursor text);
+  void read_detail(Cursor text);
+  void close_tally();
+
+  std::vector<RasReport> reports_;
+  std::vector<std::int32_t> group_sizes_;
+  bool is_in_table_ = false;
+  bool awaits_totals_ = false;
+  RasCommunicator* communicator_ = nullptr;
+  std::optional<ComplaintKind> listing_;
+  bool lists_missing_ranks_ = false;
+  std::uint8_t error_ = 0;
+  // Of one kind of collective: how many ranks have each count, and the counts of the ranks that are named.
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> tally_;
+  std::map<std::int32_t, std::uint64_t> named_;
+};
+
+// One report for each object in the text. Throws InputError.
+std::vector<RasReport> read_ras_json(std::string_view text, const std::string& origin, Document& document);
+
+Account account_of_ras(std::vector<RasReport> reports);
+
+}  // namespace whyhang

@@ -1,0 +1,106 @@
+// Dumps and logs are written at a hang, but a file can be missing for an innocent reason. So the job is first built from
+// the ranks that were heard. Only if their waits lead to nobody, and most ranks were heard, are the silent ones added.
+#include "analyzer/ingest/testimony_job.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/ingest/job_builder.h"
+#include "analyzer/ingest/reconcile.h"
+#include "analyzer/match/roots.h"
+
+namespace whyhang {
+namespace {
+
+std::int32_t world_size_of(const Account& account) {
+  GlobalRank highest{account.world_size - 1};
+  std::set<const void*> lists;
+  for (const Testimony& witness : account.testimonies) {
+    highest = std::max(highest, witness.rank);
+    for (const SeenGroup& group : witness.groups) {
+      if (group.ranks != nullptr && lists.insert(group.ranks.get()).second)
+        highest = std::max(highest, std::ranges::max(*group.ranks));
+    }
+  }
+  return static_cast<std::int32_t>(highest) + 1;
+}
+
+// Whether a collective waits for a transfer before it is not recorded, so a cycle through both may not be one.
+bool is_firm_cycle(const Root& root) {
+  const auto is_transfer = [](const Party& party) { return party.call != nullptr && party.call->channel != nullptr; };
+  return root.kind == RootKind::cycle &&
+         (std::ranges::all_of(root.callers, is_transfer) || std::ranges::none_of(root.callers, is_transfer));
+}
+
+bool names_a_cause(const Root& root) {
+  return root.kind == RootKind::cycle ? is_firm_cycle(root) : root.kind != RootKind::no_progress;
+}
+
+// A cycle that leads nowhere else, and lasted until a timeout, is a deadlock.
+void confirm_cycles(Job& job, const std::vector<Root>& roots) {
+  std::set<const Process*> caught;
+  for (const Root& root : roots) {
+    for (const Party& party : root.callers) {
+      if (root.kind == RootKind::cycle) caught.insert(party.process);
+    }
+  }
+  for (Process& process : job.processes) {
+    if (!caught.contains(&process)) continue;
+    for (Member& member : process.members) member.head.lasting = true;
+    for (Thread& thread : process.threads) thread.wait->lasting = true;
+  }
+}
+
+// Ranks that a log mentions only in passing are as good as silent.
+bool says_something(const Testimony& witness) { return witness.source != Source::torch_log || !witness.groups.empty(); }
+
+}  // namespace
+
+TestifiedJob make_job(Account account) {
+  std::vector<Testimony>& testimonies = account.testimonies;
+  std::ranges::sort(testimonies, {}, &Testimony::rank);
+  account.world_size = world_size_of(account);
+  std::vector<JointGroup> groups = join_groups(testimonies, account.world_size);
+  const Ranks stale = find_ranks_out_of_step(groups);
+  if (!stale.empty()) {
+    account.notices.insert(fmt::format(
+        "left out {}, whose calls are of another moment than the others': the files are of an earlier run, the job was "
+        "still making progress, or the recorder was off there",
+        name_ranks(stale)));
+    std::erase_if(testimonies, [&](const Testimony& witness) { return stale.contains(witness.rank); });
+    groups = join_groups(testimonies, account.world_size);
+  }
+  reconcile(groups, testimonies);
+
+  Ranks silent;
+  for (std::int32_t rank = 0; rank < account.world_size; ++rank) silent.insert(silent.end(), GlobalRank{rank});
+  std::size_t heard = 0;
+  for (const Testimony& witness : testimonies) {
+    if (says_something(witness) || !witness.complaints.empty()) heard += silent.erase(witness.rank);
+  }
+  for (const GlobalRank rank : stale) silent.erase(rank);
+
+  const auto attempt = [&](const BuildOptions& options) {
+    TestifiedJob built{build_job(account, groups, options)};
+    const std::vector<Root> roots = find_roots(built.job);
+    if (!roots.empty()) built.reach = Reach::waits;
+    if (!built.job.complaints.empty() || std::ranges::any_of(roots, names_a_cause)) built.reach = Reach::cause;
+    if (built.reach == Reach::cause || silent.empty()) confirm_cycles(built.job, roots);
+    return built;
+  };
+  TestifiedJob built = attempt({});
+  if (built.reach == Reach::waits && !stale.empty()) built = attempt({.without_waits = true});
+
+  // A launcher ends most ranks before they have logged anything, while a timeout makes every live rank dump.
+  const bool has_dumps = std::ranges::count(testimonies, Source::flight_recorder, &Testimony::source) != 0;
+  if (built.reach == Reach::waits && !account.has_unreadable_rank && silent.size() * (has_dumps ? 1 : 2) <= heard) {
+    TestifiedJob with_silent = attempt({.suspects = &silent});
+    if (with_silent.reach == Reach::cause) return {std::move(with_silent.job), Reach::silent_ranks};
+  }
+  if (!silent.empty() && heard > 0 && testimonies.front().source != Source::ras)
+    built.job.notices.insert(fmt::format("nothing is known of {}; add their dumps or logs if they exist", name_ranks(silent)));
+  return built;
+}
+
+}  // namespace whyhang

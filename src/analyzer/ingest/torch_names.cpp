@@ -1,0 +1,70 @@
+#include "analyzer/ingest/torch_names.h"
+
+#include <array>
+#include <cctype>
+#include <utility>
+
+#include "trace/frame_origin.h"
+
+namespace whyhang {
+
+trace::Operation operation_named(std::string_view name) {
+  using enum trace::Operation;
+  // A name that is part of another comes after it.
+  constexpr std::array<std::pair<std::string_view, trace::Operation>, 11> kStems{{{"barrier", barrier},
+                                                                                  {"allreduce", all_reduce},
+                                                                                  {"allgather", all_gather},
+                                                                                  {"reducescatter", reduce_scatter},
+                                                                                  {"alltoall", all_to_all},
+                                                                                  {"broadcast", broadcast},
+                                                                                  {"reduce", reduce},
+                                                                                  {"gather", gather},
+                                                                                  {"scatter", scatter},
+                                                                                  {"send", send},
+                                                                                  {"recv", recv}}};
+  std::string letters;
+  for (const unsigned char character : name) {
+    if (std::isalpha(character) != 0) letters += static_cast<char>(std::tolower(character));
+  }
+  for (const auto& [stem, operation] : kStems) {
+    if (trace::contains(letters, stem)) return operation;
+  }
+  return unknown;
+}
+
+trace::DataType torch_type_named(std::string_view name) {
+  using enum trace::DataType;
+  // clang-format off
+  constexpr std::array<std::pair<std::string_view, trace::DataType>, 18> kTypes{{
+      {"Float", float32}, {"BFloat16", bfloat16}, {"Half", float16}, {"Long", int64}, {"Int", int32}, {"Byte", uint8},
+      {"Double", float64}, {"Bool", boolean}, {"Char", int8}, {"Short", int16}, {"UInt16", uint16}, {"UInt32", uint32},
+      {"UInt64", uint64}, {"ComplexHalf", complex32}, {"ComplexFloat", complex64}, {"ComplexDouble", complex128},
+      {"Float8_e4m3fn", float8_e4m3fn}, {"Float8_e5m2", float8_e5m2}}};
+  // clang-format on
+  for (const auto& [spelling, type] : kTypes) {
+    if (spelling == name) return type;
+  }
+  return unknown;
+}
+
+Stack stack_of(std::span<const FrameView> innermost_first) {
+  Stack stack;
+  const FrameView* package_frame = nullptr;
+  const auto keep = [&](const FrameView& frame) {
+    stack.frames.push_back({std::string(frame.file), std::string(frame.function), frame.line});
+  };
+  for (const FrameView& frame : innermost_first) {
+    // A dump may hold C++ frames among Python's.
+    if (!frame.file.ends_with(".py") && !frame.file.starts_with('<')) continue;
+    const trace::Origin origin = trace::origin_of(frame.file);
+    if (origin == trace::Origin::user) keep(frame);
+    if (origin == trace::Origin::package && package_frame == nullptr) package_frame = &frame;
+    if (stack.frames.empty() && trace::is_distributed_function(frame.file, frame.function))
+      stack.function = frame.function;
+    if (stack.frames.size() == trace::kUserFramesKept) break;
+  }
+  if (stack.frames.empty() && package_frame != nullptr) keep(*package_frame);
+  return stack;
+}
+
+}  // namespace whyhang

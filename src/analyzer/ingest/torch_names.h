@@ -1,0 +1,24 @@
+// PyTorch's names for operations, types and frames, which its dumps and logs share.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "analyzer/ingest/testimony.h"
+
+namespace whyhang {
+
+// Of any spelling: `_all_gather_base`, `ALLGATHER`, `AllGather`. Unknown if it is none of ours.
+trace::Operation operation_named(std::string_view name);
+trace::DataType torch_type_named(std::string_view name);
+
+struct FrameView {
+  std::string_view file;
+  std::string_view function;
+  std::uint32_t line = 0;
+};
+
+// Keeps the frames that a trace would.
+Stack stack_of(std::span<const FrameView> innermost_first);
+
+}  // namespace whyhang
