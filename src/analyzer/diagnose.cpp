@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::array kDdpFaultRules{output_not_found, parameter_ready_twice, output_not_in_loss, unused_parameter};
 constexpr std::array kModelRules{output_never_trained, parameter_never_used};
-constexpr std::array kRootRules{collective_mismatch, p2p_deadlock,    collective_missing,
-                                device_stall,        transport_stall, stall_unexplained};
+constexpr std::array kRootRules{reported_stall, collective_mismatch, p2p_deadlock,     collective_missing,
+                                device_stall,   transport_stall,     stall_unexplained};
 
 // Callers go first. Then the commonest role gives way, so that many culprits do not push out the waiting ranks.
 void limit_locations(std::vector<Location>& locations) {
@@ -74,7 +74,7 @@ void remark_on_lives(const Job& job, Diagnosis& diagnosis) {
   std::map<std::pair<Life, int>, Parties> alike;
   for (const Process& process : job.processes) {
     diagnosis.running = diagnosis.running || process.life == Life::running;
-    if (process.life != Life::running && process.life != Life::reported && !process.ended_well())
+    if (process.life != Life::running && process.life < Life::reported && !process.ended_well())
       alike[{process.life, process.exit_status}].push_back({&process});
   }
   for (const auto& [life, parties] : alike)

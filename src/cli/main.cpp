@@ -79,10 +79,13 @@ int dispatch(int argument_count, char** arguments) {
   add_job_options(check_command, job, kCheckTimeout);
   add_report_options(check_command, report);
 
-  CLI::App& analyze_command = *app.add_subcommand("analyze", "Give the verdict from the traces, dumps or logs of a job");
+  CLI::App& analyze_command =
+      *app.add_subcommand("analyze", "Give the verdict from the traces, dumps or logs of a job");
   std::vector<std::filesystem::path> paths;
   bool buckets = false;
-  analyze_command.add_option("PATH", paths, "Folders, archives or files of traces, dumps and logs; - is standard input")->required();
+  analyze_command
+      .add_option("PATH", paths, "Folders, archives or files of traces, dumps and logs; - is standard input")
+      ->required();
   analyze_command.add_flag("--buckets", buckets, "Also show the readiness of every DDP bucket on every rank");
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);

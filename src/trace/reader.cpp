@@ -78,8 +78,8 @@ class File {
     fail(path_, std::string("cannot be read: ") + std::strerror(errno) + "; check the path and its permissions");
   }
   [[noreturn]] void fail_truncated(std::uint64_t expected) const {
-    fail(path_, "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) +
-                    " bytes); copy it again");
+    fail(path_,
+         "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) + " bytes); copy it again");
   }
 
   std::filesystem::path path_;

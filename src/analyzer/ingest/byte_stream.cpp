@@ -32,12 +32,15 @@ constexpr std::uint64_t kZerosForAByte = 100;
 class Unpacker {
  public:
   Unpacker(ByteStream& packed, Expansion& expansion, bool is_outermost)
-      : packed_(packed), expansion_(expansion), is_outermost_(is_outermost), archive_(archive_read_new(), archive_read_free) {
+      : packed_(packed),
+        expansion_(expansion),
+        is_outermost_(is_outermost),
+        archive_(archive_read_new(), archive_read_free) {
     // Named one by one, since libarchive would start a program for some others.
-    for (const auto support : {archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
-                               archive_read_support_filter_xz, archive_read_support_filter_zstd,
-                               archive_read_support_format_tar, archive_read_support_format_zip_streamable,
-                               archive_read_support_format_empty, archive_read_support_format_raw})
+    for (const auto support :
+         {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+          archive_read_support_filter_zstd, archive_read_support_format_tar, archive_read_support_format_zip_streamable,
+          archive_read_support_format_empty, archive_read_support_format_raw})
       support(archive_.get());
     check(archive_read_open(archive_.get(), this, nullptr, supply, nullptr));
   }
@@ -56,8 +59,9 @@ class Unpacker {
     expansion_.unpacked += is_zeros ? got / kZerosForAByte : got;
     if (expansion_.unpacked > kFreeExpansion + (kLargestExpansionRatio * expansion_.packed)) {
       expansion_.is_past_limit = true;
-      throw InputError(fmt::format("unpacks to more than {} times its size, which is the limit; unpack it yourself if you trust it",
-                                   kLargestExpansionRatio));
+      throw InputError(
+          fmt::format("unpacks to more than {} times its size, which is the limit; unpack it yourself if you trust it",
+                      kLargestExpansionRatio));
     }
     return got;
   }
@@ -80,7 +84,8 @@ class Unpacker {
     if (failure_) std::rethrow_exception(failure_);
     if (status >= ARCHIVE_WARN && status != ARCHIVE_RETRY) return status;
     const char* cause = archive_error_string(archive_.get());
-    throw InputError(fmt::format("cannot be unpacked to its end ({}); copy it again", cause != nullptr ? cause : "it is truncated"));
+    throw InputError(
+        fmt::format("cannot be unpacked to its end ({}); copy it again", cause != nullptr ? cause : "it is truncated"));
   }
 
   ByteStream& packed_;
@@ -112,7 +117,8 @@ void ByteStream::read_all(std::string& bytes, std::size_t limit) {
   bytes.clear();
   for (std::string_view chunk = next(); !chunk.empty(); chunk = next()) {
     if (bytes.size() + chunk.size() > limit)
-      throw InputError(fmt::format("is larger than {} MiB, which is the limit; dump again with a smaller TORCH_FR_BUFFER_SIZE", limit >> 20U));
+      throw InputError(fmt::format(
+          "is larger than {} MiB, which is the limit; dump again with a smaller TORCH_FR_BUFFER_SIZE", limit >> 20U));
     bytes += chunk;
   }
 }

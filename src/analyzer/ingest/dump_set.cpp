@@ -109,7 +109,8 @@ void assign_ranks(std::vector<Testimony>& dumps, Account& account, std::vector<S
       account.testimonies.push_back(std::move(dump));
     } else {
       account.has_unreadable_rank = true;
-      skipped.push_back({dump.origin, "is a dump whose name does not give its rank; rename it to end in its global rank", true});
+      skipped.push_back(
+          {dump.origin, "is a dump whose name does not give its rank; rename it to end in its global rank", true});
     }
   }
 }
@@ -117,7 +118,8 @@ void assign_ranks(std::vector<Testimony>& dumps, Account& account, std::vector<S
 // Gloo lists only the group that was made last, and without a name.
 std::size_t world_size_in(const Testimony& dump) {
   for (const SeenGroup& group : dump.groups) {
-    const bool is_only_group = group.key.empty() && dump.groups.size() == 2 && dump.groups.back().key == kDefaultGroupKey;
+    const bool is_only_group =
+        group.key.empty() && dump.groups.size() == 2 && dump.groups.back().key == kDefaultGroupKey;
     if (group.ranks != nullptr && (group.key == kDefaultGroupKey || is_only_group)) return group.ranks->size();
   }
   return 0;
@@ -130,7 +132,8 @@ void drop_other_worlds(std::vector<Testimony>& dumps, std::vector<Skipped>& skip
   const auto lowest = std::ranges::find_if(dumps, has_world);
   if (lowest == dumps.end()) return;
   const std::size_t world_size = world_size_in(*lowest);
-  const auto is_full = std::ranges::count(dumps, world_size, world_size_in) * 2 > static_cast<std::ptrdiff_t>(world_size);
+  const auto is_full =
+      std::ranges::count(dumps, world_size, world_size_in) * 2 > static_cast<std::ptrdiff_t>(world_size);
   std::erase_if(dumps, [&](const Testimony& dump) {
     const bool is_beyond = static_cast<std::size_t>(dump.rank) >= world_size && world_size_in(dump) > world_size;
     if (is_full && is_beyond) skipped.push_back({dump.origin, "is of another run, with more ranks"});

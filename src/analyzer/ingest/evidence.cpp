@@ -1,6 +1,6 @@
-// Sources number groups and calls each in their own way, so they cannot all be laid into one Job. Dumps and PyTorch's log
-// can, and lend each other ranks. Of the accounts that remain, the one that gets furthest towards a cause is used, and
-// what any of them states outright is added to it.
+// Sources number groups and calls each in their own way, so they cannot all be laid into one Job. Dumps and PyTorch's
+// log can, and lend each other ranks. Of the accounts that remain, the one that gets furthest towards a cause is used,
+// and what any of them states outright is added to it.
 #include "analyzer/ingest/evidence.h"
 
 #include <fmt/format.h>
@@ -61,13 +61,15 @@ Account account_of_torch_logs(std::vector<Account> logs, std::vector<Skipped>& s
     all.notices.merge(log.notices);
   }
   keep_latest_run(all.testimonies, [](const Testimony& witness) { return witness.origin; }, skipped);
-  for (const Testimony& witness : all.testimonies) all.world_size = std::max(all.world_size, world_sizes[witness.origin]);
+  for (const Testimony& witness : all.testimonies)
+    all.world_size = std::max(all.world_size, world_sizes[witness.origin]);
   return all;
 }
 
 // A rank's dump says more than its log, except for how it failed.
 void add_log_to_dumps(Account log, Account& dumps) {
-  const bool has_calls = std::ranges::any_of(dumps.testimonies, [](const Testimony& dump) { return !dump.is_whole || !dump.calls.empty(); });
+  const bool has_calls = std::ranges::any_of(
+      dumps.testimonies, [](const Testimony& dump) { return !dump.is_whole || !dump.calls.empty(); });
   if (!has_calls && !log.testimonies.empty()) dumps.testimonies.clear();
   if (dumps.testimonies.empty()) dumps.world_size = log.world_size;
   Ranks dumped;
@@ -87,7 +89,9 @@ void add_log_to_dumps(Account log, Account& dumps) {
 void share_complaints(const std::vector<Account*>& accounts, std::vector<SeenComplaint> complaints) {
   for (const Account* account : accounts) {
     for (const SeenComplaint& complaint : account->complaints) {
-      const auto is_same_rank = [&](const SeenComplaint& other) { return other.complaint.rank && other.complaint.rank == complaint.complaint.rank; };
+      const auto is_same_rank = [&](const SeenComplaint& other) {
+        return other.complaint.rank && other.complaint.rank == complaint.complaint.rank;
+      };
       if (std::ranges::none_of(complaints, is_same_rank)) complaints.push_back(complaint);
     }
   }
@@ -106,13 +110,17 @@ void share_complaints(const std::vector<Account*>& accounts, std::vector<SeenCom
 }
 
 std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& inputs, Evidence& evidence) {
-  const bool lacks_a_dump = std::ranges::any_of(inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, inputs.dumps); });
+  const bool lacks_a_dump = std::ranges::any_of(
+      inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, inputs.dumps); });
   Account torch = account_of_dumps(std::move(inputs.dumps), evidence.skipped);
   torch.has_unreadable_rank = torch.has_unreadable_rank || lacks_a_dump;
   Account log = account_of_torch_logs(std::move(inputs.torch_logs), evidence.skipped);
-  const std::string torch_kind = log.testimonies.empty() ? "dumps" : torch.testimonies.empty() ? "logs" : "dumps and logs";
+  const std::string torch_kind = log.testimonies.empty()     ? "dumps"
+                                 : torch.testimonies.empty() ? "logs"
+                                                             : "dumps and logs";
   std::vector<SeenComplaint> complaints;
-  for (const Testimony& witness : log.testimonies) std::ranges::copy(witness.complaints, std::back_inserter(complaints));
+  for (const Testimony& witness : log.testimonies)
+    std::ranges::copy(witness.complaints, std::back_inserter(complaints));
   add_log_to_dumps(std::move(log), torch);
   if (torch.testimonies.empty()) std::ranges::copy(torch.notices, std::back_inserter(evidence.remarks));
   Account nccl = account_of_nccl_logs(std::move(inputs.nccl_logs), evidence.skipped);
@@ -131,7 +139,8 @@ std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& i
       best.emplace(std::move(job), kind);
     }
   }
-  if (!unused.empty()) best->first.job.notices.insert(fmt::format("the {} were read too, and get no further", list_some(unused)));
+  if (!unused.empty())
+    best->first.job.notices.insert(fmt::format("the {} were read too, and get no further", list_some(unused)));
   return best;
 }
 
@@ -152,7 +161,8 @@ Evidence gather_evidence(std::span<const std::filesystem::path> paths, const Sho
     auto& [job, kind] = *testified;
     if (!evidence.jobs.empty() && (job.reach != Reach::cause || std::ranges::any_of(evidence.jobs, is_conclusive))) {
       if (job.reach != Reach::nothing_waits)
-        evidence.remarks.push_back(fmt::format("the traces were used, and not the {}; give those alone for their verdict", kind));
+        evidence.remarks.push_back(
+            fmt::format("the traces were used, and not the {}; give those alone for their verdict", kind));
     } else {
       evidence.jobs.clear();
       evidence.jobs.push_back(std::move(job.job));
@@ -161,9 +171,13 @@ Evidence gather_evidence(std::span<const std::filesystem::path> paths, const Sho
   }
 
   // A file that was named outright was meant as evidence.
-  const auto is_fatal = [&](const Skipped& file) { return file.is_damaged || std::ranges::count(paths, std::filesystem::path(file.name)) != 0; };
-  if (const auto file = std::ranges::find_if(evidence.skipped, is_fatal); evidence.jobs.empty() && file != evidence.skipped.end())
-    throw InputError(fmt::format("{} {}{}", file->name, file->reason, file->is_damaged ? "" : "; docs/post-mortem.md lists what is read"));
+  const auto is_fatal = [&](const Skipped& file) {
+    return file.is_damaged || std::ranges::count(paths, std::filesystem::path(file.name)) != 0;
+  };
+  if (const auto file = std::ranges::find_if(evidence.skipped, is_fatal);
+      evidence.jobs.empty() && file != evidence.skipped.end())
+    throw InputError(fmt::format("{} {}{}", file->name, file->reason,
+                                 file->is_damaged ? "" : "; docs/post-mortem.md lists what is read"));
   return evidence;
 }
 

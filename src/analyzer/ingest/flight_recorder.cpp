@@ -9,7 +9,6 @@
 #include "analyzer/ingest/cursor.h"
 #include "analyzer/ingest/torch_names.h"
 
-
 namespace whyhang {
 namespace {
 
@@ -23,8 +22,6 @@ constexpr std::size_t kMostFieldsOfEntry = 100;
 constexpr std::size_t kLongestName = 4096;
 constexpr std::size_t kMostGroupsOfRank = 20'000;
 constexpr std::int64_t kHighestSequence = std::int64_t{1} << 39U;
-
-
 
 std::string_view name_in(Value value) { return value.text().substr(0, kLongestName); }
 
@@ -226,7 +223,8 @@ class DumpReader {
 
     // What lies between the entries of a dump that holds only unfinished ones has finished.
     if (entry.record > next_record_ || entry.state == "completed") {
-      for (; passed_until_ < testimony_.calls.size(); ++passed_until_) testimony_.calls[passed_until_].was_passed = true;
+      for (; passed_until_ < testimony_.calls.size(); ++passed_until_)
+        testimony_.calls[passed_until_].was_passed = true;
     }
     next_record_ = entry.record + 1;
 
@@ -267,21 +265,23 @@ class DumpReader {
       return;
     }
     // A closing entry may have lost its transfers to the ring.
-    const bool may_be_collective = !entry.is_p2p && entry.collective != 0 &&
+    const bool may_be_collective =
+        !entry.is_p2p && entry.collective != 0 &&
         (!name.closes_launch || (state.last ? entry.collective != state.last->collective : entry.transfer == 0));
     const bool lacks_peers = is_transfer ? name.peer == trace::kNoPeer : !may_be_collective;
     if (is_transfer && progress == Progress::pending)
       state.open_transfers.emplace_back(testimony_.calls.size(), entry.transfer);
-    testimony_.calls.push_back({.signature = signature_of(entry, name),
-                                .index = is_transfer || lacks_peers ? 0 : static_cast<std::uint64_t>(entry.collective - 1),
-                                .group = group,
-                                .stack = stack_index_of(entry.frames),
-                                .timeout_ms = static_cast<std::uint32_t>(entry.timeout_ms),
-                                .progress = progress,
-                                .is_vague = !is_transfer && (name.is_part || name.operation == Operation::unknown),
-                                .has_started = entry.has_started,
-.is_unmatched = lacks_peers,
-                                .joins_previous = is_same_launch});
+    testimony_.calls.push_back(
+        {.signature = signature_of(entry, name),
+         .index = is_transfer || lacks_peers ? 0 : static_cast<std::uint64_t>(entry.collective - 1),
+         .group = group,
+         .stack = stack_index_of(entry.frames),
+         .timeout_ms = static_cast<std::uint32_t>(entry.timeout_ms),
+         .progress = progress,
+         .is_vague = !is_transfer && (name.is_part || name.operation == Operation::unknown),
+         .has_started = entry.has_started,
+         .is_unmatched = lacks_peers,
+         .joins_previous = is_same_launch});
   }
 
   // pg_status is keyed by a number that is local to the process, and only entries link it to a name. Both count up as
@@ -330,7 +330,8 @@ class DumpReader {
       }
     }
     for (SeenCall& call : testimony_.calls) {
-      if (!completed[call.group] || call.is_unmatched || testimony_.groups[call.group].backend == trace::Backend::gloo) continue;
+      if (!completed[call.group] || call.is_unmatched || testimony_.groups[call.group].backend == trace::Backend::gloo)
+        continue;
       const bool is_counted = call.index < *completed[call.group];
       if (!is_counted && call.progress == Progress::unknown) call.progress = Progress::pending;
       if (is_counted && call.progress == Progress::pending) call.progress = Progress::finished;
@@ -375,7 +376,8 @@ RankList RankLists::parse(std::string_view text) {
   Cursor cursor(text);
   for (bool more = cursor.take("["); more && !cursor.take("]"); cursor.take(",")) {
     const auto rank = cursor.rank();
-    if (!rank) throw InputError(fmt::format("has a list of ranks that is damaged or passes {}; copy it again", kMostRanks));
+    if (!rank)
+      throw InputError(fmt::format("has a list of ranks that is damaged or passes {}; copy it again", kMostRanks));
     ranks.push_back(GlobalRank{*rank});
   }
   return lists_[std::string(text)] =
@@ -394,9 +396,10 @@ std::optional<Testimony> read_flight_recorder(const Document& document, Value ro
   const bool has_parts = has(root, "pg_config") || lists_entries(document.at(root, "entries"));
   if (!is_bare_list && (version.empty() || !has_parts)) return std::nullopt;
   if (!version.starts_with("2.")) {
-    throw InputError(fmt::format("is a Flight Recorder dump of version {}, and 2.x (PyTorch 2.4 on) is read; give the "
-                                 "job's log instead",
-                                 version.empty() ? "0" : version.substr(0, 10)));
+    throw InputError(
+        fmt::format("is a Flight Recorder dump of version {}, and 2.x (PyTorch 2.4 on) is read; give the "
+                    "job's log instead",
+                    version.empty() ? "0" : version.substr(0, 10)));
   }
   return DumpReader(document, root).read(rank_lists);
 }

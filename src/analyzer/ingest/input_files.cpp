@@ -16,12 +16,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kUnrelated = "is not a whyhang trace, a Flight Recorder dump, ncclras output or a log of a hang";
+constexpr std::string_view kUnrelated =
+    "is not a whyhang trace, a Flight Recorder dump, ncclras output or a log of a hang";
 
 // What a running job, version control and macOS leave around.
 bool is_clutter(const fs::path& path) {
   const std::string name = path.filename().string();
-  return (name.starts_with('.') && name != "." && name != "..") || name == "__MACOSX" || name.ends_with(".whyhang.part");
+  return (name.starts_with('.') && name != "." && name != "..") || name == "__MACOSX" ||
+         name.ends_with(".whyhang.part");
 }
 
 class FileLister {
@@ -33,7 +35,9 @@ class FileLister {
     } else if (!error) {
       files.push_back(path);
     }
-    if (error) throw InputError(fmt::format("cannot read {}: {}; give a folder or file of traces, dumps or logs", path.string(), error.message()));
+    if (error)
+      throw InputError(fmt::format("cannot read {}: {}; give a folder or file of traces, dumps or logs", path.string(),
+                                   error.message()));
   }
 
   std::vector<fs::path> files;
@@ -47,9 +51,11 @@ class FileLister {
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
       if (!is_clutter(entry->path())) entries.push_back(*entry);
       if (files.size() + entries.size() > kMostInputFiles)
-        throw InputError(fmt::format("{} holds more than {} files, which is the limit; give one run's folder", folder.string(), kMostInputFiles));
+        throw InputError(fmt::format("{} holds more than {} files, which is the limit; give one run's folder",
+                                     folder.string(), kMostInputFiles));
     }
-    std::ranges::sort(entries, {}, [](const fs::directory_entry& entry) -> const std::string& { return entry.path().native(); });
+    std::ranges::sort(entries, {},
+                      [](const fs::directory_entry& entry) -> const std::string& { return entry.path().native(); });
     for (const fs::directory_entry& entry : entries) {
       std::error_code own_error;
       if (entry.is_regular_file(own_error)) {
@@ -66,7 +72,9 @@ class FileLister {
   std::set<fs::path> folders_;
 };
 
-bool is_trace(std::string_view head) { return head.starts_with(std::string_view(trace::kMagic.data(), trace::kMagic.size())); }
+bool is_trace(std::string_view head) {
+  return head.starts_with(std::string_view(trace::kMagic.data(), trace::kMagic.size()));
+}
 
 bool is_pickle(std::string_view head) { return head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5; }
 
@@ -127,7 +135,8 @@ class FileReader {
 
   void read_archive(ByteStream& bytes, const std::string& name, std::int64_t modified, int depth) {
     if (depth == kDeepestArchive)
-      throw InputError(fmt::format("is packed more than {} times over, which is the limit; unpack it", kDeepestArchive));
+      throw InputError(
+          fmt::format("is packed more than {} times over, which is the limit; unpack it", kDeepestArchive));
     for_each_member(bytes, expansion_, depth == 0, [&](const ArchiveMember& member) {
       if (member.name.ends_with("/data.pkl")) {
         found_.skipped.push_back({name, "is a checkpoint"});
@@ -135,8 +144,10 @@ class FileReader {
       }
       const fs::path path(member.name);
       if (std::any_of(path.begin(), path.end(), is_clutter)) return true;
-      const std::string own_name = member.name.empty() ? without_packing_suffix(name) : name + "/" + path.lexically_normal().relative_path().string();
-      const std::int64_t own_time = member.name.empty() ? modified : std::clamp<std::int64_t>(member.modified, 0, UINT32_MAX) * kNsPerSecond;
+      const std::string own_name = member.name.empty() ? without_packing_suffix(name)
+                                                       : name + "/" + path.lexically_normal().relative_path().string();
+      const std::int64_t own_time =
+          member.name.empty() ? modified : std::clamp<std::int64_t>(member.modified, 0, UINT32_MAX) * kNsPerSecond;
       guarded(own_name, [&] { read_bytes(member.bytes, own_name, own_time, depth + 1); });
       return !expansion_.is_past_limit;
     });
@@ -162,9 +173,11 @@ class FileReader {
 
   bool read_text(ByteStream& bytes, const std::string& name, std::int64_t modified) {
     const std::string head = clean_text(bytes.head());
-    const bool is_ras_json = Cursor(head).has("\"communicators_count\"") || (Cursor(head).has("\"communicators\"") && Cursor(head).has("\"ranks_count\""));
+    const bool is_ras_json = Cursor(head).has("\"communicators_count\"") ||
+                             (Cursor(head).has("\"communicators\"") && Cursor(head).has("\"ranks_count\""));
     Cursor start(std::string_view(head).substr(std::min(head.size(), head.find_first_not_of(" \t\r\n"))));
-    const bool is_dump_json = start.take("{") && !Cursor(start.word(":")).has("log") && names_a_dump_field(Cursor(head));
+    const bool is_dump_json =
+        start.take("{") && !Cursor(start.word(":")).has("log") && names_a_dump_field(Cursor(head));
     if (!is_ras_json && !is_dump_json) return read_log(bytes, name, modified);
 
     bytes.read_all(whole_file(), kLargestDump);
@@ -193,7 +206,8 @@ class FileReader {
     std::ranges::move(devices, std::back_inserter(found_.nccl_logs));
     std::ranges::move(reports, std::back_inserter(found_.ras_reports));
     const bool is_damaged = !found_.skipped.empty() && found_.skipped.back().name == name;
-    return !account.testimonies.empty() || !account.notices.empty() || !devices.empty() || !reports.empty() || is_damaged;
+    return !account.testimonies.empty() || !account.notices.empty() || !devices.empty() || !reports.empty() ||
+           is_damaged;
   }
 
   // Each thread reuses its memory from dump to dump.

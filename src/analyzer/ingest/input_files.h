@@ -26,6 +26,7 @@ struct Inputs {
 using ShowProgress = std::function<void(std::size_t done, std::size_t files)>;
 
 // Throws InputError, with a whole sentence, if a given path cannot be read.
-Inputs read_inputs(std::span<const std::filesystem::path> paths, ScratchFolder& scratch, const ShowProgress& show_progress);
+Inputs read_inputs(std::span<const std::filesystem::path> paths, ScratchFolder& scratch,
+                   const ShowProgress& show_progress);
 
 }  // namespace whyhang

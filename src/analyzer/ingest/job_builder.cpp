@@ -41,18 +41,6 @@ Seconds length_of_the_hang(const Account& account) {
   return shortest / 1e3;
 }
 
-std::optional<std::uint64_t> first_disagreement(const JointGroup& group) {
-  std::optional<std::uint64_t> first;
-  std::unordered_map<std::uint64_t, const SeenCall*> seen;
-  for (const Seat& seat : group.seats) {
-    for (const SeenCall* call : seat.collectives) {
-      if (first && call->index >= *first) break;
-      if (seen.try_emplace(call->index, call).first->second->signature != call->signature) first = call->index;
-    }
-  }
-  return first;
-}
-
 class JobBuilder {
  public:
   JobBuilder(const Account& account, const BuildOptions& options)
@@ -64,13 +52,14 @@ class JobBuilder {
       if (options.suspects != nullptr && options.suspects->contains(witness.rank)) continue;
       if (witness.source == Source::torch_log && witness.groups.empty() && witness.complaints.empty()) continue;
       add_process(witness.rank, Life::reported, witness.host, witness.pid).witness = &witness;
-      
     }
-    for (const GlobalRank rank : options.suspects != nullptr ? *options.suspects : Ranks{}) add_process(rank, Life::silent, "", 0);
+    for (const GlobalRank rank : options.suspects != nullptr ? *options.suspects : Ranks{})
+      add_process(rank, Life::silent, "", 0);
   }
 
   void add_group(const JointGroup& group) {
-    Communicator& communicator = job_.communicators.emplace_back(Communicator{.backend = group.backend, .name = group.name, .size = group.size});
+    Communicator& communicator =
+        job_.communicators.emplace_back(Communicator{.backend = group.backend, .name = group.name, .size = group.size});
     const std::uint64_t presumed = presumed_count(group);
     const std::optional<std::uint64_t> disagreement = first_disagreement(group);
     for (std::int32_t index = 0; index < group.size; ++index) {
@@ -165,21 +154,27 @@ class JobBuilder {
       const auto [low, high] = std::minmax(ends.first, ends.second);
       const auto [pair, is_new] = pairs.try_emplace({low, high});
       if (is_new) {
-        Communicator& communicator = job_.communicators.emplace_back(Communicator{.backend = group.backend, .name = group.name, .size = group.size});
+        Communicator& communicator = job_.communicators.emplace_back(
+            Communicator{.backend = group.backend, .name = group.name, .size = group.size});
         for (const int side : {0, 1}) {
           Draft* draft = draft_of(group.rank_at(side == 0 ? low : high));
           const bool is_known = draft != nullptr && counts_as_absent(*draft);
           pair->second[side] = side == 1 && low == high ? pair->second[0]
-                               : is_known ? &add_member(*draft, communicator, side == 0 ? low : high) : nullptr;
+                               : is_known               ? &add_member(*draft, communicator, side == 0 ? low : high)
+                                                        : nullptr;
         }
       }
       const auto add_channel = [&](MemberRank own, MemberRank peer, trace::Operation operation) {
         Member* member = pair->second[own == low ? 0 : 1];
         if (member == nullptr) return;
         const auto& calls = operation == trace::Operation::send ? link.sends : link.receives;
-        const std::uint64_t posted = calls.empty() ? std::max(link.sends.size(), link.receives.size()) : calls.back()->index + 1;
-        Channel& channel = member->channels.emplace_back(Channel{.operation = operation, .peer = peer, .posted = posted});
-        if (!calls.empty()) drafts_[member->rank].channels[{calls.front()->group, calls.front()->signature.peer, operation}] = {member, &channel};
+        const std::uint64_t posted =
+            calls.empty() ? std::max(link.sends.size(), link.receives.size()) : calls.back()->index + 1;
+        Channel& channel =
+            member->channels.emplace_back(Channel{.operation = operation, .peer = peer, .posted = posted});
+        if (!calls.empty())
+          drafts_[member->rank].channels[{calls.front()->group, calls.front()->signature.peer, operation}] = {member,
+                                                                                                              &channel};
       };
       add_channel(ends.first, ends.second, trace::Operation::send);
       add_channel(ends.second, ends.first, trace::Operation::recv);
@@ -188,7 +183,8 @@ class JobBuilder {
 
   // An unfinished call whose counterparts cannot be told still shows that its rank waits, for a peer that is unknown.
   Member& add_lone_member(Draft& draft, const SeenGroup& group) {
-    Communicator& communicator = job_.communicators.emplace_back(Communicator{.backend = group.backend, .name = "a group of unknown members", .size = 2});
+    Communicator& communicator = job_.communicators.emplace_back(
+        Communicator{.backend = group.backend, .name = "a group of unknown members", .size = 2});
     Member& member = add_member(draft, communicator, MemberRank{0});
     member.position = position_at(1);
     return member;
@@ -220,14 +216,16 @@ class JobBuilder {
       if (is_lone) std::tie(member, channel) = std::pair(&add_lone_member(draft, group), nullptr);
 
       const bool is_on_device = group.backend == trace::Backend::nccl;
-      Call& call = draft.process->calls.emplace_back(
-          Call{.member = member,
-               .channel = channel,
-               .position = position_at(is_lone ? 0 : seen.index),
-               .order = static_cast<std::uint64_t>(&seen - witness.calls.data()) + 1,
-               .signature = seen.signature,
-               .progress = !is_open ? Progress::finished : is_on_device ? Progress::unknown : Progress::pending,
-               .age = waited_});
+      Call& call =
+          draft.process->calls.emplace_back(Call{.member = member,
+                                                 .channel = channel,
+                                                 .position = position_at(is_lone ? 0 : seen.index),
+                                                 .order = static_cast<std::uint64_t>(&seen - witness.calls.data()) + 1,
+                                                 .signature = seen.signature,
+                                                 .progress = !is_open       ? Progress::finished
+                                                             : is_on_device ? Progress::unknown
+                                                                            : Progress::pending,
+                                                 .age = waited_});
       if (seen.stack != SeenCall::kNoStack) {
         call.site = sites[seen.stack];
         call.function = job_.keep(witness.stacks[seen.stack].function);
@@ -242,14 +240,17 @@ class JobBuilder {
   }
 
   static bool lacks_a_member(const Call& call) {
-    return call.channel == nullptr && std::ranges::any_of(call.member->communicator->members, [&](const Member* member) {
-             return member->issued() <= call.index();
-           });
+    return call.channel == nullptr &&
+           std::ranges::any_of(call.member->communicator->members,
+                               [&](const Member* member) { return member->issued() <= call.index(); });
   }
 
   void add_wait(Process& process, const Wait& wait) const {
     if (process.threads.size() == kMostWaitsOfRank) return;
-    process.threads.push_back({.slot = static_cast<std::uint8_t>(process.threads.size()), .alive = true, .only_python_thread = true, .wait = wait});
+    process.threads.push_back({.slot = static_cast<std::uint8_t>(process.threads.size()),
+                               .alive = true,
+                               .only_python_thread = true,
+                               .wait = wait});
     process.threads.back().wait->duration = waited_;
   }
 
@@ -272,8 +273,11 @@ class JobBuilder {
       const bool runs = !is_on_device || (stalled == draft.open.end() &&
                                           (draft.witness->knows_starts ? open.seen->has_started : may_run));
       if (runs) {
-        add_wait(process, {.kind = trace::WaitKind::call, .member = open.member, .channel = open.call->channel,
-                           .index = open.call->index(), .site = open.call->site});
+        add_wait(process, {.kind = trace::WaitKind::call,
+                           .member = open.member,
+                           .channel = open.call->channel,
+                           .index = open.call->index(),
+                           .site = open.call->site});
       }
       if (!is_on_device) continue;
       process.device_is_followed = true;
@@ -290,7 +294,8 @@ class JobBuilder {
       }
     }
     if (process.threads.empty() && !ahead.empty())
-      add_wait(process, {.kind = trace::WaitKind::device, .site = ahead.front()->head.calls.front()->site, .behind = ahead});
+      add_wait(process,
+               {.kind = trace::WaitKind::device, .site = ahead.front()->head.calls.front()->site, .behind = ahead});
   }
 
   const Account& account_;

@@ -3,13 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <utility>
 #include <unordered_map>
+#include <utility>
 
 namespace whyhang {
 namespace {
 
-bool is_default_group(const SeenGroup& group) { return group.key == kDefaultGroupKey || group.description == "default_pg"; }
+bool is_default_group(const SeenGroup& group) {
+  return group.key == kDefaultGroupKey || group.description == "default_pg";
+}
 
 std::string name_seen_group(const SeenGroup& group) {
   if (is_default_group(group)) return "the default group";
@@ -33,7 +35,8 @@ class GroupJoiner {
   void add(Testimony& witness) {
     std::vector<Seat> seats(witness.groups.size());
     for (SeenCall& call : witness.calls) {
-      if (!call.is_unmatched) (call.is_transfer() ? seats[call.group].transfers : seats[call.group].collectives).push_back(&call);
+      if (!call.is_unmatched)
+        (call.is_transfer() ? seats[call.group].transfers : seats[call.group].collectives).push_back(&call);
     }
     for (std::size_t index = 0; index < seats.size(); ++index) {
       const SeenGroup& seen = witness.groups[index];
@@ -155,6 +158,18 @@ std::vector<JointGroup> join_groups(std::vector<Testimony>& testimonies, std::in
   }
   for (Testimony& witness : testimonies) joiner.add(witness);
   return joiner.finish(testimonies);
+}
+
+std::optional<std::uint64_t> first_disagreement(const JointGroup& group) {
+  std::optional<std::uint64_t> first;
+  std::unordered_map<std::uint64_t, const SeenCall*> seen;
+  for (const Seat& seat : group.seats) {
+    for (const SeenCall* call : seat.collectives) {
+      if (first && call->index >= *first) break;
+      if (seen.try_emplace(call->index, call).first->second->signature != call->signature) first = call->index;
+    }
+  }
+  return first;
 }
 
 Links find_links(const JointGroup& group) {

@@ -35,6 +35,9 @@ struct JointGroup {
 // told are marked as unmatched.
 std::vector<JointGroup> join_groups(std::vector<Testimony>& testimonies, std::int32_t world_size);
 
+// The first index at which the members' signatures differ.
+std::optional<std::uint64_t> first_disagreement(const JointGroup& group);
+
 // The sends from one member to another, and the receives that take them.
 struct Link {
   std::vector<SeenCall*> sends;

@@ -26,10 +26,10 @@ class JsonBuilder {
   bool end_object() { return close(Value::Type::dict); }
   bool end_array() { return close(Value::Type::list); }
   bool parse_error(std::size_t position, const std::string&, const nlohmann::json::exception&) const {
-    throw InputError(position > bytes_
-                         ? fmt::format("is truncated after {} bytes; copy it again, unless the rank died while writing",
-                                       bytes_)
-                         : fmt::format("is not valid JSON near byte {}; copy it again", position));
+    throw InputError(
+        position > bytes_
+            ? fmt::format("is truncated after {} bytes; copy it again, unless the rank died while writing", bytes_)
+            : fmt::format("is not valid JSON near byte {}; copy it again", position));
   }
 
   Value result() const { return stack_.back(); }

@@ -24,12 +24,14 @@ trace::Signature logged_signature(trace::Operation operation, Cursor message) {
   using trace::Operation;
   using enum trace::DataType;
   using trace::Reduction;
-  constexpr std::array kTypes{int8, uint8, int32, uint32, int64, uint64, float16, float32, float64, bfloat16, float8_e4m3fn, float8_e5m2};
+  constexpr std::array kTypes{int8,    uint8,   int32,   uint32,   int64,         uint64,
+                              float16, float32, float64, bfloat16, float8_e4m3fn, float8_e5m2};
   constexpr std::array kReductions{Reduction::SUM, Reduction::PRODUCT, Reduction::MAX, Reduction::MIN, Reduction::AVG};
   trace::Signature signature{.count = message.after(" count").number().value_or(trace::kNoCount),
                              .operation = operation,
                              .type = nccl_enumerator(kTypes, message.after(" datatype").number())};
-  const bool reduces = operation == Operation::all_reduce || operation == Operation::reduce || operation == Operation::reduce_scatter;
+  const bool reduces =
+      operation == Operation::all_reduce || operation == Operation::reduce || operation == Operation::reduce_scatter;
   if (reduces) signature.reduction = nccl_enumerator(kReductions, message.after(" op ").number());
   if (!needs_all_members(operation) && operation != Operation::all_to_all)
     signature.peer = message.after(" root").rank().value_or(trace::kNoPeer);
@@ -58,14 +60,16 @@ void drop_copies(std::vector<LoggedDevice>& devices) {
     const Testimony& witness = logged.testimony;
     return std::tie(witness.host, witness.pid, logged.device, witness.groups.front().key);
   };
-  std::ranges::stable_sort(devices, std::greater{}, [](const LoggedDevice& logged) { return logged.testimony.calls.size(); });
+  std::ranges::stable_sort(devices, std::greater{},
+                           [](const LoggedDevice& logged) { return logged.testimony.calls.size(); });
   std::ranges::stable_sort(devices, {}, identity);
   devices.erase(std::ranges::unique(devices, {}, identity).begin(), devices.end());
 }
 
 void keep_latest_logged_run(std::vector<LoggedDevice>& devices) {
   const std::vector<std::size_t> labels = label_runs(devices);
-  const auto latest = std::ranges::max_element(devices, {}, [](const LoggedDevice& logged) { return logged.testimony.latest_time; });
+  const auto latest =
+      std::ranges::max_element(devices, {}, [](const LoggedDevice& logged) { return logged.testimony.latest_time; });
   const std::size_t wanted = labels[latest - devices.begin()];
   const LoggedDevice* const first = devices.data();
   std::erase_if(devices, [&](const LoggedDevice& logged) { return labels[&logged - first] != wanted; });
@@ -88,7 +92,8 @@ void add_unfinished_creations(std::vector<LoggedDevice>& devices) {
       witness.groups.back().issued = 1;
       if (logged.is_initialised[group]) continue;
       witness.calls.push_back({.group = static_cast<std::uint32_t>(witness.groups.size() - 1),
-                               .stack = static_cast<std::uint32_t>(witness.stacks.size()), .progress = trace::Progress::pending});
+                               .stack = static_cast<std::uint32_t>(witness.stacks.size()),
+                               .progress = trace::Progress::pending});
       witness.stacks.push_back({.function = "ncclCommInitRank"});
     }
   }
@@ -98,7 +103,8 @@ void add_unfinished_creations(std::vector<LoggedDevice>& devices) {
 
 // "HOST:PID:TID [DEVICE] NCCL INFO ...", any number of times.
 void NcclLog::add_line(std::string_view line) {
-  for (std::size_t found = line.find(kNcclInfo); found != std::string_view::npos; found = line.find(kNcclInfo, found + 1)) {
+  for (std::size_t found = line.find(kNcclInfo); found != std::string_view::npos;
+       found = line.find(kNcclInfo, found + 1)) {
     const std::size_t start = found + kNcclInfo.size();
     const Cursor message(line.substr(start, line.find(kNcclInfo, start) - start));
     const bool is_call = message.has(": opCount");
@@ -114,7 +120,8 @@ void NcclLog::add_line(std::string_view line) {
 
     // A message that ran into the one before has that one's end in front of its host.
     auto process = processes_.find({std::string(host), *pid});
-    for (std::size_t cut = 1; process == processes_.end() && is_call && cut < std::min<std::size_t>(host.size(), 256); ++cut)
+    for (std::size_t cut = 1; process == processes_.end() && is_call && cut < std::min<std::size_t>(host.size(), 256);
+         ++cut)
       process = processes_.find({std::string(host.substr(cut)), *pid});
     if (process == processes_.end()) process = processes_.try_emplace({std::string(host), *pid}).first;
     const auto& [known_host, known_pid] = process->first;
@@ -163,12 +170,14 @@ void NcclLog::read_creation(LoggedProcess& process, std::string_view host, std::
   if (const auto parent = process.handles.find(message.after(" parent").word()); parent != process.handles.end()) {
     // Ranks that take no part in a split log nothing, so NCCL's own count is better than ours.
     const auto count = message.after("Count").number().value_or(++parent->second.children);
-    key = fmt::format("{}/{}/{}", devices_[parent->second.device].testimony.groups[parent->second.group].key, count, message.after(" color").word());
+    key = fmt::format("{}/{}/{}", devices_[parent->second.device].testimony.groups[parent->second.group].key, count,
+                      message.after(" color").word());
   } else if (key.empty()) {
     key = fmt::format("{} ranks, number {}", *size, std::ranges::count(groups, *size, &SeenGroup::size) + 1);
   }
   process.handles[std::string(address)] = {device, static_cast<std::uint32_t>(groups.size())};
-  groups.push_back({.key = key, .backend = trace::Backend::nccl, .place = MemberRank{*place}, .size = *size, .issued = 0});
+  groups.push_back(
+      {.key = key, .backend = trace::Backend::nccl, .place = MemberRank{*place}, .size = *size, .issued = 0});
   devices_[device].is_initialised.push_back(is_complete);
 }
 
@@ -181,7 +190,9 @@ void NcclLog::read_call(const Handle& handle, Cursor message) {
   if (operation == trace::Operation::unknown || (signature.count == 0 && !is_transfer)) return;
   Testimony& witness = devices_[handle.device].testimony;
   devices_[handle.device].is_initialised[handle.group] = true;
-  witness.calls.push_back({.signature = signature, .index = is_transfer ? 0 : (*witness.groups[handle.group].issued)++, .group = handle.group});
+  witness.calls.push_back({.signature = signature,
+                           .index = is_transfer ? 0 : (*witness.groups[handle.group].issued)++,
+                           .group = handle.group});
 }
 
 std::vector<LoggedDevice> NcclLog::finish(const std::string& origin, std::int64_t modified) {
@@ -196,9 +207,13 @@ Account account_of_nccl_logs(std::vector<LoggedDevice> devices, std::vector<Skip
   Account account;
   std::map<std::string, Skipped> unused;
   const auto blame_unused_on = [&](const std::string& reason, bool is_damaged) {
-    for (const LoggedDevice& logged : devices) unused[logged.testimony.origin] = {logged.testimony.origin, reason, is_damaged};
+    for (const LoggedDevice& logged : devices)
+      unused[logged.testimony.origin] = {logged.testimony.origin, reason, is_damaged};
   };
-  blame_unused_on("has NCCL's calls but not the creation of their communicators; give the whole log of a run with NCCL_DEBUG_SUBSYS=INIT,COLL", true);
+  blame_unused_on(
+      "has NCCL's calls but not the creation of their communicators; give the whole log of a run with "
+      "NCCL_DEBUG_SUBSYS=INIT,COLL",
+      true);
   account.has_unreadable_rank = std::ranges::any_of(devices, &LoggedDevice::has_nameless_calls);
   std::erase_if(devices, [](const LoggedDevice& logged) { return logged.testimony.groups.empty(); });
   if (!devices.empty()) {
@@ -206,19 +221,22 @@ Account account_of_nccl_logs(std::vector<LoggedDevice> devices, std::vector<Skip
     drop_copies(devices);
     blame_unused_on("is of an earlier run", false);
     keep_latest_logged_run(devices);
-    blame_unused_on("logs no communicator of all ranks, so global ranks cannot be told; call dist.barrier() once", true);
+    blame_unused_on("logs no communicator of all ranks, so global ranks cannot be told; call dist.barrier() once",
+                    true);
     add_unfinished_creations(devices);
   }
 
   // A rank is its place in the first communicator of all.
   for (const LoggedDevice& logged : devices)
-    account.world_size = std::max(account.world_size, std::ranges::max(logged.testimony.groups, {}, &SeenGroup::size).size);
+    account.world_size =
+        std::max(account.world_size, std::ranges::max(logged.testimony.groups, {}, &SeenGroup::size).size);
   Ranks ranks;
   for (LoggedDevice& logged : devices) {
     const auto everyone = std::ranges::find(logged.testimony.groups, account.world_size, &SeenGroup::size);
     if (std::ssize(devices) > account.world_size || everyone == logged.testimony.groups.end()) continue;
     logged.testimony.rank = GlobalRank{static_cast<std::int32_t>(*everyone->place)};
     if (!ranks.insert(logged.testimony.rank).second) continue;
+    everyone->description = "default_pg";
     unused.erase(logged.testimony.origin);
     account.testimonies.push_back(std::move(logged.testimony));
   }

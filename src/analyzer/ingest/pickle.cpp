@@ -81,8 +81,7 @@ class Unpickler {
         fmt::format("is truncated after {} bytes; copy it again, unless the rank died while writing", bytes_.size()));
   }
   [[noreturn]] static void refuse_code() {
-    throw InputError(
-        "is a pickle that would import or call code, which is refused; give the dump as PyTorch wrote it");
+    throw InputError("is a pickle that would import or call code, which is refused; give the dump as PyTorch wrote it");
   }
 
   std::string_view take(std::uint64_t size) {

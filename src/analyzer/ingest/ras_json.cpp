@@ -38,7 +38,9 @@ void read_ras_member(const Document& document, Value rank, RasCommunicator& comm
   RasMember& member = communicator.members[static_cast<std::int32_t>(place)];
   member.host = document.at(rank, "host").text();
   member.pid = static_cast<std::uint32_t>(document.at(rank, "pid").number().value_or(0));
-  const auto status = [&](std::string_view key) { return document.at(document.at(rank, "status"), key).number().value_or(0); };
+  const auto status = [&](std::string_view key) {
+    return document.at(document.at(rank, "status"), key).number().value_or(0);
+  };
   for (const std::int64_t error : {status("init_state"), status("async_error")}) {
     if (error > 0 && error != kNcclInProgress) member.error = static_cast<std::uint8_t>(error);
   }
@@ -64,9 +66,11 @@ std::vector<RasReport> read_ras_json(std::string_view text, const std::string& o
     if (document.at(root, "communicators").type != Value::Type::list) continue;
     RasReport& report = reports.emplace_back(RasReport{origin, std::string(document.at(root, "timestamp").text())});
     for (const Value entry : document.items(document.at(root, "communicators"))) {
-      const std::string hash = std::string(document.at(entry, "hash").text()) + " " + std::string(document.at(entry, "secondary_hash").text());
+      const std::string hash = std::string(document.at(entry, "hash").text()) + " " +
+                               std::string(document.at(entry, "secondary_hash").text());
       RasCommunicator& communicator = report.communicators[hash];
-      communicator.size = static_cast<std::int32_t>(std::clamp<std::int64_t>(document.at(entry, "size").number().value_or(0), 0, kMostRanks));
+      communicator.size = static_cast<std::int32_t>(
+          std::clamp<std::int64_t>(document.at(entry, "size").number().value_or(0), 0, kMostRanks));
       report.world_size = std::max(report.world_size, communicator.size);
       for (const std::string_view list : {"ranks", "missing_ranks"}) {
         for (const Value rank : document.items(document.at(entry, list))) read_ras_member(document, rank, communicator);

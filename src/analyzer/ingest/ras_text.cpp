@@ -22,7 +22,6 @@ std::uint8_t ras_error_in(Cursor text) {
   return found == kNames.end() ? 0 : static_cast<std::uint8_t>(found - kNames.begin() + 1);
 }
 
-
 std::vector<std::string_view> words_of_row(Cursor text) {
   std::vector<std::string_view> words;
   for (std::string_view word = text.word(); !word.empty(); word = text.word()) words.push_back(word);
@@ -52,7 +51,8 @@ void RasText::add_line(std::string_view line) {
     report.world_size = std::max(report.world_size, Cursor(words.back()).rank().value_or(0));
   // "0  1  4  7-8  32  32  RUNNING  INCOMPLETE": the last numbers are the size of each communicator, and the
   // distinct ranks in all of them.
-  const auto status = std::ranges::find_if(words.rbegin(), words.rend(), [](std::string_view word) { return Cursor(word).number().has_value(); });
+  const auto status = std::ranges::find_if(words.rbegin(), words.rend(),
+                                           [](std::string_view word) { return Cursor(word).number().has_value(); });
   if (is_in_table_ && words.rend() - status >= 6 && status != words.rbegin()) {
     group_sizes_.push_back(Cursor(status[1]).rank().value_or(0));
     report.world_size = std::max({report.world_size, group_sizes_.back(), Cursor(status[0]).rank().value_or(0)});
@@ -101,7 +101,8 @@ void RasText::read_detail(Cursor text) {
   const auto place = text.after("Rank ").rank();
   if (has_count) {
     const std::string_view before = text.rest().substr(0, text.rest().find(" ranks have"));
-    tally_.emplace_back(place ? 1 : Cursor(before.substr(before.find_last_not_of("0123456789") + 1)).number().value_or(0), count);
+    tally_.emplace_back(
+        place ? 1 : Cursor(before.substr(before.find_last_not_of("0123456789") + 1)).number().value_or(0), count);
   }
   if (!place) return;
   RasMember& member = communicator_->members[*place];
@@ -115,13 +116,15 @@ void RasText::read_detail(Cursor text) {
 void RasText::close_tally() {
   std::vector<std::uint64_t> unnamed;
   for (const auto& [ranks, count] : tally_) {
-    if (std::ranges::none_of(named_, [&](const auto& named) { return named.second == count; })) unnamed.push_back(count);
+    if (std::ranges::none_of(named_, [&](const auto& named) { return named.second == count; }))
+      unnamed.push_back(count);
   }
   if (communicator_ != nullptr && !tally_.empty() && unnamed.size() <= 1) {
     const std::uint64_t rest = unnamed.empty() ? 0 : unnamed.front();
     for (auto& [place, member] : communicator_->members) {
       if (!member.launched && !named_.contains(place)) continue;
-      member.launched = member.launched.value_or(communicator_->launched_by_the_rest) + (named_.contains(place) ? named_[place] : rest);
+      member.launched = member.launched.value_or(communicator_->launched_by_the_rest) +
+                        (named_.contains(place) ? named_[place] : rest);
     }
     communicator_->launched_by_the_rest += rest;
   }
@@ -131,7 +134,9 @@ void RasText::close_tally() {
 
 std::vector<RasReport> RasText::finish(const std::string& origin) {
   close_tally();
-  std::erase_if(reports_, [](const RasReport& report) { return report.world_size == 0 && report.communicators.empty() && !report.loss; });
+  std::erase_if(reports_, [](const RasReport& report) {
+    return report.world_size == 0 && report.communicators.empty() && !report.loss;
+  });
   for (RasReport& report : reports_) report.origin = origin;
   return std::move(reports_);
 }

@@ -22,7 +22,8 @@ constexpr std::uint64_t kMostFailedTogether = 256;
 std::uint64_t less_by(std::uint64_t count, std::uint64_t margin) { return count - std::min(count, margin); }
 
 bool is_numbered(const JointGroup& group) {
-  return std::ranges::all_of(group.seats, [](const Seat& seat) { return seat.seen == nullptr || seat.seen->is_numbered; });
+  return std::ranges::all_of(group.seats,
+                             [](const Seat& seat) { return seat.seen == nullptr || seat.seen->is_numbered; });
 }
 
 bool has_firm_count(const Seat& seat) {
@@ -77,9 +78,14 @@ void infer_collectives(JointGroup& group) {
     if (!seat.issued && seat.witness->is_whole) seat.issued = 0;
     met = std::min(met, seat.issued.value_or(kBeyondAllCalls));
   }
+  const std::uint64_t disagreement = first_disagreement(group).value_or(kBeyondAllCalls);
   for (const Seat& seat : group.seats) {
+    // Calls that disagree may finish, but a rank that never went on from one is taken to be in it.
+    const bool stops_there = seat.witness->source == Source::nccl_log || seat.issued == disagreement + 1;
+    const std::uint64_t finished = stops_there ? std::min(met, disagreement) : met;
     for (SeenCall* call : seat.collectives) {
-      if (call->progress == Progress::unknown) call->progress = call->index < met ? Progress::finished : Progress::pending;
+      if (call->progress == Progress::unknown)
+        call->progress = call->index < finished ? Progress::finished : Progress::pending;
     }
   }
 }
@@ -95,10 +101,11 @@ void complete_vague_calls(const JointGroup& group) {
   for (const auto& [index, calls] : vague) {
     const SeenCall* best = nullptr;
     const auto clarity = [](const SeenCall* call) {
-      return call == nullptr ? 0
-             : !call->is_vague ? 4
-             : call->signature.count != trace::kNoCount ? 3
-             : call->signature.operation != trace::Operation::unknown ? 2 : 1;
+      return call == nullptr                                          ? 0
+             : !call->is_vague                                        ? 4
+             : call->signature.count != trace::kNoCount               ? 3
+             : call->signature.operation != trace::Operation::unknown ? 2
+                                                                      : 1;
     };
     for (const Seat& seat : group.seats) {
       if (const SeenCall* call = seat.collective_at(index); clarity(call) > clarity(best)) best = call;
@@ -122,7 +129,8 @@ void infer_transfers(const JointGroup& group, const Links& links) {
   for (const auto& [ends, link] : links) {
     const Seat* sender = group.seat_at(ends.first);
     const Seat* receiver = group.seat_at(ends.second);
-    const bool is_whole = sender != nullptr && receiver != nullptr && sender->witness->is_whole && receiver->witness->is_whole;
+    const bool is_whole =
+        sender != nullptr && receiver != nullptr && sender->witness->is_whole && receiver->witness->is_whole;
     const std::size_t met = std::min(link.sends.size(), link.receives.size());
     for (const auto* calls : {&link.sends, &link.receives}) {
       for (std::size_t index = 0; index < calls->size(); ++index) {
@@ -164,7 +172,8 @@ class QueueFollower {
       followed_from_[&witness] = witness.calls.data() + witness.calls.size();
       const auto first = std::ranges::find_if(witness.calls, [](const SeenCall& call) {
         const trace::Operation operation = call.signature.operation;
-        return call.progress == Progress::pending && (needs_all_members(operation) || operation == trace::Operation::recv);
+        return call.progress == Progress::pending &&
+               (needs_all_members(operation) || operation == trace::Operation::recv);
       });
       if (first != witness.calls.end()) work_.emplace_back(&witness, &*first);
     }
@@ -227,8 +236,7 @@ Ranks find_ranks_out_of_step(const std::vector<JointGroup>& groups) {
   std::ranges::stable_sort(by_size, std::greater{}, [](const JointGroup* group) { return group->seats.size(); });
   Ranks ranks;
   for (const JointGroup* group : by_size) {
-    if (!is_numbered(*group))
-      continue;
+    if (!is_numbered(*group)) continue;
     std::vector<const Seat*> seats;
     for (const Seat& seat : group->seats) {
       if (has_firm_count(seat) && !ranks.contains(seat.witness->rank)) seats.push_back(&seat);
@@ -264,11 +272,12 @@ void reconcile(std::vector<JointGroup>& groups, std::vector<Testimony>& testimon
     } else {
       drop_doubtful_counts(group);
     }
-    infer_collectives(group);
     complete_vague_calls(group);
+    infer_collectives(group);
     infer_transfers(group, links.emplace_back(find_links(group)));
   }
-  if (!testimonies.empty() && testimonies.front().source == Source::nccl_log) QueueFollower(groups, links).follow(testimonies);
+  if (!testimonies.empty() && testimonies.front().source == Source::nccl_log)
+    QueueFollower(groups, links).follow(testimonies);
   for (const Links& of_group : links) number_transfers(of_group);
   for (Testimony& witness : testimonies) {
     for (SeenCall& call : witness.calls) {
@@ -286,7 +295,8 @@ std::unordered_map<const Testimony*, const SeenCall*> find_overtaken_calls(const
     std::vector<std::uint64_t> finished;
     for (const Seat& seat : group.seats) {
       const SeenCall* pending = seat.first_pending();
-      const bool sees_ends = seat.witness->source == Source::flight_recorder || seat.witness->source == Source::torch_log;
+      const bool sees_ends =
+          seat.witness->source == Source::flight_recorder || seat.witness->source == Source::torch_log;
       if (seat.issued && sees_ends) finished.push_back(pending != nullptr ? pending->index : *seat.issued);
     }
     std::ranges::sort(finished);

@@ -52,11 +52,11 @@ struct SeenCall {
   std::uint32_t group = 0;
   std::uint32_t stack = kNoStack;
   std::uint32_t timeout_ms = 0;
-  trace::Progress progress{};      // finished, pending, or unknown and then inferred from the peers
-  bool is_vague : 1 = false;       // what the signature leaves unknown may be known to a peer
-  bool has_started : 1 = false;    // on the device
-  bool was_passed : 1 = false;  // a later call has finished, so this one holds up nothing
-  bool is_unmatched : 1 = false;  // its counterparts cannot be told
+  trace::Progress progress{};       // finished, pending, or unknown and then inferred from the peers
+  bool is_vague : 1 = false;        // what the signature leaves unknown may be known to a peer
+  bool has_started : 1 = false;     // on the device
+  bool was_passed : 1 = false;      // a later call has finished, so this one holds up nothing
+  bool is_unmatched : 1 = false;    // its counterparts cannot be told
   bool joins_previous : 1 = false;  // in one launch
 
   bool is_transfer() const { return trace::is_point_to_point(signature.operation); }
@@ -80,7 +80,7 @@ struct Testimony {
   std::vector<Stack> stacks;
   std::vector<SeenComplaint> complaints;
   std::int64_t latest_time = 0;  // only ever decides between runs
-  bool is_whole = false;  // it made no call in a group that it does not name
+  bool is_whole = false;         // it made no call in a group that it does not name
   bool knows_starts = false;
 };
 
@@ -92,8 +92,6 @@ struct Account {
   bool has_unreadable_rank = false;
   std::set<std::string> notices;
 };
-
-
 
 // Whether no member can finish it before all have begun.
 constexpr bool needs_all_members(trace::Operation operation) {

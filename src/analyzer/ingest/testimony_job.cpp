@@ -1,5 +1,6 @@
-// Dumps and logs are written at a hang, but a file can be missing for an innocent reason. So the job is first built from
-// the ranks that were heard. Only if their waits lead to nobody, and most ranks were heard, are the silent ones added.
+// Dumps and logs are written at a hang, but a file can be missing for an innocent reason. So the job is first built
+// from the ranks that were heard. Only if their waits lead to nobody, and most ranks were heard, are the silent ones
+// added.
 #include "analyzer/ingest/testimony_job.h"
 
 #include <fmt/format.h>
@@ -99,7 +100,10 @@ TestifiedJob make_job(Account account) {
     if (with_silent.reach == Reach::cause) return {std::move(with_silent.job), Reach::silent_ranks};
   }
   if (!silent.empty() && heard > 0 && testimonies.front().source != Source::ras)
-    built.job.notices.insert(fmt::format("nothing is known of {}; add their dumps or logs if they exist", name_ranks(silent)));
+    built.job.notices.insert(
+        fmt::format("nothing is known of {}; add their dumps or logs if they exist", name_ranks(silent)));
+  if (built.reach == Reach::nothing_waits && built.job.notices.empty())
+    built.job.notices.emplace("no call is unfinished or out of line, but only a trace shows that a job is well");
   return built;
 }
 

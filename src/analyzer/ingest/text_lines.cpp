@@ -39,7 +39,9 @@ std::string_view cleaned(std::string_view line, std::string& scratch) {
 
 bool is_text(std::string_view head) {
   constexpr std::size_t kBytesPerControl = 50;
-  const auto is_control = [](unsigned char byte) { return byte != 0 && (byte < '\b' || (byte > '\r' && byte < kEscape)); };
+  const auto is_control = [](unsigned char byte) {
+    return byte != 0 && (byte < '\b' || (byte > '\r' && byte < kEscape));
+  };
   return static_cast<std::size_t>(std::ranges::count_if(head, is_control)) <= head.size() / kBytesPerControl;
 }
 

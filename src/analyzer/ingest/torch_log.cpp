@@ -1,4 +1,5 @@
-// Messages are found by their wording anywhere in a line, so what a launcher puts in front does not matter. PyTorch's own
+// Messages are found by their wording anywhere in a line, so what a launcher puts in front does not matter. PyTorch's
+// own
 // `[rankN]:` gives the global rank; `Rank N` within a message is a place in a group.
 #include "analyzer/ingest/torch_log.h"
 
@@ -66,10 +67,24 @@ std::int64_t stamp_in(std::string_view text) {
 
 // Errors with which a rank learns of another's trouble, or of the launcher's signal.
 bool is_consequence(Cursor error) {
-  constexpr std::array kSigns{"DistBackendError", "DistNetworkError", "DistStoreError", "NCCL", "gloo", "Gloo",
-                              "Connection reset", "Connection closed", "Broken pipe", "KeyboardInterrupt", "SystemExit",
-                              "SignalException", "monitoredBarrier", "mismatch between collectives", "Socket Timeout",
-                              "killed by signal: Terminated", "TCPStore", "DDP expects same model"};
+  constexpr std::array kSigns{"DistBackendError",
+                              "DistNetworkError",
+                              "DistStoreError",
+                              "NCCL",
+                              "gloo",
+                              "Gloo",
+                              "Connection reset",
+                              "Connection closed",
+                              "Broken pipe",
+                              "KeyboardInterrupt",
+                              "SystemExit",
+                              "SignalException",
+                              "monitoredBarrier",
+                              "mismatch between collectives",
+                              "Socket Timeout",
+                              "killed by signal: Terminated",
+                              "TCPStore",
+                              "DDP expects same model"};
   return std::ranges::any_of(kSigns, [&](const char* sign) { return error.has(sign); });
 }
 
@@ -150,26 +165,31 @@ bool TorchLog::read_watchdog(Cursor text, std::optional<std::int32_t> rank) {
     const std::string_view operation = text.after("OpType=").word(",)");
     statement.signature.operation = operation_named(operation);
     const bool counts_output = statement.signature.operation == Operation::reduce_scatter;
-    const bool must_agree = !Cursor(operation).has("COALESCED") &&
-                            (needs_all_members(statement.signature.operation) ||
-                             statement.signature.operation == Operation::broadcast);
+    const bool must_agree =
+        !Cursor(operation).has("COALESCED") &&
+        (needs_all_members(statement.signature.operation) || statement.signature.operation == Operation::broadcast);
     if (must_agree)
-      statement.signature.count = text.after(counts_output ? "NumelOut=" : "NumelIn=").number().value_or(trace::kNoCount);
+      statement.signature.count =
+          text.after(counts_output ? "NumelOut=" : "NumelIn=").number().value_or(trace::kNoCount);
     statement.timeout_ms = milliseconds(text.after("Timeout(ms)=").number());
     // A line that was cut off may end within a number.
-    if (statement.sequence == 0 || statement.sequence > kHighestLoggedSequence || !text.has("Timeout(ms)=")) return true;
+    if (statement.sequence == 0 || statement.sequence > kHighestLoggedSequence || !text.has("Timeout(ms)="))
+      return true;
   } else {
     if (!text.has("ast completed")) return true;
     statement.enqueued = counter_after(text, "ast enqueued");
     statement.completed = counter_after(text, "ast completed");
-    statement.sequence = counter_after(text, text.has("sequence id") ? "sequence id" : text.has("at work") ? "at work" : "at NCCL work");
+    statement.sequence = counter_after(text, text.has("sequence id") ? "sequence id"
+                                             : text.has("at work")   ? "at work"
+                                                                     : "at NCCL work");
     note_ranks(text.after("from  rank").rank().value_or(-1) + 1);
   }
 
   // The line of a timeout names no group, and the next from that process does.
   for (Statement& earlier : std::views::reverse(statements_) | std::views::take(1000)) {
     const bool is_same_call = earlier.kind == Statement::Kind::call && earlier.sequence == statement.sequence &&
-                              earlier.place == statement.place && (!earlier.rank || !statement.rank || earlier.rank == statement.rank);
+                              earlier.place == statement.place &&
+                              (!earlier.rank || !statement.rank || earlier.rank == statement.rank);
     if (!is_same_call || (is_timeout && !statement.is_hearsay)) continue;
     if (!earlier.group && (rank || !earlier.rank)) earlier.group = statement.group;
     if (is_timeout) return true;
@@ -184,8 +204,12 @@ void TorchLog::add_fingerprint(Cursor text, bool is_hearsay) {
   const auto place = text.rank();
   if (!place || !text.take("is running collective")) return;
   Cursor fields(text.after("(").word(")"));
-  Statement statement{.kind = Statement::Kind::call, .rank = place, .place = *place, .group = GroupPrefix{"checked", "default_pg"},
-                      .backend = trace::Backend::unknown, .is_hearsay = is_hearsay};
+  Statement statement{.kind = Statement::Kind::call,
+                      .rank = place,
+                      .place = *place,
+                      .group = GroupPrefix{"checked", "default_pg"},
+                      .backend = trace::Backend::unknown,
+                      .is_hearsay = is_hearsay};
   statement.sequence = std::min(fields.after("SequenceNumber=").number().value_or(0), kHighestLoggedSequence) + 1;
   statement.signature.operation = operation_named(fields.after("OpType=").word(",)"));
   if (Cursor shape = fields.after("TensorShape=["); !shape.rest().empty()) {
@@ -203,10 +227,17 @@ void TorchLog::add_fingerprint(Cursor text, bool is_hearsay) {
 
 // These name other ranks by their places, which are global ranks only in the default group.
 bool TorchLog::read_debug_checks(Cursor text, std::optional<std::int32_t> rank) {
-  const auto add_absent = [&](const std::vector<std::int32_t>& ranks, const GroupPrefix& group, trace::Backend backend, std::uint64_t made) {
+  const auto add_absent = [&](const std::vector<std::int32_t>& ranks, const GroupPrefix& group, trace::Backend backend,
+                              std::uint64_t made) {
     for (const std::int32_t absent : ranks) {
-      statements_.push_back({.kind = Statement::Kind::counters, .rank = absent, .place = absent, .group = group, .backend = backend,
-                             .enqueued = made, .completed = made, .is_hearsay = true});
+      statements_.push_back({.kind = Statement::Kind::counters,
+                             .rank = absent,
+                             .place = absent,
+                             .group = group,
+                             .backend = backend,
+                             .enqueued = made,
+                             .completed = made,
+                             .is_hearsay = true});
     }
   };
   if (Cursor own = text.after("Detected mismatch between collectives on ranks. Rank"); !own.rest().empty()) {
@@ -220,14 +251,20 @@ bool TorchLog::read_debug_checks(Cursor text, std::optional<std::int32_t> rank) 
     const GroupPrefix group{"monitored", "default_pg"};
     Cursor absent = lead_in(text, "Rank", kFailed);
     absent.take("s");
-    statements_.push_back({.kind = Statement::Kind::call, .rank = 0, .group = group, .backend = trace::Backend::gloo, .sequence = 1,
-                           .signature = {.operation = Operation::barrier}, .timeout_ms = milliseconds(text.after(kFailed).number()),
+    statements_.push_back({.kind = Statement::Kind::call,
+                           .rank = 0,
+                           .group = group,
+                           .backend = trace::Backend::gloo,
+                           .sequence = 1,
+                           .signature = {.operation = Operation::barrier},
+                           .timeout_ms = milliseconds(text.after(kFailed).number()),
                            .frames = last_tracebacks_[0]});
     add_absent(list_of_ranks(absent), group, trace::Backend::gloo, 0);
     return true;
   }
   if (constexpr std::string_view kFinished = "] finished collective #"; text.has(kFinished)) {
-    const auto last = std::ranges::find(statements_.rbegin(), statements_.rend(), Statement::Kind::call, &Statement::kind);
+    const auto last =
+        std::ranges::find(statements_.rbegin(), statements_.rend(), Statement::Kind::call, &Statement::kind);
     if (last == statements_.rend() || last->rank.value_or(last->place) != last->place ||
         (last->group && last->group->key != kDefaultGroupKey))
       return true;
@@ -241,7 +278,9 @@ bool TorchLog::read_debug_checks(Cursor text, std::optional<std::int32_t> rank) 
 }
 
 Complaint& TorchLog::complain(ComplaintKind kind, std::int32_t rank) {
-  statements_.push_back({.kind = Statement::Kind::complaint, .rank = rank, .frames = last_tracebacks_[rank],
+  statements_.push_back({.kind = Statement::Kind::complaint,
+                         .rank = rank,
+                         .frames = last_tracebacks_[rank],
                          .complaint = {.kind = kind, .rank = GlobalRank{rank}}});
   return statements_.back().complaint;
 }
@@ -288,7 +327,8 @@ void TorchLog::read_traceback(std::string_view text, std::int32_t rank) {
   if (traceback == tracebacks_.end() || text.size() < 2 || text.front() != ' ') return;
   if (Cursor frame(text); frame.take("File \"") && traceback->second.size() < kMostFramesOfTraceback) {
     const std::string_view file = frame.word("\"");
-    traceback->second.push_back({std::string(file), std::string(frame.after(", in").word()), milliseconds(frame.after("line").number())});
+    traceback->second.push_back(
+        {std::string(file), std::string(frame.after(", in").word()), milliseconds(frame.after("line").number())});
   }
   if (text[1] == ' ') return;
 
@@ -299,11 +339,18 @@ void TorchLog::read_traceback(std::string_view text, std::int32_t rank) {
     // Its message may hold the job's data.
     const bool is_device = error.has("CUDA error"), is_memory = error.has("out of memory");
     complain(ComplaintKind::raised, rank).text =
-        std::string(Cursor(text).word(": ").substr(0, 100)) + (is_memory ? " (out of memory)" : is_device ? " (a CUDA error)" : "");
+        std::string(Cursor(text).word(": ").substr(0, 100)) + (is_memory   ? " (out of memory)"
+                                                               : is_device ? " (a CUDA error)"
+                                                                           : "");
   } else if (error.has("gloo/transport")) {
-    statements_.push_back({.kind = Statement::Kind::call, .rank = rank, .place = rank, .group = GroupPrefix{"gloo", "default_pg"},
-                           .backend = trace::Backend::gloo, .sequence = 1,
-                           .timeout_ms = milliseconds(error.after("Timed out waiting").number()), .frames = last_tracebacks_[rank]});
+    statements_.push_back({.kind = Statement::Kind::call,
+                           .rank = rank,
+                           .place = rank,
+                           .group = GroupPrefix{"gloo", "default_pg"},
+                           .backend = trace::Backend::gloo,
+                           .sequence = 1,
+                           .timeout_ms = milliseconds(error.after("Timed out waiting").number()),
+                           .frames = last_tracebacks_[rank]});
   }
 }
 
@@ -332,7 +379,8 @@ void TorchLog::read_launcher(Cursor text) {
 
 void TorchLog::note_ranks(std::optional<std::int32_t> count) { world_size_ = std::max(world_size_, count.value_or(0)); }
 
-// Each node's launcher gives up in its own time. So an attempt has ended there only if a rank then fails for a second time.
+// Each node's launcher gives up in its own time. So an attempt has ended there only if a rank then fails for a second
+// time.
 void TorchLog::keep_last_attempt() {
   std::size_t start = 0;
   std::size_t last_end = 0;
@@ -350,22 +398,32 @@ void TorchLog::keep_last_attempt() {
 }
 
 void TorchLog::add_to(Testimony& witness, const Statement& statement, bool places_are_ranks) {
-  const GroupPrefix prefix = statement.group.value_or(GroupPrefix{std::string(places_are_ranks ? kDefaultGroupKey : ""), ""});
+  const GroupPrefix prefix =
+      statement.group.value_or(GroupPrefix{std::string(places_are_ranks ? kDefaultGroupKey : ""), ""});
   const bool is_call = statement.kind == Statement::Kind::call;
   // A transfer names no peer, and has a counter of its own.
-  const bool is_matched = !prefix.key.empty() && !trace::is_point_to_point(statement.signature.operation) &&
-                          !(is_call && statement.backend == trace::Backend::nccl && statement.signature.operation == Operation::unknown);
+  const bool is_matched =
+      !prefix.key.empty() && !trace::is_point_to_point(statement.signature.operation) &&
+      !(is_call && statement.backend == trace::Backend::nccl && statement.signature.operation == Operation::unknown);
   auto group = std::ranges::find(witness.groups, prefix.key, &SeenGroup::key);
   const bool is_known = group != witness.groups.end();
   if (!is_known) {
-    witness.groups.push_back({.key = prefix.key, .description = prefix.description, .backend = statement.backend, .place = MemberRank{statement.place}});
+    witness.groups.push_back({.key = prefix.key,
+                              .description = prefix.description,
+                              .backend = statement.backend,
+                              .place = MemberRank{statement.place}});
     group = std::prev(witness.groups.end());
   }
   const auto index = static_cast<std::uint32_t>(group - witness.groups.begin());
   const auto add_call = [&](std::uint64_t sequence) {
-    witness.calls.push_back({.signature = statement.signature, .index = sequence - 1, .group = index,
-                             .stack = static_cast<std::uint32_t>(witness.stacks.size()), .timeout_ms = statement.timeout_ms,
-                             .progress = trace::Progress::pending, .is_vague = true, .is_unmatched = !is_matched});
+    witness.calls.push_back({.signature = statement.signature,
+                             .index = sequence - 1,
+                             .group = index,
+                             .stack = static_cast<std::uint32_t>(witness.stacks.size()),
+                             .timeout_ms = statement.timeout_ms,
+                             .progress = trace::Progress::pending,
+                             .is_vague = true,
+                             .is_unmatched = !is_matched});
     witness.stacks.push_back(stack_of_frames(statement.frames));
   };
   if (is_call && !is_known) {
@@ -382,16 +440,19 @@ void TorchLog::add_to(Testimony& witness, const Statement& statement, bool place
 
 Account TorchLog::finish(const std::string& origin) {
   keep_last_attempt();
-  std::erase_if(statements_, [](const Statement& statement) { return statement.kind == Statement::Kind::launcher_gave_up; });
+  std::erase_if(statements_,
+                [](const Statement& statement) { return statement.kind == Statement::Kind::launcher_gave_up; });
   // Old releases print no global rank. A rank that shows up twice then means that these are places in several groups.
   std::set<std::int32_t> places;
   bool places_are_ranks = true;
   for (const Statement& statement : statements_) {
     if (statement.kind != Statement::Kind::call || statement.group || statement.is_hearsay) continue;
-    if (statement.rank ? *statement.rank != statement.place : !places.insert(statement.place).second) places_are_ranks = false;
+    if (statement.rank ? *statement.rank != statement.place : !places.insert(statement.place).second)
+      places_are_ranks = false;
   }
   // A rank's own word goes before another's, and its timeouts before its counters.
-  std::ranges::stable_sort(statements_, {}, [](const Statement& statement) { return std::pair(statement.is_hearsay, statement.kind); });
+  std::ranges::stable_sort(statements_, {},
+                           [](const Statement& statement) { return std::pair(statement.is_hearsay, statement.kind); });
 
   Account account{.world_size = world_size_};
   std::map<std::int32_t, Testimony> witnesses;
@@ -407,7 +468,8 @@ Account TorchLog::finish(const std::string& origin) {
       continue;
     }
     // What a rank raises after a timeout follows from it. DDP's own words say more than their exception's type.
-    const bool timed_out = std::ranges::any_of(witness.calls, [](const SeenCall& call) { return call.timeout_ms != 0; });
+    const bool timed_out =
+        std::ranges::any_of(witness.calls, [](const SeenCall& call) { return call.timeout_ms != 0; });
     if (timed_out && statement.complaint.kind >= ComplaintKind::raised) continue;
     if (!witness.complaints.empty() && witness.complaints.front().complaint.kind <= statement.complaint.kind) continue;
     witness.complaints = {{statement.complaint, stack_of_frames(statement.frames)}};

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 struct Candidate {
   fs::path path;
   std::uint64_t started = 0;
-std::uint64_t heartbeat_ns = 0;
+  std::uint64_t heartbeat_ns = 0;
   std::int32_t rank = 0;
   std::string invocation;
   std::string job;       // with the attempt and the world size
@@ -46,7 +46,9 @@ std::vector<fs::path> list(const fs::path& path) {
   for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
     if (entry->path().extension() == trace::kExtension) found.push_back(entry->path());
   }
-  if (error) throw trace::ReadError(path, "cannot be read: " + error.message() + "; give the folder that WHYHANG_DIR or -o named");
+  if (error)
+    throw trace::ReadError(path,
+                           "cannot be read: " + error.message() + "; give the folder that WHYHANG_DIR or -o named");
   return found;
 }
 

@@ -28,7 +28,8 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
   Job job;
   std::vector<Membership> memberships;
   for (std::size_t start = 0; start < files.size(); start += kBatch) {
-    const std::span<const std::filesystem::path> batch = std::span(files).subspan(start, std::min(kBatch, files.size() - start));
+    const std::span<const std::filesystem::path> batch =
+        std::span(files).subspan(start, std::min(kBatch, files.size() - start));
     std::vector<std::optional<trace::Trace>> traces(batch.size());
     std::vector<std::string> problems(batch.size());
     for_each_in_parallel(batch.size(), [&](std::size_t index) {

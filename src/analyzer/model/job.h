@@ -136,7 +136,7 @@ enum class Life : std::uint8_t {
   stopped,
   exited,
   dead,        // gone without an exit of its own
-    unrecorded,  // the library gave up, so only its history counts
+  unrecorded,  // the library gave up, so only its history counts
   reported,    // known from a dump or a log that was written at a hang; durations are timeouts, or zero if unknown
   silent,      // named in its peers' dumps or logs, and left none itself
 };

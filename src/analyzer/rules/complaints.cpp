@@ -48,9 +48,10 @@ void word_complaint(Finding& finding, Complaints alike) {
       break;
     case ComplaintKind::unused_parameters:
       finding.code = Code::unused_parameter;
-      finding.summary = fmt::format("{} got no gradient on {}{}",
-                                    parameters.empty() ? "some parameters" : count_of(finding.parameters.size(), "parameter"),
-                                    who, parameters.empty() ? "" : ": " + parameters);
+      finding.summary =
+          fmt::format("{} got no gradient on {}{}",
+                      parameters.empty() ? "some parameters" : count_of(finding.parameters.size(), "parameter"), who,
+                      parameters.empty() ? "" : ": " + parameters);
       finding.details.emplace_back("DDP refused the forward after that step");
       finding.help =
           "make them part of the loss on every rank in every step; a run under `whyhang check` names the step and the "

@@ -43,13 +43,14 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
            location.label == label;
   });
   if (same == finding.locations.end()) {
-    finding.locations.push_back({std::string(known.file),
-                                 known.line,
-                                 {rank},
-                                 role,
-                                 label,
-                                 "",
-                                 process.pid == 0 ? process.host : process.host + " pid " + std::to_string(process.pid)});
+    finding.locations.push_back(
+        {std::string(known.file),
+         known.line,
+         {rank},
+         role,
+         label,
+         "",
+         process.pid == 0 ? process.host : process.host + " pid " + std::to_string(process.pid)});
   } else if (same->ranks.insert(rank).second) {
     same->process.clear();
   }

@@ -26,6 +26,7 @@ void parameter_never_used(const Model& model, Findings& findings);
 Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained);
 
 // For a root that is proven or has stalled. The first that applies wins.
+std::optional<Finding> reported_stall(const Root& root);
 std::optional<Finding> collective_mismatch(const Root& root);
 std::optional<Finding> p2p_deadlock(const Root& root);
 std::optional<Finding> collective_missing(const Root& root);

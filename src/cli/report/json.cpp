@@ -87,7 +87,7 @@ std::string render_json(const Report& report) {
               {"ranks_expected", diagnosis.ranks_expected},
               {"running", diagnosis.running},
               {"remarks", diagnosis.remarks},
-{"skipped", array_of(report.skipped, of_skipped)}}}};
+              {"skipped", array_of(report.skipped, of_skipped)}}}};
   if (report.buckets) json["models"] = array_of(*report.buckets, of_model);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

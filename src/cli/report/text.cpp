@@ -138,7 +138,8 @@ std::string render_text(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   std::vector<std::string> sources;
   sources.reserve(report.sources.size());
-  for (const auto& source : report.sources) sources.push_back(source == "-" ? "standard input" : display_path(source.string()));
+  for (const auto& source : report.sources)
+    sources.push_back(source == "-" ? "standard input" : display_path(source.string()));
   Page page;
   if (diagnosis.ranks_recorded == 0) {
     const std::string cause = diagnosis.remarks.empty() ? "" : fmt::format(" ({})", diagnosis.remarks.front());
@@ -156,9 +157,9 @@ std::string render_text(const Report& report) {
     if (&finding != diagnosis.findings.data()) page.line("");
     add_finding(page, finding);
   }
-  page.line(fmt::format("  evidence: {} of {}; {}{} in {}", diagnosis.ranks_recorded,
-                        count_of(diagnosis.ranks_expected, "rank"),
-                        has_alarm ? describe_basis(diagnosis.findings.front())  : "", report.kind_of_sources, list_some(sources)));
+  page.line(fmt::format(
+      "  evidence: {} of {}; {}{} in {}", diagnosis.ranks_recorded, count_of(diagnosis.ranks_expected, "rank"),
+      has_alarm ? describe_basis(diagnosis.findings.front()) : "", report.kind_of_sources, list_some(sources)));
   for (const std::string& remark : diagnosis.remarks) page.line("  note: " + remark);
   add_skipped(page, report.skipped);
   if (report.buckets && report.buckets->empty()) page.line("  note: no DDP model is recorded, so there are no buckets");

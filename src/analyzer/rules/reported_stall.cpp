@@ -1,0 +1,117 @@
+// The stalls of ranks that are known only from dumps and logs. Those hold no stack, heartbeat or length of wait, and do
+// not show whether a GPU has reached a call, so less can be said of the same roots.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+std::string name_machines(const Finding& finding) {
+  if (!finding.hosts.empty()) return list_some(finding.hosts);
+  return fmt::format("the {} of {}", agree(finding.culprit_ranks, "machine", "machines"),
+                     name_ranks(finding.culprit_ranks));
+}
+
+void note_hosts(Finding& finding, const Parties& parties) {
+  std::set<std::string> hosts;
+  for (const Party& party : parties) {
+    if (!party.process->host.empty()) hosts.insert(party.process->host);
+  }
+  finding.hosts.assign(hosts.begin(), hosts.end());
+}
+
+Finding explain_reported_absence(const Root& root) {
+  Parties heard;
+  Parties silent;
+  for (const Party& party : root.absent) (party.process->life == Life::silent ? silent : heard).push_back(party);
+  Finding finding =
+      draft_finding(silent.empty() ? Code::rank_stuck : Code::stall_unexplained, root, {.culprits = root.absent});
+  note_hosts(finding, root.absent);
+  const Party& caller = *std::ranges::min_element(
+      root.callers, {}, [](const Party& party) { return party.call == nullptr || party.call->channel != nullptr; });
+  Parties alike;
+  std::ranges::copy_if(root.callers, std::back_inserter(alike),
+                       [&](const Party& party) { return party.member->communicator == caller.member->communicator; });
+  const Ranks callers = ranks_of(alike);
+  const std::string absent = name_ranks(finding.culprit_ranks);
+  finding.summary = fmt::format("{} never joined {}, in which {} {}", absent, name_call_and_group(caller),
+                                name_ranks(callers), agree(callers, "waits", "wait"));
+  if (!heard.empty()) {
+    finding.details.push_back(
+        fmt::format("{} had no unfinished call: stuck or slow outside communication, or past a call that was skipped",
+                    name_ranks(ranks_of(heard))));
+  }
+  if (!silent.empty()) finding.details.push_back(describe_life(ranks_of(silent), *silent.front().process));
+  finding.help =
+      silent.empty()
+          ? fmt::format(
+                "read the last output of {}; under `whyhang run`, the report shows the line at which a rank stands",
+                absent)
+          : fmt::format("add the files of {} if they exist; if not, read dmesg and the launcher's log on {}", absent,
+                        name_machines(finding));
+  return finding;
+}
+
+Finding explain_reported_device(const Root& root) {
+  const Party& first = root.absent.front();
+  Finding finding{.code = Code::device_stall, .culprit_ranks = ranks_of(root.absent)};
+  note_hosts(finding, root.absent);
+  const Ranks& ranks = finding.culprit_ranks;
+  const bool is_overtaken = first.member != nullptr && first.member->head.overtaken;
+  finding.summary = fmt::format("the {} of {} never {} {}", agree(ranks, "GPU", "GPUs"), name_ranks(ranks),
+                                is_overtaken ? "reported the end of" : "started", name_call_and_group(first));
+  finding.details.emplace_back(
+      is_overtaken ? "its peers finished that call, which is what a CUDA error or a lost device looks like"
+                   : "no other call holds that stream up: work in front of it on the same device is stuck");
+  for (const Party& party : root.absent) add_culprit(finding, party);
+  for (const Party& party : root.bystanders) add_waiting(finding, party);
+  judge_by(finding, root);
+  finding.help = fmt::format("look for a CUDA error in the output of {}, and for Xid errors in dmesg on {}",
+                             name_ranks(ranks), name_machines(finding));
+  return finding;
+}
+
+Finding explain_reported_wait(const Root& root) {
+  const Party& first = root.callers.front();
+  const Communicator& communicator = *first.member->communicator;
+  const bool have_all_called = first.call != nullptr && first.call->signature.operation != trace::Operation::unknown &&
+                               std::ssize(root.callers) == communicator.size && root.kind == RootKind::no_progress;
+  Finding finding = draft_finding(have_all_called ? Code::transport_stall : Code::stall_unexplained, root, {});
+  const std::string callers = name_ranks(ranks_of(root.callers));
+  if (have_all_called) {
+    finding.summary =
+        fmt::format("every member made the same call, {}, and it never finished", name_call_and_group(first));
+    finding.details.emplace_back(
+        "a link failed, a GPU is stuck in earlier work, or the files were written while the job ran");
+    finding.help =
+        "check the links and GPUs of these ranks; `whyhang run` also shows which GPU has not reached the call";
+  } else if (root.kind == RootKind::cycle) {
+    finding.summary = fmt::format("{} seem to wait for each other", callers);
+    finding.details.emplace_back("that is a deadlock if each rank's calls run in order, which these files do not show");
+    finding.help = "check that these ranks make their calls in the same order across groups";
+  } else {
+    finding.summary = fmt::format("{} never finished {}", callers, name_call_and_group(first));
+    finding.details.emplace_back("no rank that was heard from is known to be missing from it");
+    finding.help = "add the Flight Recorder dumps of all ranks, or run the job under `whyhang run`";
+  }
+  return finding;
+}
+
+}  // namespace
+
+std::optional<Finding> reported_stall(const Root& root) {
+  const Parties& waiters = root.kind == RootKind::busy_device ? root.absent : root.callers;
+  if (waiters.front().process->life != Life::reported) return std::nullopt;
+  if (root.kind == RootKind::absence) return explain_reported_absence(root);
+  if (root.kind == RootKind::busy_device) return explain_reported_device(root);
+  const bool is_unexplained = root.kind == RootKind::no_progress || (root.kind == RootKind::cycle && !root.proven);
+  return is_unexplained && waiters.front().member != nullptr ? std::optional(explain_reported_wait(root))
+                                                             : std::nullopt;
+}
+
+}  // namespace whyhang
