@@ -132,19 +132,29 @@ class RootFinder {
 
   // The absent ranks that one meeting lacks are one root, and so are all busy devices.
   void add_sinks(const std::vector<bool>& included, bool proven) {
-    std::map<NodeId, std::vector<NodeId>> absent_from;
+    std::map<GlobalRank, std::vector<NodeId>> issuers_of;
     std::vector<NodeId> busy;
     for (const std::vector<NodeId>& sink : find_sinks(graph_.nodes(), included)) {
       const NodeId first = sink.front();
       if (sink.size() > 1) {
         add({.kind = RootKind::cycle, .proven = proven, .callers = parties(sink, Kind::waiter)}, sink);
       } else if (kind(first) == Kind::issuer) {
-        absent_from[std::ranges::min(sources_[first])].push_back(first);
+        issuers_of[party(first).rank()].push_back(first);
       } else if (kind(first) == Kind::waiter && is_busy_device(party(first))) {
         busy.push_back(first);
       } else {
         unexplained_.push_back(first);
       }
+    }
+    // A rank that several meetings lack is still one cause, and goes with the meeting that lacks most.
+    std::map<NodeId, std::vector<NodeId>> absent_from;
+    for (const auto& [rank, issuers] : issuers_of) {
+      std::vector<NodeId> meetings;
+      for (const NodeId issuer : issuers)
+        meetings.insert(meetings.end(), sources_[issuer].begin(), sources_[issuer].end());
+      const NodeId widest = std::ranges::max(
+          meetings, {}, [&](NodeId meeting) { return std::pair(graph_.nodes()[meeting].edges.size(), ~meeting); });
+      absent_from[widest].insert(absent_from[widest].end(), issuers.begin(), issuers.end());
     }
     for (const auto& [meeting, issuers] : absent_from) add_absence(issuers, proven);
     add_busy_devices(busy);
