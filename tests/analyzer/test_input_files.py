@@ -117,7 +117,7 @@ LIMITS = {
     "nests deeper than 64": lambda: b"\x80\x02" + b"](" * 100,
     "nests deeper than 64 levels": lambda: b'{"pg_config": ' + b"[" * 100_000,
     "packed more than 4 times": lambda: packed(b"text", 5),
-    "more than 500 times its size": lambda: gzip.compress(b"\x80\x02pg_config" * 2**20) * 40,
+    "more than 500 times its size": lambda: gzip.compress(b"\x80\x02pg_config") + gzip.compress(b"N" * 2**22) * 200,
     "is damaged near byte": lambda: b"\x80\x02Nr\xff\xff\xff\x7f.",
     "passes 1048576": lambda: pickle.dumps({"version": "2.1", "pg_config": {"0": {"ranks": "[99999999]"}}}),
     "version 1.5": lambda: pickle.dumps({"version": "1.5", "pg_config": {}}),

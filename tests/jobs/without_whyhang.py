@@ -20,10 +20,11 @@ class Model(torch.nn.Module):
         super().__init__()
         self.trunk, self.head = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
 
-    def forward(self, batch, skip=False, twice=False):
+    def forward(self, batch, twice=False):
+        batch = self.trunk(batch)
         for _ in range(2 if twice else 0):
-            batch = checkpoint(self.trunk, batch, use_reentrant=True)
-        return self.trunk(batch) if skip else self.head(batch if twice else self.trunk(batch))
+            batch = checkpoint(self.head, batch, use_reentrant=True)
+        return batch
 
 
 def healthy():
@@ -69,11 +70,11 @@ def checked_mismatch():
 def unused():
     model = DistributedDataParallel(Model())
     for _ in range(2):
-        model(torch.ones(2), skip=True).sum().backward()
+        model(torch.ones(2)).sum().backward()
 
 
 def ready_twice():
-    DistributedDataParallel(Model())(torch.ones(2, requires_grad=True), twice=True).sum().backward()
+    DistributedDataParallel(Model())(torch.ones(2), twice=True).sum().backward()
 
 
 def other_model():
@@ -89,7 +90,7 @@ def run(scenario, folder):
         torch.set_default_device("cuda")
     dist.init_process_group(BACKEND, f"file://{folder}/.store", datetime.timedelta(seconds=100), 3, rank)
     dist.all_reduce(torch.ones(4))
-    if BACKEND == "gloo":
+    if BACKEND == "gloo" and scenario == "absent":
         dist.group.WORLD._get_backend(torch.device("cpu"))._set_default_timeout(TIMEOUT)
     try:
         globals()[scenario]()

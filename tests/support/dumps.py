@@ -93,7 +93,8 @@ def watchdog_lines(rank, sequence, operation="ALLREDUCE", size=8, group="0(defau
 
 def dump_signal_line(rank, enqueued, completed):
     return (
-        f"[rank{rank}]:[E1225 02:54:50.188582518 ProcessGroupNCCL.cpp:1890] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] "
+        f"[rank{rank}]:[E1225 02:54:50.188582518 ProcessGroupNCCL.cpp:1890] "
+        f"[PG ID 0 PG GUID 0(default_pg) Rank {rank}] "
         "Received a dump signal due to a collective timeout from  rank 0 and we will try our best to dump the debug "
         f"info. Last enqueued NCCL work: {enqueued}, last completed NCCL work: {completed}.This is most likely caused"
     )

@@ -99,7 +99,8 @@ void assign_ranks(std::vector<Testimony>& dumps, Account& account, std::vector<S
     for (const Testimony& dump : dumps) {
       if (const auto rank = pick(picker, dump)) ranks.insert(*rank);
     }
-    return ranks.size();
+    // The number in a folder's name is a rank only if the folders differ.
+    return picker == kRankPickers.back() && ranks.size() == 1 ? 0 : ranks.size();
   });
   for (Testimony& dump : dumps) {
     std::optional<std::int32_t> rank = pick(best, dump);

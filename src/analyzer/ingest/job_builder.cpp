@@ -17,9 +17,9 @@ using trace::Progress;
 constexpr std::ptrdiff_t kCallsKeptBeforeTrouble = 256;
 constexpr std::size_t kMostWaitsOfRank = 32;
 
-const Site* keep_stack(Job& job, const Stack& stack) {
+const Site* keep_stack(Job& job, const SeenStack& stack) {
   const Site* site = nullptr;
-  for (const Frame& frame : std::views::reverse(stack.frames))
+  for (const SeenFrame& frame : std::views::reverse(stack.frames))
     site = job.keep(Site{job.keep(frame.file), job.keep(frame.function), frame.line, site});
   return site;
 }
@@ -201,7 +201,7 @@ class JobBuilder {
 
     std::vector<const Site*> sites;
     sites.reserve(witness.stacks.size());
-    for (const Stack& stack : witness.stacks) sites.push_back(keep_stack(job_, stack));
+    for (const SeenStack& stack : witness.stacks) sites.push_back(keep_stack(job_, stack));
     draft.process->calls.reserve(end - first);  // so that the pointers below stay valid
     std::uint64_t launch = 0;
     for (const SeenCall& seen : std::span(first, end)) {

@@ -65,7 +65,8 @@ void RasText::add_line(std::string_view line) {
 
 void RasText::read_heading(Cursor text) {
   RasReport& report = reports_.back();
-  if (Cursor heading = text.after("#"); text.has(") INCOMPLETE") || text.has(") MISMATCH") || text.has(") ERROR")) {
+  if (Cursor heading(text.rest().substr(text.rest().rfind('#') + 1));
+      text.has(") INCOMPLETE") || text.has(") MISMATCH") || text.has(") ERROR")) {
     close_tally();
     const std::uint64_t group = heading.number().value_or(0);
     communicator_ = &report.communicators[std::string(heading.after("(").word(")"))];

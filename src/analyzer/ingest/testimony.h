@@ -33,15 +33,15 @@ struct SeenGroup {
   std::uint8_t error = 0;
 };
 
-struct Frame {
+struct SeenFrame {
   std::string file;
   std::string function;
   std::uint32_t line = 0;
 };
 
-struct Stack {
+struct SeenStack {
   std::string function;       // of torch.distributed
-  std::vector<Frame> frames;  // the user's, innermost first
+  std::vector<SeenFrame> frames;  // the user's, innermost first
 };
 
 struct SeenCall {
@@ -66,7 +66,7 @@ enum class Source : std::uint8_t { flight_recorder, torch_log, nccl_log, ras };
 
 struct SeenComplaint {
   Complaint complaint;
-  Stack stack;
+  SeenStack stack;
 };
 
 struct Testimony {
@@ -77,7 +77,7 @@ struct Testimony {
   std::uint32_t pid = 0;
   std::vector<SeenGroup> groups;
   std::vector<SeenCall> calls;  // in order
-  std::vector<Stack> stacks;
+  std::vector<SeenStack> stacks;
   std::vector<SeenComplaint> complaints;
   std::int64_t latest_time = 0;  // only ever decides between runs
   bool is_whole = false;         // it made no call in a group that it does not name

@@ -88,10 +88,10 @@ bool is_consequence(Cursor error) {
   return std::ranges::any_of(kSigns, [&](const char* sign) { return error.has(sign); });
 }
 
-Stack stack_of_frames(const std::vector<Frame>& innermost_first) {
+SeenStack stack_of_frames(const std::vector<SeenFrame>& innermost_first) {
   std::vector<FrameView> views;
   views.reserve(innermost_first.size());
-  for (const Frame& frame : innermost_first) views.push_back({frame.file, frame.function, frame.line});
+  for (const SeenFrame& frame : innermost_first) views.push_back({frame.file, frame.function, frame.line});
   return stack_of(views);
 }
 
@@ -306,12 +306,8 @@ bool TorchLog::read_ddp_error(Cursor text, std::optional<std::int32_t> rank) {
   }
   if (Cursor own = text.after("DDP expects same model across all ranks, but Rank"); !own.rest().empty()) {
     const auto place = own.rank();
-    Cursor other = own.after("while rank");
-    const auto other_place = other.rank();
-    if (!place || !other_place) return true;
-    complain(ComplaintKind::model_mismatch, rank.value_or(*place)).text =
-        fmt::format("rank {} has {} parameters and rank {} has {}", *place, own.after("has").number().value_or(0),
-                    *other_place, other.after("inconsistent").number().value_or(0));
+    const auto count = own.after("has").number();
+    if (place && count) complain(ComplaintKind::model_mismatch, rank.value_or(*place)).text = std::to_string(*count);
     return true;
   }
   return false;

@@ -37,7 +37,7 @@ class TorchLog {
     trace::Signature signature;
     std::uint32_t timeout_ms = 0;
     bool is_hearsay = false;    // a repeat, or said by another rank
-    std::vector<Frame> frames;  // innermost first
+    std::vector<SeenFrame> frames;  // innermost first
     Complaint complaint;
   };
 
@@ -54,8 +54,8 @@ class TorchLog {
   static void add_to(Testimony& witness, const Statement& statement, bool places_are_ranks);
 
   std::vector<Statement> statements_;
-  std::map<std::int32_t, std::vector<Frame>> tracebacks_;  // that are being printed; outermost first
-  std::map<std::int32_t, std::vector<Frame>> last_tracebacks_;
+  std::map<std::int32_t, std::vector<SeenFrame>> tracebacks_;  // that are being printed; outermost first
+  std::map<std::int32_t, std::vector<SeenFrame>> last_tracebacks_;
   std::optional<std::size_t> awaiting_frames_;
   std::optional<Complaint> first_failure_;  // in torchrun's summary
   std::int32_t world_size_ = 0;

@@ -47,8 +47,8 @@ trace::DataType torch_type_named(std::string_view name) {
   return unknown;
 }
 
-Stack stack_of(std::span<const FrameView> innermost_first) {
-  Stack stack;
+SeenStack stack_of(std::span<const FrameView> innermost_first) {
+  SeenStack stack;
   const FrameView* package_frame = nullptr;
   const auto keep = [&](const FrameView& frame) {
     stack.frames.push_back({std::string(frame.file), std::string(frame.function), frame.line});

@@ -19,6 +19,6 @@ struct FrameView {
 };
 
 // Keeps the frames that a trace would.
-Stack stack_of(std::span<const FrameView> innermost_first);
+SeenStack stack_of(std::span<const FrameView> innermost_first);
 
 }  // namespace whyhang

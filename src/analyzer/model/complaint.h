@@ -26,7 +26,7 @@ struct Complaint {
   std::optional<GlobalRank> rank;  // ncclras may name only the process
   std::string host;
   std::uint32_t pid = 0;
-  std::string text;  // the exception's type, the signal, or what differs
+  std::string text;  // the exception's type, the signal, or the number of parameters
   std::vector<std::string> parameters;
   const Site* site = nullptr;
 };

@@ -34,8 +34,8 @@ void word_complaint(Finding& finding, Complaints alike) {
   switch (first.kind) {
     case ComplaintKind::model_mismatch:
       finding.code = Code::model_mismatch;
-      finding.summary = fmt::format("DDP found that the model on {} differs from that of other ranks", who);
-      finding.details.push_back(first.text);
+      finding.summary = fmt::format("DDP found another model on {} than on other ranks", who);
+      finding.details.push_back(fmt::format("on {} it has {} parameters", name_ranks({*first.rank}), first.text));
       finding.help = "build the same model on every rank before wrapping it in DDP";
       break;
     case ComplaintKind::ready_twice:
@@ -102,6 +102,15 @@ Finding draft_complaint(Complaints alike) {
   return finding;
 }
 
+// Every rank complains, with its own number of parameters.
+void spare_the_majority(std::vector<const Complaint*>& mismatches) {
+  std::map<std::string_view, std::size_t> camps;
+  for (const Complaint* complaint : mismatches) ++camps[complaint->text];
+  const std::size_t all = mismatches.size();
+  if (camps.size() > 1)
+    std::erase_if(mismatches, [&](const Complaint* complaint) { return 2 * camps[complaint->text] > all; });
+}
+
 // A mismatch can follow from a fault of DDP's, but not from a rank's end.
 bool follows_from(const Root& root, const Finding& finding, ComplaintKind kind) {
   const auto is_blamed = [&](const Party& party) { return finding.culprit_ranks.contains(party.rank()); };
@@ -120,7 +129,8 @@ Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<con
     by_kind[{complaint.kind, text_matters ? std::string_view(complaint.text) : ""}].push_back(&complaint);
   }
   Findings findings;
-  for (const auto& [key, alike] : by_kind) {
+  for (auto& [key, alike] : by_kind) {
+    if (key.first == ComplaintKind::model_mismatch) spare_the_majority(alike);
     Finding& finding = findings.emplace_back(draft_complaint(alike));
     for (const Root& root : roots) {
       if (!follows_from(root, finding, key.first) || !explained.insert(&root).second) continue;

@@ -1,0 +1,34 @@
+"""Runs a command once and says what it cost."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+BUILD = Path(os.environ.get("WHYHANG_BUILD", Path(__file__).resolve().parents[1] / "build"))
+
+
+@dataclass
+class Cost:
+    wall_s: float
+    cpu_s: float
+    peak_mib: float
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.wall_s:7.2f} s {self.cpu_s:7.2f} CPU s {self.peak_mib:7.0f} MiB"
+
+
+def measure(*command: str | Path) -> Cost:
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.monotonic()
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        _, _, usage = os.wait4(process.pid, 0)
+        wall_s = time.monotonic() - started
+        process.returncode = 0
+        output.seek(0)
+        return Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
