@@ -47,7 +47,7 @@ Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets,
             const ReportOptions& report_options) {
   const Evidence evidence = gather_with_progress(paths);
-  Report report{diagnose(evidence.jobs, timeout), paths};
+  Report report{diagnose(evidence.jobs, timeout, report_options.allowances), paths};
   std::vector<std::string>& remarks = report.diagnosis.remarks;
   remarks.insert(remarks.end(), evidence.remarks.begin(), evidence.remarks.end());
   report.kind_of_sources = evidence.kind;

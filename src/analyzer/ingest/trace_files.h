@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,11 +18,17 @@ struct TraceFiles {
   std::vector<JobFiles> jobs;  // oldest first
   std::size_t older_files = 0;
   DamagedFiles damaged;
+  // Of the last job:
+  std::filesystem::path lowest_rank;
+  std::set<std::string> invocations;
 };
 
 // With an invocation, the jobs that it started. Without, those of the newest invocation, or else the newest job.
 TraceFiles sort_trace_files(std::span<const std::filesystem::path> files, const std::string& invocation);
 // Likewise, of the traces in these folders. Throws trace::ReadError.
 TraceFiles find_trace_files(std::span<const std::filesystem::path> paths, const std::string& invocation);
+
+// The traces in its folder that are of one job with this one, oldest first.
+JobFiles find_job_of(const std::filesystem::path& trace);
 
 }  // namespace whyhang

@@ -4,6 +4,7 @@
 
 #include "analyzer/ingest/communicators.h"
 #include "analyzer/ingest/parallel.h"
+#include "analyzer/ingest/creations.h"
 
 namespace whyhang {
 namespace {
@@ -54,6 +55,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
     if (options.show_progress) options.show_progress(start + batch.size(), files.size());
   }
   join_communicators(memberships, job);
+  add_forming_communicators(job);
   return job;
 }
 
