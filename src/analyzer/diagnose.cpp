@@ -30,7 +30,7 @@ std::optional<Finding> explain_step_fault(const Root& root) {
   return kByKind.at(static_cast<std::size_t>(fault->kind))(root, *fault);
 }
 
-constexpr std::array kRootRules{rank_failed,  rank_died,        rank_stopped,       ungrouped_launch,
+constexpr std::array kRootRules{reported_stall, rank_failed,  rank_died,        rank_stopped,       ungrouped_launch,
                                 idle_device,  init_incomplete,  explain_step_fault, collective_mismatch,
                                 p2p_deadlock, collective_order, collective_missing, rank_stuck,
                                 device_stall, transport_stall,  stall_unexplained};
@@ -86,7 +86,7 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
   }
 
   // A proven root that no DDP fault explains came before them, or has nothing to do with them.
-  Findings findings;
+  Findings findings = complaints(job, roots, explained);
   for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
   for (const Root& root : roots) {
     if (explained.contains(&root) || (!root.proven && !has_stalled(root, timeout))) continue;
@@ -119,7 +119,7 @@ void remark_on_lives(const Job& job, Diagnosis& diagnosis) {
   std::map<std::tuple<Life, int, int, int>, Parties> alike;
   for (const Process& process : job.processes) {
     diagnosis.running = diagnosis.running || process.life == Life::running;
-    if (process.life != Life::running && !process.ended_well())
+    if (process.life != Life::running && process.life < Life::reported && !process.ended_well())
       alike[{process.life, process.exit_status, process.obituary.signal, process.obituary.sent_by_parent}].push_back(
           {&process});
   }
@@ -152,6 +152,7 @@ void add_job(const Job& job, Seconds timeout, const Allowances& allowances, Diag
   Ranks ranks;
   std::size_t expected = std::max(job.world_size, 0);
   for (const Process& process : job.processes) {
+    if (process.life == Life::silent) continue;
     ranks.insert(process.rank);
     for (const Member& member : process.members) {
       ranks.insert(member.rank);

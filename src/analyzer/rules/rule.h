@@ -1,6 +1,7 @@
 // A rule explains what matching has found. Each lives in a file of its own and is listed in diagnose.cpp.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "analyzer/match/ddp_faults.h"
@@ -37,7 +38,11 @@ Finding no_sync_mismatch(const Root& root, const StepFault& fault);
 Finding ddp_bypassed(const Root& root, const StepFault& fault);
 Finding uneven_steps(const Root& root, const StepFault& fault);
 
+// For what logs and ncclras state outright. Adds the roots that follow from it to `explained`.
+Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained);
+
 // For a root that is proven or has stalled. The first that applies wins.
+std::optional<Finding> reported_stall(const Root& root);
 std::optional<Finding> rank_failed(const Root& root);
 std::optional<Finding> rank_died(const Root& root);
 std::optional<Finding> rank_stopped(const Root& root);
