@@ -14,6 +14,7 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 include(CTest)
+include(cmake/CompileByFolder.cmake)
 include(cmake/NvidiaHeaders.cmake)
 find_package(Threads REQUIRED)
 

@@ -8,3 +8,4 @@ target_include_directories(unit_tests PRIVATE .)
 target_compile_options(unit_tests PRIVATE -O0)  # they compile in half the time
 target_link_libraries(unit_tests PRIVATE whyhang_analyzer whyhang_trace_writer GTest::gmock GTest::gtest_main)
 add_test(NAME unit_tests COMMAND unit_tests --gtest_brief=1)
+compile_by_folder(unit_tests)

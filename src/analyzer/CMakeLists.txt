@@ -6,3 +6,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp ingest/*.cpp match/*.cpp model/*.cpp r
 add_library(whyhang_analyzer STATIC ${sources})
 target_link_libraries(whyhang_analyzer PUBLIC whyhang_trace_reader fmt::fmt Threads::Threads
                       PRIVATE dw LibArchive::LibArchive nlohmann_json::nlohmann_json)
+compile_by_folder(whyhang_analyzer)

@@ -11,3 +11,4 @@ target_compile_definitions(whyhang PRIVATE WHYHANG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(whyhang PRIVATE whyhang_analyzer CLI11::CLI11 nlohmann_json::nlohmann_json nvidia_headers
                                       ${CMAKE_DL_LIBS})
 set_target_properties(whyhang PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+compile_by_folder(whyhang)

@@ -55,7 +55,9 @@ class BlockingModel {
     bool is_running = false;
   };
   struct Runner {
-    Runner(int rank, int size, std::uint32_t history) : trace(rank, size, history) {}
+    Runner(int rank, int size, std::uint32_t history) : trace(rank, size, history) {
+      trace.thread().only_python_thread = 1;
+    }
 
     ScriptedRank trace;
     std::size_t next = 0;

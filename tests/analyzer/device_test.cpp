@@ -56,15 +56,15 @@ TEST_F(Device, OppositeOrdersAreAProofOnOneStreamOnly) {
 TEST_F(Device, ARankKilledWithTheCallQueuedIsAbsent) {
   peers_wait(100);
   job[2].launch(world, all_reduce()).synchronize().kill();
-  EXPECT_EQ(job.blame(), "stall-unexplained 2");
-  EXPECT_THAT(root().details, Contains(HasSubstr("killed")));
+  EXPECT_EQ(job.blame(), "rank-died 2");
+  EXPECT_THAT(root().summary, HasSubstr("killed"));
 }
 
 TEST_F(Device, ARankKilledInACallThatTheOthersFinishedIsAbsent) {
   for (const int rank : {0, 1}) job[rank].launch(world, all_reduce()).pass(world);
   job[2].launch(world, all_reduce()).reach(world).synchronize().kill();
   peers_wait(100);
-  EXPECT_EQ(job.blame(), "stall-unexplained 2");
+  EXPECT_EQ(job.blame(), "rank-died 2");
 }
 
 TEST_F(Device, ARankThatKeepsItsDeviceBusyIsAbsent) {
@@ -80,13 +80,14 @@ TEST_F(Device, AStreamThatGotStuckLateIsStillTheCause) {
   EXPECT_EQ(job.blame(), "device-stall 2");
 }
 
-TEST_F(Device, TheChainRunsThroughARankThatWasKilledWhileItWaited) {
+TEST_F(Device, ADeathThatOnlyTheDeadWaitedForMayHaveBeenTheFirst) {
   const Group near = job.group({0, 1}, kNccl);
   const Group far = job.group({1, 2}, kNccl);
   job[0].launch(near, all_reduce()).reach(near).idle(100);
   job[1].launch(far, all_reduce()).reach(far).synchronize().kill();
   job[2].kill();
-  EXPECT_EQ(job.blame(), "stall-unexplained 2");
+  EXPECT_EQ(job.blame(), "rank-died 1, 2");
+  EXPECT_TRUE(root().is_tie);
 }
 
 TEST_F(Device, AStreamBehindACallThatHasScrolledAwayIsNotBlamed) {
@@ -161,12 +162,11 @@ TEST_F(Device, ARankThatExitsWithItsPartUndoneIsNamed) {
   EXPECT_THAT(root().details, Contains(HasSubstr("rank 2 made that call, and exited")));
 }
 
-TEST_F(Device, AnErrorAfterAPeersDeathPointsAtNoHost) {
+TEST_F(Device, AnErrorAfterAPeersDeathFollowsFromIt) {
   peers_wait(1);
   job[2].launch(world, all_reduce()).reach(world).kill();
   job[0].member_of(world).error = 2;
-  EXPECT_TRUE(root().hosts.empty());
-  EXPECT_THAT(root().details, Contains(HasSubstr("rank 2 is not running")));
+  EXPECT_EQ(job.blame(), "rank-died 2");
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ def host(scenario):
 
 
 def preloaded(folder, *command, **variables):
-    return execute(*command, LD_PRELOAD=SHIM, WHYHANG_DIR=folder, **variables)
+    return execute(*command, LD_PRELOAD=SHIM, WHYHANG_DIR=folder, WHYHANG_VERDICT=1, **variables)
 
 
 def own_lines(result):
@@ -20,7 +20,7 @@ def own_lines(result):
 
 
 def test_preloading_alone_records(tmp_path):
-    result = execute(*host("trains"), LD_PRELOAD=SHIM, cwd=tmp_path)
+    result = execute(*host("trains"), LD_PRELOAD=SHIM, WHYHANG_VERDICT=1, cwd=tmp_path)
     assert (result.returncode, result.stdout, own_lines(result)) == (0, "done\n", [])
     (trace,) = (tmp_path / "whyhang-traces").iterdir()
     assert trace.stat().st_mode & 0o777 == 0o600

@@ -1,4 +1,4 @@
-"""collective_faults.py SCENARIO: the last rank, or rank 0, is out of step."""
+"""collective_faults.py SCENARIO...: the last rank, or rank 0, is out of step."""
 
 import os
 import signal
@@ -68,6 +68,7 @@ def killed():
 
 rank, world = start()
 odd = rank == world - 1
-globals()[sys.argv[1]]()
+for scenario in sys.argv[1:]:
+    globals()[scenario]()
 dist.barrier()
 dist.destroy_process_group()

@@ -25,6 +25,7 @@ ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
+    "WHYHANG_VERDICT": "0",
     "WHYHANG_FRAMEWORK_PATHS": "/tests/emulator/python/:/tests/support/",
 }
 
@@ -151,6 +152,16 @@ def check(folder, command, *flags, **variables):
 
 def analyze(folder, *flags):
     return outcome_of(execute(WHYHANG, "analyze", "--format=json", "--fail-on=warning", folder, *flags))
+
+
+def watch_each(folder, script, expected, ranks=3, backend="gloo", python=sys.executable):
+    """The outcomes of a script's scenarios, each of which ends, is proven wrong, or stalls with the expected code."""
+    command = [*prefix_for(backend), python, ROOT / "tests/support/watch_each.py", WHYHANG, ranks, script]
+    cases = [f"{scenario}={code}" for scenario, code in expected.items()]
+    result = execute(*command, *cases, LD_PRELOAD=SHIM, WHYHANG_DIR=folder / "live")
+    assert result.returncode == 0, result.stderr
+    reports = {scenario: folder / f"{scenario.replace('/', '-')}.json" for scenario in expected}
+    return {scenario: Outcome(**json.loads(report.read_text())) for scenario, report in reports.items()}
 
 
 def marked(script, role):

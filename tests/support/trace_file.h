@@ -25,7 +25,11 @@ class TraceFile {
   std::vector<std::byte>& bytes() { return bytes_; }
 
   const std::filesystem::path& save() {
-    std::ofstream(path_, std::ios::binary).write(reinterpret_cast<const char*>(bytes_.data()), std::ssize(bytes_));
+    // Some file systems flush a file that is truncated and written again.
+    std::ofstream(path_, std::ios::app).flush();
+    std::ofstream(path_, std::ios::binary | std::ios::in)
+        .write(reinterpret_cast<const char*>(bytes_.data()), std::ssize(bytes_));
+    if (std::filesystem::file_size(path_) > bytes_.size()) std::filesystem::resize_file(path_, bytes_.size());
     return path_;
   }
 

@@ -120,6 +120,14 @@ std::vector<const Process*> find_missed_deaths(const Job& job, const WaitGraph& 
       if (channel == nullptr || channel->peer == member->place) consider(member->process, present);
     }
   }
+  // One of them may have died because of a rank that it was waiting for in turn.
+  for (const auto& [meeting, witness] : witnesses) {
+    for (const NodeId missing :
+         absent.contains(witness->process) ? graph.nodes()[meeting].edges : std::vector<NodeId>{}) {
+      const Process* process = graph.meaning(missing).party.process;
+      if (suspects.contains(process) && process->obituary.sent_by_parent == 0) absent.insert(process);
+    }
+  }
   const std::set<const Process*>& dead = absent.empty() ? present : absent;
   return {dead.begin(), dead.end()};
 }

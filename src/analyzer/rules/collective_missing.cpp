@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "analyzer/rules/drafting.h"
 #include "analyzer/rules/phrases.h"
@@ -9,18 +10,39 @@
 namespace whyhang {
 namespace {
 
-// Ranks that have ended, or closed the group, never made a call that others did.
-Finding explain_absence(const Root& root) {
+// Ranks that several different calls lack are at fault, however many they are.
+Blame blame_for_absence(const Root& root) {
+  const Party& caller = root.callers.front();
+  const auto awaited = [](const Party& party) {
+    const Call* call = party.call;
+    return std::tuple(party.member->communicator, call != nullptr ? call->channel : nullptr,
+                      call != nullptr ? call->index() : 0);
+  };
+  const auto waits_elsewhere = [&](const Party& party) { return awaited(party) != awaited(caller); };
+  if (std::ranges::any_of(root.callers, waits_elsewhere)) return {root.absent, root.callers};
   Parties everyone = root.callers;
   everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
-  const Party& caller = root.callers.front();
   const bool is_transfer = caller.call != nullptr && caller.call->channel != nullptr;
   const std::size_t size = std::max<std::size_t>(is_transfer ? 0 : caller.member->communicator->size, everyone.size());
-  const Blame blame = pick_odd_ranks(split_into_camps(everyone, root.kind), size - everyone.size());
+  // Without their call, the callers' side is not known to be one.
+  if (caller.call == nullptr)
+    return root.callers.size() > size - root.callers.size() ? Blame{root.absent, root.callers}
+                                                            : Blame{.culprits = everyone, .is_tie = true};
+  return pick_odd_ranks(split_into_camps(everyone, root.kind), size - everyone.size());
+}
+
+// Ranks that have ended, or closed the group, never made a call that others did.
+Finding explain_absence(const Root& root) {
+  const Party& caller = root.callers.front();
+  const Blame blame = blame_for_absence(root);
   Finding finding = draft_finding(Code::collective_missing, root, blame);
 
   const std::string absent = name_ranks(ranks_of(root.absent));
-  const std::string callers = name_ranks(ranks_of(root.callers));
+  Parties alike;
+  std::ranges::copy_if(root.callers, std::back_inserter(alike), [&](const Party& party) {
+    return party.member->communicator == caller.member->communicator && party.site() == caller.site();
+  });
+  const std::string callers = name_ranks(ranks_of(alike));
   const std::string_view left = root.absent.front().process->ended_well() ? "ended" : "closed the group";
   const bool blames_absent = finding.culprit_ranks.contains(root.absent.front().rank()) && !blame.is_tie;
   finding.summary = blames_absent ? fmt::format("{} {} without joining {}, which {} called", absent, left,

@@ -25,6 +25,21 @@ std::size_t count_unheard(const Root& root) {
   return unheard == std::numeric_limits<std::size_t>::max() ? 0 : unheard;
 }
 
+// A cycle through a broadcast is no proof, since the algorithm decides whom a member needs. Once it has stalled, that
+// is the only doubt if no thread, timeout or kernel could still change anything.
+bool has_nothing_else_to_do(const Party& party) {
+  const auto is_blocked = [](const Thread& thread) {
+    return !thread.alive || (thread.wait && !thread.wait->has_timeout && thread.only_python_thread);
+  };
+  const auto has_known_obstacle = [](const Member& member) {
+    return member.head.calls.empty() || member.head.calls.front()->stage == Stage::running ||
+           !member.head.behind.empty();
+  };
+  const Process& process = *party.process;
+  return party.call != nullptr && !process.threads.empty() && std::ranges::all_of(process.threads, is_blocked) &&
+         std::ranges::all_of(process.members, has_known_obstacle);
+}
+
 bool has_never_called(const Party& party, const Party& model) {
   return model.call != nullptr && std::ranges::none_of(party.process->calls, [&](const Call& call) {
            return call.member->communicator == model.member->communicator && calls_agree(call, *model.call);
@@ -34,7 +49,8 @@ bool has_never_called(const Party& party, const Party& model) {
 }  // namespace
 
 std::optional<Finding> collective_order(const Root& root) {
-  if (root.kind != RootKind::cycle || !root.proven) return std::nullopt;
+  if (root.kind != RootKind::cycle || (!root.proven && !std::ranges::all_of(root.callers, has_nothing_else_to_do)))
+    return std::nullopt;
   const std::vector<Camp> camps = split_into_camps(root.callers, root.kind);
   const Blame blame = pick_odd_ranks(camps, count_unheard(root));
   Finding finding = draft_finding(Code::collective_order, root, blame);

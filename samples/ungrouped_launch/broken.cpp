@@ -1,0 +1,57 @@
+// Hangs: one thread reduces on one device after another, and waits for each before the next has been called.
+//
+// c++ -std=c++20 broken.cpp -lnccl -lcudart
+#include <cuda_runtime_api.h>
+#include <nccl.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+namespace {
+
+constexpr int kDevices = 4;
+constexpr std::size_t kElements = 1024;
+
+template <typename Result>
+void require(Result result) {
+  if (result == Result{}) return;
+  std::fprintf(stderr, "CUDA or NCCL failed with %d; this needs %d devices\n", static_cast<int>(result), kDevices);
+  std::_Exit(1);
+}
+
+struct Replica {
+  ncclComm_t communicator;
+  cudaStream_t stream;
+  void* gradients;
+};
+
+std::array<Replica, kDevices> make_replicas() {
+  std::array<ncclComm_t, kDevices> communicators{};
+  require(ncclCommInitAll(communicators.data(), kDevices, nullptr));
+  std::array<Replica, kDevices> replicas{};
+  for (int device = 0; device < kDevices; ++device) {
+    Replica& replica = replicas[device];
+    replica.communicator = communicators[device];
+    require(cudaSetDevice(device));
+    require(cudaStreamCreate(&replica.stream));
+    require(cudaMalloc(&replica.gradients, kElements * sizeof(float)));
+  }
+  return replicas;
+}
+
+void reduce(const Replica& replica) {
+  require(ncclAllReduce(replica.gradients, replica.gradients, kElements, ncclFloat, ncclSum, replica.communicator,
+                        replica.stream));
+}
+
+}  // namespace
+
+int main() {
+  const std::array<Replica, kDevices> replicas = make_replicas();
+  for (const Replica& replica : replicas) {
+    reduce(replica);
+    require(cudaStreamSynchronize(replica.stream));
+  }
+  for (const Replica& replica : replicas) require(ncclCommDestroy(replica.communicator));
+}

@@ -1,0 +1,73 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "scenario.h"
+
+namespace whyhang::testing {
+namespace {
+
+constexpr trace::Obituary kByTheLauncher{.signal = SIGTERM, .sent_by_parent = 1};
+
+class Deaths : public ::testing::Test {
+ protected:
+  Deaths() {
+    for (ScriptedRank& rank : job.ranks()) rank.call(job.world, barrier());
+  }
+
+  // As Gloo's call does when a peer has gone or its time is up.
+  void fail_after(int rank, std::uint64_t seconds) {
+    job[rank].block_in(job.world, barrier()).idle(seconds);
+    job[rank].thread().first_failed_wait = std::exchange(job[rank].thread().wait, {});
+    job[rank].raise("RuntimeError").exit(1);
+  }
+
+  Scenario job{3};
+};
+
+TEST_F(Deaths, ARankThatTheLauncherEndedOnItsWayIsNotBlamed) {
+  fail_after(0, 0);
+  job[1].raise("KeyError").exit(1);
+  job[2].kill(kByTheLauncher);
+  EXPECT_EQ(job.blame(), "rank-failed 1");
+}
+
+TEST_F(Deaths, TheLaunchersSigkillIsAConsequenceToo) {
+  fail_after(0, 0);
+  job[1].kill({.signal = SIGSEGV});
+  job[2].kill({.signal = SIGKILL, .sent_by_parent = 1});
+  EXPECT_EQ(job.blame(), "rank-died 1");
+}
+
+TEST_F(Deaths, AnErrorOfTheNetworkBlamesNoneOfThoseEndedAfterIt) {
+  fail_after(0, 0);
+  for (const int rank : {1, 2}) job[rank].kill(kByTheLauncher);
+  EXPECT_EQ(job.blame(), "");
+}
+
+TEST_F(Deaths, ARankThatWasStuckUntilItsPeersTimedOutDidNotDie) {
+  for (const int rank : {0, 1}) fail_after(rank, 100);
+  job[2].stand_still().idle(100).kill(kByTheLauncher);
+  EXPECT_EQ(job.blame(), "rank-stuck 2");
+}
+
+TEST_F(Deaths, NorDidOneThatWasStoppedUntilThen) {
+  for (const int rank : {0, 1}) fail_after(rank, 100);
+  job[2].kill({.signal = SIGKILL, .sent_by_parent = 1, .was_stopped = 1});
+  EXPECT_EQ(job.blame(), "rank-stopped 2");
+}
+
+TEST_F(Deaths, KillingAHungJobDoesNotChangeItsCause) {
+  for (const int rank : {0, 1}) job[rank].block_in(job.world, barrier()).idle(100).kill({.signal = SIGKILL});
+  job[2].stand_still().idle(100).kill({.signal = SIGKILL});
+  EXPECT_EQ(job.blame(), "rank-stuck 2");
+}
+
+TEST_F(Deaths, TheKernelsKillForMemoryIsNamed) {
+  job[1].kill({.signal = SIGKILL, .out_of_memory = 1});
+  EXPECT_THAT(job.diagnose().findings.at(0).summary, ::testing::HasSubstr("SIGKILL as the kernel ran out of memory"));
+}
+
+}  // namespace
+}  // namespace whyhang::testing

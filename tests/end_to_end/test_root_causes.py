@@ -1,0 +1,111 @@
+"""Training loops, orders and ranks that go wrong, on real PyTorch."""
+
+import importlib.util
+import sys
+
+import pytest
+from harness import BACKENDS, JOBS, analyze, check, emulator, watch_each
+
+LAST, ALL = [2], [0, 1, 2]
+MISMATCH = "collective-mismatch"
+CAUGHT = "rank-failed" if sys.version_info >= (3, 12) else "backward-skipped"
+
+# scenario: code, culprits, words in the finding or in the source that it quotes
+LOOPS = {
+    "skips_long_ago": ("backward-skipped", LAST, "backward of step 3", "loss = model(batch())"),
+    "skips_beside_buffers": ("backward-skipped", LAST, "backward of step 3", "DDP's buffers"),
+    "skips_the_last": ("backward-skipped", LAST, "5 forwards with no backward, where the others ran 4"),
+    "swallows_an_exception": (CAUGHT, LAST, "KeyError" if CAUGHT == "rank-failed" else "step 2"),
+    "reduces_too_often": ("no-sync-mismatch", LAST, "2 steps under no_sync, where ranks 0, 1 ran 3"),
+    "stops_early": ("uneven-steps", LAST, "after 3 steps"),
+    "has_a_batch_more": ("uneven-steps", LAST, "took another training step"),
+    "logs_alone": (MISMATCH, LAST, "of bucket 0", "if rank == world - 1"),
+    "saves_alone_after_an_epoch": (MISMATCH, LAST, "called barrier", "if rank == world - 1"),
+    "evaluates_alone": (MISMATCH, LAST, "DDP's buffers", "model.module"),
+    "bypasses_alone": ("ddp-bypassed", LAST, "1 backward call"),
+    "has_a_layer_more": ("model-mismatch", LAST, "1.weight is missing or frozen on ranks 0, 1"),
+    "has_layers_in_another_order": ("model-mismatch", LAST, "parameter 0 is b.weight on rank 2 and a.weight"),
+    "steps_under_no_sync": ("no-sync-mismatch", ALL, "never reduced"),
+    "cuts_the_graph_of_an_expert": (MISMATCH, LAST, "in backward", "an expert with no tokens"),
+    "skips_one_of_equal_sharded_layers": (MISMATCH, LAST, "parameters of second where", "parameters of first"),
+    "averages_by_hand": None,
+    "trains_against_a_critic": None,
+    "all_skip_different_steps": None,
+}
+RANKS = {
+    "crashes": ("rank-died", LAST, "SIGSEGV"),
+    "is_killed": ("rank-died", LAST, "SIGKILL"),
+    "is_stopped": ("rank-stopped", LAST, "kill -CONT"),
+    "raises": ("rank-failed", LAST, "ValueError", 'int("seven")'),
+    "exits_with_an_error": ("rank-failed", LAST, "status 3"),
+    "raises_behind_finally": ("rank-failed", LAST, "ValueError", 'int("seven")', "finally"),
+    "spins_with_the_gil": ("rank-stuck", LAST, "spinning", "re.match"),
+    "takes_a_lock_twice": ("rank-stuck", LAST, "blocked on a lock", "with lock, lock"),
+    "waits_for_a_loader": ("rank-stuck", LAST, "blocked in a DataLoader"),
+    "two_sleep": ("rank-stuck", [1, 2], "blocked in a sleep", "time.sleep(600)"),
+    "is_always_late": None,
+    "cleans_up_in_a_handler": None,
+}
+ORDERS = {
+    "leaves_out_a_group": ("init-incomplete", LAST, "rank 2 has not reached"),
+    "makes_a_group_alone": ("init-incomplete", LAST, "only rank 2 called"),
+}
+NCCL_ORDERS = {
+    "crosses_backends": ("collective-order", LAST, "(gloo)", "(nccl)", "for ranks 0, 1", "for rank 2"),
+    "passes_by_luck": ("collective-order", LAST, "the calls completed"),
+    "never_makes_the_first_call": ("init-incomplete", LAST, "time.sleep(600"),
+    "first_rank_never_makes_the_first_call": ("init-incomplete", [0], "time.sleep(600"),
+}
+
+
+def assert_each(folder, script, cases, backend):
+    codes = {scenario: case and case[0] for scenario, case in cases.items()}
+    outcomes = watch_each(folder, JOBS / script, codes, backend=backend)
+    wrong = []
+    for scenario, outcome in outcomes.items():
+        said = [(finding["code"], finding["culprit_ranks"]) for finding in outcome.alarms]
+        if cases[scenario] is None:
+            is_right = outcome.verdict == "healthy"
+        else:
+            code, culprits, *words = cases[scenario]
+            text = said and " ".join([outcome.alarms[0]["help"], *quoted_in(outcome.alarms[0])])
+            is_right = said == [(code, culprits)] and all(word in text for word in words)
+        if not is_right:
+            wrong.append(f"{scenario}: {outcome.report}\n{outcome.log[-1500:]}")
+    assert not wrong, "\n\n".join(wrong)
+    return outcomes
+
+
+def quoted_in(finding):
+    return [finding["summary"], *finding["details"], *(place["source"] for place in finding["locations"])]
+
+
+@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.long)])
+def test_a_loop_that_is_out_of_step_is_told_from_its_lookalikes(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("WHYHANG_HISTORY", "64")  # skips_long_ago outruns it
+    assert_each(tmp_path, "loop_faults.py", LOOPS, backend)
+    reordered = tmp_path / "has_layers_in_another_order"
+    assert analyze(reordered, "--allow", "model-mismatch:a").status == 1
+    assert analyze(reordered, "--allow", "model-mismatch:a", "--allow", "model-mismatch:b.*").status == 0
+    assert analyze(tmp_path / "steps_under_no_sync", "--allow", "no-sync-mismatch:loop_faults.py").verdict == "healthy"
+    assert analyze(tmp_path / "stops_early", "--allow", "uneven-steps").status == 1
+
+
+@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.long)])
+def test_a_rank_that_cannot_speak_is_spoken_for(backend, tmp_path):
+    cases = {name: case for name, case in RANKS.items() if backend == "gloo" or name != "waits_for_a_loader"}
+    outcomes = assert_each(tmp_path, "rank_faults.py", cases, backend)
+    assert [stack["ranks"] for stack in outcomes["two_sleep"].root["stacks"]] == [[1, 2]]
+    (note,) = outcomes["is_always_late"].report["findings"]
+    assert (note["code"], note["severity"], note["culprit_ranks"]) == ("straggler", "note", LAST)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_groups_that_are_formed_or_used_out_of_turn(backend, tmp_path):
+    assert_each(tmp_path, "order_faults.py", ORDERS | (NCCL_ORDERS if backend == "nccl" else {}), backend)
+
+
+def test_data_parallel_with_idle_devices_raises_no_alarm(tmp_path):
+    if importlib.util.find_spec("torch_geometric") is None:
+        pytest.skip("PyTorch Geometric is not installed")
+    check(tmp_path, [*emulator("--numerics"), sys.executable, JOBS / "data_parallel.py"]).assert_healthy()

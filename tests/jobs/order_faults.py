@@ -1,0 +1,61 @@
+"""order_faults.py SCENARIO: groups that the last rank forms or uses out of turn."""
+
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from ranks import start
+
+
+def reduce_in(group, device=None):
+    value = torch.ones(1, device=device)
+    dist.all_reduce(value, group=group)
+    value.item()
+
+
+def crosses_backends():
+    on_host = dist.new_group(backend="gloo")
+    for step in range(2):
+        calls = [(None, None), (on_host, "cpu")]
+        for call in reversed(calls) if odd and step == 1 else calls:
+            reduce_in(*call)
+
+
+def passes_by_luck():
+    groups = [dist.new_group(), dist.new_group()]
+    for group in groups:
+        reduce_in(group)
+    values = [torch.ones(1), torch.ones(1)]
+    order = [1, 0] if odd else [0, 1]
+    for work in [dist.all_reduce(values[index], group=groups[index], async_op=True) for index in order]:
+        work.wait()
+
+
+def leaves_out_a_group():
+    reduce_in(None)
+    if not odd:
+        reduce_in(dist.new_group())
+
+
+def makes_a_group_alone():
+    reduce_in(None)
+    if odd:
+        reduce_in(dist.new_group())
+
+
+def never_makes_the_first_call():
+    time.sleep(600 * odd)
+    reduce_in(None)
+
+
+def first_rank_never_makes_the_first_call():
+    time.sleep(600 * (rank == 0))
+    reduce_in(None)
+
+
+rank, world = start()
+odd = rank == world - 1
+globals()[sys.argv[1]]()
+dist.barrier()
+dist.destroy_process_group()

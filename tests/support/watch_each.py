@@ -1,0 +1,70 @@
+"""watch_each.py WHYHANG RANKS SCRIPT SCENARIO=CODE...: jobs that may hang, for the price of one import of PyTorch.
+
+Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces and SCENARIO.json are left beside
+WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the backend instead.
+"""
+
+import json
+import os
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch._dynamo  # noqa: F401  (every optimizer imports it)
+
+whyhang, ranks, script = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+live = Path(os.environ["WHYHANG_DIR"])
+
+
+def become_rank(rank, scenario):
+    log = os.open(live.with_name("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.setsid()
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+    path = script.format(scenario)
+    sys.argv = [path, scenario if path == script else f"--backend={os.environ.get('BACKEND', 'gloo')}"]
+    sys.path[0] = str(Path(path).parent)
+    runpy.run_path(path, run_name="__main__")
+    sys.exit(0)
+
+
+def watch(children, code):
+    deadline, previous = time.monotonic() + 60, None
+    while True:
+        children -= {child for child in children if os.waitpid(child, os.WNOHANG)[0]}
+        flags = ["--format=json", "--fail-on=warning", "--timeout=2"]
+        result = subprocess.run([whyhang, "analyze", *flags, live], capture_output=True, text=True)
+        report = json.loads(result.stdout)
+        root = next((finding for finding in report["findings"] if finding["severity"] == "error"), None)
+        gist = root and (root["proven"] or root["code"] == code) and (root["code"], root["culprit_ranks"], root["tie"])
+        if not children or (gist and gist == previous and not root["tie"]) or time.monotonic() > deadline:
+            return {"status": result.returncode, "report": report}
+        if gist and gist != previous:
+            deadline = time.monotonic() + 4  # a tie may yet be broken
+        previous = gist
+        time.sleep(0.2)
+
+
+for case in sys.argv[4:]:
+    scenario, code = case.split("=")
+    live.mkdir(parents=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]), WORLD_SIZE=str(ranks))
+    children = set()
+    for rank in range(ranks):
+        children.add(os.fork() or become_rank(rank, scenario))
+    outcome = watch(children, code)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for child in children:
+            os.killpg(child, number)
+    for child in children:
+        os.waitpid(child, 0)
+    name = scenario.replace("/", "-")
+    live.with_name(f"{name}.json").write_text(json.dumps({**outcome, "log": live.with_name("log").read_text()}))
+    live.with_name("log").unlink()
+    live.rename(live.with_name(name))
