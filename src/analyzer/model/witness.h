@@ -4,6 +4,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <vector>
 
 namespace whyhang {
 
@@ -12,12 +14,25 @@ struct Witness {
   std::array<std::uint32_t, 3> block{};
   std::uint32_t arrived = 0;
   std::uint32_t absent = 0;
+  std::string scope;  // "warp", "subgroup", "block" or "grid"
+  std::string target;
+  bool hangs = false;                    // on that target
+  bool searched = false;                 // part of the launch was found by search, not given
+  std::vector<std::string> assumptions;  // about what the replay could not know
 };
 
+// Each kernel is either analysed or skipped. The noted ones are those analysed that have a finding.
 struct KernelTally {
   std::size_t analysed = 0;
   std::size_t noted = 0;
   std::size_t skipped = 0;
+
+  KernelTally& operator+=(const KernelTally& other) {
+    analysed += other.analysed;
+    noted += other.noted;
+    skipped += other.skipped;
+    return *this;
+  }
 };
 
 }  // namespace whyhang
