@@ -35,3 +35,27 @@ cached_environment() {
     touch "$environment/complete"
   ) 9>"$environment.lock"
 }
+
+# Installs those of the packages that are missing. Scripts that run side by side take turns, as apt does not wait.
+install_debian_packages() {
+  local package missing=() as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
+    return
+  fi
+  for package; do
+    [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if [ "$(id -u)" -ne 0 ]; then
+    command -v sudo >/dev/null || die "run this as root first: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  mkdir -p "$cache"
+  (
+    flock 9
+    say "installing with apt-get: ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+  ) 9>"$cache/apt.lock"
+}
