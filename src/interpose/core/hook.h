@@ -155,6 +155,11 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
 #define WHYHANG_LIST_7(item, handler) WHYHANG_LIST_6(item, handler), item(handler, 6)
 #define WHYHANG_LIST_8(item, handler) WHYHANG_LIST_7(item, handler), item(handler, 7)
 #define WHYHANG_LIST_9(item, handler) WHYHANG_LIST_8(item, handler), item(handler, 8)
+#define WHYHANG_LIST_10(item, handler) WHYHANG_LIST_9(item, handler), item(handler, 9)
+#define WHYHANG_LIST_11(item, handler) WHYHANG_LIST_10(item, handler), item(handler, 10)
+#define WHYHANG_LIST_12(item, handler) WHYHANG_LIST_11(item, handler), item(handler, 11)
+#define WHYHANG_LIST_13(item, handler) WHYHANG_LIST_12(item, handler), item(handler, 12)
+#define WHYHANG_LIST_14(item, handler) WHYHANG_LIST_13(item, handler), item(handler, 13)
 #define WHYHANG_TRAITS(handler) ::whyhang::interpose::HandlerTraits<decltype(handler)>
 #define WHYHANG_PARAMETER(handler, index) WHYHANG_TRAITS(handler)::Argument<index> argument##index
 #define WHYHANG_ARGUMENT(handler, index) argument##index
