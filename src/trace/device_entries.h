@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "trace/format.h"
 
@@ -33,6 +34,7 @@ struct LaneEntry {
   std::uint32_t marked;    // the latest that was put on the stream
   std::uint32_t skipped;   // the latest that was not, or an older value
   LaneState state;
+  Ref device;  // text: what SYCL calls it; none for CUDA
 
   // Whether the device is known to be short of the next value, rather than just not seen to be past it.
   bool is_short_of_next() const {
@@ -43,7 +45,33 @@ struct LaneEntry {
 struct KernelEntry {
   static constexpr EntryKind kKind = EntryKind::kernel;
   Ref name;  // mangled
-  Ref code;  // text: its cubin's path, from the trace folder
+  Ref code;      // text: the path of its cubin or SPIR-V module, from the trace folder
+  Ref readable;  // kernel_code
+};
+
+// A file that holds a kernel's PTX or SPIR-V.
+struct KernelCodeEntry {
+  static constexpr EntryKind kKind = EntryKind::kernel_code;
+  std::uint64_t modified_unix_time_ns;  // of a library of the job's; zero for a copy in the trace folder
+  Ref path;                             // absolute for the former, and from that folder for the latter
+};
+
+// Recorded when the job is asked for distinct launches, whether or not it can see any.
+inline constexpr std::string_view kBarriersFeature = "barrier capture";
+
+// The first launch of a kernel with one shape and one set of arguments.
+struct DistinctLaunchEntry {
+  static constexpr EntryKind kKind = EntryKind::distinct_launch;
+  std::uint64_t stream;
+  std::array<std::uint32_t, 3> grid;  // in blocks, with x the fastest
+  std::array<std::uint32_t, 3> block;
+  std::uint32_t shared_bytes;
+  Ref kernel;
+  Ref site;
+  Ref argument_bytes;  // numbers: the size of each, or zero where its value is not kept
+  Ref arguments;       // text: their values, end to end
+  Ref device;          // text: a name such as sm_90, or what SYCL calls it
+  std::uint32_t subgroup_size;
 };
 
 inline constexpr std::size_t kMostKernelArguments = 16;
@@ -60,8 +88,10 @@ struct LaunchEntry {
   Ref kernel;
   Ref site;
   std::uint32_t number;  // on its lane, from one; stored last
+  Ref alike;             // a distinct launch that differs at most in addresses, floats and the like
 };
 
-static_assert(sizeof(LaneEntry) == 40 && sizeof(KernelEntry) == 8 && sizeof(LaunchEntry) == 200);
+static_assert(sizeof(LaneEntry) == 48 && sizeof(KernelEntry) == 12 && sizeof(LaunchEntry) == 200 &&
+ sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 64);
 
 }  // namespace whyhang::trace

@@ -1,90 +1,173 @@
 #include "interpose/cuda/kernel_code.h"
 
 #include <elf.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cstring>
+#include <array>
 #include <mutex>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
+#include "interpose/core/loaded_objects.h"
 #include "interpose/core/spin_lock.h"
-#include "interpose/core/trace_file.h"
+#include "interpose/kernels/binary.h"
 
 namespace whyhang::interpose::cuda {
 namespace {
 
-struct State {
-  SpinLock lock;
-  std::unordered_map<std::size_t, std::size_t>* modules;  // hash of a kernel's name, to that of its module
+// What nvcc leaves in a program for each source file.
+struct FatWrapper {
+  static constexpr std::uint32_t kMagic = 0x466243b1;
+  static constexpr std::uint32_t kNotLinked = 1;
+  std::uint32_t magic;
+  std::uint32_t version;
+  const char* fat_binary;
 };
-ForkLocal<State> state;
 
-constexpr std::hash<std::string_view> kHash;
+struct FatHeader {
+  static constexpr std::uint32_t kMagic = 0xba55ed50;
+  std::uint32_t magic;
+  std::uint16_t version;
+  std::uint16_t header_bytes;
+  std::uint64_t entries_bytes;
+};
 
-template <typename T>
-T read_at(std::string_view file, std::uint64_t offset) {
-  T value{};
-  if (offset <= file.size() && sizeof value <= file.size() - offset)
-    std::memcpy(&value, file.data() + offset, sizeof value);
-  return value;
+struct FatEntry {
+  static constexpr std::uint16_t kPtx = 1;
+  std::uint16_t kind;
+  std::uint16_t version;
+  std::uint32_t header_bytes;
+  std::uint64_t payload_bytes;
+};
+
+// Few of a library's hundreds of fat binaries are ever launched from, so those are saved late.
+struct Image {
+  CodeFile saved;
+  const char* unsaved = nullptr;
+};
+
+using Images = std::unordered_map<std::uint64_t, Image>;  // by module, by function with name, and by name
+
+struct ImageState {
+  SpinLock lock;
+  Images* images;
+};
+ForkLocal<ImageState> image_state;
+
+std::optional<Image> find_image(std::uint64_t key) {
+  const std::lock_guard lock(image_state->lock);
+  if (image_state->images == nullptr || !image_state->images->contains(key)) return std::nullopt;
+  return image_state->images->at(key);
 }
 
-// A cubin is an ELF file with a section `.text.NAME` for each function.
-std::vector<std::string_view> functions_in(std::string_view cubin) {
-  constexpr std::string_view kPrefix = ".text.";
-  const auto header = read_at<Elf64_Ehdr>(cubin, 0);
-  const auto section = [&](std::uint64_t index) {
-    return read_at<Elf64_Shdr>(cubin, header.e_shoff + (index * header.e_shentsize));
-  };
-  std::vector<std::string_view> functions;
-  for (unsigned index = 0; cubin.starts_with(ELFMAG) && index < header.e_shnum; ++index) {
-    const std::uint64_t offset = section(header.e_shstrndx).sh_offset + section(index).sh_name;
-    const std::string_view rest = cubin.substr(std::min<std::uint64_t>(offset, cubin.size()));
-    if (rest.starts_with(kPrefix)) functions.push_back(rest.substr(kPrefix.size(), rest.find('\0') - kPrefix.size()));
+void set_image(std::uint64_t key, const std::optional<Image>& image) {
+  const std::lock_guard lock(image_state->lock);
+  if (image_state->images == nullptr) image_state->images = new Images;
+  if (image) {
+    (*image_state->images)[key] = *image;
+  } else {
+    image_state->images->erase(key);
   }
-  return functions;
 }
 
-std::string file_of(std::size_t module) { return "code/" + std::to_string(module) + ".cubin"; }
+std::uint64_t key_of_function(const void* function, std::string_view name) {
+  return trace::Hash().add_address(function).add(name).value();
+}
 
-// Every rank loads the same modules, and the first to get there writes the file.
-bool save(std::string_view cubin, const std::string& path) {
-  if (access(path.c_str(), F_OK) == 0) return true;
-  if (!fits_file_size_limit(cubin.size())) return false;
-  mkdir(path.substr(0, path.rfind('/')).c_str(), 0777);
-  const std::string draft = path + "." + std::to_string(now_ns()) + ".part";
-  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (descriptor < 0) return false;
-  const bool written = write(descriptor, cubin.data(), cubin.size()) == static_cast<ssize_t>(cubin.size());
-  const bool saved = close(descriptor) == 0 && written && rename(draft.c_str(), path.c_str()) == 0;
-  if (!saved) unlink(draft.c_str());
-  return saved;
+// Appends the fat binaries without their machine code, which is most of them. Stops soon after `most` bytes.
+void append_ptx(std::string_view fat_binaries, std::string& kept, std::size_t most = -1) {
+  while (fat_binaries.size() >= sizeof(FatHeader) && kept.size() <= most) {
+    const auto header = read_at<FatHeader>(fat_binaries, 0);
+    if (header.magic != FatHeader::kMagic) {
+      fat_binaries.remove_prefix(alignof(FatHeader));  // padding
+      continue;
+    }
+    fat_binaries = part_of(fat_binaries, std::max<std::size_t>(header.header_bytes, sizeof header));
+    std::string ptx;
+    for (std::string_view entries = part_of(fat_binaries, 0, header.entries_bytes); !entries.empty();) {
+      const auto entry = read_at<FatEntry>(entries, 0);
+      const std::uint64_t size = std::max<std::uint64_t>(entry.header_bytes + entry.payload_bytes, sizeof entry);
+      if (entry.kind == FatEntry::kPtx) ptx += part_of(entries, 0, size);
+      entries = part_of(entries, size);
+    }
+    fat_binaries = part_of(fat_binaries, header.entries_bytes);
+    const FatHeader shortened{header.magic, header.version, sizeof header, ptx.size()};
+    if (!ptx.empty()) kept.append(reinterpret_cast<const char*>(&shortened), sizeof shortened).append(ptx);
+  }
+}
+
+CodeFile save_ptx_in(std::string_view image) {
+  if (image.starts_with(ELFMAG)) return {};
+  if (read_at<std::uint32_t>(image, 0) != FatHeader::kMagic) return save_code(image, ".ptx");
+  std::string ptx;
+  append_ptx(image, ptx);
+  return save_code(ptx, ".fatbin");
+}
+
+// The driver is given no size, so this reads no further than each kind of image is sure to reach.
+std::string_view extent_of(const char* image) {
+  const std::string_view start(image, strnlen(image, sizeof(std::uint32_t)));
+  if (start == ELFMAG) return start;
+  if (read_at<std::uint32_t>(start, 0) != FatHeader::kMagic) return image;
+  const auto header = read_at<FatHeader>({image, sizeof(FatHeader)}, 0);
+  return {image, header.header_bytes + header.entries_bytes};
+}
+
+std::optional<CodeFile> read_library(std::string_view bytes, const CodeFile& in_place) {
+  std::optional<std::string> ptx;
+  for (const Section& section : sections_of(bytes)) {
+    if (section.name != ".nv_fatbin" && section.name != "__nv_relfatbin") continue;
+    append_ptx(section.bytes, ptx ? *ptx : ptx.emplace(), kLargestCopiedCode);
+  }
+  if (!ptx) return std::nullopt;
+  return ptx->size() > kLargestCopiedCode ? in_place : save_code(*ptx, ".fatbin");
 }
 
 }  // namespace
 
-void keep_code(std::string_view cubin) {
-  const std::size_t module = kHash(cubin);
-  if (!save(cubin, make_trace_directory() + "/" + file_of(module))) {
-    record_notice("the code of some kernels could not be saved in the trace folder");
-    return;
+// A cubin is an ELF file with a section `.text.NAME` for each function.
+void keep_cubin(std::string_view cubin) {
+  constexpr std::string_view kPrefix = ".text.";
+  std::vector<std::string_view> functions;
+  for (const Section& section : sections_of(cubin)) {
+    if (section.name.starts_with(kPrefix)) functions.push_back(section.name.substr(kPrefix.size()));
   }
-  const std::vector<std::string_view> functions = functions_in(cubin);
-  const std::lock_guard lock(state->lock);
-  if (state->modules == nullptr) state->modules = new std::unordered_map<std::size_t, std::size_t>;
-  for (const std::string_view function : functions) (*state->modules)[kHash(function)] = module;
+  note_definitions(functions, save_code(cubin, ".cubin"));
 }
 
-std::string code_of(std::string_view kernel) {
-  const std::lock_guard lock(state->lock);
-  if (state->modules == nullptr) return {};
-  const auto found = state->modules->find(kHash(kernel));
-  return found == state->modules->end() ? "" : file_of(found->second);
+void note_loaded_image(const void* module, const void* image) {
+  const auto* bytes = static_cast<const char*>(image);
+  if (read_at<std::uint32_t>({bytes, strnlen(bytes, sizeof(std::uint32_t))}, 0) != FatWrapper::kMagic) {
+    set_image(key_of(module), Image{save_ptx_in(extent_of(bytes))});
+    return;
+  }
+  // Linking for the device leaves the PTX in other fat binaries of the same library.
+  const auto wrapper = read_at<FatWrapper>({bytes, sizeof(FatWrapper)}, 0);
+  const bool has_its_ptx = wrapper.version == FatWrapper::kNotLinked;
+  set_image(key_of(module), has_its_ptx ? std::optional(Image{.unsaved = wrapper.fat_binary}) : std::nullopt);
+}
+
+void note_loaded_file(const void* module, const char* path) {
+  const auto read = [](std::string_view bytes, const CodeFile&) { return std::optional(save_ptx_in(bytes)); };
+  set_image(key_of(module), Image{read_code_file(path, read)});
+}
+
+void note_function(const void* function, const void* module, std::string_view name) {
+  const std::optional<Image> image = find_image(key_of(module));
+  set_image(key_of_function(function, name), image);
+  set_image(key_of_function(nullptr, name), image);
+}
+
+// A CUkernel may be launched as the CUfunction that stands for it in one context, and then only the name is left.
+CodeFile ptx_of(const void* function, std::string_view name) {
+  std::optional<Image> image = find_image(key_of_function(function, name));
+  if (!image) image = find_image(key_of_function(nullptr, name));
+  if (image && image->unsaved == nullptr) return image->saved;
+  if (image && segment_at(image->unsaved).contains(image->unsaved)) return save_ptx_in(extent_of(image->unsaved));
+  constexpr std::array<std::string_view, 3> kRuntimes{"libcuda.", "libcudart.", "libcupti."};
+  return code_of_caller(read_library, kRuntimes);
 }
 
 }  // namespace whyhang::interpose::cuda

@@ -1,6 +1,6 @@
 #include "interpose/cuda/kernel_launches.h"
 
-#include <cstring>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -10,25 +10,28 @@
 #include "interpose/core/threads.h"
 #include "interpose/cuda/kernel_code.h"
 #include "interpose/cuda/lane.h"
+#include "interpose/kernels/distinct_launches.h"
+#include "interpose/kernels/recent_launches.h"
 
 namespace whyhang::interpose::cuda {
 namespace {
 
-constexpr std::size_t kLaunchesKept = 256;
-constexpr std::uint32_t kMostStreams = 128;
+struct Parameter {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+};
 
 struct Kernel {
-  trace::Ref entry;
-  std::uint32_t argument_count;
-  std::array<std::uint8_t, trace::kMostKernelArguments> argument_bytes;
+  trace::Ref entry = 0;
+  trace::Ref device = 0;
+  std::vector<Parameter> parameters;
 };
 
-struct State {
-  FixedMap<Kernel, 16384> kernels;
-  FixedMap<trace::LaunchEntry*, 1024> launches;  // by lane
-  std::uint32_t streams;
+struct LaunchState {
+  FixedMap<const Kernel*, 16384> kernels;
+  FixedMap<RecentLaunches, 1024> launches;  // by lane
 };
-ForkLocal<State> state;
+ForkLocal<LaunchState> launch_state;
 
 struct OpenLaunch {
   Lane* lane;
@@ -37,68 +40,92 @@ struct OpenLaunch {
 [[gnu::tls_model("initial-exec")]] constinit thread_local OpenLaunch open_launch{};
 
 // The runtime may pass either kind of handle as the function. Drivers before 12.4 can tell of neither.
-bool find_parameter_size(CUfunction function, std::size_t index, std::size_t& bytes) {
-  std::size_t offset = 0;
-  return driver()->function_parameter(function, index, &offset, &bytes) == CUDA_SUCCESS ||
-         driver()->kernel_parameter(function, index, &offset, &bytes) == CUDA_SUCCESS;
+std::vector<Parameter> parameters_of(CUfunction function) {
+  std::vector<Parameter> all;
+  for (Parameter next; all.size() < kMostArgumentsSeen; all.push_back(next)) {
+    if (driver()->function_parameter(function, all.size(), &next.offset, &next.bytes) != CUDA_SUCCESS &&
+        driver()->kernel_parameter(function, all.size(), &next.offset, &next.bytes) != CUDA_SUCCESS)
+      break;
+  }
+  return all;
 }
 
-// By name too, since the handle of an unloaded function is reused.
-Kernel kernel_of(trace::Writer& writer, std::string_view name, CUfunction function) {
+std::string architecture_of_current_device() {
+  CUdevice device = 0;
+  int major = 0;
+  int minor = 0;
+  const bool known =
+      driver()->current_device(&device) == CUDA_SUCCESS &&
+      driver()->device_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) == CUDA_SUCCESS &&
+      driver()->device_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device) == CUDA_SUCCESS;
+  return known ? "sm_" + std::to_string(major) + std::to_string(minor) : "";
+}
+
+// By name too, since the handle of an unloaded function is reused. Null if there are too many.
+const Kernel* kernel_of(trace::Writer& writer, std::string_view name, CUfunction function) {
   const std::uint64_t key = trace::Hash().add_address(function).add(std::hash<std::string_view>{}(name)).value();
-  if (const Kernel* known = state->kernels.find(key)) return *known;
-  if (!state->kernels.set(key, {})) return {};
-  Kernel kernel{writer.ref_of(&writer.add(trace::KernelEntry{intern(writer, name), intern(writer, code_of(name))}))};
-  for (std::size_t bytes = 0; function != nullptr && kernel.argument_count < kernel.argument_bytes.size() &&
-                              find_parameter_size(function, kernel.argument_count, bytes);) {
-    kernel.argument_bytes[kernel.argument_count++] =
-        bytes <= sizeof(std::uint64_t) ? static_cast<std::uint8_t>(bytes) : 0;
-  }
-  state->kernels.set(key, kernel);
+  if (const Kernel* known = launch_state->kernels.get(key)) return known;
+  if (!launch_state->kernels.set(key, nullptr)) return nullptr;
+  const bool needs_ptx = function != nullptr && checks_barriers();
+  auto* kernel =
+      new Kernel{record_kernel(writer, name, module_that_defines(name), needs_ptx ? ptx_of(function, name) : CodeFile{})};
+  if (function != nullptr) kernel->parameters = parameters_of(function);
+  if (needs_ptx) kernel->device = intern(writer, architecture_of_current_device());
+  launch_state->kernels.set(key, kernel);
   return kernel;
 }
 
-trace::LaunchEntry* launches_on(trace::Writer& writer, Lane& lane) {
-  if (trace::LaunchEntry* const* known = state->launches.find(key_of(&lane))) return *known;
-  trace::LaunchEntry* launches = nullptr;
-  if (trace::fetch_add(state->streams, 1) < kMostStreams) {
-    launches = writer.add_array<trace::LaunchEntry>(std::vector<trace::LaunchEntry>(kLaunchesKept)).data();
-    trace::store(lane.entry().launches, writer.ref_of(launches));
+std::string_view buffer_in(void* const* extra) {
+  const char* start = nullptr;
+  const std::size_t* size = nullptr;
+  for (; extra != nullptr && *extra != CU_LAUNCH_PARAM_END; extra += 2) {
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) start = static_cast<const char*>(extra[1]);
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = static_cast<const std::size_t*>(extra[1]);
   }
-  state->launches.set(key_of(&lane), launches);
-  return launches;
+  return start != nullptr && size != nullptr ? std::string_view(start, *size) : std::string_view();
+}
+
+// Returns how many there are.
+std::size_t find_arguments(const Kernel& kernel, const KernelLaunch& launch, std::span<std::string_view> values) {
+  const std::string_view buffer = buffer_in(launch.extra);
+  std::size_t count = 0;
+  for (const auto& [offset, bytes] : kernel.parameters) {
+    if (launch.arguments == nullptr && offset + bytes > buffer.size()) break;
+    const auto* start = launch.arguments == nullptr ? &buffer[offset] : static_cast<char*>(launch.arguments[count]);
+    values[count++] = {start, start == nullptr ? 0 : bytes};
+  }
+  return count;
+}
+
+void follow(trace::Writer& writer, const Launch& launch, trace::Ref alike, Lane& lane) {
+  const std::uint64_t key = key_of(&lane);
+  if (launch_state->launches.find(key) == nullptr && !launch_state->launches.set(key, {})) return;
+  RecentLaunches& recent = *launch_state->launches.find(key);
+  if (!recent.open(writer, lane.entry())) return;
+  open_launch = {&lane, trace::fetch_add(lane.launches, 1) + 1};
+  recent.keep(launch, open_launch.number, lane.progress(), alike);
 }
 
 }  // namespace
 
 void before_launch(trace::Writer& writer, std::string_view name, const KernelLaunch& launch, CUcontext context) {
   // NCCL's kernels are followed as calls, and they wait for peers through no fault of this device.
-  const bool is_nccl =
-      name.find("ncclDevKernel") != std::string_view::npos || name.find("ncclKernel") != std::string_view::npos;
-  Lane* lane = is_nccl || capture_on(launch.stream) ? nullptr : Lane::find(writer, 0, launch.stream, context);
-  trace::LaunchEntry* launches = lane == nullptr ? nullptr : launches_on(writer, *lane);
-  if (launches == nullptr) return;
-  const std::uint32_t number = trace::fetch_add(lane->launches, 1) + 1;
-  open_launch = {lane, number};
-
-  // When the host is far ahead, the oldest unfinished launch matters more than the newest.
-  trace::LaunchEntry& entry = launches[number % kLaunchesKept];
-  if (entry.number != 0 && !lane->has_passed(entry.number)) return;
-  const Kernel kernel = kernel_of(writer, name, launch.function);
-  trace::store(entry.number, 0);
-  entry = {now_ns(),
-           {},
-           kernel.argument_bytes,
-           launch.grid,
-           launch.block,
-           launch.shared_bytes,
-           launch.arguments == nullptr ? 0 : kernel.argument_count,
-           kernel.entry,
-           find_caller(writer).python.site};
-  for (std::size_t index = 0; index < entry.argument_count; ++index) {
-    std::memcpy(&entry.arguments[index], launch.arguments[index], entry.argument_bytes[index]);
+  if (name.find("ncclDevKernel") != std::string_view::npos || name.find("ncclKernel") != std::string_view::npos) return;
+  Launch seen{.site = find_caller(writer).python.site,
+              .stream = reinterpret_cast<std::uintptr_t>(launch.stream),
+              .grid = launch.grid,
+              .block = launch.block,
+              .shared_bytes = launch.shared_bytes};
+  std::array<std::string_view, kMostArgumentsSeen> arguments;
+  trace::Ref alike = 0;
+  if (const Kernel* kernel = kernel_of(writer, name, launch.function)) {
+    seen.kernel = kernel->entry;
+    seen.device = kernel->device;
+    seen.arguments = std::span(arguments).first(find_arguments(*kernel, launch, arguments));
+    alike = record_if_distinct(writer, seen);
   }
-  trace::store(entry.number, number);
+  if (Lane* lane = capture_on(launch.stream) ? nullptr : Lane::find(writer, 0, launch.stream, context))
+    follow(writer, seen, alike, *lane);
 }
 
 void after_launch() {

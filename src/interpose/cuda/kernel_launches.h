@@ -1,4 +1,4 @@
-// Each stream's recent launches, with a marker after each, so that the oldest unfinished one can be named.
+// Records CUDA's launches, with a marker after each, so that the oldest unfinished one can be named.
 #pragma once
 
 #include <array>
@@ -13,7 +13,8 @@ namespace whyhang::interpose::cuda {
 struct KernelLaunch {
   CUfunction function;
   CUstream stream;
-  void** arguments;  // null if they were passed as one buffer
+  void** arguments;  // null if they are in one buffer, which `extra` names
+  void** extra;
   std::array<std::uint32_t, 3> grid;
   std::array<std::uint32_t, 3> block;
   std::uint32_t shared_bytes;

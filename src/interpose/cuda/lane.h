@@ -22,7 +22,8 @@ class Lane {
   // Values must rise.
   void mark(std::uint32_t value);
   void skip(std::uint32_t value) { trace::store(entry_.skipped, value); }
-  bool has_passed(std::uint32_t value) const { return trace::is_at_least(trace::load(word_), value); }
+  std::uint32_t progress() const { return trace::load(word_); }
+  bool has_passed(std::uint32_t value) const { return trace::is_at_least(progress(), value); }
   bool is_capturing() const;
   void publish();
 

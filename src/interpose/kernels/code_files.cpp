@@ -1,0 +1,137 @@
+#include "interpose/kernels/code_files.h"
+
+#include <execinfo.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <mutex>
+#include <unordered_map>
+
+#include "interpose/core/fork_local.h"
+#include "interpose/core/loaded_objects.h"
+#include "interpose/core/recorder.h"
+#include "interpose/core/spin_lock.h"
+#include "interpose/core/trace_file.h"
+#include "trace/device_entries.h"
+
+namespace whyhang::interpose {
+namespace {
+
+constexpr std::hash<std::string_view> kHashOfBytes;
+
+struct CodeTables {
+  std::unordered_map<std::size_t, CodeFile> by_kernel;
+  std::unordered_map<std::string, std::optional<CodeFile>> by_object;
+  std::unordered_map<std::uint64_t, trace::Ref> kernel_entries;
+};
+
+struct CodeState {
+  SpinLock lock;
+  CodeTables* tables;
+};
+ForkLocal<CodeState> code_state;
+
+template <typename Use>
+auto with_code_tables(const Use& use) {
+  const std::lock_guard lock(code_state->lock);
+  if (code_state->tables == nullptr) code_state->tables = new CodeTables;
+  return use(*code_state->tables);
+}
+
+// Every rank loads the same modules, and the first to get there writes the file.
+bool write_once(std::string_view bytes, const std::string& path) {
+  if (access(path.c_str(), F_OK) == 0) return true;
+  if (!fits_file_size_limit(bytes.size())) return false;
+  mkdir(path.substr(0, path.rfind('/')).c_str(), 0777);
+  const std::string draft = path + "." + std::to_string(now_ns()) + ".part";
+  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0) return false;
+  const bool written = write(descriptor, bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size());
+  const bool saved = close(descriptor) == 0 && written && rename(draft.c_str(), path.c_str()) == 0;
+  if (!saved) unlink(draft.c_str());
+  return saved;
+}
+
+std::optional<CodeFile> read_mapped(const char* path, CodeReader* read) {
+  std::array<char, PATH_MAX> absolute{};
+  const int descriptor = realpath(path, absolute.data()) == nullptr ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return std::nullopt;
+  struct stat status{};
+  const std::size_t size = fstat(descriptor, &status) == 0 ? status.st_size : 0;
+  void* bytes = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  close(descriptor);
+  if (bytes == MAP_FAILED) return std::nullopt;
+  const std::uint64_t modified = (status.st_mtim.tv_sec * 1'000'000'000ULL) + status.st_mtim.tv_nsec;
+  std::optional<CodeFile> code = read({static_cast<const char*>(bytes), size}, {absolute.data(), modified});
+  munmap(bytes, size);
+  return code;
+}
+
+std::optional<CodeFile> code_of_object(const LoadedObject& object, CodeReader* read) {
+  const std::string path = object.path.empty() ? "/proc/self/exe" : object.path;
+  const std::string key = path + " " + std::to_string(reinterpret_cast<std::uintptr_t>(read));
+  if (!with_code_tables([&](CodeTables& tables) { return tables.by_object.contains(key); })) {
+    const std::optional<CodeFile> code = read_mapped(path.c_str(), read);
+    with_code_tables([&](CodeTables& tables) { tables.by_object[key] = code; });
+  }
+  return with_code_tables([&](CodeTables& tables) { return tables.by_object[key]; });
+}
+
+}  // namespace
+
+CodeFile save_code(std::string_view bytes, std::string_view extension) {
+  if (bytes.empty()) return {};
+  std::string path = "code/" + std::to_string(kHashOfBytes(bytes)) + std::string(extension);
+  if (write_once(bytes, make_trace_directory() + "/" + path)) return {std::move(path)};
+  record_notice("the code of some kernels could not be saved in the trace folder");
+  return {};
+}
+
+void note_definitions(std::span<const std::string_view> kernels, const CodeFile& module) {
+  with_code_tables([&](CodeTables& tables) {
+    for (const std::string_view kernel : kernels) tables.by_kernel[kHashOfBytes(kernel)] = module;
+  });
+}
+
+CodeFile module_that_defines(std::string_view kernel) {
+  return with_code_tables([&](CodeTables& tables) { return tables.by_kernel[kHashOfBytes(kernel)]; });
+}
+
+CodeFile read_code_file(const char* path, CodeReader* read) { return read_mapped(path, read).value_or(CodeFile{}); }
+
+CodeFile code_of_caller(CodeReader* read, std::span<const std::string_view> runtimes) {
+  std::array<void*, 64> frames{};
+  const std::size_t depth = backtrace(frames.data(), frames.size());
+  AddressRange previous;
+  for (const void* frame : std::span(frames).first(depth)) {
+    const auto object = is_ours(frame) || previous.contains(frame) ? std::nullopt : object_at(frame);
+    if (!object) continue;
+    previous = object->range;
+    if (std::ranges::any_of(runtimes, [&](std::string_view name) { return object->soname.starts_with(name); })) continue;
+    if (std::optional<CodeFile> code = code_of_object(*object, read)) return *code;
+  }
+  return {};
+}
+
+trace::Ref record_kernel(trace::Writer& writer, std::string_view name, const CodeFile& module,
+                         const CodeFile& readable) {
+  const std::uint64_t key = trace::Hash().add(name).add(module.path).add(readable.path).value();
+  return with_code_tables([&](CodeTables& tables) {
+    trace::Ref& ref = tables.kernel_entries[key];
+    if (ref != 0) return ref;
+    trace::KernelEntry kernel{writer.add_text(name), intern(writer, module.path)};
+    if (!readable.path.empty()) {
+      const trace::KernelCodeEntry code{readable.modified_unix_time_ns, intern(writer, readable.path)};
+      kernel.readable = writer.ref_of(&writer.add(code));
+    }
+    return ref = writer.ref_of(&writer.add(kernel));
+  });
+}
+
+}  // namespace whyhang::interpose

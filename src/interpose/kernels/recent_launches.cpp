@@ -1,0 +1,50 @@
+#include "interpose/kernels/recent_launches.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "interpose/core/fork_local.h"
+#include "interpose/core/recorder.h"
+
+namespace whyhang::interpose {
+namespace {
+
+constexpr std::size_t kLaunchesKept = 256;
+
+ForkLocal<std::uint32_t> streams_of_kernels;
+
+}  // namespace
+
+bool RecentLaunches::open(trace::Writer& writer, trace::LaneEntry& lane) {
+  if (entries_ == nullptr && trace::fetch_add(*streams_of_kernels, 1) < kMostStreamsOfKernels) {
+    entries_ = writer.add_array<trace::LaunchEntry>(std::vector<trace::LaunchEntry>(kLaunchesKept)).data();
+    trace::store(lane.launches, writer.ref_of(entries_));
+  }
+  return entries_ != nullptr;
+}
+
+void RecentLaunches::keep(const Launch& launch, std::uint32_t number, std::uint32_t progress, trace::Ref alike) const {
+  if (entries_ == nullptr) return;
+  // When the host is far ahead, the oldest unfinished launch matters more than the newest.
+  trace::LaunchEntry& entry = entries_[number % kLaunchesKept];
+  if (entry.number != 0 && !trace::is_at_least(progress, entry.number)) return;
+  trace::store(entry.number, 0);
+  entry = {.time_ns = now_ns(),
+           .grid = launch.grid,
+           .block = launch.block,
+           .shared_bytes = launch.shared_bytes,
+           .argument_count = static_cast<std::uint32_t>(std::min(launch.arguments.size(), trace::kMostKernelArguments)),
+           .kernel = launch.kernel,
+           .site = launch.site,
+           .alike = alike};
+  for (std::size_t index = 0; index < entry.argument_count; ++index) {
+    const std::string_view value = launch.arguments[index];
+    if (value.empty() || value.size() > sizeof(std::uint64_t)) continue;
+    entry.argument_bytes[index] = static_cast<std::uint8_t>(value.size());
+    std::memcpy(&entry.arguments[index], value.data(), value.size());
+  }
+  trace::store(entry.number, number);
+}
+
+}  // namespace whyhang::interpose
