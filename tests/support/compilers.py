@@ -20,7 +20,8 @@ def where(name):
 def tool(name):
     """The path of nvcc, icpx, clang, llvm-spirv or oclgrind. Without it a test is skipped, but in CI it fails."""
     if not where(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing; run scripts/setup-compilers")
+        remedy = "run scripts/setup-compilers" + (", with micromamba on PATH" if name == "icpx" else "")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing; {remedy}")
     return Path(where(name))
 
 
