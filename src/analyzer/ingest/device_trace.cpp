@@ -1,25 +1,12 @@
 #include "analyzer/ingest/device_trace.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
-#include <memory>
 
+#include "analyzer/ingest/kernel_trace.h"
 #include "analyzer/model/recovery.h"
 
 namespace whyhang {
-namespace {
-
-std::string demangle(const std::string& symbol) {
-  if (!symbol.starts_with("_Z")) return symbol;  // a C name such as `f` would read as a type
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  return name ? name.get() : symbol;
-}
-
-}  // namespace
 
 std::map<std::string_view, trace::FeatureEntry> latest_features(const trace::Trace& trace) {
   std::map<std::string_view, trace::FeatureEntry> features;
@@ -33,39 +20,13 @@ DeviceReader::DeviceReader(TraceRefs& refs, Process& process, std::function<Memb
   process.device_is_followed =
       value_at(features, trace::kStreamProgressFeature).works != 0 && process.life != Life::unrecorded;
   process.kernels_are_followed = value_at(features, trace::kKernelsFeature).works != 0;
+  process.wants_barriers_checked = features.contains(trace::kBarriersFeature);
   for (const auto& [ref, lane] : refs.trace().all<trace::LaneEntry>()) {
     lanes_[ref] = lane;
     idle_for_ = std::min(idle_for_, age_of(refs.trace().header(), lane.changed_ns));
   }
-  find_oldest_unfinished_kernel();
-}
-
-// It cannot be waiting for one that was launched after it.
-void DeviceReader::find_oldest_unfinished_kernel() {
-  const trace::Trace& trace = refs_.trace();
-  std::optional<std::pair<trace::LaunchEntry, std::uint64_t>> oldest;
-  for (const auto& [ref, lane] : lanes_) {
-    const auto launches = trace.array<trace::LaunchEntry>(lane.launches);
-    if (launches.empty() || !lane.is_short_of_next()) continue;
-    const trace::LaunchEntry& launch = launches[(lane.progress + 1) % launches.size()];
-    if (launch.number != lane.progress + 1) return;  // it was not kept, and may be the oldest
-    if (!oldest || launch.time_ns < oldest->first.time_ns) oldest = {launch, lane.stream};
-  }
-  if (!oldest) return;
-  const auto& [launch, stream] = *oldest;
-  const trace::KernelEntry kernel = trace.get<trace::KernelEntry>(launch.kernel).value_or(trace::KernelEntry{});
-  KernelLaunch found{demangle(std::string(trace.text(kernel.name))),
-                     std::string(trace.text(kernel.code)),
-                     launch.grid,
-                     launch.block,
-                     launch.shared_bytes,
-                     stream,
-                     {},
-                     refs_.site(launch.site)};
-  for (std::size_t index = 0; index < std::min<std::size_t>(launch.argument_count, launch.arguments.size()); ++index) {
-    found.arguments.push_back({launch.argument_bytes[index], launch.arguments[index]});
-  }
-  process_.oldest_unfinished_kernel = std::move(found);
+  process.oldest_unfinished_kernel = read_oldest_unfinished_launch(refs);
+  process.distinct_launches = read_distinct_launches(refs);
 }
 
 void DeviceReader::place(Call& call, Member& member, const trace::Record& record) {

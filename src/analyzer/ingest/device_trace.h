@@ -27,8 +27,6 @@ class DeviceReader {
   Seconds idle_for() const { return idle_for_; }
 
  private:
-  void find_oldest_unfinished_kernel();
-
   TraceRefs& refs_;
   Process& process_;
   std::function<Member*(trace::Ref)> member_at_;

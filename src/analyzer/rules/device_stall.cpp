@@ -1,36 +1,37 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "analyzer/rules/drafting.h"
+#include "analyzer/rules/kernel_drafting.h"
+#include "analyzer/rules/launch_checks.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {
 namespace {
 
-constexpr std::size_t kLongestKernelName = 160;
-
-std::string shorten(const std::string& name) {
-  return name.size() <= kLongestKernelName ? name : name.substr(0, kLongestKernelName) + "...";
-}
-
 void name_kernels(Finding& finding, const Parties& stalled) {
   for (const Party& party : stalled) {
     const std::optional<KernelLaunch>& kernel = party.process->oldest_unfinished_kernel;
     if (!kernel) continue;
-    add_location(finding, Role::culprit, kernel->site, *party.process, party.rank(), "launched the kernel");
+    if (kernel->site != nullptr)
+      add_location(finding, Role::culprit, kernel->site, *party.process, party.rank(), "launched the kernel");
     if (finding.kernel) continue;
-    finding.kernel = kernel;
-    finding.kernel->site = nullptr;
-    const std::string shape = kernel->grid[0] == 0
-                                  ? ""
-                                  : fmt::format(", with grid ({}) and block ({})", fmt::join(kernel->grid, ", "),
-                                                fmt::join(kernel->block, ", "));
+    attach_launch(finding, *kernel);
     finding.details.push_back(fmt::format("the oldest launch that has not finished on {} is {}{}",
-                                          name_ranks({party.rank()}), shorten(kernel->name), shape));
+                                          name_ranks({party.rank()}), describe_launch(*kernel),
+                                          kernel->is_sycl ? ", on " + kernel->device : ""));
   }
+}
+
+std::string advise_on_kernel(const Process& process) {
+  const KernelLaunch& launch = *process.oldest_unfinished_kernel;
+  if (!process.wants_barriers_checked)
+    return "check that kernel for an endless loop, and with --barriers for a barrier that some threads skip";
+  if (launch.grid[0] == 0 || check_launch(process, launch).tally.skipped > 0 || check_launch(process, launch).can_hang())
+    return "check that kernel for an endless loop or a barrier that some threads skip";
+  return "no barrier was found that hangs this launch on this device, so check that kernel for an endless loop";
 }
 
 }  // namespace
@@ -54,10 +55,13 @@ std::optional<Finding> device_stall(const Root& root) {
   for (const Party& party : root.bystanders) add_waiting(finding, party);
   judge_by(finding, root);
 
-  const std::string hardware = fmt::format("look for Xid errors in dmesg on {}", list_some(finding.hosts));
-  if (finding.kernel) {
-    finding.help =
-        "check that kernel for an endless loop or a barrier that some threads skip; if it is sound, " + hardware;
+  const std::string hardware =
+      fmt::format("look for {} in dmesg on {}", finding.kernel && finding.kernel->is_sycl ? "GPU resets" : "Xid errors",
+                  list_some(finding.hosts));
+  const auto named = std::ranges::find_if(
+      root.absent, [](const Party& party) { return party.process->oldest_unfinished_kernel.has_value(); });
+  if (named != root.absent.end()) {
+    finding.help = advise_on_kernel(*named->process) + "; if it is sound, " + hardware;
   } else {
     finding.help =
         first.process->kernels_are_followed ? hardware : "run again with --kernels to name the kernel, and " + hardware;

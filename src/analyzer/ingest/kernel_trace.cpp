@@ -1,0 +1,117 @@
+#include "analyzer/ingest/kernel_trace.h"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+
+#include "trace/device_entries.h"
+
+namespace whyhang {
+namespace {
+
+// SYCL names a kernel by the name of a type.
+std::string name_of_kernel_symbol(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;  // a C name such as `f` would read as a type
+  const char* mangled = symbol.c_str() + (symbol.starts_with("_ZTS") ? std::strlen("_ZTS") : 0);
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : symbol;
+}
+
+KernelLaunch read_kernel(const trace::Trace& trace, trace::Ref ref) {
+  const auto kernel = trace.get<trace::KernelEntry>(ref).value_or(trace::KernelEntry{});
+  const auto readable = trace.get<trace::KernelCodeEntry>(kernel.readable).value_or(trace::KernelCodeEntry{});
+  const std::string symbol(trace.text(kernel.name));
+  return {.name = name_of_kernel_symbol(symbol),
+          .code = std::string(trace.text(kernel.code)),
+          .symbol = symbol,
+          .readable = {std::string(trace.text(readable.path)), readable.modified_unix_time_ns}};
+}
+
+KernelArgument argument_of_bytes(std::string_view value) {
+  KernelArgument argument{.value = std::string(value)};
+  if (value.size() <= sizeof argument.bits)
+    argument.bytes = static_cast<std::uint8_t>(value.copy(reinterpret_cast<char*>(&argument.bits), value.size()));
+  return argument;
+}
+
+void read_distinct(const trace::Trace& trace, const trace::DistinctLaunchEntry& entry, KernelLaunch& launch) {
+  launch.device = trace.text(entry.device);
+  launch.is_sycl = !launch.device.empty() && !launch.device.starts_with("sm_");
+  launch.subgroup_size = entry.subgroup_size;
+  std::string_view values = trace.text(entry.arguments);
+  for (const std::uint32_t bytes : trace.array<std::uint32_t>(entry.argument_bytes)) {
+    if (bytes > values.size()) break;
+    launch.arguments.push_back(argument_of_bytes(values.substr(0, bytes)));
+    values.remove_prefix(bytes);
+  }
+}
+
+template <typename Entry>
+void read_shape_and_site(const TraceRefs& refs, const Entry& entry, KernelLaunch& launch) {
+  launch.grid = entry.grid;
+  launch.block = entry.block;
+  launch.shared_bytes = entry.shared_bytes;
+  launch.site = refs.site(entry.site);
+}
+
+// A recent launch holds only its first scalars. The rest are those of the distinct launch that is like it.
+KernelLaunch read_recent(const TraceRefs& refs, const trace::LaunchEntry& entry, const trace::LaneEntry& lane) {
+  const trace::Trace& trace = refs.trace();
+  KernelLaunch launch = read_kernel(trace, entry.kernel);
+  read_shape_and_site(refs, entry, launch);
+  launch.stream = lane.stream;
+  launch.unfinished_seconds = age_of(trace.header(), std::max(entry.time_ns, lane.changed_ns));
+  if (const auto alike = trace.get<trace::DistinctLaunchEntry>(entry.alike)) {
+    read_distinct(trace, *alike, launch);
+  } else {
+    for (const auto& [ref, other] : trace.all<trace::DistinctLaunchEntry>()) {
+      if (other.kernel == entry.kernel) read_distinct(trace, {.device = other.device, .subgroup_size = other.subgroup_size}, launch);
+    }
+  }
+  if (lane.device != 0) {
+    launch.device = trace.text(lane.device);
+    launch.is_sycl = true;
+  }
+  const std::size_t count = std::min<std::size_t>(entry.argument_count, entry.arguments.size());
+  launch.arguments.resize(std::max(launch.arguments.size(), count));
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::string_view bits(reinterpret_cast<const char*>(&entry.arguments[index]), sizeof(std::uint64_t));
+    if (entry.argument_bytes[index] != 0)
+      launch.arguments[index] = argument_of_bytes(bits.substr(0, entry.argument_bytes[index]));
+  }
+  return launch;
+}
+
+}  // namespace
+
+std::vector<KernelLaunch> read_distinct_launches(const TraceRefs& refs) {
+  std::vector<KernelLaunch> launches;
+  std::unordered_map<trace::Ref, KernelLaunch> kernels;
+  for (const auto& [ref, entry] : refs.trace().all<trace::DistinctLaunchEntry>()) {
+    if (!kernels.contains(entry.kernel)) kernels[entry.kernel] = read_kernel(refs.trace(), entry.kernel);
+    KernelLaunch& launch = launches.emplace_back(kernels[entry.kernel]);
+    read_shape_and_site(refs, entry, launch);
+    read_distinct(refs.trace(), entry, launch);
+    launch.stream = entry.stream;
+  }
+  return launches;
+}
+
+// It cannot be waiting for one that was launched after it.
+std::optional<KernelLaunch> read_oldest_unfinished_launch(const TraceRefs& refs) {
+  std::optional<std::pair<trace::LaunchEntry, trace::LaneEntry>> oldest;
+  for (const auto& [ref, lane] : refs.trace().all<trace::LaneEntry>()) {
+    if (!lane.is_short_of_next()) continue;
+    const auto launches = refs.trace().array<trace::LaunchEntry>(lane.launches);
+    if (launches.empty()) continue;
+    const trace::LaunchEntry& launch = launches[(lane.progress + 1) % launches.size()];
+    if (launch.number != lane.progress + 1) return std::nullopt;  // it was not kept, and may be the oldest
+    if (!oldest || launch.time_ns < oldest->first.time_ns) oldest = {launch, lane};
+  }
+  return oldest ? std::optional(read_recent(refs, oldest->first, oldest->second)) : std::nullopt;
+}
+
+}  // namespace whyhang
