@@ -117,6 +117,8 @@ void add_job(const Job& job, Seconds timeout, Diagnosis& diagnosis) {
 
   const std::vector<Root> roots = find_roots(job);
   Findings findings = apply_rules(job, roots, timeout);
+  kernel_hang(job, roots, timeout, findings);
+  kernel_faults(job, findings, diagnosis);
   const bool has_error = std::ranges::count(findings, Severity::error, &Finding::severity) != 0;
   Verdict verdict = has_error ? Verdict::healthy : verdict_without_findings(job, ranks.size() >= expected);
   if (!has_error) remark_on_waits(roots, diagnosis);
@@ -140,7 +142,7 @@ Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout) {
   Diagnosis diagnosis{.verdict = jobs.empty() ? Verdict::inconclusive : Verdict::healthy};
   for (const Job& job : jobs) add_job(job, timeout, diagnosis);
   std::ranges::stable_sort(diagnosis.findings, std::greater{}, [](const Finding& finding) {
-    return std::pair(finding.severity, finding.basis != Basis::stall);
+    return std::tuple(finding.severity, !finding.is_latent(), finding.basis != Basis::stall);
   });
   return diagnosis;
 }

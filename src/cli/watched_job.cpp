@@ -43,6 +43,8 @@ ProcessTree::Options recording(ProcessTree::Options options, const JobOptions& j
   options.environment[trace::kDirectorySetting.variable] = fs::absolute(job.directory).string();
   if (job.kernels) options.environment[trace::kKernelsSetting.variable] = "1";
   if (job.barriers) options.environment[trace::kBarriersSetting.variable] = "1";
+  if ((job.kernels || job.barriers || trace::records_kernels()) && trace::kInjectionSetting.read().empty())
+    options.environment[trace::kInjectionSetting.variable] = find_library().string();
   if (!job.progress.empty()) options.environment[trace::kProgressSetting.variable] = job.progress;
   options.environment[trace::kInvocationSetting.variable] = invocation;
   return options;
@@ -75,7 +77,8 @@ std::optional<Diagnosis> WatchedJob::poll() {
   const auto started = Clock::now();
   Diagnosis diagnosis = read();
   const auto now = Clock::now();
-  const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
+  const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error &&
+                         !diagnosis.findings.front().is_latent();
   const auto rest = std::chrono::duration_cast<std::chrono::milliseconds>((now - started) * kPausePerReadingTime);
   pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
 

@@ -31,6 +31,8 @@ inline constexpr Setting kProgressSetting{"WHYHANG_PROGRESS", "auto"};
 inline constexpr Setting kKernelsSetting{"WHYHANG_KERNELS", "0"};
 // `1` implies WHYHANG_KERNELS, since the launches decide which threads reach a barrier.
 inline constexpr Setting kBarriersSetting{"WHYHANG_BARRIERS", "0"};
+// NVIDIA's own: a library that its driver calls as it starts. Ours thus sees kernels where CUDA is linked statically.
+inline constexpr Setting kInjectionSetting{"CUDA_INJECTION64_PATH", ""};
 // `always`, `never` or `auto`: keep the live trace on local storage and copy it into the folder.
 inline constexpr Setting kSnapshotsSetting{"WHYHANG_SNAPSHOTS", "auto"};
 

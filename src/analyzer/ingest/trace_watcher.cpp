@@ -31,6 +31,7 @@ Job TraceWatcher::read(const JobFiles& files) {
     job.attempt = header.attempt;
     job.world_size = std::max(job.world_size, header.world_size);
     add_process(trace, sightings_[path], job, memberships);
+    job.processes.back().trace_folder = path.parent_path();
   }
   join_communicators(memberships, job);
   return job;

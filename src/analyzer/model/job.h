@@ -151,6 +151,8 @@ struct Process {
   bool kernels_are_followed = false;
   std::optional<KernelLaunch> oldest_unfinished_kernel;
   std::vector<KernelLaunch> distinct_launches;  // under --barriers
+  bool wants_barriers_checked = false;
+  std::string trace_folder;  // from which the code of its kernels is named
 
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
   bool ended_well() const { return life == Life::exited && exit_status == 0; }

@@ -29,4 +29,8 @@ std::optional<Finding> device_stall(const Root& root);
 std::optional<Finding> transport_stall(const Root& root);
 std::optional<Finding> stall_unexplained(const Root& root);
 
+// Under --barriers, after all of the above and in this order. The first replaces the stalls that it explains.
+void kernel_hang(const Job& job, const std::vector<Root>& roots, Seconds timeout, Findings& findings);
+void kernel_faults(const Job& job, Findings& findings, Diagnosis& diagnosis);
+
 }  // namespace whyhang
