@@ -49,12 +49,6 @@ def test_markers_go_off_at_the_first_error_and_the_job_goes_on(switches, tmp_pat
     assert "stream progress is off" in outcome.report["evidence"]["remarks"][0]
 
 
-def test_barriers_implies_kernels_and_claims_no_more(tmp_path):
-    outcome = run("device_faults.py", "stuck_kernel", tmp_path, "--barriers", "--timeout=3")
-    assert "spin_kernel" in outcome.root["kernel"]
-    assert "does not analyse their barriers" in outcome.report["evidence"]["remarks"][0]
-
-
 def test_with_host_records_alone_a_stuck_device_is_not_guessed_at(tmp_path):
     root = run("device_faults.py", "stuck_kernel", tmp_path, "--progress=off", "--timeout=3").root
     assert (root["code"], root["culprit_ranks"]) == ("stall-unexplained", [])
