@@ -38,7 +38,8 @@ void add_job_options(CLI::App& command, JobOptions& job, double default_timeout)
       ->type_name("DIR");
   add_timeout(command, job.timeout, default_timeout);
   command.add_flag("--kernels", job.kernels, "Record CUDA and SYCL launches, to name one that never ends");
-  command.add_flag("--barriers", job.barriers, "Check the barriers of each distinct CUDA or SYCL launch; implies --kernels");
+  command.add_flag("--barriers", job.barriers,
+                   "Check the barriers of each distinct CUDA or SYCL launch; implies --kernels");
   command.add_option("--progress", job.progress, "How to follow the GPU through NCCL calls (default: auto)")
       ->check(CLI::IsMember({"auto", "events", "off"}));
   command.add_option("COMMAND", job.command, "The job, after --")->required();

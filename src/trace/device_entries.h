@@ -44,7 +44,7 @@ struct LaneEntry {
 
 struct KernelEntry {
   static constexpr EntryKind kKind = EntryKind::kernel;
-  Ref name;  // mangled
+  Ref name;      // mangled
   Ref code;      // text: the path of its cubin or SPIR-V module, from the trace folder
   Ref readable;  // kernel_code
 };
@@ -92,6 +92,6 @@ struct LaunchEntry {
 };
 
 static_assert(sizeof(LaneEntry) == 48 && sizeof(KernelEntry) == 12 && sizeof(LaunchEntry) == 200 &&
- sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 64);
+              sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 64);
 
 }  // namespace whyhang::trace

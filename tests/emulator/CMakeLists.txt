@@ -50,7 +50,7 @@ add_stand_in(cudart ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 801 SOURCES
 driver_functions(${cuda_folder}/cuda.h)
 add_stand_in(cuda 1 FUNCTIONS ${names} ERROR 801 SOURCES
              driver/capture.cpp driver/contexts.cpp driver/devices.cpp driver/functions.cpp driver/logs.cpp
-             driver/memory.cpp driver/stream_values.cpp driver/streams.cpp)
+             driver/memory.cpp driver/modules.cpp driver/stream_values.cpp driver/streams.cpp)
 exported_functions(${real_cublas})
 add_stand_in(cublas ${cuda_major} VERSIONED FUNCTIONS ${names} ERROR 15 SOURCES blas/cublas.cpp)
 exported_functions(${real_cublasLt})

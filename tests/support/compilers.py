@@ -1,5 +1,6 @@
 """Builds programs with kernels, using what scripts/setup-compilers installs."""
 
+import fcntl
 import functools
 import os
 import subprocess
@@ -31,8 +32,8 @@ def build(compiler, source, output, *flags):
     return output
 
 
-def nvcc(source, output, *flags):
-    return build(tool("nvcc"), source, output, "-lineinfo", *flags)
+def nvcc(source, output, *flags, lines=True):
+    return build(tool("nvcc"), source, output, *["-lineinfo"] * lines, *flags)
 
 
 def nvcc_for_emulator(source, output, *flags):
@@ -44,3 +45,12 @@ def dpcpp(source, output, *flags):
     """The program needs nothing in its environment. It runs on DPC++'s CPU device."""
     libraries = tool("icpx").parents[1] / "lib"
     return build(tool("icpx"), source, output, "-fsycl", "-O2", "-g", f"-Wl,-rpath,{libraries}", *flags)
+
+
+def built_once(tmp_path_factory, builder, source, *flags, name=None):
+    """For a fixture of the session: the workers of one run of pytest share the result."""
+    folder = tmp_path_factory.getbasetemp()
+    output = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / (name or Path(source).stem)
+    with open(f"{output}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return output if output.exists() else builder(source, output, *flags)

@@ -68,7 +68,8 @@ KernelLaunch read_recent(const TraceRefs& refs, const trace::LaunchEntry& entry,
     read_distinct(trace, *alike, launch);
   } else {
     for (const auto& [ref, other] : trace.all<trace::DistinctLaunchEntry>()) {
-      if (other.kernel == entry.kernel) read_distinct(trace, {.device = other.device, .subgroup_size = other.subgroup_size}, launch);
+      if (other.kernel == entry.kernel)
+        read_distinct(trace, {.device = other.device, .subgroup_size = other.subgroup_size}, launch);
     }
   }
   if (lane.device != 0) {

@@ -29,7 +29,8 @@ std::string advise_on_kernel(const Process& process) {
   const KernelLaunch& launch = *process.oldest_unfinished_kernel;
   if (!process.wants_barriers_checked)
     return "check that kernel for an endless loop, and with --barriers for a barrier that some threads skip";
-  if (launch.grid[0] == 0 || check_launch(process, launch).tally.skipped > 0 || check_launch(process, launch).can_hang())
+  if (launch.grid[0] == 0 || check_launch(process, launch).tally.skipped > 0 ||
+      check_launch(process, launch).can_hang())
     return "check that kernel for an endless loop or a barrier that some threads skip";
   return "no barrier was found that hangs this launch on this device, so check that kernel for an endless loop";
 }

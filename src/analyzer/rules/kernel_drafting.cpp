@@ -37,8 +37,8 @@ std::string describe_launch(const KernelLaunch& launch) {
     global.push_back(items);
     local.push_back(launch.block[axis]);
   }
-  return fmt::format("{}, with global range {{{}}} and local range {{{}}}", name_kernel(launch), fmt::join(global, ", "),
-                     fmt::join(local, ", "));
+  return fmt::format("{}, with global range {{{}}} and local range {{{}}}", name_kernel(launch),
+                     fmt::join(global, ", "), fmt::join(local, ", "));
 }
 
 void attach_launch(Finding& finding, const KernelLaunch& launch) {
@@ -52,7 +52,8 @@ void add_launching_rank(Finding& finding, const Process& process, GlobalRank ran
     location.ranks.insert(rank);
     location.process = location.ranks.size() == 1 ? fmt::format("{} pid {}", process.host, process.pid) : "";
   }
-  if (launch.site != nullptr) add_location(finding, Role::origin, launch.site, process, rank, std::string(kLaunchLabel));
+  if (launch.site != nullptr)
+    add_location(finding, Role::origin, launch.site, process, rank, std::string(kLaunchLabel));
 }
 
 bool is_same_kernel_fault(const Finding& one, const Finding& other) {

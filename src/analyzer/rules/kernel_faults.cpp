@@ -67,7 +67,8 @@ class KernelFaults {
 
   // Only the ranks whose launches show the fault at its worst are named.
   void add_fault(const Finding& fault, const Process& process, const KernelLaunch& launch) {
-    auto known = std::ranges::find_if(faults_, [&](const Finding& other) { return is_same_kernel_fault(fault, other); });
+    auto known =
+        std::ranges::find_if(faults_, [&](const Finding& other) { return is_same_kernel_fault(fault, other); });
     if (known != faults_.end() && weight_of(fault) < weight_of(*known)) return;
     if (known == faults_.end() || weight_of(fault) > weight_of(*known)) {
       known = known == faults_.end() ? faults_.insert(known, fault) : known;
@@ -108,7 +109,8 @@ void kernel_faults(const Job& job, Findings& findings, Diagnosis& diagnosis) {
   (diagnosis.kernels ? *diagnosis.kernels : diagnosis.kernels.emplace()) += tally;
   if (postponed > 0) {
     diagnosis.remarks.push_back(fmt::format(
-        "kernel launches whose barriers are yet to be checked: {}; analyse the traces once the job has ended", postponed));
+        "kernel launches whose barriers are yet to be checked: {}; analyse the traces once the job has ended",
+        postponed));
   }
 
   const bool is_blind = any([](const Process& one) { return one.wants_barriers_checked && !one.kernels_are_followed; });

@@ -77,17 +77,20 @@ std::vector<std::string> describe_chain(const HungKernel& hung) {
   const Party& first = hung.culprits.front();
   const KernelLaunch& launch = *first.process->oldest_unfinished_kernel;
   std::vector<std::string> chain;
-  const auto waiter = std::ranges::find_if(hung.waiting, [&](const Party& party) {
-    return finding.waiting_ranks.contains(party.rank());
-  });
+  const auto waiter = std::ranges::find_if(
+      hung.waiting, [&](const Party& party) { return finding.waiting_ranks.contains(party.rank()); });
   if (waiter != hung.waiting.end()) {
-    const auto is_alike = [&](const Party& party) { return name_call_and_group(party) == name_call_and_group(*waiter); };
+    const auto is_alike = [&](const Party& party) {
+      return name_call_and_group(party) == name_call_and_group(*waiter);
+    };
     chain.push_back(fmt::format("{} {} for {} in {}{}", name_ranks(finding.waiting_ranks),
                                 agree(finding.waiting_ranks, "waits", "wait"), name_ranks(finding.culprit_ranks),
-                                name_call_and_group(*waiter), std::ranges::all_of(hung.waiting, is_alike) ? "" : " and elsewhere"));
+                                name_call_and_group(*waiter),
+                                std::ranges::all_of(hung.waiting, is_alike) ? "" : " and elsewhere"));
   }
-  const std::string stream =
-      launch.stream == 0 ? "the default stream" : fmt::format("{} {:#x}", launch.is_sycl ? "queue" : "stream", launch.stream);
+  const std::string stream = launch.stream == 0
+                                 ? "the default stream"
+                                 : fmt::format("{} {:#x}", launch.is_sycl ? "queue" : "stream", launch.stream);
   chain.push_back(fmt::format("on {}, {}{} has stood for {:.0f} s in {}", name_ranks({first.rank()}),
                               first.call == nullptr ? "" : name_call(first) + " cannot start: ", stream,
                               launch.unfinished_seconds, describe_launch(launch)));
@@ -100,7 +103,8 @@ Finding tell_of_hang(HungKernel hung) {
   const KernelLaunch& launch = *process.oldest_unfinished_kernel;
   for (const Party& party : hung.culprits) {
     if (party.site() != nullptr || party.call != nullptr)
-      add_location(finding, Role::waiting, party.site(), *party.process, party.rank(), name_call(party) + ", behind the kernel");
+      add_location(finding, Role::waiting, party.site(), *party.process, party.rank(),
+                   name_call(party) + ", behind the kernel");
   }
   for (const Party& party : hung.waiting) add_waiting(finding, party);
 
@@ -142,7 +146,8 @@ void kernel_hang(const Job& job, const std::vector<Root>& roots, Seconds timeout
   for (const Process& process : job.processes) {
     const Finding* fault = find_hanging_fault(process, roots, timeout);
     if (fault == nullptr) continue;
-    auto hung = std::ranges::find_if(all, [&](const HungKernel& known) { return is_same_kernel_fault(*fault, known.finding); });
+    auto hung =
+        std::ranges::find_if(all, [&](const HungKernel& known) { return is_same_kernel_fault(*fault, known.finding); });
     add_hung_process(process, roots, hung == all.end() ? all.emplace_back(HungKernel{*fault}) : *hung);
   }
   if (all.empty()) return;

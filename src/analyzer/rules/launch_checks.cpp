@@ -31,8 +31,8 @@ std::string path_of_code(const Process& process, const KernelLaunch& launch) {
 
 std::string key_of_check(const Process& process, const KernelLaunch& launch) {
   std::string key = fmt::format("{}\n{}\n{}\n{}\n{} {} {}", path_of_code(process, launch),
-                                launch.readable.modified_unix_time_ns, launch.symbol, launch.device, launch.subgroup_size,
-                                fmt::join(launch.grid, ","), fmt::join(launch.block, ","));
+                                launch.readable.modified_unix_time_ns, launch.symbol, launch.device,
+                                launch.subgroup_size, fmt::join(launch.grid, ","), fmt::join(launch.block, ","));
   for (const KernelArgument& argument : launch.arguments)
     key.append("\n").append(std::to_string(argument.value.size())).append(":").append(argument.value);
   return key;
@@ -62,14 +62,17 @@ barrier::Request request_for(const KernelLaunch& launch) {
 barrier::Result check_afresh(const std::string& path, const KernelLaunch& launch, CheckedLaunches& checked) {
   if (path.empty()) {
     return launch_not_analysed(
-        launch, launch.is_sycl ? "no SPIR-V was seen, as happens with a program that is compiled ahead of time" : "no PTX was seen",
+        launch,
+        launch.is_sycl ? "no SPIR-V was seen, as happens with a program that is compiled ahead of time"
+                       : "no PTX was seen",
         launch.is_sycl ? "add spir64 to -fsycl-targets" : "build with PTX, as `nvcc -arch=sm_80` does");
   }
   struct stat status{};
   const bool is_copy = launch.readable.modified_unix_time_ns == 0;
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    return launch_not_analysed(launch, fmt::format("the code was in {}, which is not there", path),
-                               is_copy ? "copy the folder `code` along with the traces" : "analyse the traces where the job ran");
+    return launch_not_analysed(
+        launch, fmt::format("the code was in {}, which is not there", path),
+        is_copy ? "copy the folder `code` along with the traces" : "analyse the traces where the job ran");
   }
   const std::uint64_t modified = (status.st_mtim.tv_sec * 1'000'000'000ULL) + status.st_mtim.tv_nsec;
   if (!is_copy && modified != launch.readable.modified_unix_time_ns) {

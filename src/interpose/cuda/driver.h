@@ -12,9 +12,9 @@ namespace whyhang::interpose::cuda {
 // The names without a suffix are macros for other versions in some headers, so the symbol is spelled out.
 #define WHYHANG_DRIVER_API(X)                                                                           \
   X(current_context, "cuCtxGetCurrent", CUcontext*)                                                     \
-  X(current_device, "cuCtxGetDevice", CUdevice*) \
- X(device_attribute, "cuDeviceGetAttribute", int*, CUdevice_attribute, CUdevice) \
- X(push_context, "cuCtxPushCurrent_v2", CUcontext)                                                     \
+  X(current_device, "cuCtxGetDevice", CUdevice*)                                                        \
+  X(device_attribute, "cuDeviceGetAttribute", int*, CUdevice_attribute, CUdevice)                       \
+  X(push_context, "cuCtxPushCurrent_v2", CUcontext)                                                     \
   X(pop_context, "cuCtxPopCurrent_v2", CUcontext*)                                                      \
   X(retain_primary_context, "cuDevicePrimaryCtxRetain", CUcontext*, CUdevice)                           \
   X(release_primary_context, "cuDevicePrimaryCtxRelease_v2", CUdevice)                                  \

@@ -67,8 +67,8 @@ const Kernel* kernel_of(trace::Writer& writer, std::string_view name, CUfunction
   if (const Kernel* known = launch_state->kernels.get(key)) return known;
   if (!launch_state->kernels.set(key, nullptr)) return nullptr;
   const bool needs_ptx = function != nullptr && checks_barriers();
-  auto* kernel =
-      new Kernel{record_kernel(writer, name, module_that_defines(name), needs_ptx ? ptx_of(function, name) : CodeFile{})};
+  auto* kernel = new Kernel{
+      record_kernel(writer, name, module_that_defines(name), needs_ptx ? ptx_of(function, name) : CodeFile{})};
   if (function != nullptr) kernel->parameters = parameters_of(function);
   if (needs_ptx) kernel->device = intern(writer, architecture_of_current_device());
   launch_state->kernels.set(key, kernel);

@@ -150,10 +150,11 @@ Function* find_cupti(const char* symbol) {
   void* found = find_real_symbol(symbol, "libcupti");
   const std::string toolkit(trace::Setting{"CUDA_HOME", "/usr/local/cuda"}.read());
   for (const std::string& folder : {std::string(), toolkit + "/lib64/", toolkit + "/extras/CUPTI/lib64/"}) {
-  for (const char* soname : {"libcupti.so.13", "libcupti.so.12", "libcupti.so"}) {
-    void* library = found == nullptr ? dlopen((folder + soname).c_str(), RTLD_LAZY | RTLD_LOCAL) : nullptr;
-    if (library != nullptr) found = dlsym(library, symbol);
-  }}
+    for (const char* soname : {"libcupti.so.13", "libcupti.so.12", "libcupti.so"}) {
+      void* library = found == nullptr ? dlopen((folder + soname).c_str(), RTLD_LAZY | RTLD_LOCAL) : nullptr;
+      if (library != nullptr) found = dlsym(library, symbol);
+    }
+  }
   dlerror();
   return reinterpret_cast<Function*>(found);
 }
@@ -175,10 +176,12 @@ std::string subscribe() {
       if (result == CUPTI_SUCCESS) result = enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
     }
   }
-    for (const CodeFunction& function : kCodeFunctions) {
-    if (result == CUPTI_SUCCESS && checks_barriers()) result = enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, function.id);
+  for (const CodeFunction& function : kCodeFunctions) {
+    if (result == CUPTI_SUCCESS && checks_barriers())
+      result = enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, function.id);
   }
-  return result == CUPTI_SUCCESS ? ""
+  return result == CUPTI_SUCCESS
+             ? ""
              : "CUPTI failed with error " + std::to_string(result) + "; it needs NVIDIA's driver and a GPU";
 }
 
@@ -213,8 +216,8 @@ cudaError_t allocate(cudaError_t (*real)(void**, std::size_t), void** memory, st
   return real(memory, bytes);
 }
 
-// As it starts, the driver calls this in the library that CUDA_INJECTION64_PATH names. That is the only word we get from
-// a program that calls the driver itself, or has the runtime linked into it as nvcc does by default.
+// As it starts, the driver calls this in the library that CUDA_INJECTION64_PATH names. That is the only word we get
+// from a program that calls the driver itself, or has the runtime linked into it as nvcc does by default.
 [[gnu::visibility("default")]] int start_with_driver() __asm__("InitializeInjection");
 int start_with_driver() {
   if (const std::string* problem = trace::records_kernels() ? problem_of_subscribing() : nullptr)

@@ -60,7 +60,8 @@ bool write_once(std::string_view bytes, const std::string& path) {
 
 std::optional<CodeFile> read_mapped(const char* path, CodeReader* read) {
   std::array<char, PATH_MAX> absolute{};
-  const int descriptor = realpath(path, absolute.data()) == nullptr ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const int descriptor =
+      realpath(path, absolute.data()) == nullptr ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return std::nullopt;
   struct stat status{};
   const std::size_t size = fstat(descriptor, &status) == 0 ? status.st_size : 0;
@@ -113,7 +114,8 @@ CodeFile code_of_caller(CodeReader* read, std::span<const std::string_view> runt
     const auto object = is_ours(frame) || previous.contains(frame) ? std::nullopt : object_at(frame);
     if (!object) continue;
     previous = object->range;
-    if (std::ranges::any_of(runtimes, [&](std::string_view name) { return object->soname.starts_with(name); })) continue;
+    if (std::ranges::any_of(runtimes, [&](std::string_view name) { return object->soname.starts_with(name); }))
+      continue;
     if (std::optional<CodeFile> code = code_of_object(*object, read)) return *code;
   }
   return {};

@@ -35,6 +35,7 @@ CodeFile read_code_file(const char* path, CodeReader* read);
 CodeFile code_of_caller(CodeReader* read, std::span<const std::string_view> runtimes);
 
 // One entry for each distinct kernel.
-trace::Ref record_kernel(trace::Writer& writer, std::string_view name, const CodeFile& module, const CodeFile& readable);
+trace::Ref record_kernel(trace::Writer& writer, std::string_view name, const CodeFile& module,
+                         const CodeFile& readable);
 
 }  // namespace whyhang::interpose

@@ -94,7 +94,8 @@ void read_shape(const Call& call, Launch& launch) {
   launch.grid = launch.block = {1, 1, 1};
   for (std::size_t axis = 0; axis < dimensions; ++axis) {
     const std::size_t groups = local[axis] == 0 ? 0 : global[axis] / local[axis];
-    const bool is_plain = (offset == nullptr || offset[axis] == 0) && groups <= std::numeric_limits<std::uint32_t>::max();
+    const bool is_plain =
+        (offset == nullptr || offset[axis] == 0) && groups <= std::numeric_limits<std::uint32_t>::max();
     if (!is_plain && checks_barriers())
       record_notice("SYCL launches with a global offset or over 2^32 groups were not checked for barriers");
     launch.grid[axis] = is_plain ? static_cast<std::uint32_t>(groups) : 0;

@@ -1,7 +1,7 @@
 // How far each SYCL queue has got, by the events of its launches.
 //
-// A thread of ours asks for their status, but only while one of the job's threads is inside a wait: at any other time the
-// job may be taking the runtime down.
+// A thread of ours asks for their status, but only while one of the job's threads is inside a wait: at any other time
+// the job may be taking the runtime down.
 #pragma once
 
 #include <deque>

@@ -1,7 +1,8 @@
 // The Unified Runtime, through which DPC++'s SYCL reaches every device.
 //
-// Its functions change their parameters between releases that carry the same symbol version. All parameters are integers
-// and pointers, so a hook passes on more words than any release has, and reads only those that it knows the release for.
+// Its functions change their parameters between releases that carry the same symbol version. All parameters are
+// integers and pointers, so a hook passes on more words than any release has, and reads only those that it knows the
+// release for.
 #pragma once
 
 #include <array>

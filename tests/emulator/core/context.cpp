@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <filesystem>
 
 namespace emulator {
@@ -17,6 +18,12 @@ struct ContextStack {
 
 thread_local ContextStack contexts;
 
+void call_injected_library() {
+  const char* path = std::getenv("CUDA_INJECTION64_PATH");
+  void* library = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : nullptr;
+  if (void* entry = library ? dlsym(library, "InitializeInjection") : nullptr) reinterpret_cast<int (*)()>(entry)();
+}
+
 }  // namespace
 
 void initialize_driver() {
@@ -24,7 +31,7 @@ void initialize_driver() {
   Dl_info core{};
   dladdr(&initialized, &core);
   dlopen(std::filesystem::path(core.dli_fname).replace_filename("libcuda.so.1").c_str(), RTLD_NOW | RTLD_LOCAL);
-  initialized = true;
+  if (!initialized.exchange(true)) call_injected_library();
 }
 
 bool driver_is_initialized() { return initialized; }

@@ -3,7 +3,9 @@
 #include "core/fat_binary.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -92,13 +94,26 @@ const char* best_entry(const char* data, uint16_t kind) {
   return best;
 }
 
+DeviceCode unpack_entries(const char* data) {
+  if (read<uint32_t>(data) != Header::kMagic) return {};
+  return {payload_of(best_entry(data, Entry::kCubin)), payload_of(best_entry(data, Entry::kPtx))};
+}
+
 }  // namespace
 
 DeviceCode unpack_fat_binary(const void* wrapper) {
   if (!wrapper || read<uint32_t>(wrapper) != Wrapper::kMagic) return {};
-  const char* data = read<Wrapper>(wrapper).data;
-  if (read<uint32_t>(data) != Header::kMagic) return {};
-  return {payload_of(best_entry(data, Entry::kCubin)), payload_of(best_entry(data, Entry::kPtx))};
+  return unpack_entries(read<Wrapper>(wrapper).data);
+}
+
+DeviceCode unpack_image(const void* image) {
+  const auto* bytes = static_cast<const char*>(image);
+  if (read<uint32_t>(image) == Wrapper::kMagic) return unpack_fat_binary(image);
+  if (read<uint32_t>(image) == Header::kMagic) return unpack_entries(bytes);
+  if (std::memcmp(image, ELFMAG, SELFMAG) != 0) return {.ptx = bytes};
+  const auto elf = read<Elf64_Ehdr>(image);  // Its two tables come last.
+  return {.cubin = {bytes, std::max(elf.e_shoff + (size_t{elf.e_shnum} * elf.e_shentsize),
+                                    elf.e_phoff + (size_t{elf.e_phnum} * elf.e_phentsize))}};
 }
 
 }  // namespace emulator

@@ -25,6 +25,11 @@ cudaError_t observed(const Launch& launch, const std::function<cudaError_t(Strea
 
 void observe_launches(LaunchObserver* observer) { current_observer = observer; }
 
+cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& perform) {
+  LaunchObserver* observer = current_observer;
+  return observer ? observer->around(loading, perform) : perform();
+}
+
 cudaError_t launch_graph(const Launch& launch) {
   if (!launch.graph) return cudaErrorInvalidValue;
   return observed(launch, [&](Stream& stream) {

@@ -28,15 +28,28 @@ struct Launch {
   bool per_thread = false;  // Made through an entry point named _ptsz.
 };
 
+// A call that loads code, or finds a kernel in it.
+struct Loading {
+  enum Call { kModuleData, kModuleFile, kLibraryData, kModuleFunction, kLibraryKernel };
+
+  Call call;
+  void* result;        // Where the handle goes.
+  const void* source;  // An image, a path, or the module to look in.
+  const char* name = nullptr;
+};
+
 // The place of CUPTI. Its functions run on the launching thread, with no lock held.
 class LaunchObserver {
  public:
   virtual ~LaunchObserver() = default;
   virtual void module_loaded(Module& module) = 0;
   virtual cudaError_t around(const Launch& launch, const std::function<cudaError_t()>& perform) = 0;
+  virtual cudaError_t around(const Loading& loading, const std::function<cudaError_t()>& perform) = 0;
 };
 
 void observe_launches(LaunchObserver* observer);
+
+cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& perform);
 
 cudaError_t launch_graph(const Launch& launch);
 // Does what core/kernels.h says that the function does.

@@ -9,6 +9,10 @@ std::atomic<uint32_t> last_id = 0;
 
 Module::Module(const void* wrapper) : wrapper_(wrapper), id_(++last_id) {}
 
+Module::Module(DeviceCode code) : Module(nullptr) {
+  std::call_once(unpacked_, [&] { code_ = std::move(code); });
+}
+
 const DeviceCode& Module::code() {
   std::call_once(unpacked_, [this] { code_ = unpack_fat_binary(wrapper_); });
   return code_;

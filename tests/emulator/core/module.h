@@ -15,6 +15,8 @@ namespace emulator {
 class Module {
  public:
   explicit Module(const void* wrapper);
+  // For one that is loaded through the driver, from memory that its caller may then free.
+  explicit Module(DeviceCode code);
 
   uint32_t id() const { return id_; }
   // True the first time for each device.

@@ -104,6 +104,24 @@ class Callbacks : public LaunchObserver {
       }
     }
   }
+
+  cudaError_t around(const Loading& loading, const Perform& perform) override {
+    auto* module = static_cast<CUmodule*>(loading.result);
+    void* holder = const_cast<void*>(loading.source);
+#define CALL(name, ...) call({CUPTI_DRIVER_TRACE_CBID_##name, #name}, name##_params{__VA_ARGS__}, {}, perform)
+    switch (loading.call) {
+      case Loading::kModuleData: return CALL(cuModuleLoadData, module, loading.source);
+      case Loading::kModuleFile: return CALL(cuModuleLoad, module, static_cast<const char*>(loading.source));
+      case Loading::kLibraryData:
+        return CALL(cuLibraryLoadData, static_cast<CUlibrary*>(loading.result), loading.source);
+      case Loading::kModuleFunction:
+        return CALL(cuModuleGetFunction, static_cast<CUfunction*>(loading.result), static_cast<CUmodule>(holder),
+                    loading.name);
+      default:
+        return CALL(cuLibraryGetKernel, static_cast<CUkernel*>(loading.result), static_cast<CUlibrary>(holder),
+                    loading.name);
+    }
+  }
 };
 
 }  // namespace

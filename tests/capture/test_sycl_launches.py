@@ -1,0 +1,132 @@
+"""Programs that Intel's DPC++ built, run on its CPU device. There a barrier that some skip gives wrong results."""
+
+import re
+from pathlib import Path
+
+import pytest
+from compilers import build, built_once, dpcpp
+from harness import ROOT, SHIM, analyze, check, execute
+
+PROGRAMS = Path(__file__).with_name("programs")
+SAMPLE = ROOT / "samples" / "ctc_early_exit"
+
+
+def line_with(source, text):
+    (number,) = [number for number, line in enumerate(source.read_text().splitlines(), 1) if text in line]
+    return (source.name, number)
+
+
+def losses(output):
+    return re.findall(r"loss of row \d+: (.*)", output)
+
+
+@pytest.fixture(scope="session")
+def broken(tmp_path_factory):
+    return built_once(tmp_path_factory, dpcpp, SAMPLE / "broken.cpp")
+
+
+@pytest.fixture(scope="session")
+def queues(tmp_path_factory):
+    return built_once(tmp_path_factory, dpcpp, PROGRAMS / "queues.cpp")
+
+
+def assert_is_the_samples_fault(outcome):
+    root = outcome.root
+    assert (outcome.status, outcome.verdict) == (1, "hazard")
+    assert (root["code"], root["severity"], root["kernel"]) == ("exit-before-barrier", "error", "CtcAlpha")
+    assert (root["witness"]["block"], root["witness"]["arrived"], root["witness"]["absent"]) == ([0, 1, 0], 640, 384)
+    assert line_with(SAMPLE / "broken.cpp", "if (row >= batch) return") in outcome.lines("culprit")
+    assert line_with(SAMPLE / "broken.cpp", "group_barrier") in outcome.lines("waiting")
+
+
+def test_the_sample_fails_for_a_batch_that_does_not_fill_its_groups(broken, tmp_path):
+    outcome = check(tmp_path, [broken, 13], "--barriers")
+    assert_is_the_samples_fault(outcome)
+    assert "global range {16, 128} and local range {8, 128}" in outcome.text
+    assert len(losses(outcome.log)) == 13
+    assert_is_the_samples_fault(analyze(tmp_path))
+
+
+def test_the_sample_passes_for_a_batch_that_does(broken, tmp_path):
+    outcome = check(tmp_path, [broken, 16], "--barriers")
+    outcome.assert_healthy()
+    assert losses(outcome.log) == losses(execute(broken, 16).stdout) == [losses(outcome.log)[0]] * 16
+
+
+def test_the_fix_passes_and_is_right(tmp_path):
+    outcome = check(tmp_path, [dpcpp(SAMPLE / "fixed.cpp", tmp_path / "fixed"), 13], "--barriers")
+    outcome.assert_healthy()
+    assert outcome.report["findings"] == []
+    assert losses(outcome.log) == ["8.202"] * 13  # -log((C(9,3) + 2 C(9,4) + C(9,5)) / 4^10)
+
+
+def test_without_a_flag_the_library_leaves_sycl_alone(broken, tmp_path):
+    result = execute(broken, 16, LD_PRELOAD=SHIM, WHYHANG_DIR=tmp_path)
+    assert (result.returncode, result.stderr, len(losses(result.stdout))) == (0, "", 16)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_results_are_unchanged_through_many_queues_and_launches(queues, tmp_path):
+    outcome = check(tmp_path, [queues, "many_queues", 128], "--barriers")
+    outcome.assert_healthy()
+    assert "result 351" in outcome.log
+
+
+def test_a_kernel_in_flight_is_blamed_only_on_a_device_that_its_barrier_hangs(queues, tmp_path):
+    outcome = check(tmp_path, [queues, "stuck", 96], "--barriers", "--timeout=2")
+    stall, fault = outcome.alarms
+    assert (outcome.verdict, stall["code"], stall["kernel"]) == ("hang", "device-stall", "Shift")
+    assert {"bytes": 4, "bits": 96} in stall["launch"]["arguments"]
+    assert (fault["code"], fault["witness"]["absent"]) == ("exit-before-barrier", 32)
+
+    # The same trace, as if a GPU had left it.
+    (trace,) = tmp_path.glob("*.whyhang")
+    device = stall["details"][-1].rpartition(", on ")[2].encode()
+    trace.write_bytes(
+        trace.read_bytes().replace(device, b"Intel(R) Data Center GPU Max 1100".ljust(len(device))[: len(device)])
+    )
+    outcome = analyze(tmp_path, "--timeout=1")
+    assert (outcome.verdict, outcome.root["code"]) == ("hang", "exit-before-barrier")
+    assert "hangs at a barrier in the kernel Shift" in outcome.text
+    assert line_with(PROGRAMS / "queues.cpp", "// branch") in outcome.lines("culprit")
+
+
+@pytest.mark.long
+def test_a_program_compiled_ahead_of_time_is_checked_if_it_has_spirv_too(tmp_path):
+    both = dpcpp(SAMPLE / "broken.cpp", tmp_path / "both", "-fsycl-targets=spir64_x86_64,spir64")
+    assert_is_the_samples_fault(check(tmp_path, [both, 13], "--barriers"))
+    native = dpcpp(SAMPLE / "broken.cpp", tmp_path / "native", "-fsycl-targets=spir64_x86_64")
+    outcome = check(tmp_path, [native, 13], "--barriers")
+    assert (outcome.status, [finding["code"] for finding in outcome.report["findings"]]) == (3, ["kernel-not-analysed"])
+
+
+def test_a_program_from_the_runtimes_cache_is_checked_too(broken, tmp_path):
+    for _ in range(2):
+        outcome = check(tmp_path, [broken, 13], "--barriers", SYCL_CACHE_PERSISTENT=1, SYCL_CACHE_DIR=tmp_path / "jit")
+        assert_is_the_samples_fault(outcome)
+
+
+def on_stand_in(folder, release, version):
+    source, script = PROGRAMS / "unified_runtime.cpp", folder / "versions"
+    script.write_text(f"LIBUR_LOADER_{version} {{ global: ur*; local: *; }};")
+    flags = [f"-DRELEASE={release}", "-fPIC"]
+    library = build("g++", source, folder / "libur_loader.so", *flags, "-shared", f"-Wl,--version-script={script}")
+    return build("g++", source, folder / "program", *flags, "-DPROGRAM", library)
+
+
+@pytest.mark.parametrize(("release", "version"), [(20251, "0.11"), (20252, "0.12"), (20253, "0.12"), (20260, "0.12")])
+def test_each_known_release_of_the_unified_runtime_is_read(release, version, tmp_path):
+    program = on_stand_in(tmp_path, release, version)
+    check(tmp_path, [program, "brief"], "--kernels").assert_healthy()
+    root = check(tmp_path, [program, "endless"], "--kernels", "--timeout=0.3").root
+    assert (root["code"], root["kernel"]) == ("device-stall", "endless")
+    assert (root["launch"]["grid"], root["launch"]["block"]) == ([1, 2, 1], [128, 8, 1])
+    assert root["launch"]["arguments"] == [{"bytes": 4, "bits": 13}]
+
+
+@pytest.mark.parametrize("version", ["0.12", "0.13"])
+def test_an_unknown_release_gets_its_parameters_untouched(version, tmp_path):
+    program = on_stand_in(tmp_path, 20990, version)
+    assert execute(program, "brief", LD_PRELOAD=SHIM, WHYHANG_DIR=tmp_path).returncode == 0
+    outcome = check(tmp_path, [program, "brief"], "--barriers")
+    assert (outcome.status, outcome.verdict, outcome.log.count("is unknown")) == (3, "inconclusive", 1)
