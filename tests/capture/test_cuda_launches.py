@@ -91,6 +91,11 @@ def test_a_program_without_collectives_hangs_or_is_healthy(launcher, tmp_path):
     assert_diverges(run(tmp_path, launcher, "alone", "128", "100!", timeout=1), "hang", 100)
 
 
+def test_an_earlier_run_in_the_same_folder_is_left_out(launcher, tmp_path):
+    assert_diverges(run(tmp_path, launcher, "alone", "100"), "hazard", 100)
+    run(tmp_path, launcher, "alone", "128").assert_healthy()
+
+
 def test_a_fault_that_does_not_hang_lets_the_job_finish(launcher, tmp_path):
     outcome = run(tmp_path, launcher, "slowly", "100", "128")
     assert_diverges(outcome, "hazard", 100)

@@ -19,6 +19,12 @@ struct Candidate {
   std::string invocation;
   std::string job;       // with the attempt and the world size
   std::string launcher;  // host and parent process
+  std::string host;
+  bool is_alone;  // no rank and no calls, as in a program that only launches kernels
+
+  bool is_of_another_run(const Candidate& other) const {
+    return (is_alone || other.is_alone) && host == other.host && invocation != other.invocation;
+  }
 };
 
 struct Batch {
@@ -26,7 +32,9 @@ struct Batch {
   std::set<std::int32_t> ranks;
 
   // A process with no rank is a job of its own, or one of several whose communicators have unique ids.
-  bool admits(const Candidate& file) const { return file.rank == trace::kNoRank || !ranks.contains(file.rank); }
+  bool admits(const Candidate& file) const {
+    return (file.rank == trace::kNoRank || !ranks.contains(file.rank)) && !file.is_of_another_run(*files.front());
+  }
   void add(const Candidate& file) {
     files.push_back(&file);
     ranks.insert(file.rank);
@@ -66,7 +74,8 @@ std::vector<Candidate> read_candidates(std::span<const fs::path> paths, const st
       candidates.push_back({path, header.started_unix_time_ns, header.rank, own_invocation,
                             std::string(trace::text_of(header.job)) + " " + std::to_string(header.attempt) + " " +
                                 std::to_string(header.world_size),
-                            host + " " + std::to_string(header.parent_pid)});
+                            host + " " + std::to_string(header.parent_pid), host,
+                            header.rank == trace::kNoRank && header.records_begun == 0});
     }
   }
   std::ranges::sort(candidates, {}, &Candidate::started);
