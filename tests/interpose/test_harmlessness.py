@@ -86,7 +86,8 @@ def test_torch_compile_sees_the_same_frames(tmp_path):
 def test_it_exports_only_hooks_and_needs_only_the_c_runtime():
     exports = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", SHIM).stdout.splitlines()]
     assert len(exports) > 50
-    hooks = r"nccl|cuda|ur[A-Z]|InitializeInjection$|_ZN4c10d|_ZN5torch8autograd|(_exit|dlsym|dlclose|whyhang_start_recording)$"
+    hooks = r"nccl|cuda|ur[A-Z]|_ZN4c10d|_ZN5torch8autograd|(_exit|dlsym|dlclose|whyhang_start_recording)$"
+    hooks += "|InitializeInjection$"
     assert [name for name in exports if not re.match(hooks, name)] == []
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", execute("readelf", "-d", SHIM).stdout)
     assert "libgcc_s" in needed

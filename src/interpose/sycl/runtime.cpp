@@ -12,6 +12,7 @@
 #include "interpose/core/recorder.h"
 #include "interpose/core/symbols.h"
 #include "interpose/kernels/distinct_launches.h"
+#include "trace/device_entries.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose::sycl {
@@ -33,6 +34,8 @@ constexpr std::array kReleases{
 // These are the same in all of those.
 constexpr std::uint32_t kKernelName = 0;
 constexpr std::uint32_t kQueueDevice = 1;
+constexpr std::uint32_t kDeviceType = 0;
+constexpr std::uint32_t kProcessor = 4;
 constexpr std::uint32_t kDeviceName = 66;
 constexpr std::uint32_t kLargestSubgroup = 0;
 constexpr std::uint32_t kEventStatus = 3;
@@ -112,7 +115,11 @@ const Runtime* Runtime::behind(const void* function) {
 
 std::string Runtime::name_of_kernel(Handle kernel) const { return ask_for_text(ask_kernel, kernel, kKernelName); }
 
-std::string Runtime::name_of_device(Handle device) const { return ask_for_text(ask_device, device, kDeviceName); }
+std::string Runtime::name_of_device(Handle device) const {
+  std::uint32_t type = 0;
+  ask_device(device, kDeviceType, sizeof type, &type, nullptr);
+  return ask_for_text(ask_device, device, kDeviceName).append(type == kProcessor ? trace::kProcessorSuffix : "");
+}
 
 Handle Runtime::device_of(Handle queue) const {
   Handle device = nullptr;

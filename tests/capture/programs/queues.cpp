@@ -12,12 +12,12 @@ struct Shift {
 
   void operator()(sycl::nd_item<1> item) const {
     const int index = static_cast<int>(item.get_global_id(0));
+    while (index == 0 && sycl::atomic_ref<int, sycl::memory_order::relaxed, sycl::memory_scope::device>(*hold) != 0) {
+    }
     if (index >= batch) return;  // branch
     const int next = data[index + 1];
     sycl::group_barrier(item.get_group());  // barrier
     data[index] = next;
-    while (index == 0 && sycl::atomic_ref<int, sycl::memory_order::relaxed, sycl::memory_scope::device>(*hold) != 0) {
-    }
   }
 };
 

@@ -66,6 +66,7 @@ int main(int argc, char** argv) {
 namespace {
 
 constexpr Word kEvent = 0x20;
+constexpr int kDeviceName = 66;
 const char* kernel_name;
 
 bool is_endless() { return std::strcmp(kernel_name, "endless") == 0; }
@@ -108,8 +109,8 @@ int urQueueGetInfo(Word queue, int, std::size_t, void* value, std::size_t* neede
   return answer(&queue, sizeof queue, value, needed);
 }
 
-int urDeviceGetInfo(Word, int, std::size_t, void* value, std::size_t* needed) {
-  return answer("stand-in", sizeof "stand-in", value, needed);
+int urDeviceGetInfo(Word, int property, std::size_t, void* value, std::size_t* needed) {
+  return property == kDeviceName ? answer("stand-in", sizeof "stand-in", value, needed) : 1;
 }
 
 int urEventGetInfo(Word event, int, std::size_t, void* value, std::size_t* needed) {
