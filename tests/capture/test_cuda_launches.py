@@ -1,6 +1,7 @@
 """Kernels that nvcc built, launched on the emulator. It runs none of them, and holds one in flight when told to."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -125,6 +126,13 @@ def test_code_that_is_loaded_through_the_driver_is_checked(kind, loadings, launc
         assert_diverges(run(tmp_path / loading, launcher, loading, image, "100"), "hazard", 100)
     # No wait is seen here, so the kernel's own marker must tell.
     assert_diverges(run(tmp_path / "held", launcher, "data", image, "100!", timeout=1), "hang", 100)
+
+
+def test_a_module_that_replaces_another_is_not_taken_for_it(launcher, tmp_path):
+    faulty = nvcc(KERNELS, tmp_path / "faulty.ptx", "-x=cu", "-arch=sm_80", "-ptx")
+    (sound := tmp_path / "sound.ptx").write_text(re.sub(r"bar\.sync\s+0;", "", faulty.read_text()))
+    run(tmp_path, launcher, "file", sound, "100").assert_healthy()
+    assert_diverges(run(tmp_path, launcher, "replace", sound, faulty, "100"), "hazard", 100)
 
 
 def test_machine_code_alone_is_never_called_healthy(launcher, tmp_path):

@@ -19,16 +19,26 @@ namespace {
 struct Parameter {
   std::size_t offset = 0;
   std::size_t bytes = 0;
+
+  bool operator==(const Parameter&) const = default;
 };
 
 struct Kernel {
   trace::Ref entry = 0;
   trace::Ref device = 0;
   std::vector<Parameter> parameters;
+
+  bool operator==(const Kernel&) const = default;
+};
+
+struct KnownKernel {
+  const Kernel* kernel;   // never freed, since another thread may be launching it
+  std::uint32_t unloads;  // when it was last described
 };
 
 struct LaunchState {
-  FixedMap<const Kernel*, 16384> kernels;
+  FixedMap<KnownKernel, 16384> kernels;
+  std::uint32_t unloads;
   FixedMap<RecentLaunches, 1024> launches;  // by lane
 };
 ForkLocal<LaunchState> launch_state;
@@ -61,17 +71,28 @@ std::string architecture_of_current_device() {
   return known ? "sm_" + std::to_string(major) + std::to_string(minor) : "";
 }
 
-// By name too, since the handle of an unloaded function is reused. Null if there are too many.
+Kernel describe_kernel(trace::Writer& writer, std::string_view name, CUfunction function) {
+  const bool needs_ptx = function != nullptr && checks_barriers();
+  Kernel kernel{
+      record_kernel(writer, name, module_that_defines(name), needs_ptx ? ptx_of(function, name) : CodeFile{})};
+  if (function != nullptr) kernel.parameters = parameters_of(function);
+  if (needs_ptx) kernel.device = intern(writer, architecture_of_current_device());
+  return kernel;
+}
+
+// The handle of an unloaded function is reused, even for a kernel of the same name. Null if there are too many.
 const Kernel* kernel_of(trace::Writer& writer, std::string_view name, CUfunction function) {
   const std::uint64_t key = trace::Hash().add_address(function).add(std::hash<std::string_view>{}(name)).value();
-  if (const Kernel* known = launch_state->kernels.get(key)) return known;
-  if (!launch_state->kernels.set(key, nullptr)) return nullptr;
-  const bool needs_ptx = function != nullptr && checks_barriers();
-  auto* kernel = new Kernel{
-      record_kernel(writer, name, module_that_defines(name), needs_ptx ? ptx_of(function, name) : CodeFile{})};
-  if (function != nullptr) kernel->parameters = parameters_of(function);
-  if (needs_ptx) kernel->device = intern(writer, architecture_of_current_device());
-  launch_state->kernels.set(key, kernel);
+  const std::uint32_t unloads = trace::load(launch_state->unloads);
+  const KnownKernel known = launch_state->kernels.get(key);
+  if (known.kernel != nullptr && known.unloads == unloads) return known.kernel;
+  if (!launch_state->kernels.set(key, known)) {
+    record_notice("some CUDA kernels were not recorded: the job has launched too many different ones");
+    return nullptr;
+  }
+  Kernel now = describe_kernel(writer, name, function);
+  const Kernel* kernel = known.kernel != nullptr && *known.kernel == now ? known.kernel : new Kernel(std::move(now));
+  launch_state->kernels.set(key, {kernel, unloads});
   return kernel;
 }
 
@@ -127,6 +148,8 @@ void before_launch(trace::Writer& writer, std::string_view name, const KernelLau
   if (Lane* lane = capture_on(launch.stream) ? nullptr : Lane::find(writer, 0, launch.stream, context))
     follow(writer, seen, alike, *lane);
 }
+
+void note_unload() { trace::fetch_add(launch_state->unloads, 1); }
 
 void after_launch() {
   const OpenLaunch launch = std::exchange(open_launch, {});

@@ -22,5 +22,7 @@ struct KernelLaunch {
 
 void before_launch(trace::Writer& writer, std::string_view name, const KernelLaunch& launch, CUcontext context);
 void after_launch();
+// Of any module.
+void note_unload();
 
 }  // namespace whyhang::interpose::cuda

@@ -141,6 +141,8 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
     const auto* module =
         static_cast<const CUpti_ModuleResourceData*>(static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
     if (module != nullptr && module->pCubin != nullptr) keep_cubin({module->pCubin, module->cubinSize});
+  } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) {
+    note_unload();
   }
 }
 
@@ -169,8 +171,9 @@ std::string subscribe() {
   CUptiResult result = subscribe_to(&subscriber, on_callback, nullptr);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
     return "a profiler or debugger holds CUPTI; run without it";
-  if (result == CUPTI_SUCCESS)
-    result = enable(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
+  for (const CUpti_CallbackId id : {CUPTI_CBID_RESOURCE_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING}) {
+    if (result == CUPTI_SUCCESS) result = enable(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
+  }
   for (const LaunchFunction& function : kLaunchFunctions) {
     for (const CUpti_CallbackId id : {function.id, function.per_thread_id}) {
       if (result == CUPTI_SUCCESS) result = enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);

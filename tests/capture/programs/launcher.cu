@@ -62,6 +62,7 @@ int use_driver(const char* how, const char* path, const char* count_text) {
   OK(cuDevicePrimaryCtxRetain(&context, 0));
   OK(cuCtxSetCurrent(context));
   CUfunction function;
+  CUmodule module = nullptr;
   if (std::strcmp(how, "library") == 0) {
     CUlibrary library;
     CUkernel kernel;
@@ -69,7 +70,6 @@ int use_driver(const char* how, const char* path, const char* count_text) {
     OK(cuLibraryGetKernel(&kernel, library, "smooth"));
     OK(cuKernelGetFunction(&function, kernel));
   } else {
-    CUmodule module;
     OK(std::strcmp(how, "file") == 0 ? cuModuleLoad(&module, path) : cuModuleLoadData(&module, image));
     OK(cuModuleGetFunction(&function, module, "smooth"));
   }
@@ -81,7 +81,8 @@ int use_driver(const char* how, const char* path, const char* count_text) {
   size_t bytes = sizeof buffer;
   void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &buffer, CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
   OK(cuLaunchKernel(function, 1, 1, 1, kBlock, 1, 1, 0, nullptr, nullptr, extra));
-  return cuCtxSynchronize();
+  OK(cuCtxSynchronize());
+  return module == nullptr ? 0 : cuModuleUnload(module);
 }
 
 void launch_in_a_graph(int count) {
@@ -99,6 +100,7 @@ void launch_in_a_graph(int count) {
 int main(int argc, char** argv) {
   const auto is = [&](const char* scenario) { return std::strcmp(argv[1], scenario) == 0; };
   if (is("ranks") || is("ranks_reduce_first")) return run_ranks(argv + 2, argc - 2, !is("ranks"));
+  if (is("replace")) return use_driver("file", argv[2], argv[4]) + use_driver("file", argv[3], argv[4]);
   if (is("data") || is("file") || is("library")) return use_driver(argv[1], argv[2], argv[3]);
 
   OK(cudaMalloc(&data, 1 << 20));

@@ -30,6 +30,10 @@ cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& per
   return observer ? observer->around(loading, perform) : perform();
 }
 
+void announce_unload(Module& module) {
+  if (LaunchObserver* observer = current_observer) observer->module_unloading(module);
+}
+
 cudaError_t launch_graph(const Launch& launch) {
   if (!launch.graph) return cudaErrorInvalidValue;
   return observed(launch, [&](Stream& stream) {

@@ -43,6 +43,7 @@ class LaunchObserver {
  public:
   virtual ~LaunchObserver() = default;
   virtual void module_loaded(Module& module) = 0;
+  virtual void module_unloading(Module& module) = 0;
   virtual cudaError_t around(const Launch& launch, const std::function<cudaError_t()>& perform) = 0;
   virtual cudaError_t around(const Loading& loading, const std::function<cudaError_t()>& perform) = 0;
 };
@@ -50,6 +51,7 @@ class LaunchObserver {
 void observe_launches(LaunchObserver* observer);
 
 cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& perform);
+void announce_unload(Module& module);
 
 cudaError_t launch_graph(const Launch& launch);
 // Does what core/kernels.h says that the function does.

@@ -66,18 +66,21 @@ Shaped with_shape_of(const Launch& launch, Shaped shaped) {
   return shaped;
 }
 
+void announce(CUpti_CallbackId id, Module& module) {
+  const Listener listener = listener_for(CUPTI_CB_DOMAIN_RESOURCE, id);
+  if (!listener.function) return;
+  std::string cubin = module.code().cubin;
+  if (cubin.empty() && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) return;  // The driver would compile the PTX.
+  CUpti_ModuleResourceData described{module.id(), cubin.size(), cubin.data()};
+  const CUpti_ResourceData data{.context = context(), .resourceDescriptor = &described};
+  listener.function(listener.user_data, CUPTI_CB_DOMAIN_RESOURCE, id, &data);
+  explicit_bzero(cubin.data(), cubin.size());  // It is valid only during the callback.
+}
+
 class Callbacks : public LaunchObserver {
  public:
-  void module_loaded(Module& module) override {
-    const Listener listener = listener_for(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED);
-    if (!listener.function) return;
-    std::string cubin = module.code().cubin;
-    if (cubin.empty()) return;  // The driver would compile the PTX.
-    CUpti_ModuleResourceData loaded{module.id(), cubin.size(), cubin.data()};
-    const CUpti_ResourceData data{.context = context(), .resourceDescriptor = &loaded};
-    listener.function(listener.user_data, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &data);
-    explicit_bzero(cubin.data(), cubin.size());  // It is valid only during the callback.
-  }
+  void module_loaded(Module& module) override { announce(CUPTI_CBID_RESOURCE_MODULE_LOADED, module); }
+  void module_unloading(Module& module) override { announce(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING, module); }
 
   cudaError_t around(const Launch& launch, const Perform& perform) override {
     auto* function = reinterpret_cast<CUfunction>(launch.function);
