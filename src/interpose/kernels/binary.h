@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -22,7 +21,7 @@ template <typename T>
 T read_at(std::string_view bytes, std::uint64_t offset) {
   T value{};
   const std::string_view part = part_of(bytes, offset, sizeof value);
-  if (part.size() == sizeof value) std::memcpy(&value, part.data(), sizeof value);
+  if (part.size() == sizeof value) part.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
