@@ -38,7 +38,7 @@ void add_job_options(CLI::App& command, JobOptions& job, double default_timeout)
       ->type_name("DIR");
   add_timeout(command, job.timeout, default_timeout);
   command.add_flag("--kernels", job.kernels, "Record kernel launches through CUPTI, to name one that never ends");
-  command.add_flag("--barriers", job.barriers, "Implies --kernels; this version does not analyse the barriers");
+  command.add_flag("--barriers", job.barriers, "Check the barriers of each CUDA or SYCL launch; implies --kernels");
   command.add_option("--progress", job.progress, "How to follow the GPU through NCCL calls (default: auto)")
       ->check(CLI::IsMember({"auto", "events", "off"}));
   command.add_option("COMMAND", job.command, "The job, after --")->required();
@@ -59,6 +59,27 @@ void add_doctor_options(CLI::App& command, JobOptions& job) {
   add_timeout(command, job.timeout, kDoctorTimeout, "Seconds that the test may take");
   command.add_option("PYTHON", job.command, "The Python of your job, after --");
   command.positionals_at_end();
+}
+
+void add_barrier_options(CLI::App& command, BarrierOptions& options) {
+  command.add_option("FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
+      ->required();
+  command.add_option("--kernel", options.kernel, "Check only the kernels with this in their name")->type_name("NAME");
+  command
+      .add_option("--target", options.target,
+                  kTargetChoices + std::string(" (default: nvidia for PTX, intel-xe for SPIR-V)"))
+      ->type_name("T");
+  command.add_option("--grid", options.grid, "Blocks in the launch (default: search)")->type_name("X,Y,Z");
+  command.add_option("--block", options.block, "Threads in a block (default: search)")->type_name("X,Y,Z");
+  command
+      .add_option(
+          "--arg", options.arguments,
+          "2=300 is a scalar, 2=i32:3,0 the memory behind a pointer, 0+16=5 the member at byte 16 (default: search)")
+      ->type_name("I=V")
+      ->allow_extra_args(false);
+  command.add_option("--subgroup-size", options.subgroup_size, "For SPIR-V (default: the kernel's, or the target's)")
+      ->type_name("N")
+      ->check(CLI::IsMember({1, 2, 4, 8, 16, 32, 64, 128}));
 }
 
 int dispatch(int argument_count, char** arguments) {
@@ -87,6 +108,11 @@ int dispatch(int argument_count, char** arguments) {
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
 
+  CLI::App& barriers_command = *app.add_subcommand("barriers", "Find barriers that some threads miss, with no GPU");
+  BarrierOptions barrier_options;
+  add_barrier_options(barriers_command, barrier_options);
+  add_report_options(barriers_command, report);
+
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Test what can be recorded in this environment");
   add_doctor_options(doctor_command, job);
 
@@ -101,8 +127,10 @@ int dispatch(int argument_count, char** arguments) {
     app.parse(has_command ? static_cast<int>(separator - arguments) + 2 : argument_count, arguments);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    throw UsageError(std::string(error.what()) + "; see `whyhang " +
-                     (runs_job || analyze_command.parsed() ? arguments[1] + std::string(" ") : "") + "--help`");
+    throw UsageError(
+        std::string(error.what()) + "; see `whyhang " +
+        (runs_job || analyze_command.parsed() || barriers_command.parsed() ? arguments[1] + std::string(" ") : "") +
+        "--help`");
   }
   if (has_command && job.command.size() == 1)
     job.command.assign(separator + 1, end);
@@ -111,6 +139,7 @@ int dispatch(int argument_count, char** arguments) {
 
   if (run_command.parsed()) return run(job, kill_on_hang);
   if (check_command.parsed()) return check(job, report);
+  if (barriers_command.parsed()) return barriers(barrier_options, report);
   if (doctor_command.parsed()) return doctor(job);
   return analyze(paths, job.timeout.value_or(kRunTimeout), buckets, report);
 }

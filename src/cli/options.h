@@ -36,6 +36,18 @@ struct JobOptions {
   std::string progress;  // empty leaves it to the environment
 };
 
+struct BarrierOptions {
+  std::vector<std::filesystem::path> files;
+  std::string kernel;
+  std::optional<std::string> target;
+  std::optional<std::string> grid;
+  std::optional<std::string> block;
+  std::vector<std::string> arguments;
+  std::uint32_t subgroup_size = 0;
+};
+
+inline constexpr const char* kTargetChoices =
+    "nvidia, nvidia-pascal, intel-xe, intel-xe2, amd, cpu, or a name such as sm_90 or pvc";
 inline constexpr double kRunTimeout = 60;
 inline constexpr double kCheckTimeout = 300;
 inline constexpr double kDoctorTimeout = 120;
@@ -44,6 +56,7 @@ inline constexpr const char* kDoctorProbeCommand = "doctor-probe";  // only `doc
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets, const ReportOptions& report);
+int barriers(const BarrierOptions& options, const ReportOptions& report);
 int doctor(const JobOptions& options);
 int doctor_probe(const std::filesystem::path& output);
 

@@ -37,6 +37,9 @@ struct Argument {
   std::string value;   // little-endian bytes of a scalar or a structure; empty if unknown. Not used for a pointer
   std::string memory;  // the first bytes behind a pointer; the rest are unknown
 
+  std::optional<double> real;               // in place of `value`, for a float of whichever width the kernel takes
+  std::map<std::size_t, Argument> members;  // single members of a structure, by their offset in bytes
+
   static Argument of_bits(std::uint64_t bits, std::size_t bytes = sizeof(std::uint64_t));
 };
 
@@ -62,6 +65,10 @@ struct Result {
   KernelTally tally;
 
   bool can_hang() const;
+  // Of the code, which has not run: hazard, healthy, or inconclusive if no kernel could be analysed.
+  Verdict verdict() const;
+  // Keeps the worst first.
+  void add(Result other);
 };
 
 struct KernelName {

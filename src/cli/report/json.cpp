@@ -33,6 +33,12 @@ Json of_launch(const KernelLaunch& launch) {
           {"code", launch.code}};
 }
 
+Json of_witness(const Witness& witness) {
+  return {{"block", witness.block},       {"arrived", witness.arrived},        {"absent", witness.absent},
+          {"scope", witness.scope},       {"target", witness.target},          {"hangs", witness.hangs},
+          {"searched", witness.searched}, {"assumptions", witness.assumptions}};
+}
+
 Json of_finding(const Finding& finding) {
   Json json{{"code", name_of(finding.code)},
             {"severity", name_of(finding.severity)},
@@ -49,6 +55,7 @@ Json of_finding(const Finding& finding) {
             {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()},
             {"hosts", finding.hosts}};
   if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});
+  if (finding.witness) json["witness"] = of_witness(*finding.witness);
   return json;
 }
 
@@ -85,6 +92,10 @@ std::string render_json(const Report& report) {
               {"ranks_expected", diagnosis.ranks_expected},
               {"running", diagnosis.running},
               {"remarks", diagnosis.remarks}}}};
+  if (const auto& kernels = diagnosis.kernels) {
+    json["evidence"]["kernels"] = {
+        {"analysed", kernels->analysed}, {"noted", kernels->noted}, {"skipped", kernels->skipped}};
+  }
   if (report.buckets) json["models"] = array_of(*report.buckets, of_model);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

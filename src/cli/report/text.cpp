@@ -48,7 +48,7 @@ class Page {
 
 std::string describe_role(const Finding& finding, const Location& location) {
   if (location.role == Role::culprit) return location.process;
-  if (location.role != Role::waiting) return "";
+  if (location.role != Role::waiting || location.ranks.empty()) return "";
   if (finding.culprit_ranks.contains(*location.ranks.begin())) return "";
   if (!finding.waiting_ranks.contains(*location.ranks.begin())) return "went on";
   const std::string_view waits = agree(location.ranks, "waits", "wait");
@@ -62,8 +62,9 @@ void add_finding(Page& page, const Finding& finding) {
   std::vector<Row> rows;
   const Location* previous = nullptr;
   for (const Location& location : finding.locations) {
-    const bool continues = previous != nullptr && previous->ranks == location.ranks &&
-                           (location.role != Role::waiting || previous->role == Role::waiting);
+    const bool continues =
+        location.ranks.empty() || (previous != nullptr && previous->ranks == location.ranks &&
+                                   (location.role != Role::waiting || previous->role == Role::waiting));
     previous = &location;
     rows.push_back(
         {continues ? "" : name_ranks(location.ranks), continues ? "" : describe_role(finding, location),
@@ -84,11 +85,24 @@ std::string describe_basis(const Finding& finding) {
                              : fmt::format("{}; ", basis);
 }
 
+bool is_about_kernels_alone(const Diagnosis& diagnosis) { return diagnosis.kernels && diagnosis.ranks_recorded == 0; }
+
+std::string describe_tally(const KernelTally& kernels) {
+  return fmt::format("{} analysed, {} noted, {} skipped", count_of(kernels.analysed, "kernel"), kernels.noted,
+                     kernels.skipped);
+}
+
 std::string headline(const Diagnosis& diagnosis) {
+  if (diagnosis.verdict == Verdict::inconclusive && is_about_kernels_alone(diagnosis) &&
+      diagnosis.kernels->analysed == 0)
+    return "inconclusive: no kernel was analysed";
   if (diagnosis.verdict == Verdict::failed)
     return "failed: the job ended in an error, and no fault in its communication is recorded";
   if (diagnosis.verdict == Verdict::inconclusive)
     return "inconclusive: no fault is recorded, but the record is not complete";
+  if (diagnosis.kernels && diagnosis.kernels->skipped > 0) return "healthy: nothing is wrong in what was analysed";
+  if (is_about_kernels_alone(diagnosis) && !diagnosis.findings.empty())
+    return "healthy: nothing is shown to go wrong on this target";
   return diagnosis.running ? "healthy: nothing is wrong so far" : "healthy: nothing is wrong";
 }
 
@@ -122,7 +136,7 @@ std::string render_text(const Report& report) {
   sources.reserve(report.sources.size());
   for (const auto& source : report.sources) sources.push_back(display_path(source.string()));
   Page page;
-  if (diagnosis.ranks_recorded == 0) {
+  if (diagnosis.ranks_recorded == 0 && !diagnosis.kernels) {
     const std::string cause = diagnosis.remarks.empty() ? "" : fmt::format(" ({})", diagnosis.remarks.front());
     page.line(
         fmt::format("{}: nothing was recorded in {}{}; a job leaves traces if it uses NCCL or Gloo under whyhang and "
@@ -137,9 +151,14 @@ std::string render_text(const Report& report) {
     if (&finding != diagnosis.findings.data()) page.line("");
     add_finding(page, finding);
   }
-  page.line(fmt::format("  evidence: {} of {}; {}traces in {}", diagnosis.ranks_recorded,
-                        count_of(diagnosis.ranks_expected, "rank"),
-                        has_alarm ? describe_basis(diagnosis.findings.front()) : "", list_some(sources)));
+  if (is_about_kernels_alone(diagnosis)) {
+    page.line(fmt::format("  evidence: {}; from {}", describe_tally(*diagnosis.kernels), list_some(sources)));
+  } else {
+    page.line(fmt::format("  evidence: {} of {}; {}{}traces in {}", diagnosis.ranks_recorded,
+                          count_of(diagnosis.ranks_expected, "rank"),
+                          has_alarm ? describe_basis(diagnosis.findings.front()) : "",
+                          diagnosis.kernels ? describe_tally(*diagnosis.kernels) + "; " : "", list_some(sources)));
+  }
   for (const std::string& remark : diagnosis.remarks) page.line("  note: " + remark);
   if (report.buckets && report.buckets->empty()) page.line("  note: no DDP model is recorded, so there are no buckets");
   for (const ModelBuckets& model : report.buckets.value_or(std::vector<ModelBuckets>{})) add_buckets(page, model);

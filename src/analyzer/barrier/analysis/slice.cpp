@@ -1,0 +1,294 @@
+// Aggressive dead-code elimination, with the syncs as the only effects. An instruction is needed if a needed one uses
+// its result or may read what it stores; a branch is, if something needed is control-dependent on it. Every other
+// branch becomes a jump to where its sides rejoin, so a kernel's arithmetic and its inner loops mostly vanish.
+
+#include "analyzer/barrier/analysis/slice.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "analyzer/barrier/ir/arithmetic.h"
+
+namespace whyhang::barrier {
+namespace {
+
+constexpr std::uint64_t kLargestInterestingConstant = 4096;
+
+struct Definition {
+  BlockId block = 0;
+  const Instruction* instruction = nullptr;
+  const Phi* phi = nullptr;
+};
+
+std::vector<Definition> find_definitions(const Kernel& kernel) {
+  std::vector<Definition> definitions(kernel.registers.size());
+  for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
+    for (const Phi& phi : kernel.blocks[id].phis) definitions[phi.result] = {id, nullptr, &phi};
+    for (const Instruction& instruction : kernel.blocks[id].code) definitions[instruction.result] = {id, &instruction};
+  }
+  definitions[kUndefined] = {};
+  return definitions;
+}
+
+class Needs {
+ public:
+  Needs(const Kernel& kernel, const Control& control, const Aliases& aliases,
+        const std::vector<Definition>& definitions)
+      : values(kernel.registers.size()),
+        branches(kernel.blocks.size()),
+        syncs(kernel.syncs.size()),
+        kernel_(kernel),
+        control_(control),
+        aliases_(aliases),
+        definitions_(definitions),
+        blocks_(kernel.blocks.size()) {}
+
+  void add_value(Reg reg) {
+    if (values[reg]) return;
+    values[reg] = true;
+    pending_values_.push_back(reg);
+  }
+
+  void add_block(BlockId id) {
+    if (blocks_[id]) return;
+    blocks_[id] = true;
+    pending_blocks_.push_back(id);
+  }
+
+  // What it exchanges is needed only if its result is.
+  void add_sync(const Instruction& instruction, BlockId block) {
+    syncs[instruction.detail] = true;
+    add_block(block);
+    add_value(instruction.inputs[kSyncMaskOrId]);
+    add_value(instruction.inputs[kSyncCount]);
+  }
+
+  void close() {
+    for (Regions handled = 0;; handled = memory) {
+      drain();
+      if (memory == handled) return;
+      for (const Block& block : kernel_.blocks) {
+        for (const Instruction& instruction : block.code) {
+          if ((aliases_.written_by(instruction) & memory) != 0) add_value(instruction.result);
+        }
+      }
+    }
+  }
+
+  std::vector<bool> values;  // a store has a result too, which stands for it
+  std::vector<bool> branches;
+  std::vector<bool> syncs;
+  Regions memory = 0;
+
+ private:
+  void add_branch(BlockId id) {
+    branches[id] = true;
+    add_block(id);
+    add_value(kernel_.blocks[id].condition);
+  }
+
+  void add_definition(const Definition& definition) {
+    if (const Instruction* instruction = definition.instruction) {
+      add_block(definition.block);
+      for (const Reg input : instruction->inputs) add_value(input);
+      if (instruction->op == Op::sync) syncs[instruction->detail] = true;
+      memory |= aliases_.read_by(*instruction);
+    } else if (definition.phi != nullptr) {
+      add_block(definition.block);
+      for (const Reg input : definition.phi->inputs) add_value(input);
+      for (const BlockId predecessor : kernel_.blocks[definition.block].predecessors) add_branch(predecessor);
+    }
+  }
+
+  void drain() {
+    while (!pending_values_.empty() || !pending_blocks_.empty()) {
+      for (const Reg reg : std::exchange(pending_values_, {})) add_definition(definitions_[reg]);
+      for (const BlockId block : std::exchange(pending_blocks_, {})) {
+        for (const BlockId decider : control_.deciders[block]) add_branch(decider);
+      }
+    }
+  }
+
+  const Kernel& kernel_;
+  const Control& control_;
+  const Aliases& aliases_;
+  const std::vector<Definition>& definitions_;
+  std::vector<bool> blocks_;
+  std::vector<Reg> pending_values_;
+  std::vector<BlockId> pending_blocks_;
+};
+
+// PTX does not say which arguments are pointers. They are those that addresses are built on.
+std::vector<bool> find_address_bases(const Kernel& kernel, const std::vector<Definition>& definitions) {
+  std::vector<Reg> pending;
+  for (const Block& block : kernel.blocks) {
+    for (const Instruction& instruction : block.code) {
+      const Op op = instruction.op;
+      if (op == Op::load || op == Op::store || op == Op::atomic) pending.push_back(instruction.inputs[0]);
+      if (op == Op::copy_memory) pending.push_back(instruction.inputs[1]);
+    }
+  }
+  std::vector<bool> is_base(kernel.registers.size());
+  while (!pending.empty()) {
+    const Reg reg = pending.back();
+    pending.pop_back();
+    if (is_base[reg]) continue;
+    is_base[reg] = true;
+    const auto& [block, instruction, phi] = definitions[reg];
+    if (phi != nullptr) pending.insert(pending.end(), phi->inputs.begin(), phi->inputs.end());
+    if (instruction == nullptr) continue;
+    // Compilers put the pointer first in a sum.
+    if (instruction->op == Op::add) pending.push_back(instruction->inputs[0]);
+    if (instruction->op == Op::select) pending.insert(pending.end(), {instruction->inputs[1], instruction->inputs[2]});
+  }
+  return is_base;
+}
+
+std::vector<Input> find_inputs(const Kernel& kernel, const Aliases& aliases, const Needs& needs,
+                               const std::vector<Definition>& definitions) {
+  const std::vector<bool> is_base = find_address_bases(kernel, definitions);
+  std::map<std::uint64_t, Field> loaded;  // by address
+  std::set<std::uint64_t> pointers;
+  Regions read_anywhere = 0;
+  for (Reg reg = 0; reg < definitions.size(); ++reg) {
+    const Instruction* instruction = definitions[reg].instruction;
+    if (instruction == nullptr) continue;
+    const Register& address = kernel.registers[instruction->inputs[0]];
+    if (instruction->op != Op::load || !address.is_constant) {
+      if (needs.values[reg]) read_anywhere |= aliases.read_by(*instruction);
+      continue;
+    }
+    if (is_base[reg] && instruction->width == 64) pointers.insert(address.value);
+    const auto kind = instruction->detail != 0 ? Field::Kind::real : Field::Kind::integer;
+    if (needs.values[reg]) loaded.try_emplace(address.value, Field{.bytes = instruction->width / 8U, .kind = kind});
+  }
+
+  std::vector<Input> inputs;
+  for (std::size_t index = 0; index < kernel.parameters.size(); ++index) {
+    const Parameter& parameter = kernel.parameters[index];
+    const Object& object = kernel.objects[parameter.object];
+    for (const Field& field : parameter.fields) {
+      const auto after = loaded.lower_bound(object.address + field.offset + field.bytes);
+      const bool is_loaded = after != loaded.begin() &&
+                             std::prev(after)->first + std::prev(after)->second.bytes > object.address + field.offset;
+      if (is_loaded || (read_anywhere & aliases.of_object(parameter.object)) != 0) inputs.push_back({index, field});
+    }
+    if (!parameter.fields.empty()) continue;
+    for (auto at = loaded.lower_bound(object.address); at != loaded.lower_bound(object.address + object.bytes); ++at) {
+      Field field = at->second;
+      field.offset = static_cast<std::uint32_t>(at->first - object.address);
+      if (pointers.contains(at->first)) field.kind = Field::Kind::pointer;
+      inputs.push_back({index, field});
+    }
+  }
+  return inputs;
+}
+
+void copy_needed_code(Slice& slice, const Needs& needs) {
+  const Kernel& kernel = slice.kernel;
+  std::vector<Reg> number(kernel.registers.size());
+  slice.registers.resize(1);
+  for (Reg reg = 1; reg < number.size(); ++reg) {
+    if (!needs.values[reg]) continue;
+    number[reg] = static_cast<Reg>(slice.registers.size());
+    slice.registers.push_back(kernel.registers[reg]);
+  }
+  const auto renumber = [&](Reg& reg) { reg = number[reg]; };
+  slice.blocks.resize(kernel.blocks.size());
+  for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
+    const Block& whole = kernel.blocks[id];
+    Block& block = slice.blocks[id];
+    for (const Phi& phi : whole.phis) {
+      if (!needs.values[phi.result]) continue;
+      block.phis.push_back({number[phi.result], phi.inputs});
+      std::ranges::for_each(block.phis.back().inputs, renumber);
+    }
+    if (!block.phis.empty()) block.predecessors = whole.predecessors;
+    for (Instruction instruction : whole.code) {
+      const bool is_needed = instruction.op == Op::sync      ? needs.syncs[instruction.detail]
+                             : instruction.op == Op::require ? needs.values[instruction.inputs[0]]
+                                                             : needs.values[instruction.result];
+      if (!is_needed) continue;
+      renumber(instruction.result);
+      std::ranges::for_each(instruction.inputs, renumber);
+      block.code.push_back(instruction);
+    }
+    block.ending = whole.ending;
+    block.next = whole.next;
+    block.condition = number[whole.condition];
+    if (whole.ending == Ending::branch && !needs.branches[id]) {
+      block.next[0] = slice.control.rejoin[id];
+      block.ending = block.next[0] == kernel.blocks.size() ? Ending::leave : Ending::jump;
+    }
+  }
+}
+
+void take_note_of(Slice& slice, const Instruction& instruction) {
+  const auto constant = [&](std::size_t index) { return slice.registers[instruction.inputs[index]].value; };
+  if (instruction.op == Op::special) {
+    const auto special = static_cast<Special>(instruction.detail);
+    if (special == Special::thread_id) slice.reads_thread_id.at(constant(0)) = true;
+    if (special == Special::block_id) slice.reads_block_id.at(constant(0)) = true;
+  } else if (instruction.op == Op::compare_signed || instruction.op == Op::compare_unsigned) {
+    const std::uint64_t limit = low_bits(constant(1), instruction.width);
+    if (limit > 1 && limit <= kLargestInterestingConstant) slice.compared_constants.push_back(limit);
+  } else if (instruction.op == Op::sync) {
+    slice.has_grid_sync |= slice.kernel.syncs[instruction.detail].scope == Scope::grid;
+    slice.largest_barrier_count =
+        std::max(slice.largest_barrier_count, static_cast<std::uint32_t>(constant(kSyncCount)));
+  }
+}
+
+void summarise(Slice& slice, const Uniformity& uniformity) {
+  const Kernel& kernel = slice.kernel;
+  std::vector<BlockId> with_barrier;
+  std::vector<BlockId> with_sync;
+  slice.block_of_sync.resize(kernel.syncs.size());
+  for (BlockId id = 0; id < slice.blocks.size(); ++id) {
+    for (const Instruction& instruction : slice.blocks[id].code) {
+      take_note_of(slice, instruction);
+      if (instruction.op != Op::sync) continue;
+      slice.block_of_sync[instruction.detail] = id;
+      (kernel.syncs[instruction.detail].scope == Scope::warp ? with_sync : with_barrier).push_back(id);
+    }
+  }
+  const std::vector<bool> decides_barrier = slice.control.deciders_of(with_barrier);
+  const std::vector<bool> decides_sync = slice.control.deciders_of(with_sync);
+  for (BlockId id = 0; id < slice.blocks.size(); ++id) {
+    slice.stakes.push_back(decides_barrier[id] ? Stake::barrier : decides_sync[id] ? Stake::warp_sync : Stake::values);
+    slice.branch_scopes.push_back(uniformity.of_register[kernel.blocks[id].condition]);
+  }
+}
+
+}  // namespace
+
+Slice::Slice(const Kernel& whole, const Control& flow, const Aliases& aliases, const Uniformity& uniformity,
+             const std::vector<Candidate>& candidates)
+    : kernel(whole), control(flow) {
+  std::vector<bool> is_candidate(kernel.syncs.size());
+  for (const Candidate& candidate : candidates) is_candidate[candidate.sync] = true;
+  const std::vector<Definition> definitions = find_definitions(kernel);
+  Needs needs(kernel, control, aliases, definitions);
+  for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
+    for (const Instruction& instruction : kernel.blocks[id].code) {
+      if (instruction.op == Op::sync) {
+        const Sync& sync = kernel.syncs[instruction.detail];
+        const bool orders_memory = sync.scope != Scope::warp || sync.exchange == Exchange::none;
+        if (orders_memory || is_candidate[instruction.detail]) needs.add_sync(instruction, id);
+      } else if (instruction.op == Op::require && !uniformity.from_data[instruction.inputs[0]]) {
+        // Assertions about the launch tell the search which launches are not meant.
+        needs.add_block(id);
+        needs.add_value(instruction.inputs[0]);
+      }
+    }
+  }
+  needs.close();
+  inputs = find_inputs(kernel, aliases, needs, definitions);
+  copy_needed_code(*this, needs);
+  summarise(*this, uniformity);
+  reads_what_other_blocks_write = has_grid_sync && (needs.memory & aliases.ever_written() & kGlobalRegions) != 0;
+}
+
+}  // namespace whyhang::barrier

@@ -1,0 +1,24 @@
+// Puts what the check found into words.
+#pragma once
+
+#include "analyzer/barrier/replay/search.h"
+
+namespace whyhang::barrier {
+
+// The kernel that a finding is about.
+struct Subject {
+  std::string name;        // demangled
+  std::string ptx_file;    // set if the module is a PTX text, whose lines stand in for missing source lines
+  std::string provenance;  // a caveat about the code that was read, if there is one
+};
+
+std::string demangle(const std::string& symbol);
+
+Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target);
+// A candidate that the replay neither confirmed nor cleared.
+Finding describe_doubt(const Subject& subject, const Slice& slice, const Candidate& candidate, std::string_view reason);
+Finding describe_skip(const std::string& kernel_name, const std::string& reason);
+// Makes one finding of all kernels that were skipped for the same reason.
+void fold_skips(std::vector<Finding>& findings);
+
+}  // namespace whyhang::barrier

@@ -1,0 +1,57 @@
+// What a reader writes a kernel with. Registers may be assigned any number of times; prepare() makes SSA of that.
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "analyzer/barrier/ir/ir.h"
+
+namespace whyhang::barrier {
+
+// Its methods throw Unsupported when the kernel grows too large.
+class Builder {
+ public:
+  explicit Builder(Language language);
+
+  Kernel& kernel() { return kernel_; }
+
+  Reg new_registers(std::uint64_t count = 1);
+  Reg constant(std::uint64_t value);
+  // Returns a constant with the object's address.
+  Reg new_object(Space space, std::uint64_t bytes);
+  Reg new_parameter(std::uint64_t bytes, bool is_structure);
+  PlaceId new_place(const Place& place);
+
+  Reg emit(Instruction instruction);
+  Reg emit(Op op, unsigned width, Reg a, Reg b = kUndefined, Reg c = kUndefined);
+  Reg emit_with(Op op, unsigned width, std::uint32_t detail, Reg a, Reg b = kUndefined);
+  void assign(Reg target, Reg value);
+  Reg select(Reg condition, Reg if_true, Reg if_false) { return emit(Op::select, 64, condition, if_true, if_false); }
+  Reg negate(Reg condition) { return emit(Op::bit_xor, 1, condition, constant(1)); }
+  Reg offset(Reg address, std::uint64_t bytes);
+  Reg special(Special which, unsigned axis = 0);
+  Reg opaque(std::span<const Reg> inputs);
+  Reg load(Reg address, unsigned width, bool is_real, Space space = Space::any);
+  void store(Reg address, Reg value, unsigned width, Space space = Space::any);
+  Reg atomic(Op combine, unsigned width, Reg address, Reg value, Reg expected, Space space = Space::any);
+  Reg sync(const Sync& sync, unsigned width, std::array<Reg, 4> inputs);
+
+  BlockId new_block();
+  BlockId current_block() const { return current_; }
+  void enter(BlockId block) { current_ = block; }
+  // These end the current block. What is emitted before the next enter() cannot be reached.
+  void jump(BlockId target);
+  void branch(Reg condition, BlockId if_true, BlockId if_false, PlaceId place);
+  void end(Ending ending);
+
+ private:
+  void count_instruction();
+
+  Kernel kernel_;
+  BlockId current_ = 0;
+  std::size_t instructions_ = 0;
+  std::unordered_map<std::uint64_t, Reg> constants_;
+  std::array<std::uint64_t, 5> used_bytes_{};  // of each space
+};
+
+}  // namespace whyhang::barrier

@@ -1,0 +1,32 @@
+// The check of one kernel: the static analysis once, and then a replay for each request.
+#pragma once
+
+#include "analyzer/barrier/findings.h"
+#include "analyzer/barrier/read/program.h"
+
+namespace whyhang::barrier {
+
+class KernelCheck {
+ public:
+  // Throws Malformed.
+  KernelCheck(std::shared_ptr<const Program> program, std::size_t entry, Subject subject);
+  KernelCheck(const KernelCheck&) = delete;
+  KernelCheck& operator=(const KernelCheck&) = delete;
+
+  // Throws InputError if the launch does not fit.
+  Result run(const Request& request) const;
+
+ private:
+  void analyse();
+  std::optional<Finding> replay(const Request& request) const;
+
+  std::shared_ptr<const Program> program_;  // the kernel points into it
+  Subject subject_;
+  std::string reason_to_skip_;
+  std::optional<Kernel> kernel_;
+  std::optional<Control> control_;
+  std::vector<Candidate> candidates_;
+  std::optional<Slice> slice_;  // if there are candidates
+};
+
+}  // namespace whyhang::barrier

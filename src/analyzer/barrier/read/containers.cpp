@@ -1,0 +1,283 @@
+// NVIDIA publishes no layout for fat binaries; this is the one in the output of nvcc 12 and 13.
+
+#include "analyzer/barrier/read/containers.h"
+
+#include <ar.h>
+#include <elf.h>
+#include <lz4.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+namespace whyhang::barrier {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr auto kFatBinaryMagic = "\x50\xed\x55\xba"sv;
+constexpr auto kSpirvMagic = "\x03\x02\x23\x07"sv;
+constexpr auto kZstdMagic = "\x28\xb5\x2f\xfd"sv;
+constexpr std::uint64_t kLargestImage = 1ULL << 30U;
+constexpr unsigned char kCudaEntry = 0x10;  // in a symbol's st_other
+
+struct FatHeader {
+  std::uint32_t magic;
+  std::uint16_t version;
+  std::uint16_t header_bytes;
+  std::uint64_t entries_bytes;
+};
+
+struct FatEntry {
+  static constexpr std::uint16_t kPtx = 1;
+  static constexpr std::uint16_t kCubin = 2;
+  static constexpr std::uint64_t kLz4 = 0x2000;
+  static constexpr std::uint64_t kZstd = 0x8000;
+
+  std::uint16_t kind;
+  std::uint16_t version;
+  std::uint32_t header_bytes;
+  std::uint64_t payload_bytes;
+  std::uint32_t packed_bytes;
+  std::array<std::uint32_t, 2> options_and_version;
+  std::uint32_t architecture;
+  std::array<std::uint32_t, 2> name;
+  std::uint64_t flags;
+  std::uint64_t reserved;
+  std::uint64_t unpacked_bytes;
+};
+
+std::string_view cut(std::string_view bytes, std::uint64_t offset, std::uint64_t size, const char* what) {
+  if (offset > bytes.size() || size > bytes.size() - offset) throw Malformed(std::string(what) + " is cut short");
+  return bytes.substr(offset, size);
+}
+
+template <typename Record>
+Record record_at(std::string_view bytes, std::uint64_t offset, const char* what) {
+  Record record{};
+  std::memcpy(&record, cut(bytes, offset, sizeof record, what).data(), sizeof record);
+  return record;
+}
+
+class ElfFile {
+ public:
+  explicit ElfFile(std::string_view bytes) : bytes_(bytes), header_(record_at<Elf64_Ehdr>(bytes, 0, kWhat)) {
+    if (header_.e_ident[EI_CLASS] != ELFCLASS64 || header_.e_ident[EI_DATA] != ELFDATA2LSB) {
+      throw Malformed("it is not a 64-bit little-endian ELF file");
+    }
+    if (header_.e_shoff == 0) return;
+    // With very many sections, their number and the index of their names are in the first.
+    const std::uint64_t count = header_.e_shnum != 0 ? header_.e_shnum : section_at(0).sh_size;
+    for (std::uint64_t index = 0; index < count; ++index) sections_.push_back(section_at(index));
+    names_ = header_.e_shstrndx != SHN_XINDEX ? header_.e_shstrndx : section_at(0).sh_link;
+  }
+
+  bool is_cubin() const { return header_.e_machine == EM_CUDA; }
+  const std::vector<Elf64_Shdr>& sections() const { return sections_; }
+  std::string_view name_of(const Elf64_Shdr& section) const { return string_at(names_, section.sh_name); }
+
+  std::string_view contents_of(const Elf64_Shdr& section) const {
+    return section.sh_type == SHT_NOBITS ? "" : cut(bytes_, section.sh_offset, section.sh_size, kWhat);
+  }
+
+  std::string_view string_at(std::size_t table, std::size_t offset) const {
+    const std::string_view strings = table < sections_.size() ? contents_of(sections_[table]) : "";
+    if (offset >= strings.size()) throw Malformed("a name in the ELF file lies outside its table");
+    return strings.substr(offset, strings.find('\0', offset) - offset);
+  }
+
+ private:
+  static constexpr const char* kWhat = "the ELF file";
+
+  Elf64_Shdr section_at(std::uint64_t index) const {
+    return record_at<Elf64_Shdr>(bytes_, header_.e_shoff + (index * sizeof(Elf64_Shdr)), kWhat);
+  }
+
+  std::string_view bytes_;
+  Elf64_Ehdr header_;
+  std::vector<Elf64_Shdr> sections_;
+  std::size_t names_ = 0;
+};
+
+// Kernels of which only the names can be read.
+class OpaqueProgram : public Program {
+ public:
+  OpaqueProgram(const std::vector<std::string_view>& symbols, const char* reason) : reason_(reason) {
+    for (const std::string_view symbol : symbols) entries_.push_back({std::string(symbol)});
+  }
+
+  std::optional<Kernel> lower(std::size_t) const override { throw Unsupported(reason_); }
+
+ private:
+  const char* reason_;
+};
+
+std::unique_ptr<Program> read_cubin(std::string_view bytes) {
+  std::vector<std::string_view> symbols;
+  if (!bytes.starts_with(ELFMAG)) {
+    symbols.emplace_back("(unnamed)");
+  } else {
+    const ElfFile elf(bytes);
+    for (const Elf64_Shdr& section : elf.sections()) {
+      if (section.sh_type != SHT_SYMTAB) continue;
+      const std::string_view table = elf.contents_of(section);
+      for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
+        const auto symbol = record_at<Elf64_Sym>(table, offset, "a symbol table");
+        if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & kCudaEntry) != 0) {
+          symbols.push_back(elf.string_at(section.sh_link, symbol.st_name));
+        }
+      }
+    }
+  }
+  return std::make_unique<OpaqueProgram>(symbols, "there is only machine code, and no PTX");
+}
+
+// Returns its size.
+std::size_t add_fat_binary(std::string_view bytes, std::vector<Image>& images) {
+  constexpr const char* kWhat = "a fat binary";
+  const auto header = record_at<FatHeader>(bytes, 0, kWhat);
+  if (header.header_bytes < sizeof header) throw Malformed("a fat binary has a damaged header");
+  const std::string_view entries = cut(bytes, header.header_bytes, header.entries_bytes, kWhat);
+  std::optional<Image> best;
+  std::vector<std::uint32_t> machine_architectures;
+  const auto rank = [](const Image& image) { return std::pair(image.kind == Image::Kind::ptx, image.architecture); };
+  for (std::size_t offset = 0; offset < entries.size();) {
+    const auto entry = record_at<FatEntry>(entries, offset, kWhat);
+    if (entry.header_bytes < sizeof entry) throw Malformed("a fat binary has a damaged entry");
+    Image image{.kind = entry.kind == FatEntry::kPtx ? Image::Kind::ptx : Image::Kind::cubin,
+                .bytes = cut(entries, offset + entry.header_bytes, entry.payload_bytes, kWhat),
+                .unpacked_bytes = entry.unpacked_bytes,
+                .architecture = entry.architecture};
+    if ((entry.flags & (FatEntry::kLz4 | FatEntry::kZstd)) != 0) {
+      image.packing = (entry.flags & FatEntry::kZstd) != 0 ? Image::Packing::zstd : Image::Packing::lz4;
+      image.bytes = cut(image.bytes, 0, entry.packed_bytes, kWhat);
+    }
+    if (entry.kind == FatEntry::kCubin) machine_architectures.push_back(entry.architecture);
+    if (!best || rank(image) > rank(*best)) best = image;
+    offset += entry.header_bytes + entry.payload_bytes;
+  }
+  if (best) {
+    best->has_other_machine_code =
+        std::ranges::any_of(machine_architectures, [&](std::uint32_t other) { return other != best->architecture; });
+    images.push_back(*best);
+  }
+  return header.header_bytes + entries.size();
+}
+
+// A module does not state its size, so it ends where padding or the next module begins.
+std::size_t add_spirv(std::string_view bytes, std::vector<Image>& images) {
+  constexpr std::size_t kHeaderBytes = 20;
+  std::size_t end = kHeaderBytes;
+  while (end + 4 <= bytes.size() && !bytes.substr(end).starts_with(kSpirvMagic)) {
+    const std::size_t words = record_at<std::uint32_t>(bytes, end, "SPIR-V") >> 16U;
+    if (words == 0) break;
+    end += 4 * words;
+  }
+  images.push_back({.kind = Image::Kind::spirv, .bytes = cut(bytes, 0, end, "a SPIR-V module")});
+  return end;
+}
+
+std::size_t add_zstd_frame(std::string_view bytes, std::vector<Image>& images) {
+  const std::size_t size = ZSTD_findFrameCompressedSize(bytes.data(), bytes.size());
+  if (ZSTD_isError(size) != 0) throw Malformed("a compressed SYCL image is damaged");
+  images.push_back({Image::Kind::sycl_binary, bytes.substr(0, size), Image::Packing::zstd,
+                    ZSTD_getFrameContentSize(bytes.data(), size)});
+  return size;
+}
+
+// Images follow each other, with zeros between them. Returns whether all of the bytes were understood.
+bool add_sequence(std::string_view bytes, std::vector<Image>& images) {
+  while (true) {
+    bytes.remove_prefix(std::min(bytes.find_first_not_of('\0'), bytes.size()));
+    if (bytes.starts_with(kFatBinaryMagic)) {
+      bytes.remove_prefix(add_fat_binary(bytes, images));
+    } else if (bytes.starts_with(kSpirvMagic)) {
+      bytes.remove_prefix(add_spirv(bytes, images));
+    } else if (bytes.starts_with(kZstdMagic)) {
+      bytes.remove_prefix(add_zstd_frame(bytes, images));
+    } else {
+      return bytes.empty();
+    }
+  }
+}
+
+void add_elf(std::string_view bytes, std::vector<Image>& images) {
+  const ElfFile elf(bytes);
+  if (elf.is_cubin()) return images.push_back({.kind = Image::Kind::cubin, .bytes = bytes});
+  for (const Elf64_Shdr& section : elf.sections()) {
+    const std::string_view name = elf.name_of(section);
+    if (name == ".nv_fatbin" || name == "__nv_relfatbin") {
+      if (!add_sequence(elf.contents_of(section), images)) throw Malformed("a fat binary has a damaged header");
+    } else if (name.starts_with("__CLANG_OFFLOAD_BUNDLE__sycl") && !add_sequence(elf.contents_of(section), images)) {
+      images.push_back({.kind = Image::Kind::sycl_binary});
+    }
+  }
+}
+
+void add_archive(std::string_view bytes, std::vector<Image>& images) {
+  for (std::size_t offset = SARMAG; offset < bytes.size();) {
+    const auto header = record_at<ar_hdr>(bytes, offset, "the archive");
+    std::size_t size = 0;
+    std::from_chars(std::begin(header.ar_size), std::end(header.ar_size), size);
+    const std::string_view member = cut(bytes, offset + sizeof header, size, "the archive");
+    if (member.starts_with(ELFMAG)) add_elf(member, images);
+    offset += sizeof header + size + (size % 2);
+  }
+}
+
+// It begins with `.version`, after any comments.
+bool looks_like_ptx(std::string_view text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  while (true) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+    if (!text.starts_with("//") && !text.starts_with("/*")) return text.starts_with(".version");
+    const std::size_t end = text[1] == '/' ? text.find_first_of("\r\n") : text.find("*/");
+    if (end == std::string_view::npos) return false;
+    text.remove_prefix(end + (text[1] == '/' ? 1 : 2));
+  }
+}
+
+std::string unpack(const Image& image) {
+  if (image.packing == Image::Packing::none) return std::string(image.bytes);
+  if (image.unpacked_bytes > kLargestImage || image.bytes.size() > kLargestImage) {
+    throw Malformed("a compressed image claims to be over 1 GiB");
+  }
+  std::string bytes(image.unpacked_bytes, '\0');
+  const std::size_t written =
+      image.packing == Image::Packing::zstd
+          ? ZSTD_decompress(bytes.data(), bytes.size(), image.bytes.data(), image.bytes.size())
+          : LZ4_decompress_safe(image.bytes.data(), bytes.data(), static_cast<int>(image.bytes.size()),
+                                static_cast<int>(bytes.size()));
+  if (written != bytes.size()) throw Malformed("a compressed image is damaged");
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<Image> find_images(std::string_view file) {
+  std::vector<Image> images;
+  if (file.starts_with(ELFMAG)) {
+    add_elf(file, images);
+  } else if (file.starts_with(ARMAG)) {
+    add_archive(file, images);
+  } else if (file.starts_with(kFatBinaryMagic) || file.starts_with(kSpirvMagic)) {
+    if (!add_sequence(file, images)) throw Malformed("there are stray bytes after its device code");
+  } else if (looks_like_ptx(file)) {
+    images.push_back({.kind = Image::Kind::ptx, .bytes = file});
+  } else if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) {
+    throw Malformed("it is UTF-16 text, and PTX is ASCII");
+  }
+  return images;
+}
+
+std::unique_ptr<Program> open_image(const Image& image) {
+  std::string bytes = unpack(image);
+  if (image.kind == Image::Kind::ptx) return read_ptx(std::move(bytes));
+  if (image.kind == Image::Kind::cubin) return read_cubin(bytes);
+  if (bytes.starts_with(kSpirvMagic)) return read_spirv(bytes);
+  return std::make_unique<OpaqueProgram>(std::vector{"(SYCL image)"sv},
+                                         "it is compiled ahead of time or not yet linked, so there is no SPIR-V");
+}
+
+}  // namespace whyhang::barrier

@@ -1,0 +1,43 @@
+// The memory that one block sees in a replay.
+#pragma once
+
+#include <unordered_map>
+
+#include "analyzer/barrier/ir/ir.h"
+
+namespace whyhang::barrier {
+
+struct Value {
+  std::uint64_t bits = 0;
+  bool is_assumed = false;  // it rests on a Guess
+};
+
+// What stands in for memory that was not given and for results that are not modelled.
+enum class Guess : std::uint8_t { threes, zeros, varied };
+
+// The same key gives the same value.
+Value guess_value(Guess guess, std::uint64_t key, unsigned width = 64, bool is_real = false);
+
+class Memory {
+ public:
+  // What all threads see before they write.
+  void preset(std::uint64_t address, std::string_view bytes);
+
+  Value load(std::uint32_t thread, std::uint64_t address, unsigned bytes, Guess guess, bool is_real = false) const;
+  void store(std::uint32_t thread, std::uint64_t address, unsigned bytes, Value value);
+
+ private:
+  struct Word {
+    std::uint64_t bits = 0;
+    std::uint64_t written = 0;  // masks of those bits
+    std::uint64_t assumed = 0;
+  };
+
+  Word word_at(std::uint32_t thread, std::uint64_t address) const;
+  void write(std::uint64_t key, unsigned bytes, Value value);
+
+  std::unordered_map<std::uint64_t, Word> words_;
+  bool has_written_parameters_ = false;
+};
+
+}  // namespace whyhang::barrier

@@ -1,0 +1,196 @@
+// Barriers are missed where the work does not fill the launch: a last block that is part empty, a loop with one more
+// trip for some threads. So the search keeps the launch small, and draws the arguments from small numbers and from
+// those just around the block's size and the constants that the kernel compares with. Its order is fixed.
+
+#include "analyzer/barrier/replay/search.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <random>
+
+#include "analyzer/barrier/replay/arguments.h"
+
+namespace whyhang::barrier {
+namespace {
+
+constexpr std::int64_t kStepsForGivenLaunch = 40'000'000;
+constexpr std::int64_t kStepsForSearch = 3'000'000;  // for each kUsualThreads in a block
+constexpr std::int64_t kShareOfOneTrial = 3;
+constexpr std::uint32_t kUsualThreads = 128;
+constexpr std::size_t kMostTrials = 96;
+constexpr std::size_t kTrialsAfterWitness = 6;
+
+std::vector<Dimensions> block_shapes_for(const Slice& slice, const Launch& launch) {
+  const Kernel& kernel = slice.kernel;
+  if (launch.block != Dimensions{}) return {launch.block};
+  if (volume_of(kernel.required_block) != 0 && std::ranges::max(kernel.required_block) <= 8192)
+    return {kernel.required_block};
+  const std::uint32_t stated =
+      kernel.most_threads != 0 ? kernel.most_threads : std::min(slice.largest_barrier_count, 1024U);
+  std::vector<Dimensions> shapes;
+  for (const std::uint32_t threads : stated != 0 ? std::vector{stated} : std::vector{kUsualThreads, 32U, 256U}) {
+    // A kernel that only adds its indices up, as grid.sync() does, runs as well in a line.
+    const bool has_rows = (slice.reads_thread_id[1] || slice.reads_thread_id[2]) && threads % (2 * kWarpSize) == 0;
+    if (has_rows) shapes.push_back({kWarpSize, threads / kWarpSize, 1});
+    if (has_rows && slice.reads_thread_id[2]) shapes.push_back({kWarpSize, threads / kWarpSize / 2, 2});
+    if (!has_rows || threads == kUsualThreads) shapes.push_back({threads, 1, 1});
+  }
+  return shapes;
+}
+
+auto rank_of(const Sighting& sighting) {
+  return std::tuple(!sighting.fault.rests_on_guess, sighting.effect.severity, sighting.effect.hangs);
+}
+
+class Searcher {
+ public:
+  Searcher(const Slice& slice, const Request& request, Target target)
+      : slice_(slice),
+        launch_(request.launch),
+        target_(target),
+        arguments_(slice, request.launch),
+        shapes_(block_shapes_for(slice, request.launch)),
+        guesses_arguments_(request.search && !arguments_.open_inputs().empty()),
+        guesses_shape_(launch_.block == Dimensions{} && shapes_.front() != slice.kernel.required_block),
+        is_search_(guesses_arguments_ || launch_.block == Dimensions{} || volume_of(launch_.grid) == 0) {
+    result_.reached.resize(slice.kernel.syncs.size());
+  }
+
+  SearchResult run() {
+    const auto scale =
+        static_cast<std::int64_t>(std::max<std::uint64_t>(1, volume_of(shapes_.front()) / kUsualThreads));
+    const std::int64_t budget =
+        is_search_ ? std::min(kStepsForGivenLaunch, kStepsForSearch * scale) : kStepsForGivenLaunch;
+    steps_left_ = budget;
+    std::size_t trials = guesses_arguments_ ? kMostTrials : shapes_.size();
+    for (std::size_t trial = 0; trial < trials && steps_left_ > 0; ++trial) {
+      const bool shows_fault = try_launch(setting_for(trial), trials == 1 ? budget : budget / kShareOfOneTrial);
+      always_shows_fault_ &= shows_fault;
+      if (!guesses_arguments_ || !shows_fault) continue;
+      if (result_.worst->effect.hangs) break;
+      trials = std::min(trials, trial + kTrialsAfterWitness);
+    }
+    if (result_.worst) temper(*result_.worst);
+    return std::move(result_);
+  }
+
+ private:
+  std::uint64_t draw(std::size_t trial, const Dimensions& block, const Field& field) {
+    const std::uint64_t threads = volume_of(block);
+    if (field.bytes == 1) return trial == 0 ? 0 : random_() % 2;
+    const std::array<std::uint64_t, 3> openers{5, threads + 5, (2 * threads) + 37};
+    if (trial < openers.size() * shapes_.size() && trial % shapes_.size() == 0) return openers[trial / shapes_.size()];
+    const std::vector<std::uint64_t>& compared = slice_.compared_constants;
+    const std::uint64_t nudge = random_() % 3;
+    switch (random_() % 8) {
+      case 0: return random_() % 3;
+      case 1:
+      case 2: return 1 + (random_() % 8);
+      case 3: return (block[0] * (1 + (random_() % 2))) + nudge - 1;
+      case 4: return threads * (1 + (random_() % 4));
+      case 5:
+        if (!compared.empty()) return compared[random_() % compared.size()] + nudge - 1;
+        [[fallthrough]];
+      case 6: return 1 + (random_() % threads);
+      default: return 1 + (random_() % (4 * threads));
+    }
+  }
+
+  Setting setting_for(std::size_t trial) {
+    const Kernel& kernel = slice_.kernel;
+    Setting setting{.grid = launch_.grid, .block = shapes_[trial % shapes_.size()]};
+    if (volume_of(setting.grid) == 0) {
+      for (std::size_t axis = 0; axis < 3; ++axis) setting.grid[axis] = slice_.reads_block_id[axis] ? 2 : 1;
+    }
+    if (kernel.language == Language::spirv) {
+      setting.warp_size = launch_.subgroup_size != 0 ? launch_.subgroup_size : kernel.required_subgroup_size;
+      if (setting.warp_size == 0 || setting.warp_size > kUsualThreads)
+        setting.warp_size = default_subgroup_size_of(target_);
+    }
+    std::vector<std::uint64_t> values;
+    if (guesses_arguments_) {
+      for (const Input& input : arguments_.open_inputs()) values.push_back(draw(trial, setting.block, input.field));
+    }
+    setting.memory = arguments_.with(values);
+    return setting;
+  }
+
+  // Returns whether it shows a fault that does not rest on a guess.
+  bool try_launch(Setting setting, std::int64_t allowance) {
+    bool shows_fault = false;
+    for (const Guess guess : {Guess::threes, Guess::zeros, Guess::varied}) {
+      setting.guess = guess;
+      const std::int64_t granted =
+          std::min(steps_left_, guess == Guess::threes ? allowance : allowance / kShareOfOneTrial);
+      std::int64_t left = granted;
+      const GridReplay replay = replay_grid(slice_, setting, left);
+      steps_left_ -= granted - left;
+      result_.trapped |= replay.has_trapped;
+      if (replay.has_trapped) continue;
+      result_.ran_to_end |= replay.is_complete;
+      for (SyncId sync = 0; sync < replay.reached.size(); ++sync)
+        result_.reached[sync] = result_.reached[sync] || replay.reached[sync];
+      for (const Fault& fault : replay.faults) shows_fault |= consider(fault, setting, replay);
+      if (shows_fault || !replay.has_guessed) break;
+    }
+    return shows_fault;
+  }
+
+  bool consider(Fault fault, const Setting& setting, const GridReplay& replay) {
+    fault.rests_on_guess |= setting.guess == Guess::varied;
+    Sighting sighting{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block, setting.warp_size};
+    if (result_.worst && rank_of(sighting) <= rank_of(*result_.worst)) return !fault.rests_on_guess;
+    sighting.arguments = arguments_.describe(setting.memory);
+    sighting.searched = is_search_;
+    if (replay.has_assumed && setting.guess != Guess::varied) {
+      sighting.assumptions.push_back(
+          fmt::format("each value in memory that was not given is {}", setting.guess == Guess::threes ? 3 : 0));
+    }
+    const bool size_is_known = launch_.subgroup_size != 0 || slice_.kernel.required_subgroup_size != 0;
+    if (slice_.kernel.language == Language::spirv && !size_is_known &&
+        slice_.kernel.syncs[fault.sync].scope == Scope::warp) {
+      sighting.assumptions.push_back(fmt::format("a sub-group has {} work-items", setting.warp_size));
+    }
+    if (fault.kind == Fault::Kind::skipped_by_block &&
+        fault.arrived + fault.absent < volume_of(setting.grid) * volume_of(setting.block)) {
+      sighting.assumptions.push_back(
+          fmt::format("only the {} blocks that were replayed are counted", replay.blocks_replayed));
+    }
+    result_.worst = std::move(sighting);
+    return !fault.rests_on_guess;
+  }
+
+  // The host may never make the launch that the search found. CUDA kernels lean on such promises all the time, so
+  // there an error needs a fault that no launch avoided.
+  void temper(Sighting& sighting) const {
+    Severity& severity = sighting.effect.severity;
+    if (sighting.fault.rests_on_guess || (sighting.fault.kind == Fault::Kind::too_few && guesses_shape_)) {
+      severity = Severity::note;
+    } else if (slice_.kernel.language == Language::ptx && is_search_ && (guesses_arguments_ || !always_shows_fault_) &&
+               sighting.fault.kind != Fault::Kind::exit) {
+      severity = std::min(severity, Severity::warning);
+    }
+  }
+
+  const Slice& slice_;
+  const Launch& launch_;
+  Target target_;
+  Arguments arguments_;
+  std::vector<Dimensions> shapes_;
+  bool guesses_arguments_;
+  bool guesses_shape_;
+  bool is_search_;
+  std::mt19937_64 random_;  // NOLINT(bugprone-random-generator-seed): a report must not change from run to run
+  std::int64_t steps_left_ = 0;
+  bool always_shows_fault_ = true;
+  SearchResult result_;
+};
+
+}  // namespace
+
+SearchResult search(const Slice& slice, const Request& request, Target target) {
+  return Searcher(slice, request, target).run();
+}
+
+}  // namespace whyhang::barrier

@@ -1,0 +1,29 @@
+// Looks for a witness: in the launch that was given, and among small ones for whatever it leaves open.
+#pragma once
+
+#include "analyzer/barrier/effects.h"
+#include "analyzer/barrier/replay/grid.h"
+
+namespace whyhang::barrier {
+
+struct Sighting {
+  Fault fault;
+  Effect effect;  // with the severity that the evidence supports
+  Dimensions grid{};
+  Dimensions block{};
+  std::uint32_t warp_size = 0;
+  std::vector<std::string> arguments;  // "batch = 13"
+  std::vector<std::string> assumptions;
+  bool searched = false;
+};
+
+struct SearchResult {
+  std::optional<Sighting> worst;
+  bool ran_to_end = false;    // some launch did
+  bool trapped = false;       // some launch failed an assertion
+  std::vector<bool> reached;  // by SyncId
+};
+
+SearchResult search(const Slice& slice, const Request& request, Target target);
+
+}  // namespace whyhang::barrier

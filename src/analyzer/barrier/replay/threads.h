@@ -1,0 +1,96 @@
+// The threads of one block, each run on its own from one sync to the next.
+#pragma once
+
+#include <limits>
+
+#include "analyzer/barrier/analysis/slice.h"
+#include "analyzer/barrier/replay/memory.h"
+
+namespace whyhang::barrier {
+
+struct Setting {
+  Dimensions grid{};
+  Dimensions block{};
+  std::uint32_t warp_size = kWarpSize;
+  Memory memory;  // the arguments, and what is given behind them
+  Guess guess{};
+};
+
+constexpr std::uint64_t volume_of(const Dimensions& size) { return std::uint64_t{size[0]} * size[1] * size[2]; }
+
+constexpr Dimensions position_in(const Dimensions& size, std::uint64_t linear) {
+  return {static_cast<std::uint32_t>(linear % size[0]), static_cast<std::uint32_t>(linear / size[0] % size[1]),
+          static_cast<std::uint32_t>(linear / size[0] / size[1])};
+}
+
+// What a thread did at a branch that has a sync at stake.
+struct Decision {
+  std::uint32_t time = 0;  // of the latest, in the thread's own decisions; zero if there was none
+  std::uint32_t times_taken = 0;
+  std::uint32_t times_not_taken = 0;
+  bool was_taken = false;
+  bool was_assumed = false;
+};
+
+class Threads {
+ public:
+  enum class State : std::uint8_t { running, waiting, exited };
+
+  // The steps that it takes to set up a block, most of which is memory.
+  static std::uint64_t cost_of(const Slice& slice, const Setting& setting);
+
+  Threads(const Slice& slice, const Setting& setting, const Dimensions& block_id, std::int64_t& steps_left);
+
+  std::uint32_t size() const { return static_cast<std::uint32_t>(threads_.size()); }
+  State state_of(std::uint32_t thread) const { return threads_[thread].state; }
+  // Until it waits or exits, or has had its turn.
+  void run(std::uint32_t thread);
+
+  // Of a thread that waits.
+  const Instruction& sync_of(std::uint32_t thread) const { return *threads_[thread].sync; }
+  Value input_of(std::uint32_t thread, SyncInput input) const;
+  void release(std::uint32_t thread, Value result = {});
+
+  Decision decision_of(std::uint32_t thread, BlockId branch) const;
+  bool has_trapped() const { return has_trapped_; }
+  bool has_assumed() const { return has_assumed_; }  // at some branch with a sync at stake
+  bool has_guessed() const { return has_guessed_; }  // at any branch
+
+ private:
+  static constexpr BlockId kSure = std::numeric_limits<BlockId>::max();
+
+  struct Thread {
+    State state = State::running;
+    BlockId block = 0;
+    std::uint32_t next_instruction = 0;
+    const Instruction* sync = nullptr;
+    std::uint32_t decisions = 0;
+    // After a branch on a guess, what the thread does rests on that guess until the sides rejoin at this block.
+    BlockId unsure_until = kSure;
+    std::uint32_t unsure_branches = 0;
+  };
+
+  Value* registers_of(std::uint32_t thread) { return &registers_[std::size_t{thread} * slice_.registers.size()]; }
+  Value special(std::uint32_t thread, Special which, std::uint64_t axis) const;
+  Value access_memory(std::uint32_t thread, const Instruction& instruction);
+  void execute(std::uint32_t thread, const Instruction& instruction);
+  void branch(std::uint32_t thread);
+  void enter(std::uint32_t thread, BlockId target);
+
+  const Slice& slice_;
+  const Setting& setting_;
+  Dimensions block_id_;
+  std::int64_t& steps_left_;
+  Memory memory_;
+  std::vector<Thread> threads_;
+  std::vector<Value> registers_;
+  std::vector<std::uint32_t> decision_index_;  // by block; zero if nothing is at stake there
+  std::uint32_t decisions_per_thread_ = 1;
+  std::vector<Decision> decisions_;
+  std::vector<Value> phi_values_;
+  bool has_trapped_ = false;
+  bool has_assumed_ = false;
+  bool has_guessed_ = false;
+};
+
+}  // namespace whyhang::barrier
