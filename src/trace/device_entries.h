@@ -17,9 +17,6 @@ constexpr bool is_at_least(std::uint32_t value, std::uint32_t wanted) {
   return static_cast<std::int32_t>(value - wanted) >= 0;
 }
 
-// Ends the name of a SYCL device that is the host's own processor.
-inline constexpr std::string_view kProcessorSuffix = " (CPU device)";
-
 enum class LaneState : std::uint8_t {
   unknown,
   following,

@@ -128,6 +128,12 @@ def test_code_that_is_loaded_through_the_driver_is_checked(kind, loadings, launc
     assert_diverges(run(tmp_path / "held", launcher, "data", image, "100!", timeout=1), "hang", 100)
 
 
+def test_ptx_for_another_gpu_than_the_machine_codes_is_named_as_such(launcher, tmp_path):
+    targets = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=compute_90"]
+    outcome = run(tmp_path, launcher, "data", nvcc(KERNELS, tmp_path / "image", "-x=cu", "-fatbin", *targets), "100")
+    assert "read from the PTX for compute_90" in outcome.text
+
+
 def test_a_module_that_replaces_another_is_not_taken_for_it(launcher, tmp_path):
     faulty = nvcc(KERNELS, tmp_path / "faulty.ptx", "-x=cu", "-arch=sm_80", "-ptx")
     (sound := tmp_path / "sound.ptx").write_text(re.sub(r"bar\.sync\s+0;", "", faulty.read_text()))

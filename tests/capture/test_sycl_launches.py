@@ -82,9 +82,7 @@ def test_a_kernel_in_flight_is_blamed_only_on_a_device_that_its_barrier_hangs(qu
     # The same trace, as if a GPU had left it.
     (trace,) = tmp_path.glob("*.whyhang")
     device = stall["details"][-1].rpartition(", on ")[2].encode()
-    trace.write_bytes(
-        trace.read_bytes().replace(device, b"Intel(R) Data Center GPU Max 1100".ljust(len(device))[: len(device)])
-    )
+    trace.write_bytes(trace.read_bytes().replace(device, b"Arc A770".ljust(len(device))))
     outcome = analyze(tmp_path, "--timeout=1")
     assert (outcome.verdict, outcome.root["code"]) == ("hang", "exit-before-barrier")
     assert "hangs at a barrier in the kernel Shift" in outcome.text

@@ -9,8 +9,6 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "trace/device_entries.h"
-
 namespace whyhang {
 namespace {
 
@@ -56,11 +54,7 @@ barrier::Request request_for(const KernelLaunch& launch) {
   for (std::size_t index = 0; index < launch.arguments.size(); ++index) {
     if (!launch.arguments[index].value.empty()) request.launch.arguments[index].value = launch.arguments[index].value;
   }
-  if (launch.device.ends_with(trace::kProcessorSuffix)) {
-    request.target = barrier::Target::cpu;
-  } else {
-    request.target = launch.is_sycl ? barrier::target_of_device(launch.device) : barrier::parse_target(launch.device);
-  }
+  request.target = launch.is_sycl ? barrier::target_of_device(launch.device) : barrier::parse_target(launch.device);
   return request;
 }
 

@@ -40,7 +40,15 @@ struct FatEntry {
   std::uint16_t version;
   std::uint32_t header_bytes;
   std::uint64_t payload_bytes;
+  std::array<std::uint32_t, 3> about_payload;
+  std::uint32_t architecture;
+  std::array<std::uint64_t, 4> more_about_payload;
 };
+
+template <typename Record>
+std::string_view bytes_of(const Record& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof record};
+}
 
 // Few of a library's hundreds of fat binaries are ever launched from, so those are saved late.
 struct Image {
@@ -76,7 +84,8 @@ std::uint64_t key_of_function(const void* function, std::string_view name) {
   return trace::Hash().add_address(function).add(name).value();
 }
 
-// Appends the fat binaries without their machine code, which is most of them. Stops soon after `most` bytes.
+// Appends the fat binaries without their machine code, which is most of them. Its entries stay, to tell that some GPUs
+// run other code than the PTX. Stops soon after `most` bytes.
 void append_ptx(std::string_view fat_binaries, std::string& kept, std::size_t most = -1) {
   while (fat_binaries.size() >= sizeof(FatHeader) && kept.size() <= most) {
     const auto header = read_at<FatHeader>(fat_binaries, 0);
@@ -86,15 +95,21 @@ void append_ptx(std::string_view fat_binaries, std::string& kept, std::size_t mo
     }
     fat_binaries = part_of(fat_binaries, std::max<std::size_t>(header.header_bytes, sizeof header));
     std::string ptx;
+    std::string others;
     for (std::string_view entries = part_of(fat_binaries, 0, header.entries_bytes); !entries.empty();) {
       const auto entry = read_at<FatEntry>(entries, 0);
       const std::uint64_t size = std::max<std::uint64_t>(entry.header_bytes + entry.payload_bytes, sizeof entry);
-      if (entry.kind == FatEntry::kPtx) ptx += part_of(entries, 0, size);
+      const FatEntry emptied{entry.kind, entry.version, sizeof entry, 0, {}, entry.architecture};
+      if (entry.kind == FatEntry::kPtx) {
+        ptx += part_of(entries, 0, size);
+      } else {
+        others += bytes_of(emptied);
+      }
       entries = part_of(entries, size);
     }
     fat_binaries = part_of(fat_binaries, header.entries_bytes);
-    const FatHeader shortened{header.magic, header.version, sizeof header, ptx.size()};
-    if (!ptx.empty()) kept.append(reinterpret_cast<const char*>(&shortened), sizeof shortened).append(ptx);
+    const FatHeader shortened{header.magic, header.version, sizeof header, ptx.size() + others.size()};
+    if (!ptx.empty()) kept.append(bytes_of(shortened)).append(ptx).append(others);
   }
 }
 

@@ -12,7 +12,6 @@
 #include "interpose/core/recorder.h"
 #include "interpose/core/symbols.h"
 #include "interpose/kernels/distinct_launches.h"
-#include "trace/device_entries.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose::sycl {
@@ -118,7 +117,7 @@ std::string Runtime::name_of_kernel(Handle kernel) const { return ask_for_text(a
 std::string Runtime::name_of_device(Handle device) const {
   std::uint32_t type = 0;
   ask_device(device, kDeviceType, sizeof type, &type, nullptr);
-  return ask_for_text(ask_device, device, kDeviceName).append(type == kProcessor ? trace::kProcessorSuffix : "");
+  return ask_for_text(ask_device, device, kDeviceName).append(type == kProcessor ? " (CPU device)" : "");
 }
 
 Handle Runtime::device_of(Handle queue) const {
