@@ -1,5 +1,6 @@
 """Programs that Intel's DPC++ built, run on its CPU device. There a barrier that some skip gives wrong results."""
 
+import math
 import re
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def test_the_fix_passes_and_is_right(tmp_path):
     outcome = check(tmp_path, [dpcpp(SAMPLE / "fixed.cpp", tmp_path / "fixed"), 13], "--barriers")
     outcome.assert_healthy()
     assert outcome.report["findings"] == []
-    assert losses(outcome.log) == ["8.202"] * 13  # -log((C(9,3) + 2 C(9,4) + C(9,5)) / 4^10)
+    paths = math.comb(9, 3) + 2 * math.comb(9, 4) + math.comb(9, 5)  # from states 0 and 1 to 4 and 5, in nine steps
+    assert losses(outcome.log) == [f"{-math.log(paths / 4**10):.3f}"] * 13
 
 
 def test_without_a_flag_the_library_leaves_sycl_alone(broken, tmp_path):

@@ -10,24 +10,32 @@
 namespace whyhang::interpose {
 namespace {
 
-constexpr std::size_t kLaunchesKept = 256;
+// A host gets about a thousand launches ahead of its GPU. The tables have room for that on the first few streams.
+constexpr std::uint32_t kBusyStreams = 8;
+constexpr std::size_t kLaunchesOfABusyStream = 1024;
+constexpr std::size_t kLaunchesOfOtherStreams = 256;
 
 ForkLocal<std::uint32_t> streams_of_kernels;
 
 }  // namespace
 
 bool RecentLaunches::open(trace::Writer& writer, trace::LaneEntry& lane) {
-  if (entries_ == nullptr && trace::fetch_add(*streams_of_kernels, 1) < kMostStreamsOfKernels) {
-    entries_ = writer.add_array<trace::LaunchEntry>(std::vector<trace::LaunchEntry>(kLaunchesKept)).data();
-    trace::store(lane.launches, writer.ref_of(entries_));
-  }
-  return entries_ != nullptr;
+  if (trace::load(count_) != 0) return true;
+  const std::uint32_t earlier = trace::fetch_add(*streams_of_kernels, 1);
+  if (earlier >= kMostStreamsOfKernels) return false;
+  const std::vector<trace::LaunchEntry> empty(earlier < kBusyStreams ? kLaunchesOfABusyStream
+                                                                     : kLaunchesOfOtherStreams);
+  const std::span entries = writer.add_array<trace::LaunchEntry>(empty);
+  trace::store(lane.launches, writer.ref_of(entries.data()));
+  first_ = entries.data();
+  trace::store(count_, entries.size());
+  return true;
 }
 
 void RecentLaunches::keep(const Launch& launch, std::uint32_t number, std::uint32_t progress, trace::Ref alike) const {
-  if (entries_ == nullptr) return;
+  if (count_ == 0) return;
   // When the host is far ahead, the oldest unfinished launch matters more than the newest.
-  trace::LaunchEntry& entry = entries_[number % kLaunchesKept];
+  trace::LaunchEntry& entry = first_[number % count_];
   if (entry.number != 0 && !trace::is_at_least(progress, entry.number)) return;
   trace::store(entry.number, 0);
   entry = {.time_ns = now_ns(),

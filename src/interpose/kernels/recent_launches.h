@@ -17,7 +17,8 @@ class RecentLaunches {
   void keep(const Launch& launch, std::uint32_t number, std::uint32_t progress, trace::Ref alike) const;
 
  private:
-  trace::LaunchEntry* entries_ = nullptr;
+  trace::LaunchEntry* first_ = nullptr;
+  std::size_t count_ = 0;
 };
 
 }  // namespace whyhang::interpose

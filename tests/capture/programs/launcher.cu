@@ -108,6 +108,7 @@ int main(int argc, char** argv) {
     smooth_job<<<1, kBlock>>>({data + step, 1.0F / static_cast<float>(step + 1), {}, kBlock});
   }
   for (int size = kBlock; is("after_many_sizes") && size < 2000; ++size) smooth<<<1, kBlock>>>(data, size);
+  OK(cudaDeviceSynchronize());  // a real queue of launches is not this deep
   for (char** count = argv + 2; *count != nullptr; ++count) {
     if (is("after_an_epoch")) {
       smooth_job<<<1, kBlock>>>({data, 0.5F, {}, prepare(*count, "smooth_job")});
