@@ -62,6 +62,7 @@ inline constexpr std::string_view kBarriersFeature = "barrier capture";
 // The first launch of a kernel with one shape and one set of arguments.
 struct DistinctLaunchEntry {
   static constexpr EntryKind kKind = EntryKind::distinct_launch;
+  std::uint64_t time_ns;  // exactly that of its LaunchEntry
   std::uint64_t stream;
   std::array<std::uint32_t, 3> grid;  // in blocks, with x the fastest
   std::array<std::uint32_t, 3> block;
@@ -92,6 +93,6 @@ struct LaunchEntry {
 };
 
 static_assert(sizeof(LaneEntry) == 48 && sizeof(KernelEntry) == 12 && sizeof(LaunchEntry) == 200 &&
-              sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 64);
+              sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 72);
 
 }  // namespace whyhang::trace

@@ -52,13 +52,14 @@ class KernelInFlight : public ::testing::Test {
       add(trace::FeatureEntry{writer.add_text(feature), 0, 1});
     const trace::Ref kernel = add(trace::KernelEntry{
         writer.add_text("split"), 0, add(trace::KernelCodeEntry{modified_unix_time_ns, writer.add_text(code)})});
-    const trace::Ref alike = add(trace::DistinctLaunchEntry{.grid = {1, 1, 1},
+    const std::uint64_t now = job[1].file().header().heartbeat_ns;
+    const trace::Ref alike = add(trace::DistinctLaunchEntry{.time_ns = is_repeat ? now - kSecond : now,
+                                                            .grid = {1, 1, 1},
                                                             .block = {64, 1, 1},
                                                             .kernel = kernel,
                                                             .argument_bytes = writer.add_numbers(std::array{0U, 4U}),
                                                             .arguments = writer.add_text({"\x05\0\0\0", 4}),
                                                             .device = writer.add_text("sm_80")});
-    const std::uint64_t now = job[1].file().header().heartbeat_ns;
     const trace::Ref launches = add(trace::LaunchEntry{
         .time_ns = now, .grid = {1, 1, 1}, .block = {64, 1, 1}, .kernel = kernel, .number = 1, .alike = alike});
     add(trace::LaneEntry{.changed_ns = now, .launches = launches, .marked = 1, .state = trace::LaneState::following});
@@ -67,6 +68,7 @@ class KernelInFlight : public ::testing::Test {
   }
   Finding root(Seconds timeout = 60) { return job.diagnose(timeout).findings.at(0); }
 
+  bool is_repeat = false;
   Scenario job{2, 16, trace::Backend::nccl};
   std::string code =
       std::filesystem::temp_directory_path() /
@@ -92,6 +94,14 @@ TEST_F(KernelInFlight, WaitsForTheTimeoutIfTheWitnessAssumesSomething) {
   hold_for(30, kLeaveIfMemoryIsZero);
   EXPECT_TRUE(root().is_latent());
   EXPECT_EQ(job.blame(20), "barrier-divergence 1");
+  EXPECT_EQ(root(20).verdict, Verdict::hang);
+  EXPECT_EQ(root(20).basis, Basis::stall);
+}
+
+TEST_F(KernelInFlight, WaitsForTheTimeoutIfTheSameLaunchHasEndedBefore) {
+  is_repeat = true;
+  hold_for(30);
+  EXPECT_TRUE(root().is_latent());
   EXPECT_EQ(root(20).verdict, Verdict::hang);
   EXPECT_EQ(root(20).basis, Basis::stall);
 }

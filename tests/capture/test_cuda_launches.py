@@ -183,3 +183,11 @@ def test_a_pytorch_job_shows_its_python_lines_too(tmp_path, tmp_path_factory):
     assert "kernels.launch_smooth" in outcome.sources("origin")
     assert "dist.all_reduce(data)" in outcome.sources("waiting")
     assert "index < count" in outcome.sources("culprit")
+
+
+@pytest.mark.long
+def test_pytorchs_own_kernels_are_named_and_raise_no_alarm(tmp_path):
+    outcome = check(tmp_path, job("device_faults.py", "stuck_kernel", backend="nccl"), "--barriers", "--timeout=3")
+    assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("device-stall", [1])
+    assert "spin_kernel" in outcome.root["kernel"]
+    assert sum(outcome.report["evidence"]["kernels"].values()) > 0

@@ -66,6 +66,7 @@ KernelLaunch read_recent(const TraceRefs& refs, const trace::LaunchEntry& entry,
   launch.unfinished_seconds = age_of(trace.header(), std::max(entry.time_ns, lane.changed_ns));
   if (const auto alike = trace.get<trace::DistinctLaunchEntry>(entry.alike)) {
     read_distinct(trace, *alike, launch);
+    launch.is_first_of_its_kind = alike->time_ns == entry.time_ns;
   } else {
     for (const auto& [ref, other] : trace.all<trace::DistinctLaunchEntry>()) {
       if (other.kernel == entry.kernel)

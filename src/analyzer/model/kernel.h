@@ -37,7 +37,10 @@ struct KernelLaunch {
   std::string device;  // "sm_90", or what SYCL calls it
   bool is_sycl = false;
   std::uint32_t subgroup_size = 0;
-  double unfinished_seconds = 0;  // since its stream last finished anything, if it is the oldest unfinished launch
+
+  // Of the oldest unfinished launch.
+  double unfinished_seconds = 0;  // since it was made and since its stream last finished anything
+  bool is_first_of_its_kind = false;
 };
 
 }  // namespace whyhang

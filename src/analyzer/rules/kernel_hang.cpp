@@ -14,7 +14,7 @@
 namespace whyhang {
 namespace {
 
-// A witness that assumes nothing is a recorded fault, so it need not wait for the timeout. Few kernels run this long.
+// A proof need not wait for the timeout. Few kernels run this long.
 constexpr Seconds kWaitOfAHungKernel = 10;
 
 struct HungKernel {
@@ -22,6 +22,11 @@ struct HungKernel {
   Parties culprits;  // each where it stands behind the kernel, if that is known
   Parties waiting;
 };
+
+// A launch that has ended before may just be slow this time: what is undefined need not hang.
+bool proves_hang(const Witness& witness, const KernelLaunch& launch) {
+  return witness.assumptions.empty() && launch.is_first_of_its_kind;
+}
 
 const Party* party_of_process(const Parties& parties, const Process& process) {
   const auto found = std::ranges::find(parties, &process, &Party::process);
@@ -52,7 +57,7 @@ const Finding* find_hanging_fault(const Process& process, const std::vector<Root
   };
   if (launch.grid[0] == 0 || !has_lasted(std::min(timeout, kWaitOfAHungKernel))) return nullptr;
   for (const Finding& fault : check_launch(process, launch).findings) {
-    if (fault.witness && fault.witness->hangs && (fault.witness->assumptions.empty() || has_lasted(timeout)))
+    if (fault.witness && fault.witness->hangs && (proves_hang(*fault.witness, launch) || has_lasted(timeout)))
       return &fault;
   }
   return nullptr;
@@ -117,7 +122,7 @@ Finding tell_of_hang(HungKernel hung) {
   attach_launch(finding, launch);
   finding.severity = Severity::error;
   finding.verdict = Verdict::hang;
-  finding.basis = finding.witness->assumptions.empty() ? Basis::recorded_fault : Basis::stall;
+  finding.basis = proves_hang(*finding.witness, launch) ? Basis::recorded_fault : Basis::stall;
   if (process.life == Life::running) finding.age_seconds = launch.unfinished_seconds;
   return std::move(finding);
 }

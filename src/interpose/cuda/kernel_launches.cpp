@@ -132,7 +132,8 @@ void follow(trace::Writer& writer, const Launch& launch, trace::Ref alike, Lane&
 void before_launch(trace::Writer& writer, std::string_view name, const KernelLaunch& launch, CUcontext context) {
   // NCCL's kernels are followed as calls, and they wait for peers through no fault of this device.
   if (name.find("ncclDevKernel") != std::string_view::npos || name.find("ncclKernel") != std::string_view::npos) return;
-  Launch seen{.site = find_caller(writer).python.site,
+  Launch seen{.time_ns = now_ns(),
+              .site = find_caller(writer).python.site,
               .stream = reinterpret_cast<std::uintptr_t>(launch.stream),
               .grid = launch.grid,
               .block = launch.block,

@@ -105,7 +105,7 @@ trace::Ref write_launch(trace::Writer& writer, const Launch& launch, std::size_t
   }
   distinct->bytes += sizeof(trace::DistinctLaunchEntry) + (sizes.size() * sizeof(std::uint32_t)) + values.size();
   return writer.ref_of(&writer.add(trace::DistinctLaunchEntry{
-      launch.stream, launch.grid, launch.block, launch.shared_bytes, launch.kernel, launch.site,
+      launch.time_ns, launch.stream, launch.grid, launch.block, launch.shared_bytes, launch.kernel, launch.site,
       writer.add_numbers(sizes), writer.add_text(values), launch.device, launch.subgroup_size}));
 }
 

@@ -13,6 +13,7 @@ namespace whyhang::interpose {
 inline constexpr std::size_t kMostArgumentsSeen = 256;
 
 struct Launch {
+  std::uint64_t time_ns;
   trace::Ref kernel;
   trace::Ref site;
   trace::Ref device;

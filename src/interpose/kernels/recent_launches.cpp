@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -38,7 +37,7 @@ void RecentLaunches::keep(const Launch& launch, std::uint32_t number, std::uint3
   trace::LaunchEntry& entry = first_[number % count_];
   if (entry.number != 0 && !trace::is_at_least(progress, entry.number)) return;
   trace::store(entry.number, 0);
-  entry = {.time_ns = now_ns(),
+  entry = {.time_ns = launch.time_ns,
            .grid = launch.grid,
            .block = launch.block,
            .shared_bytes = launch.shared_bytes,

@@ -108,7 +108,10 @@ void record_launch(const Runtime& runtime, Call& call, std::size_t event_paramet
   trace::Writer* writer = recorder();
   Queue* queue = writer == nullptr ? nullptr : Queue::find(*writer, runtime, call.get<Handle>(0));
   if (queue == nullptr) return;
-  Launch launch{.site = find_caller(*writer).python.site, .device = queue->device_name(), .stream = call.get<Word>(0)};
+  Launch launch{.time_ns = now_ns(),
+                .site = find_caller(*writer).python.site,
+                .device = queue->device_name(),
+                .stream = call.get<Word>(0)};
   read_shape(call, launch);
 
   std::array<std::string_view, kMostArgumentsSeen> values;
