@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/ingest/communicators.h"
+#include "analyzer/ingest/creations.h"
 
 namespace whyhang {
 namespace {
@@ -34,6 +35,7 @@ Job TraceWatcher::read(const JobFiles& files) {
     job.processes.back().trace_folder = path.parent_path();
   }
   join_communicators(memberships, job);
+  add_forming_communicators(job);
   return job;
 }
 
