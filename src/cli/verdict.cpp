@@ -102,7 +102,8 @@ class Watch {
   }
 
   void consider(const Diagnosis& diagnosis) {
-    const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
+    const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error &&
+                           !diagnosis.findings.front().is_latent();
     const std::string gist = has_error ? gist_of(diagnosis.findings.front()) : "";
     equal_looks_ = std::exchange(gist_, gist) == gist ? equal_looks_ + 1 : 1;
     if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();

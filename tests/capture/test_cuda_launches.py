@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from compilers import built_once, nvcc, nvcc_for_emulator
-from harness import ROOT, WHYHANG, analyze, check, emulator, execute, job, outcome_of
+from harness import LONGEST_RUN_S, ROOT, SHIM, WHYHANG, analyze, check, emulator, execute, job, outcome_of, start
 
 PROGRAMS = ROOT / "tests" / "capture" / "programs"
 KERNELS = PROGRAMS / "kernels.cuh"
@@ -56,6 +56,16 @@ def test_one_finding_runs_from_the_waiting_ranks_to_the_branch(launcher, tmp_pat
         assert f"all_reduce cannot start: stream {root['launch']['stream']:#x}" in outcome.text
         assert lines_marked("// branch") <= outcome.lines("culprit")
         assert lines_marked("// barrier") & outcome.lines("waiting")
+
+
+def test_under_preloading_alone_the_hang_is_told_and_not_only_the_fault(launcher, tmp_path):
+    variables = {"LD_PRELOAD": SHIM, "WHYHANG_DIR": tmp_path, "WHYHANG_BARRIERS": 1, "WHYHANG_TIMEOUT": 4}
+    program = start("timeout", LONGEST_RUN_S, *emulator(), launcher, "alone", "100!", **variables)
+    try:
+        assert "rank 0 hangs at a barrier in the kernel smooth" in program.stderr.readline()
+    finally:
+        program.terminate()
+        program.wait()
 
 
 def test_ranks_that_hang_alike_share_the_finding_and_another_stall_keeps_its_own(launcher, tmp_path):
