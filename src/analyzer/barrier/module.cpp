@@ -25,6 +25,8 @@ auto naming_file(const std::string& name, const Action& action) {
   }
 }
 
+}  // namespace
+
 struct KernelAddress {
   std::size_t image = 0;
   std::size_t entry = 0;
@@ -37,8 +39,6 @@ struct ListedKernel {
   KernelAddress address;
   std::uint64_t fingerprint = 0;
 };
-
-}  // namespace
 
 struct Module::Contents {
   template <typename Source>

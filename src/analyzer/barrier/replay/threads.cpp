@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kBlocksPerTurn = 4096;  // a thread may be spinning on what another has yet to write
 constexpr std::uint32_t kMostUnsureBranches = 64;
+constexpr std::uint32_t kMostTripsOnGuess = 8;
 constexpr std::int64_t kStepsPerAccess = 3;
 
 bool has_decision(const Slice& slice, BlockId id) {
@@ -185,10 +186,16 @@ void Threads::branch(std::uint32_t thread) {
   const BlockId id = own.block;
   const Block& block = slice_.blocks[id];
   const Value condition = registers_of(thread)[block.condition];
-  const bool is_taken = (condition.bits & 1U) != 0;
+  bool is_taken = (condition.bits & 1U) != 0;
   const Stake stake = slice_.stakes[id];
   if (stake != Stake::values) {
     Decision& decision = decisions_[(std::size_t{thread} * decisions_per_thread_) + decision_index_[id]];
+    // A loop that polls memory, such as a scan's look-back, ends when another block writes. Here that is after a while.
+    decision.streak = condition.is_assumed && is_taken == decision.was_taken ? decision.streak + 1 : 0;
+    if (decision.streak >= kMostTripsOnGuess && std::ranges::count(slice_.control.deciders[id], id) > 0) {
+      is_taken = !is_taken;
+      decision.streak = 0;
+    }
     ++(is_taken ? decision.times_taken : decision.times_not_taken);
     decision.time = ++own.decisions;
     decision.was_taken = is_taken;

@@ -28,6 +28,7 @@ struct Decision {
   std::uint32_t time = 0;  // of the latest, in the thread's own decisions; zero if there was none
   std::uint32_t times_taken = 0;
   std::uint32_t times_not_taken = 0;
+  std::uint32_t streak = 0;  // of the same decision on a guess
   bool was_taken = false;
   bool was_assumed = false;
 };
