@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/ingest/communicators.h"
+#include "analyzer/ingest/creations.h"
 
 namespace whyhang {
 namespace {
@@ -31,8 +32,10 @@ Job TraceWatcher::read(const JobFiles& files) {
     job.attempt = header.attempt;
     job.world_size = std::max(job.world_size, header.world_size);
     add_process(trace, sightings_[path], job, memberships);
+    job.processes.back().trace_folder = path.parent_path();
   }
   join_communicators(memberships, job);
+  add_forming_communicators(job);
   return job;
 }
 

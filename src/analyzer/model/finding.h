@@ -65,6 +65,14 @@ struct Location {
   std::string process;  // "node-a pid 4112", for a single rank
 };
 
+// Where the threads of these ranks stand alike.
+struct FoldedStack {
+  Ranks ranks;
+  std::string state;                // "blocked on a lock"
+  std::vector<std::string> python;  // innermost first
+  std::vector<std::string> native;
+};
+
 // How sure a finding is.
 enum class Basis : std::uint8_t { recorded_fault, proven_deadlock, stall };
 
@@ -83,11 +91,15 @@ struct Finding {
   std::optional<KernelLaunch> kernel;
   std::optional<Witness> witness;
   std::vector<std::string> hosts;  // only where the evidence points at some
+  std::vector<FoldedStack> stacks;
 
   Verdict verdict = Verdict::hazard;
   Basis basis{};
   std::optional<double> age_seconds;  // of a job that is still running
   bool may_sharpen = false;           // a running rank has yet to reach the place, and may change the blame
+
+  // A fault in a kernel that has not stopped the job. The watch goes on, for other kernels and for a hang.
+  bool is_latent() const { return witness && verdict < Verdict::failed; }
 };
 
 struct Diagnosis {
