@@ -2,7 +2,7 @@ add_subdirectory(emulator)
 add_subdirectory(interpose/programs)
 
 find_package(GTest REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS trace/*_test.cpp analyzer/*_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS trace/*_test.cpp analyzer/*_test.cpp analyzer/barrier/*_test.cpp)
 add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE .)
 target_compile_options(unit_tests PRIVATE -O0)  # they compile in half the time

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "analyzer/barrier/read/ptx_lexer.h"
 #include "analyzer/ingest/source_lines.h"
 
 namespace whyhang::barrier {
@@ -14,7 +15,7 @@ namespace {
 
 constexpr std::size_t kLongestName = 80;
 constexpr std::size_t kMostCallers = 2;
-constexpr std::size_t kMostArguments = 8;
+constexpr std::size_t kMostArguments = 6;
 constexpr std::size_t kMostSkippedNames = 3;
 
 // Template arguments and parameters can run to kilobytes. The whole name is in the finding's `kernel`.
@@ -48,12 +49,12 @@ class Wording {
 
   bool is_ptx() const { return kernel_.language == Language::ptx; }
   std::string_view block() const { return is_ptx() ? "block" : "group"; }
+  std::string_view thread() const { return is_ptx() ? "thread" : "work-item"; }
   std::string_view warp() const { return is_ptx() ? "warp" : "sub-group"; }
 
   // "1 thread waits", "640 work-items wait"
   std::string threads(std::uint32_t count, std::string_view verb) const {
-    return fmt::format("{} {}{} {}{}", count, is_ptx() ? "thread" : "work-item", count == 1 ? "" : "s", verb,
-                       count == 1 ? "s" : "");
+    return fmt::format("{} {}{} {}{}", count, thread(), count == 1 ? "" : "s", verb, count == 1 ? "s" : "");
   }
 
   // Adds the innermost frame of the user's own code and its callers, and returns " at file:line", or nothing.
@@ -91,8 +92,7 @@ class Wording {
   std::string locate_in_text(const Place& place, Role role, const std::string& label) {
     lacks_lines_ = true;
     if (place.text_offset == 0) return "";
-    const auto line =
-        static_cast<std::uint32_t>(std::ranges::count(kernel_.text.substr(0, place.text_offset), '\n') + 1);
+    const std::uint32_t line = line_at(kernel_.text, place.text_offset);
     if (!subject_.ptx_file.empty())
       finding.locations.push_back({.file = subject_.ptx_file, .line = line, .role = role, .label = label});
     return fmt::format(" at PTX line {}", line);
@@ -122,21 +122,34 @@ std::string advice_for(const Fault& fault, const Sync& sync, bool is_ptx) {
                      is_ptx ? ", or pass a mask of those that do" : "");
 }
 
-std::string describe_launch(const Sighting& sighting, const Wording& words) {
-  std::vector<std::string> parts = sighting.arguments;
-  if (parts.size() > kMostArguments) {
-    parts.resize(kMostArguments);
-    parts.push_back(fmt::format("{} more arguments", sighting.arguments.size() - kMostArguments));
+// "with batch = 13, in group (0,1,0); the first to miss it is work-item (0,5,0)"
+std::string describe_circumstances(const Sighting& sighting, const Wording& words) {
+  std::vector<std::string> named;
+  for (const ArgumentValue& argument : sighting.arguments) {
+    if (named.size() == kMostArguments) break;
+    named.push_back(
+        fmt::format("{} = {}, ", argument.name.empty() ? "arg " + argument.position : argument.name, argument.value));
   }
   const Fault& fault = sighting.fault;
-  return fmt::format("with {}{}a grid of ({}) {}s of ({}): {} ({}){}{}", fmt::join(parts, ", "),
-                     parts.empty() ? "" : " and ", fmt::join(sighting.grid, ","), words.block(),
-                     fmt::join(sighting.block, ","), words.block(), fmt::join(fault.block, ","),
-                     fault.kind == Fault::Kind::skipped_by_block || fault.kind == Fault::Kind::too_few
-                         ? ""
-                         : fmt::format(", from {} ({})", words.is_ptx() ? "thread" : "work-item",
-                                       fmt::join(position_in(sighting.block, fault.first_absent), ",")),
-                     sighting.searched ? "; a search found this launch" : "");
+  const std::string with = named.empty() ? "" : fmt::format("with {}", fmt::join(named, ""));
+  if (fault.kind == Fault::Kind::skipped_by_block) {
+    return fmt::format("{}the first {} to miss it is ({})", with, words.block(), fmt::join(fault.block, ","));
+  }
+  const std::string where = fmt::format("{}in {} ({})", with, words.block(), fmt::join(fault.block, ","));
+  if (fault.kind == Fault::Kind::too_few) return where;
+  return fmt::format("{}; the first {} is {} ({})", where,
+                     fault.kind == Fault::Kind::outside_mask ? "of them" : "to miss it", words.thread(),
+                     fmt::join(position_in(sighting.block, fault.first_absent), ","));
+}
+
+// In a form that can be pasted into `whyhang barriers`.
+std::string describe_launch(const Sighting& sighting) {
+  std::string text =
+      fmt::format("{}: --grid {} --block {}", sighting.searched ? "a search found this launch" : "the launch",
+                  fmt::join(sighting.grid, ","), fmt::join(sighting.block, ","));
+  for (const ArgumentValue& argument : sighting.arguments)
+    text += fmt::format(" --arg {}={}", argument.position, argument.value);
+  return text;
 }
 
 std::string describe_event(Wording& words, const Kernel& kernel, const Fault& fault) {
@@ -147,13 +160,13 @@ std::string describe_event(Wording& words, const Kernel& kernel, const Fault& fa
       fault.branch ? words.locate(kernel.blocks[*fault.branch].place, Role::culprit,
                                   words.threads(fault.absent, leave ? "leave" : "turn") + (leave ? "" : " away"))
                    : "";
-  const std::string there =
-      fmt::format("the {}{}", sync.name,
-                  words.locate(sync.place, Role::waiting, words.threads(fault.arrived, is_outside ? "call" : "wait")));
+  const std::string there = fmt::format(
+      "the {}{}", sync.name,
+      words.locate(sync.place, Role::waiting,
+                   is_outside ? words.threads(fault.absent, "call") : words.threads(fault.arrived, "wait")));
   const std::string waiting = fmt::format("{} wait{} at {}", fault.arrived, fault.arrived == 1 ? "s" : "", there);
   if (leave) return fmt::format("{}{} while {}", words.threads(fault.absent, "leave"), parting, waiting);
-  if (is_outside)
-    return fmt::format("{} {} with a mask that leaves them out", words.threads(fault.absent, "call"), there);
+  if (is_outside) return fmt::format("{} {} from outside its mask", words.threads(fault.absent, "call"), there);
   if (fault.kind == Fault::Kind::too_few)
     return fmt::format("{} counts {} threads, and only {} arrive", there, fault.arrived + fault.absent, fault.arrived);
   if (fault.kind == Fault::Kind::skipped_by_block) {
@@ -206,7 +219,10 @@ Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Si
   finding.severity = sighting.effect.severity;
   finding.summary = fmt::format("in {}, {}{}", short_name(subject.name), fault.rests_on_guess ? "for some data " : "",
                                 describe_event(words, kernel, fault));
-  finding.details = {describe_launch(sighting, words), sighting.effect.explanation};
+  finding.details = {describe_circumstances(sighting, words), describe_launch(sighting), sighting.effect.explanation};
+  if (sighting.is_tempered)
+    finding.details.emplace_back(
+        "it is a warning since your program may never make this launch; give a real one to be sure");
   finding.help = advice_for(fault, sync, words.is_ptx());
   finding.kernel->grid = sighting.grid;
   finding.kernel->block = sighting.block;
@@ -246,9 +262,8 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Candida
   finding.severity = Severity::note;
   finding.verdict = Verdict::healthy;
   finding.basis = Basis::stall;
-  finding.summary = fmt::format("in {}, some {}s might miss the {}{}", short_name(subject.name),
-                                words.is_ptx() ? "thread" : "work-item", sync.name,
-                                words.locate(sync.place, Role::waiting, "all must reach this"));
+  finding.summary = fmt::format("in {}, some {}s might miss the {}{}", short_name(subject.name), words.thread(),
+                                sync.name, words.locate(sync.place, Role::waiting, "all must reach this"));
   finding.details = {fmt::format("it is neither confirmed nor cleared: {}", reason)};
   finding.help = "replay a small launch that reaches it, with --grid, --block and --arg";
   return words.finish();

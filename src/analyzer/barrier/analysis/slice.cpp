@@ -9,6 +9,7 @@
 #include <set>
 #include <utility>
 
+#include "analyzer/barrier/analysis/register_sharing.h"
 #include "analyzer/barrier/ir/arithmetic.h"
 
 namespace whyhang::barrier {
@@ -268,7 +269,10 @@ Slice::Slice(const Kernel& whole, const Control& flow, const Aliases& aliases, c
              const std::vector<Candidate>& candidates)
     : kernel(whole), control(flow) {
   std::vector<bool> is_candidate(kernel.syncs.size());
-  for (const Candidate& candidate : candidates) is_candidate[candidate.sync] = true;
+  for (const Candidate& candidate : candidates) {
+    is_candidate[candidate.sync] = true;
+    has_barrier_candidate |= kernel.syncs[candidate.sync].scope != Scope::warp;
+  }
   const std::vector<Definition> definitions = find_definitions(kernel);
   Needs needs(kernel, control, aliases, definitions);
   for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
@@ -288,6 +292,7 @@ Slice::Slice(const Kernel& whole, const Control& flow, const Aliases& aliases, c
   inputs = find_inputs(kernel, aliases, needs, definitions);
   copy_needed_code(*this, needs);
   summarise(*this, uniformity);
+  share_registers(blocks, registers);
   reads_what_other_blocks_write = has_grid_sync && (needs.memory & aliases.ever_written() & kGlobalRegions) != 0;
 }
 

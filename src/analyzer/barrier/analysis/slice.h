@@ -29,6 +29,7 @@ struct Slice {
   std::vector<std::uint64_t> compared_constants;
   std::array<bool, 3> reads_thread_id{};
   std::array<bool, 3> reads_block_id{};
+  bool has_barrier_candidate = false;  // as opposed to those within a warp
   bool has_grid_sync = false;
   bool reads_what_other_blocks_write = false;
   std::uint32_t largest_barrier_count = 0;

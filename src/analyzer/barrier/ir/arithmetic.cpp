@@ -10,10 +10,6 @@ namespace {
 __extension__ using Wide = __int128;
 __extension__ using UnsignedWide = unsigned __int128;
 
-double as_real(std::uint64_t bits, unsigned width) {
-  return width == 32 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : std::bit_cast<double>(bits);
-}
-
 template <typename Number>
 std::uint64_t relates(Number a, Number b, std::uint32_t relations) {
   const Relation found = a < b ? kLess : a == b ? kEqual : a > b ? kGreater : kUnordered;
@@ -67,6 +63,10 @@ std::uint64_t compute_real(Op op, unsigned width, std::uint32_t detail, std::uin
 }
 
 }  // namespace
+
+double as_real(std::uint64_t bits, unsigned width) {
+  return width == 32 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : std::bit_cast<double>(bits);
+}
 
 std::uint64_t bits_of_real(double value, unsigned width) {
   return width == 32 ? std::bit_cast<std::uint32_t>(static_cast<float>(value)) : std::bit_cast<std::uint64_t>(value);

@@ -15,6 +15,7 @@ constexpr std::int64_t as_signed(std::uint64_t value, unsigned width) {
   return static_cast<std::int64_t>(value << spare) >> spare;
 }
 
+double as_real(std::uint64_t bits, unsigned width);
 std::uint64_t bits_of_real(double value, unsigned width);
 
 // The result of an operation that is_computable(). It is defined for all inputs, as on a GPU.

@@ -142,8 +142,13 @@ class PtxFunctionLowerer {
               : builder_.new_place({state_.module.file_name(call[0]), static_cast<std::uint32_t>(call[1]), caller_});
     }
     if (place.line == 0) return;
+    // With -G nothing says what was inlined where, so a line of another file is put under the function's latest own.
+    if (own_file_.empty()) own_file_ = place.file;
+    const bool is_own = place.caller == caller_ && place.file == own_file_;
+    if (place.caller == caller_ && !is_own) place.caller = latest_own_line_;
     line_ = place;
-    places_[position] = builder_.new_place(place);
+    const PlaceId id = places_[position] = builder_.new_place(place);
+    if (is_own) latest_own_line_ = id;
   }
 
   PlaceId here() {
@@ -406,6 +411,8 @@ class PtxFunctionLowerer {
   std::map<std::string_view, std::vector<std::string_view>> branch_targets_;
   std::map<Position, PlaceId> places_;
   Place line_;
+  std::string_view own_file_;
+  PlaceId latest_own_line_ = kNowhere;
   PtxStatement statement_;
   std::size_t statement_offset_ = 0;
 };

@@ -35,6 +35,14 @@ std::string quoted_token(std::string_view token) {
 
 }  // namespace
 
+std::uint32_t line_at(std::string_view text, std::size_t offset) {
+  const std::string_view before = text.substr(0, offset);
+  const char ending = before.find('\n') == std::string_view::npos ? '\r' : '\n';
+  std::uint32_t line = 1;
+  for (std::size_t at = 0; (at = before.find(ending, at)) != std::string_view::npos; ++at) ++line;
+  return line;
+}
+
 bool PtxLexer::at_word() const { return !at_end() && is_word_character(token_[0]) && !at_number(); }
 
 // Returns `at` if no comment starts there.
@@ -152,8 +160,7 @@ std::string_view PtxLexer::skip_braces() {
 }
 
 void PtxLexer::fail(const std::string& problem) const {
-  const auto line = std::ranges::count(text_.substr(0, offset()), '\n') + 1;
-  throw Malformed("PTX line " + std::to_string(line) + ": " + problem);
+  throw Malformed("PTX line " + std::to_string(line_at(text_, offset())) + ": " + problem);
 }
 
 std::optional<PtxType> parse_ptx_type(std::string_view name) {

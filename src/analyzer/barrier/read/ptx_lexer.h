@@ -7,6 +7,8 @@
 
 namespace whyhang::barrier {
 
+std::uint32_t line_at(std::string_view text, std::size_t offset);
+
 // A token is a word (`ld.param.u32`, `%tid.x`, `0f3F800000`), a directive (`.reg`), a quoted string or one sign.
 // Methods throw Malformed, with the line, when the text is not as they expect.
 class PtxLexer {

@@ -140,6 +140,8 @@ Regs SpirvFrame::lower_global(SpirvId id) {
     const auto built_in = module.decorations_of(id).built_in;
     const Space space = definition[3] == spv::StorageClassWorkgroup ? Space::shared : Space::global;
     regs = {built_in ? lower_built_in(*built_in, type) : builder.new_object(space, type.bytes)};
+    const bool is_fixed = definition[3] == spv::StorageClassUniformConstant || module.decorations_of(id).is_constant;
+    if (is_fixed && definition.size() > 4 && !type.is_too_large) store(regs[0], definition[4]);
   } else if (definition.opcode() == spv::OpConstantComposite || definition.opcode() == spv::OpSpecConstantComposite) {
     for (std::size_t index = 3; index < definition.size() && regs.size() < count; ++index) {
       const Regs& part = values(definition[index]);

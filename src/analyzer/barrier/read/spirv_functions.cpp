@@ -173,15 +173,14 @@ class SpirvFunctionLowerer {
   Regs result_;
 };
 
-Regs lower_spirv_parameter(SpirvKernelState& state, const SpirvInstruction& declaration) {
+Regs lower_spirv_parameter(SpirvKernelState& state, SpirvId function, const SpirvInstruction& declaration) {
   Builder& builder = state.builder;
   const SpirvDecorations& decorations = state.module.decorations_of(declaration[2]);
   const SpirvType& declared = state.module.type(declaration[1]);
   const bool is_by_value = decorations.is_by_value && declared.is_pointer;
   const SpirvType& type = is_by_value ? state.module.type(declared.element) : declared;
   const Reg address = builder.new_parameter(type.bytes, is_by_value || type.scalars.size() > 1);
-  std::string_view name = decorations.name;
-  if (name.starts_with("_arg_")) name.remove_prefix(5);
+  const std::string_view name = name_of_parameter(state.module, function, declaration[2]);
   Regs regs;
   for (const SpirvType::Scalar& scalar : type.scalars) {
     const unsigned width = std::bit_ceil(std::max(8U, scalar.width));
@@ -203,7 +202,7 @@ Kernel lower_spirv_kernel(const SpirvModule& module, SpirvId function) {
   std::vector<Regs> arguments;
   for (const SpirvInstruction& instruction : module.function(function)) {
     if (instruction.opcode() == spv::OpFunctionParameter)
-      arguments.push_back(lower_spirv_parameter(state, instruction));
+      arguments.push_back(lower_spirv_parameter(state, function, instruction));
   }
   const BlockId body = builder.new_block();
   builder.enter(body);

@@ -12,7 +12,43 @@ std::string_view set_of(const SpirvModule& module, const SpirvInstruction& instr
   return module.definition_of(instruction[3]).string_at(2);
 }
 
+bool is_debug_set(std::string_view set) {
+  return set.find("DebugInfo") != std::string_view::npos || set == "SPIRV.debug";
+}
+
+// Unoptimised code declares a variable and stores the parameter in it.
+std::string_view declared_name_of(const SpirvModule& module, SpirvId function, SpirvId value) {
+  if (!module.decorations_of(value).name.empty()) return module.decorations_of(value).name;
+  SpirvId variable = value;
+  for (const SpirvInstruction& instruction : module.function(function)) {
+    if (instruction.opcode() == spv::OpStore && instruction[2] == value && variable == value) variable = instruction[1];
+    if (instruction.opcode() != spv::OpExtInst || instruction.size() <= kFirstOperand + 1) continue;
+    const bool declares = instruction[4] == NonSemanticShaderDebugInfo100DebugDeclare;
+    if (!declares && instruction[4] != NonSemanticShaderDebugInfo100DebugValue) continue;
+    if (instruction[kFirstOperand + 1] != (declares ? variable : value) || !is_debug_set(set_of(module, instruction)))
+      continue;
+    const SpirvInstruction declaration = module.definition_of(instruction[kFirstOperand]);
+    if (declaration.size() > kFirstOperand) return module.definition_of(declaration[kFirstOperand]).string_at(2);
+  }
+  return {};
+}
+
 }  // namespace
+
+std::string_view name_of_parameter(const SpirvModule& module, SpirvId function, SpirvId parameter) {
+  std::string_view name = declared_name_of(module, function, parameter);
+  // An entry point is often a wrapper that passes its parameters on.
+  for (const SpirvInstruction& call : module.function(function)) {
+    if (!name.empty() || call.opcode() != spv::OpFunctionCall) continue;
+    const auto callee = module.function(call[3]);
+    for (std::size_t index = 4; index < call.size() && index - 3 < callee.size(); ++index) {
+      const SpirvInstruction& inner = callee[index - 3];
+      if (call[index] == parameter && inner.opcode() == spv::OpFunctionParameter)
+        name = declared_name_of(module, call[3], inner[2]);
+    }
+  }
+  return name.substr(name.starts_with("_arg_") ? 5 : 0);
+}
 
 bool SpirvLines::follow(const SpirvInstruction& instruction) {
   const auto move_to = [&](SpirvId source, std::uint64_t line) {
@@ -24,7 +60,7 @@ bool SpirvLines::follow(const SpirvInstruction& instruction) {
   if (instruction.opcode() == spv::OpLine) move_to(instruction[1], instruction[2]);
   if (instruction.opcode() != spv::OpExtInst) return instruction.opcode() == spv::OpLine;
   const std::string_view set = set_of(module_, instruction);
-  if (set.find("ebug") == std::string_view::npos) return set.starts_with("NonSemantic");
+  if (!is_debug_set(set)) return set.starts_with("NonSemantic");
   if (instruction[4] == NonSemanticShaderDebugInfo100DebugScope) {
     scope_inlined_at_ = instruction.size() > kFirstOperand + 1 ? instruction[kFirstOperand + 1] : 0;
     // The older sets put OpLine before the scope that it belongs to.

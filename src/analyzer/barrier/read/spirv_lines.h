@@ -25,4 +25,7 @@ class SpirvLines {
   SpirvId scope_inlined_at_ = 0;  // takes effect with the next line that is not zero
 };
 
+// The name of a function's parameter in the source. Empty if the module does not have it.
+std::string_view name_of_parameter(const SpirvModule& module, SpirvId function, SpirvId parameter);
+
 }  // namespace whyhang::barrier

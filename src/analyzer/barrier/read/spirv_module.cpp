@@ -126,6 +126,7 @@ void SpirvModule::decorate(const SpirvInstruction& instruction) {
     if (decoration == spv::DecorationBuiltIn) target.built_in = instruction[3];
     if (decoration == spv::DecorationLinkageAttributes) target.name = instruction.string_at(3);
     target.is_packed |= decoration == spv::DecorationCPacked;
+    target.is_constant |= decoration == spv::DecorationConstant;
     target.is_by_value |=
         decoration == spv::DecorationFuncParamAttr && instruction[3] == spv::FunctionParameterAttributeByVal;
   }

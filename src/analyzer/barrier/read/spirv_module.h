@@ -51,6 +51,7 @@ struct SpirvDecorations {
   std::string_view name;
   std::optional<std::uint32_t> built_in;
   bool is_packed = false;
+  bool is_constant = false;
   bool is_by_value = false;
   Dimensions required_block{};
   std::uint32_t subgroup_size = 0;

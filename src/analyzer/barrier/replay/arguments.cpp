@@ -95,7 +95,7 @@ Arguments::Arguments(const Slice& slice, const Launch& launch) : slice_(slice) {
     if (!given_.load(0, address, input.field.bytes, Guess::zeros).is_assumed) continue;
     if (input.field.kind == Field::Kind::pointer)
       given_.preset(address, bytes_of(buffer_behind(address), input.field.bytes));
-    if (input.field.kind == Field::Kind::integer) open_.push_back(input);
+    if (input.field.kind != Field::Kind::pointer) open_.push_back(input);
   }
 }
 
@@ -107,18 +107,20 @@ Memory Arguments::with(const std::vector<std::uint64_t>& values) const {
   return memory;
 }
 
-std::vector<std::string> Arguments::describe(const Memory& memory) const {
-  std::vector<std::string> phrases;
+std::vector<ArgumentValue> Arguments::describe(const Memory& memory) const {
+  std::vector<ArgumentValue> values;
   for (const Input& input : slice_.inputs) {
     const Field& field = input.field;
     const Value value = memory.load(0, address_of(input), field.bytes, Guess::zeros);
-    if (field.kind != Field::Kind::integer || value.is_assumed) continue;
-    std::string name = fmt::format("arg {}", input.parameter);
-    if (slice_.kernel.parameters[input.parameter].is_structure) name += fmt::format("+{}", field.offset);
-    phrases.push_back(
-        fmt::format("{} = {}", field.name.empty() ? name : field.name, as_signed(value.bits, 8 * field.bytes)));
+    if (field.kind == Field::Kind::pointer || value.is_assumed) continue;
+    const bool is_member = slice_.kernel.parameters[input.parameter].is_structure;
+    const bool is_real = field.kind == Field::Kind::real && field.bytes >= sizeof(float);
+    values.push_back({is_member ? fmt::format("{}+{}", input.parameter, field.offset) : std::to_string(input.parameter),
+                      field.name,
+                      is_real ? fmt::format("{:#.6g}", as_real(value.bits, 8 * field.bytes))
+                              : std::to_string(as_signed(value.bits, 8 * field.bytes))});
   }
-  return phrases;
+  return values;
 }
 
 }  // namespace whyhang::barrier

@@ -6,6 +6,12 @@
 
 namespace whyhang::barrier {
 
+struct ArgumentValue {
+  std::string position;  // as --arg takes it: "2", "0+16"
+  std::string name;      // empty if unknown
+  std::string value;
+};
+
 class Arguments {
  public:
   // Throws InputError if the launch does not fit the kernel.
@@ -13,12 +19,12 @@ class Arguments {
 
   Arguments(const Slice& slice, const Launch& launch);
 
-  // The integers that the slice reads and the launch leaves out.
+  // The numbers that the slice reads and the launch leaves out.
   const std::vector<Input>& open_inputs() const { return open_; }
   // Takes a value for each of those, or none to leave them unknown.
   Memory with(const std::vector<std::uint64_t>& values) const;
-  // "batch = 13", "arg 2 = 300", for each integer that the slice reads and that has a value.
-  std::vector<std::string> describe(const Memory& memory) const;
+  // Each number that the slice reads and that has a value.
+  std::vector<ArgumentValue> describe(const Memory& memory) const;
 
  private:
   std::uint64_t address_of(const Input& input) const;

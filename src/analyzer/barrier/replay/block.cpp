@@ -133,9 +133,13 @@ class BlockReplayer {
 
   std::uint32_t mask_of(std::uint32_t thread) const { return threads_.input_of(thread, kSyncMaskOrId).bits; }
 
+  // Whether this thread's warp operation waits for that lane.
+  bool is_member(std::uint32_t thread, std::uint32_t lane) const {
+    return !is_ptx() || ((mask_of(thread) >> (lane % kWarpSize)) & 1U) != 0;
+  }
+
   Group members_for(std::uint32_t thread, Group lanes) const {
-    if (is_ptx())
-      std::erase_if(lanes, [&](std::uint32_t lane) { return ((mask_of(thread) >> (lane % kWarpSize)) & 1U) == 0; });
+    std::erase_if(lanes, [&](std::uint32_t lane) { return !is_member(thread, lane); });
     return lanes;
   }
 
@@ -150,15 +154,13 @@ class BlockReplayer {
     replay_.reached[id_of(thread)] = true;
     // A mask from __activemask() names whoever happens to be there, so it waits for nobody.
     const bool is_mask_unknown = threads_.input_of(thread, kSyncMaskOrId).is_assumed;
-    const bool is_outside_mask = is_ptx() && ((mask_of(thread) >> (thread % kWarpSize)) & 1U) == 0;
-    if (is_mask_unknown || is_outside_mask) {
+    if (is_mask_unknown || !is_member(thread, thread)) {
       if (!is_mask_unknown) record_outside_mask(thread, lanes);
       threads_.release(thread, guess_value(setting_.guess, 0));
       return true;
     }
     const auto is_ready = [&](std::uint32_t lane) {
-      const bool is_member = !is_ptx() || ((mask_of(thread) >> (lane % kWarpSize)) & 1U) != 0;
-      return !is_member || threads_.state_of(lane) == State::exited || makes_same_call(thread, lane);
+      return !is_member(thread, lane) || threads_.state_of(lane) == State::exited || makes_same_call(thread, lane);
     };
     if (!std::ranges::all_of(lanes, is_ready)) return false;
     const Group members = members_for(thread, lanes);
@@ -170,14 +172,11 @@ class BlockReplayer {
   }
 
   void record_outside_mask(std::uint32_t thread, const Group& lanes) {
-    Group callers;
-    Group unnamed;
-    for (const std::uint32_t lane : lanes) {
-      if (!makes_same_call(thread, lane)) continue;
-      callers.push_back(lane);
-      if (((mask_of(thread) >> (lane % kWarpSize)) & 1U) == 0) unnamed.push_back(lane);
-    }
-    record(Fault::Kind::outside_mask, callers, unnamed);
+    if (find_fault(Fault::Kind::outside_mask, Scope::warp) != nullptr) return;
+    Group unnamed = lanes;
+    std::erase_if(unnamed,
+                  [&](std::uint32_t lane) { return !makes_same_call(thread, lane) || is_member(thread, lane); });
+    record(Fault::Kind::outside_mask, unnamed, unnamed).arrived = members_for(thread, lanes).size();
   }
 
   bool check_in(std::uint32_t warp, const Group& lanes) {
@@ -188,7 +187,7 @@ class BlockReplayer {
       return !waits_in_warp(lane) && barrier_id_of(lane) == barrier_id_of(first);
     };
     if (!std::ranges::all_of(waiting, is_with_first)) return false;
-    replay_.reached[id_of(first)] = true;
+    for (const std::uint32_t lane : waiting) replay_.reached[id_of(lane)] = true;
     has_split_warp_ |= !are_at_one_sync(waiting) && must_be_at_one_sync(waiting);
     Barrier& barrier = barriers_[barrier_id_of(first)];
     barrier.arrivals += setting_.warp_size;
@@ -340,16 +339,21 @@ class BlockReplayer {
     const Scope together = present / setting_.warp_size == absent / setting_.warp_size ? Scope::warp : Scope::block;
     std::uint32_t latest = 0;
     bool is_doubtful = false;
+    bool has_race = false;
     for (BlockId id = 0; id < decides.size(); ++id) {
       const Decision ours = threads_.decision_of(present, id);
       const Decision theirs = threads_.decision_of(absent, id);
       if (!decides[id] || ours.time == 0 || theirs.time == 0 || ours.was_taken == theirs.was_taken) continue;
-      is_doubtful |= ours.was_assumed && theirs.was_assumed;
-      if (theirs.time < latest || slice_.branch_scopes[id] <= together) continue;
+      // In `row >= batch || length == 0` only those that stay rest on a guess, and any data that keeps one will do.
+      is_doubtful |= threads_.knows_part_of_an_array() ? ours.was_assumed || theirs.was_assumed
+                                                       : ours.was_assumed && theirs.was_assumed;
+      const bool should_agree = slice_.branch_scopes[id] <= together;
+      has_race |= should_agree;
+      if (theirs.time < latest || should_agree) continue;
       latest = theirs.time;
       fault.branch = id;
     }
-    if (fault.branch) fault.rests_on_guess = is_doubtful;
+    fault.rests_on_guess = fault.branch ? is_doubtful : fault.rests_on_guess || has_race;
   }
 
   Value combine(const Sync& sync, unsigned width, Value a, Value b) const {

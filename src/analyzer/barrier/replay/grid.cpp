@@ -96,7 +96,7 @@ class GridReplayer {
       if (!decides[id] || slice_.branch_scopes[id] == Scope::grid || ours.time == 0 || theirs.time == 0) continue;
       if (ours.times_taken == theirs.times_taken && ours.times_not_taken == theirs.times_not_taken) continue;
       fault.branch = id;
-      fault.rests_on_guess = ours.was_assumed && theirs.was_assumed;
+      fault.rests_on_guess = ours.was_assumed || theirs.was_assumed;
     }
     replay_.faults.push_back(fault);
   }

@@ -15,7 +15,7 @@ std::uint64_t own_key(std::uint32_t thread, std::uint64_t address) {
 }  // namespace
 
 Value guess_value(Guess guess, std::uint64_t key, unsigned width, bool is_real) {
-  constexpr std::array<std::int64_t, 8> kVaried{0, 1, 3, 0, 1, 2, 40, -1};
+  constexpr std::array<std::int64_t, 8> kVaried{0, 1, 3, 0, 1, 2, 200, -1};
   std::int64_t number = guess == Guess::threes ? 3 : 0;
   if (guess == Guess::varied) {
     for (int round = 0; round < 2; ++round) key = (key ^ (key >> 32U)) * 0x9e3779b97f4a7c15ULL;

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <random>
 
-#include "analyzer/barrier/replay/arguments.h"
+#include "analyzer/barrier/ir/arithmetic.h"
 
 namespace whyhang::barrier {
 namespace {
@@ -20,6 +20,7 @@ constexpr std::int64_t kShareOfOneTrial = 3;
 constexpr std::uint32_t kUsualThreads = 128;
 constexpr std::size_t kMostTrials = 96;
 constexpr std::size_t kTrialsAfterWitness = 6;
+constexpr std::array<double, 6> kReals{1, 0.5, 0.1, 2, 3.3, 0};
 
 std::vector<Dimensions> block_shapes_for(const Slice& slice, const Launch& launch) {
   const Kernel& kernel = slice.kernel;
@@ -64,7 +65,9 @@ class Searcher {
         is_search_ ? std::min(kStepsForGivenLaunch, kStepsForSearch * scale) : kStepsForGivenLaunch;
     steps_left_ = budget;
     std::size_t trials = guesses_arguments_ ? kMostTrials : shapes_.size();
-    for (std::size_t trial = 0; trial < trials && steps_left_ > 0; ++trial) {
+    // Nearly every reduction has a shuffle that only some warps make, and a few launches show whether that is all.
+    const std::int64_t spare = slice_.has_barrier_candidate ? 0 : budget - (budget / kShareOfOneTrial);
+    for (std::size_t trial = 0; trial < trials && steps_left_ > (result_.ran_to_end ? spare : 0); ++trial) {
       const bool shows_fault = try_launch(setting_for(trial), trials == 1 ? budget : budget / kShareOfOneTrial);
       always_shows_fault_ &= shows_fault;
       if (!guesses_arguments_ || !shows_fault) continue;
@@ -78,6 +81,8 @@ class Searcher {
  private:
   std::uint64_t draw(std::size_t trial, const Dimensions& block, const Field& field) {
     const std::uint64_t threads = volume_of(block);
+    if (field.kind == Field::Kind::real)
+      return bits_of_real(kReals[trial == 0 ? 0 : random_() % kReals.size()], 8 * field.bytes);
     if (field.bytes == 1) return trial == 0 ? 0 : random_() % 2;
     const std::array<std::uint64_t, 3> openers{5, threads + 5, (2 * threads) + 37};
     if (trial < openers.size() * shapes_.size() && trial % shapes_.size() == 0) return openers[trial / shapes_.size()];
@@ -102,6 +107,7 @@ class Searcher {
     Setting setting{.grid = launch_.grid, .block = shapes_[trial % shapes_.size()]};
     if (volume_of(setting.grid) == 0) {
       for (std::size_t axis = 0; axis < 3; ++axis) setting.grid[axis] = slice_.reads_block_id[axis] ? 2 : 1;
+      if (slice_.has_grid_sync) setting.grid[0] *= 2;
     }
     if (kernel.language == Language::spirv) {
       setting.warp_size = launch_.subgroup_size != 0 ? launch_.subgroup_size : kernel.required_subgroup_size;
@@ -139,7 +145,7 @@ class Searcher {
 
   bool consider(Fault fault, const Setting& setting, const GridReplay& replay) {
     fault.rests_on_guess |= setting.guess == Guess::varied;
-    Sighting sighting{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block, setting.warp_size};
+    Sighting sighting{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block};
     if (result_.worst && rank_of(sighting) <= rank_of(*result_.worst)) return !fault.rests_on_guess;
     sighting.arguments = arguments_.describe(setting.memory);
     sighting.searched = is_search_;
@@ -169,6 +175,7 @@ class Searcher {
       severity = Severity::note;
     } else if (slice_.kernel.language == Language::ptx && is_search_ && (guesses_arguments_ || !always_shows_fault_) &&
                sighting.fault.kind != Fault::Kind::exit) {
+      if (severity == Severity::error) sighting.is_tempered = true;
       severity = std::min(severity, Severity::warning);
     }
   }

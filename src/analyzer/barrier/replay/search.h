@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analyzer/barrier/effects.h"
+#include "analyzer/barrier/replay/arguments.h"
 #include "analyzer/barrier/replay/grid.h"
 
 namespace whyhang::barrier {
@@ -11,10 +12,11 @@ struct Sighting {
   Effect effect;  // with the severity that the evidence supports
   Dimensions grid{};
   Dimensions block{};
-  std::uint32_t warp_size = 0;
-  std::vector<std::string> arguments;  // "batch = 13"
+
+  std::vector<ArgumentValue> arguments;
   std::vector<std::string> assumptions;
   bool searched = false;
+  bool is_tempered = false;  // it would be an error in a launch that was given
 };
 
 struct SearchResult {

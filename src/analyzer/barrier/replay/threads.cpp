@@ -15,6 +15,9 @@ constexpr std::uint32_t kMostUnsureBranches = 64;
 constexpr std::uint32_t kMostTripsOnGuess = 8;
 constexpr std::int64_t kStepsPerAccess = 3;
 
+constexpr std::uint8_t kLoadedFact = 1;
+constexpr std::uint8_t kLoadedGuess = 2;
+
 bool has_decision(const Slice& slice, BlockId id) {
   return slice.blocks[id].ending == Ending::branch && slice.stakes[id] != Stake::values;
 }
@@ -58,6 +61,8 @@ Threads::Threads(const Slice& slice, const Setting& setting, const Dimensions& b
     registers_.insert(registers_.end(), initial.begin(), initial.end());
   for (BlockId id = 0; id < slice.blocks.size(); ++id) {
     if (has_decision(slice, id)) decision_index_[id] = decisions_per_thread_++;
+    first_instruction_.push_back(kinds_loaded_.size());
+    kinds_loaded_.resize(kinds_loaded_.size() + slice.blocks[id].code.size());
   }
   decisions_.resize(std::size_t{decisions_per_thread_} * size());
 }
@@ -73,6 +78,10 @@ void Threads::release(std::uint32_t thread, Value result) {
 
 Decision Threads::decision_of(std::uint32_t thread, BlockId branch) const {
   return decisions_[(std::size_t{thread} * decisions_per_thread_) + decision_index_[branch]];
+}
+
+bool Threads::knows_part_of_an_array() const {
+  return std::ranges::count(kinds_loaded_, kLoadedFact | kLoadedGuess) > 0;
 }
 
 Value Threads::special(std::uint32_t thread, Special which, std::uint64_t axis) const {
@@ -106,7 +115,13 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
     memory_.store(thread, to, size, {value.bits, value.is_assumed || unsure});
   };
   steps_left_ -= kStepsPerAccess;
-  if (instruction.op == Op::load) return load(address, bytes);
+  if (instruction.op == Op::load) {
+    const Value value = load(address, bytes);
+    const Thread& own = threads_[thread];
+    kinds_loaded_[first_instruction_[own.block] + own.next_instruction - 1] |=
+        value.is_assumed ? kLoadedGuess : kLoadedFact;
+    return value;
+  }
   if (instruction.op == Op::store) {
     store(address.bits, bytes, operand);
   } else if (instruction.op == Op::copy_memory) {

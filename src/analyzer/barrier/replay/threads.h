@@ -56,6 +56,8 @@ class Threads {
   bool has_trapped() const { return has_trapped_; }
   bool has_assumed() const { return has_assumed_; }  // at some branch with a sync at stake
   bool has_guessed() const { return has_guessed_; }  // at any branch
+  // Whether one load has given both values that are known and guesses.
+  bool knows_part_of_an_array() const;
 
  private:
   static constexpr BlockId kSure = std::numeric_limits<BlockId>::max();
@@ -88,6 +90,8 @@ class Threads {
   std::vector<std::uint32_t> decision_index_;  // by block; zero if nothing is at stake there
   std::uint32_t decisions_per_thread_ = 1;
   std::vector<Decision> decisions_;
+  std::vector<std::uint32_t> first_instruction_;  // of each block, when all are counted through
+  std::vector<std::uint8_t> kinds_loaded_;        // by instruction
   std::vector<Value> phi_values_;
   bool has_trapped_ = false;
   bool has_assumed_ = false;

@@ -1,0 +1,124 @@
+"""`whyhang barriers`: the files and options that it takes, and what it prints."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from compilers import built_once, nvcc
+from harness import ROOT, WHYHANG, execute, outcome_of
+
+SAMPLES = ROOT / "samples" / "divergent_barrier"
+LAUNCH = ["--grid", "1", "--block", "128", "--arg", "2=300"]
+
+
+def barriers(*arguments):
+    return outcome_of(execute(WHYHANG, "barriers", "--format=json", *arguments))
+
+
+@pytest.fixture(scope="session")
+def broken(tmp_path_factory):
+    return built_once(tmp_path_factory, nvcc, SAMPLES / "broken.cu", "-ptx", name="sum_row.ptx")
+
+
+def test_the_sample_reads_well(broken):
+    result = execute(WHYHANG, "barriers", broken, *LAUNCH, cwd=SAMPLES)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert result.stdout.splitlines()[:8] == [
+        "error[barrier-divergence]: in sum_row, 44 threads wait at the barrier at broken.cu:16 "
+        "while 84 go on to the barrier at broken.cu:21",
+        "  with arg 2 = 300, in block (0,0,0); the first to miss it is thread (44,0,0)",
+        "  the launch: --grid 1,1,1 --block 128,1,1 --arg 2=300",
+        "  this is undefined, and can hang NVIDIA GPUs since Volta, depending on the machine code",
+        "",
+        "  broken.cu:14  for (int i = x; i < length; i += kThreads) {  84 threads turn away",
+        "  broken.cu:16  __syncthreads();                              44 threads wait",
+        "  broken.cu:21  __syncthreads();                              the others wait",
+    ]
+
+
+def test_its_fix_is_clean_and_files_add_up(broken, tmp_path):
+    fixed = nvcc(SAMPLES / "fixed.cu", tmp_path / "fixed.ptx", "-ptx")
+    barriers(fixed).assert_healthy()
+    both = barriers(fixed, broken, "--fail-on=warning")
+    assert (both.status, both.verdict) == (1, "hazard")
+    assert both.report["evidence"]["kernels"] == {"analysed": 2, "noted": 1, "skipped": 0}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        pytest.param(["-c"], id="object-zstd"),
+        pytest.param(["-fatbin", "--compress-mode=speed"], id="fatbin-lz4"),
+        pytest.param(["-fatbin", "--no-compress"], id="fatbin-plain", marks=pytest.mark.long),
+        pytest.param([], id="program", marks=pytest.mark.long),
+        pytest.param(["-shared", "-Xcompiler=-fPIC"], id="shared-library", marks=pytest.mark.long),
+        pytest.param(["-lib"], id="static-library", marks=pytest.mark.long),
+        pytest.param(["-dc"], id="relocatable", marks=pytest.mark.long),
+    ],
+)
+def test_ptx_is_found_in_binaries_and_their_truncation_is_reported(tmp_path, flags):
+    binary = nvcc(SAMPLES / "broken.cu", tmp_path / "binary", *flags)
+    finding = barriers(binary, "--kernel", "sum_row", *LAUNCH).root
+    assert (finding["kernel"], finding["witness"]["arrived"]) == ("sum_row(float*, float const*, int)", 44)
+    whole = binary.read_bytes()
+    for size in (10, len(whole) // 2, len(whole) - 9):
+        binary.write_bytes(whole[:size])
+        result = execute(WHYHANG, "barriers", binary)
+        assert result.returncode == 2
+        assert "is cut short; build or copy it again" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["-cubin", pytest.param("-c", marks=pytest.mark.long)])
+def test_machine_code_alone_is_never_clean(tmp_path, form):
+    outcome = barriers(nvcc(SAMPLES / "broken.cu", tmp_path / "code", form, "-gencode=arch=compute_80,code=sm_80"))
+    (finding,) = outcome.report["findings"]
+    assert (outcome.status, outcome.verdict, finding["code"]) == (3, "inconclusive", "kernel-not-analysed")
+    assert finding["summary"].startswith("sum_row ")
+    assert "no PTX" in finding["details"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--grid 0", "--grid 0 is not a size"),
+        ("--block 1,2,3,4", "--block 1,2,3,4 is not a size"),
+        ("--block 64,32", "takes 1 to 1024 threads"),
+        ("--arg n=3", "--arg n=3 is not understood"),
+        ("--arg 1=i8:300", "is not understood"),
+        ("--arg 3=1", "has no argument 3: it takes 3"),
+        ("--arg 2=5000000000", "takes 4 bytes as argument 2, too few for the value"),
+        ("--arg 2=i32:1", "so it is no pointer"),
+        ("--target tpu", "--target tpu is not known; choose nvidia"),
+        ("--kernel softmax", "no kernel has `softmax` in its name; choose among sum_row"),
+    ],
+)
+def test_bad_options_are_explained(broken, flags, message):
+    result = execute(WHYHANG, "barriers", broken, *flags.split())
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        (SAMPLES / "broken.cu", "there is no device code in"),
+        (WHYHANG, "there is no device code in"),
+        (SAMPLES, "Is a directory"),
+        (SAMPLES / "absent.ptx", "No such file"),
+    ],
+)
+def test_other_files_are_explained(path, message):
+    result = execute(WHYHANG, "barriers", path)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+def test_a_terminal_shows_progress_and_is_left_clean(broken):
+    reader, writer = pty.openpty()
+    subprocess.run([WHYHANG, "barriers", broken, *LAUNCH], stdout=subprocess.DEVNULL, stderr=writer, timeout=60)
+    shown = os.read(reader, 4096).decode()
+    os.close(reader)
+    os.close(writer)
+    assert "sum_row.ptx: 100%, 1 kernel, 1 noted" in shown
+    assert shown.endswith("\r\033[K")
