@@ -12,11 +12,11 @@ namespace whyhang::trace {
 namespace {
 
 [[noreturn]] void fail(const std::filesystem::path& path, const std::string& problem) {
-  throw ReadError(path.string() + " " + problem);
+  throw ReadError(path, problem);
 }
 
 [[noreturn]] void fail_damaged(const std::filesystem::path& path, const std::string& where) {
-  fail(path, "is damaged in its " + where + "; copy it again, or move it away to analyze the other ranks");
+  fail(path, "is damaged in its " + where + "; copy it again");
 }
 
 class File {
@@ -78,8 +78,8 @@ class File {
     fail(path_, std::string("cannot be read: ") + std::strerror(errno) + "; check the path and its permissions");
   }
   [[noreturn]] void fail_truncated(std::uint64_t expected) const {
-    fail(path_, "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) +
-                    " bytes); copy it again, or move it away to analyze the other ranks");
+    fail(path_,
+         "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) + " bytes); copy it again");
   }
 
   std::filesystem::path path_;
