@@ -165,6 +165,8 @@ void add_job(const Job& job, Seconds timeout, const Allowances& allowances, Diag
   Findings accepted;
   const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
   Findings findings = apply_rules(job, roots, timeout);
+  kernel_hang(job, roots, timeout, findings);
+  kernel_faults(job, findings, diagnosis);
   for (Finding& finding : findings) {
     if (finding.verdict <= Verdict::hazard) accept_if_allowed(finding, allowances);
   }
@@ -192,7 +194,7 @@ Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances&
   Diagnosis diagnosis{.verdict = jobs.empty() ? Verdict::inconclusive : Verdict::healthy};
   for (const Job& job : jobs) add_job(job, timeout, allowances, diagnosis);
   std::ranges::stable_sort(diagnosis.findings, std::greater{}, [](const Finding& finding) {
-    return std::pair(finding.severity, finding.basis != Basis::stall);
+    return std::tuple(finding.severity, !finding.is_latent(), finding.basis != Basis::stall);
   });
   return diagnosis;
 }

@@ -51,6 +51,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       job.attempt = header.attempt;
       job.world_size = std::max(job.world_size, header.world_size);
       add_process(*traces[index], sightings_[batch[index]], job, memberships);
+      job.processes.back().trace_folder = batch[index].parent_path();
     }
     if (options.show_progress) options.show_progress(start + batch.size(), files.size());
   }

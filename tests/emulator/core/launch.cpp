@@ -25,6 +25,15 @@ cudaError_t observed(const Launch& launch, const std::function<cudaError_t(Strea
 
 void observe_launches(LaunchObserver* observer) { current_observer = observer; }
 
+cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& perform) {
+  LaunchObserver* observer = current_observer;
+  return observer ? observer->around(loading, perform) : perform();
+}
+
+void announce_unload(Module& module) {
+  if (LaunchObserver* observer = current_observer) observer->module_unloading(module);
+}
+
 cudaError_t launch_graph(const Launch& launch) {
   if (!launch.graph) return cudaErrorInvalidValue;
   return observed(launch, [&](Stream& stream) {
