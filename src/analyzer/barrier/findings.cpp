@@ -265,7 +265,8 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Candida
   finding.summary = fmt::format("in {}, some {}s might miss the {}{}", short_name(subject.name), words.thread(),
                                 sync.name, words.locate(sync.place, Role::waiting, "all must reach this"));
   finding.details = {fmt::format("it is neither confirmed nor cleared: {}", reason)};
-  finding.help = "replay a small launch that reaches it, with --grid, --block and --arg";
+  finding.help =
+      "check it alone with --kernel, which searches longer, or give a small launch with --grid, --block and --arg";
   return words.finish();
 }
 

@@ -27,9 +27,9 @@ void KernelCheck::analyse() {
   if (!candidates_.empty()) slice_.emplace(*kernel_, *control_, aliases, uniformity, candidates_);
 }
 
-std::optional<Finding> KernelCheck::replay(const Request& request) const {
+std::optional<Finding> KernelCheck::replay(const Request& request, std::size_t kernels) const {
   const Target target = request.target.value_or(default_target_of(kernel_->language));
-  const SearchResult found = search(*slice_, request, target);
+  const SearchResult found = search(*slice_, request, target, kernels);
   if (found.worst) return describe_sighting(subject_, *kernel_, *found.worst, target);
   if (!found.ran_to_end) {
     const auto widest =
@@ -47,14 +47,14 @@ std::optional<Finding> KernelCheck::replay(const Request& request) const {
   return std::nullopt;
 }
 
-Result KernelCheck::run(const Request& request) const {
+Result KernelCheck::run(const Request& request, std::size_t kernels) const {
   if (!reason_to_skip_.empty()) return {{describe_skip(subject_.name, reason_to_skip_)}, {.skipped = 1}};
   try {
     if (kernel_ && request.search) Arguments::validate(*kernel_, request.launch);
   } catch (const InputError& error) {
     throw InputError("the kernel " + subject_.name + " " + error.what() + ", or choose another with --kernel");
   }
-  std::optional<Finding> finding = slice_ ? replay(request) : std::nullopt;
+  std::optional<Finding> finding = slice_ ? replay(request, kernels) : std::nullopt;
   if (!finding) return {{}, {.analysed = 1}};
   return {{std::move(*finding)}, {.analysed = 1, .noted = 1}};
 }

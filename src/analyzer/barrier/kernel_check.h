@@ -13,12 +13,12 @@ class KernelCheck {
   KernelCheck(const KernelCheck&) = delete;
   KernelCheck& operator=(const KernelCheck&) = delete;
 
-  // Throws InputError if the launch does not fit.
-  Result run(const Request& request) const;
+  // `kernels` is how many are being checked. Throws InputError if the launch does not fit.
+  Result run(const Request& request, std::size_t kernels = 1) const;
 
  private:
   void analyse();
-  std::optional<Finding> replay(const Request& request) const;
+  std::optional<Finding> replay(const Request& request, std::size_t kernels) const;
 
   std::shared_ptr<const Program> program_;  // the kernel points into it
   Subject subject_;

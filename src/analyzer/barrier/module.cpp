@@ -170,7 +170,8 @@ Result Module::check_all(std::string_view filter, const Request& request, const 
   std::mutex total_mutex;
   const auto check_one = [&](const std::shared_ptr<const Program>& program, std::size_t index) {
     const auto [image, entry] = chosen[index]->address;
-    Result result = KernelCheck(program, entry, contents.subject_of(image, chosen[index]->name.name)).run(request);
+    Result result =
+        KernelCheck(program, entry, contents.subject_of(image, chosen[index]->name.name)).run(request, chosen.size());
     findings[index] = std::move(result.findings);
     const std::scoped_lock lock(total_mutex);
     total.tally += result.tally;

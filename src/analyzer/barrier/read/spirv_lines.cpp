@@ -21,7 +21,10 @@ std::string_view declared_name_of(const SpirvModule& module, SpirvId function, S
   if (!module.decorations_of(value).name.empty()) return module.decorations_of(value).name;
   SpirvId variable = value;
   for (const SpirvInstruction& instruction : module.function(function)) {
-    if (instruction.opcode() == spv::OpStore && instruction[2] == value && variable == value) variable = instruction[1];
+    if (instruction.opcode() == spv::OpStore && instruction[2] == value && variable == value) {
+      const SpirvInstruction pointer = module.definition_of(instruction[1]);
+      variable = pointer.opcode() == spv::OpPtrCastToGeneric ? pointer[3] : instruction[1];
+    }
     if (instruction.opcode() != spv::OpExtInst || instruction.size() <= kFirstOperand + 1) continue;
     const bool declares = instruction[4] == NonSemanticShaderDebugInfo100DebugDeclare;
     if (!declares && instruction[4] != NonSemanticShaderDebugInfo100DebugValue) continue;

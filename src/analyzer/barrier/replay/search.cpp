@@ -15,7 +15,11 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::int64_t kStepsForGivenLaunch = 40'000'000;
-constexpr std::int64_t kStepsForSearch = 3'000'000;  // for each kUsualThreads in a block
+// A search gets these for each kUsualThreads in a block. The kernels of a large library share a total.
+constexpr std::int64_t kFewestSearchSteps = 1'000'000;
+constexpr std::int64_t kMostSearchSteps = 8'000'000;
+constexpr std::int64_t kSearchStepsForAllKernels = 400'000'000;
+constexpr std::int64_t kLargestScale = 3;
 constexpr std::int64_t kShareOfOneTrial = 3;
 constexpr std::uint32_t kUsualThreads = 128;
 constexpr std::size_t kMostTrials = 96;
@@ -58,17 +62,18 @@ class Searcher {
     result_.reached.resize(slice.kernel.syncs.size());
   }
 
-  SearchResult run() {
-    const auto scale =
-        static_cast<std::int64_t>(std::max<std::uint64_t>(1, volume_of(shapes_.front()) / kUsualThreads));
-    const std::int64_t budget =
-        is_search_ ? std::min(kStepsForGivenLaunch, kStepsForSearch * scale) : kStepsForGivenLaunch;
+  SearchResult run(std::size_t kernels) {
+    const auto scale = std::clamp<std::int64_t>(static_cast<std::int64_t>(volume_of(shapes_.front()) / kUsualThreads),
+                                                1, kLargestScale);
+    const std::int64_t share = std::clamp(kSearchStepsForAllKernels / static_cast<std::int64_t>(kernels),
+                                          kFewestSearchSteps, kMostSearchSteps);
+    const std::int64_t budget = is_search_ ? share * scale : kStepsForGivenLaunch;
     steps_left_ = budget;
     std::size_t trials = guesses_arguments_ ? kMostTrials : shapes_.size();
     // Nearly every reduction has a shuffle that only some warps make, and a few launches show whether that is all.
     const std::int64_t spare = slice_.has_barrier_candidate ? 0 : budget - (budget / kShareOfOneTrial);
     for (std::size_t trial = 0; trial < trials && steps_left_ > (result_.ran_to_end ? spare : 0); ++trial) {
-      const bool shows_fault = try_launch(setting_for(trial), trials == 1 ? budget : budget / kShareOfOneTrial);
+      const bool shows_fault = try_launch(setting_for(trial), trials == 1 ? budget : budget / 2);
       always_shows_fault_ &= shows_fault;
       if (!guesses_arguments_ || !shows_fault) continue;
       if (result_.worst->effect.hangs) break;
@@ -196,8 +201,8 @@ class Searcher {
 
 }  // namespace
 
-SearchResult search(const Slice& slice, const Request& request, Target target) {
-  return Searcher(slice, request, target).run();
+SearchResult search(const Slice& slice, const Request& request, Target target, std::size_t kernels) {
+  return Searcher(slice, request, target).run(kernels);
 }
 
 }  // namespace whyhang::barrier

@@ -26,6 +26,7 @@ struct SearchResult {
   std::vector<bool> reached;  // by SyncId
 };
 
-SearchResult search(const Slice& slice, const Request& request, Target target);
+// `kernels` is how many are being checked, since they share the steps.
+SearchResult search(const Slice& slice, const Request& request, Target target, std::size_t kernels);
 
 }  // namespace whyhang::barrier

@@ -114,9 +114,8 @@ KERNEL guarded_shuffle(float* out, int width) {
 
 KERNEL guarded_tile(float* out) {
   auto tile = cg::tiled_partition<8>(cg::this_thread_block());
-  if (tile.thread_rank() < 6) {  // parts
-    out[threadIdx.x] = 1;
-    tile.sync();  // waits
+  if (tile.thread_rank() < 6) {         // parts
+    out[threadIdx.x] = 1, tile.sync();  // waits
     out[threadIdx.x ^ 1] += 1;
   }
   __syncthreads();
