@@ -57,12 +57,15 @@ Json of_finding(const Finding& finding) {
             {"locations", array_of(finding.locations, of_location)},
             {"proven", finding.basis != Basis::stall},
             {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()},
+            {"tie", finding.is_tie},
             {"hosts", finding.hosts},
             {"stacks", array_of(finding.stacks, of_stack)}};
   if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});
   if (finding.witness) json["witness"] = of_witness(*finding.witness);
   return json;
 }
+
+Json of_skipped(const Skipped& file) { return {{"file", display_path(file.name)}, {"reason", file.reason}}; }
 
 Json of_bucket(const BucketState& bucket) {
   return {{"parameters", bucket.parameters}, {"not_ready", bucket.not_ready}, {"launched", bucket.launched}};
@@ -96,7 +99,8 @@ std::string render_json(const Report& report) {
              {{"ranks_recorded", diagnosis.ranks_recorded},
               {"ranks_expected", diagnosis.ranks_expected},
               {"running", diagnosis.running},
-              {"remarks", diagnosis.remarks}}}};
+              {"remarks", diagnosis.remarks},
+              {"skipped", array_of(report.skipped, of_skipped)}}}};
   if (const auto& kernels = diagnosis.kernels) {
     json["evidence"]["kernels"] = {
         {"analysed", kernels->analysed}, {"noted", kernels->noted}, {"skipped", kernels->skipped}};
