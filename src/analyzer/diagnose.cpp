@@ -30,10 +30,10 @@ std::optional<Finding> explain_step_fault(const Root& root) {
   return kByKind.at(static_cast<std::size_t>(fault->kind))(root, *fault);
 }
 
-constexpr std::array kRootRules{reported_stall, rank_failed,  rank_died,        rank_stopped,       ungrouped_launch,
-                                idle_device,  init_incomplete,  explain_step_fault, collective_mismatch,
-                                p2p_deadlock, collective_order, collective_missing, rank_stuck,
-                                device_stall, transport_stall,  stall_unexplained};
+constexpr std::array kRootRules{
+    reported_stall,     rank_failed,     rank_died,          host_vanished,       rank_stopped,     ungrouped_launch,
+    idle_device,        init_incomplete, explain_step_fault, collective_mismatch, p2p_deadlock,     collective_order,
+    collective_missing, rank_stuck,      device_stall,       transport_stall,     stall_unexplained};
 
 Finding explain(const Root& root) {
   for (const auto rule : kRootRules) {

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 
@@ -47,7 +48,7 @@ Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets,
             const ReportOptions& report_options) {
   const Evidence evidence = gather_with_progress(paths);
-  Report report{diagnose(evidence.jobs, timeout, report_options.allowances), paths};
+  Report report{diagnose(evidence.jobs, std::min(timeout, evidence.longest_timeout), report_options.allowances), paths};
   std::vector<std::string>& remarks = report.diagnosis.remarks;
   remarks.insert(remarks.end(), evidence.remarks.begin(), evidence.remarks.end());
   report.kind_of_sources = evidence.kind;

@@ -29,6 +29,7 @@ int exit_like(int status) {
 
 int run(const JobOptions& options, bool kill_on_hang) {
   WatchedJob job(options, kRunTimeout, {});
+  job.share_the_watch();
   Teller teller(options.directory);
   while (!job.tree().status()) {
     if (const auto signal = job.tree().wait(job.pause())) job.tree().forward(*signal);
@@ -36,19 +37,21 @@ int run(const JobOptions& options, bool kill_on_hang) {
     if (job.is_clear()) teller.tell_all_clear();
     if (!diagnosis) continue;
     const bool may_signal = options.native_stacks || (kill_on_hang && options.timeout);
-    if (teller.is_news(*diagnosis)) teller.tell(may_signal ? job.with_native_stacks(*diagnosis) : *diagnosis);
+    if (teller.is_news(*diagnosis) && job.claim_the_word_on(diagnosis->findings.front()))
+      teller.tell(may_signal ? job.with_native_stacks(*diagnosis) : *diagnosis);
 
     // A job that computes wrongly and goes on is not hung.
     const auto stops_job = [&](const Finding& finding) {
       return finding.verdict >= Verdict::failed && (finding.basis != Basis::stall || options.timeout);
     };
     if (kill_on_hang && !job.tree().status() && std::ranges::any_of(diagnosis->findings, stops_job)) {
+      job.claim_the_last_word();  // so that no other invocation takes the kill for the cause
       std::cerr << "whyhang: ending the job, as --on-hang kill asks\n";
       job.tree().kill_all();
       return kFound;
     }
   }
-  teller.conclude(job.conclude());
+  if (const auto diagnosis = job.conclude_for_all()) teller.conclude(*diagnosis);
   return exit_like(*job.tree().status());
 }
 

@@ -14,6 +14,8 @@
 #include "analyzer/diagnose.h"
 #include "analyzer/ingest/trace_watcher.h"
 #include "cli/native_stacks.h"
+#include "cli/rescue.h"
+#include "cli/state_printer.h"
 #include "cli/teller.h"
 #include "cli/watched_job.h"
 #include "trace/reader.h"
@@ -73,7 +75,8 @@ class Watch {
         return;
       }
       consider(diagnosis);
-      calm_looks = is_anyone_waiting_ || teller_.has_open_notice() ? 0 : calm_looks + 1;
+      calm_looks =
+          is_anyone_waiting_ || teller_.has_open_notice() || state_printer_.has_open_state() ? 0 : calm_looks + 1;
       std::this_thread::sleep_for(kTimeBetweenLooks + (10 * (std::chrono::steady_clock::now() - started)));
     }
   }
@@ -92,6 +95,8 @@ class Watch {
     files_ = find_job_of(own_trace_);
     std::vector<Job> jobs;
     jobs.push_back(watcher_.read(files_));
+    state_printer_.update(jobs.front(), files_, timeout_);
+    rescue_live_traces(jobs.front(), files_);
     is_anyone_waiting_ = std::ranges::any_of(jobs.front().processes, [](const Process& process) {
       const auto is_lasting = [](const Thread& thread) { return thread.wait && thread.wait->lasting; };
       return !process.has_ended() &&
@@ -130,6 +135,7 @@ class Watch {
   fs::path first_trace_;
   JobFiles files_;
   Teller teller_;
+  StatePrinter state_printer_;
   TraceWatcher watcher_;
   Allowances allowances_ = allowances_in_environment();
   Seconds timeout_ = 0;

@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <random>
+#include <thread>
 #include <utility>
 
 #include "analyzer/diagnose.h"
 #include "cli/native_stacks.h"
+#include "cli/rescue.h"
 #include "trace/reader.h"
 #include "trace/settings.h"
 
@@ -23,6 +25,8 @@ using namespace std::chrono_literals;
 constexpr auto kShortestPause = 200ms;  // two heartbeats
 constexpr int kPausePerReadingTime = 10;
 constexpr auto kLongestWaitForLateRanks = 1000ms;
+constexpr auto kPauseOfAFollower = 1000ms;
+constexpr auto kTimeForASnapshot = 700ms;
 
 fs::path find_library() {
   fs::path library = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "libwhyhang.so";
@@ -63,9 +67,11 @@ WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, Proces
 Diagnosis WatchedJob::read() {
   try {
     std::vector<Job> jobs;
-    if (fs::is_directory(directory_)) {
-      for (const JobFiles& files : find_trace_files({&directory_, 1}, invocation_).jobs)
-        jobs.push_back(watcher_.read(files));
+    files_ = fs::is_directory(directory_) ? find_trace_files({&directory_, 1}, invocation_) : TraceFiles{};
+    for (const JobFiles& files : files_.jobs) {
+      const Job& job = jobs.emplace_back(watcher_.read(files));
+      state_printer_.update(job, files, timeout_);
+      rescue_live_traces(job, files);
     }
     return diagnose(jobs, timeout_, allowances_);
   } catch (const std::exception& error) {
@@ -74,12 +80,20 @@ Diagnosis WatchedJob::read() {
 }
 
 std::optional<Diagnosis> WatchedJob::poll() {
+  if (lease_ && lease_->is_covered()) {
+    pause_ = kPauseOfAFollower;
+    is_clear_ = false;
+    previous_error_.clear();
+    return std::nullopt;
+  }
   const auto started = Clock::now();
   Diagnosis diagnosis = read();
   const auto now = Clock::now();
   const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
   const auto rest = std::chrono::duration_cast<std::chrono::milliseconds>((now - started) * kPausePerReadingTime);
   pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
+
+  if (lease_) lease_->offer(files_.invocations, std::max(pause_, rest));
 
   // Ranks are read one after another, so only what two reads agree on is sure to have been true of all at once.
   const std::string before = std::exchange(previous_error_, has_error ? gist_of(diagnosis.findings.front()) : "");
@@ -105,6 +119,31 @@ Diagnosis WatchedJob::conclude() {
     diagnosis.remarks.insert(diagnosis.remarks.begin(), "the command " + describe_status(status));
   }
   return diagnosis;
+}
+
+// A stall may clear and another come, so those are told apart by how far the job had got.
+bool WatchedJob::claim_the_word_on(const Finding& root) {
+  if (!is_shared() || root.basis != Basis::stall) return claim_the_last_word();
+  trace::Hash stall = trace::Hash().add(gist_of(root));
+  try {
+    stall.add(trace::read_header(files_.lowest_rank).records_begun);
+  } catch (const trace::ReadError&) {
+    return true;
+  }
+  return claim_to_tell(files_.lowest_rank, fmt::format("stall-{:x}", stall.value()));
+}
+
+// The last to end has the last word, unless an earlier one has a finding. The holder of the lease gives it up before it
+// looks, so it sees the end of each invocation that has relied on it.
+std::optional<Diagnosis> WatchedJob::conclude_for_all() {
+  if (tree_.status() == 0 && lease_->is_covered()) return std::nullopt;
+  lease_->release();
+  Diagnosis diagnosis = conclude();
+  if (!is_shared()) return diagnosis;
+  std::this_thread::sleep_for(kTimeForASnapshot);
+  diagnosis = conclude();
+  const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
+  return (has_error || !diagnosis.running) && claim_the_last_word() ? std::optional(diagnosis) : std::nullopt;
 }
 
 std::string gist_of(const Finding& finding) {

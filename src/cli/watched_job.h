@@ -9,6 +9,8 @@
 #include "analyzer/model/finding.h"
 #include "cli/options.h"
 #include "cli/process_tree.h"
+#include "cli/shared_watch.h"
+#include "cli/state_printer.h"
 
 namespace whyhang::cli {
 
@@ -28,8 +30,17 @@ class WatchedJob {
   // Once the command has ended or was killed.
   Diagnosis conclude();
 
+  // For `run`, which may be one of many in a job. From now on poll() leaves the reading to another where it can.
+  void share_the_watch() { lease_.emplace(directory_, invocation_); }
+  // Whether it falls to this invocation to tell that.
+  bool claim_the_word_on(const Finding& root);
+  bool claim_the_last_word() { return !is_shared() || claim_to_tell(files_.lowest_rank, "told"); }
+  // Like conclude(), but nothing where the last word falls to another invocation.
+  std::optional<Diagnosis> conclude_for_all();
+
  private:
   Diagnosis read();
+  bool is_shared() const { return files_.invocations.size() > 1; }
 
   std::filesystem::path directory_;
   std::string invocation_;
@@ -37,6 +48,9 @@ class WatchedJob {
   Allowances allowances_;
   ProcessTree tree_;
   TraceWatcher watcher_;
+  TraceFiles files_;
+  StatePrinter state_printer_;
+  std::optional<WatchLease> lease_;
   std::chrono::milliseconds pause_;
   std::string previous_error_;
   bool is_clear_ = false;

@@ -73,7 +73,7 @@ struct Header {
   std::uint8_t is_silent;            // it has a rank and has loaded a framework, and has yet to communicate
   std::uint8_t wants_native_stacks;  // a reader on its host sets this, and the writer clears it
 
-    std::uint64_t filed_unix_time_ns;  // when the folder got this trace, by its file system's clock, which hosts share
+  std::uint64_t filed_unix_time_ns;  // when the folder got this trace, by its file system's clock, which hosts share
 
   alignas(64) std::uint64_t records_begun;  // on its own cache line: every call changes it
 

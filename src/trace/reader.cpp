@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <string>
 
+#include "trace/device_entries.h"
+
 namespace whyhang::trace {
 namespace {
 
@@ -92,7 +94,7 @@ Header read_header(const std::filesystem::path& path) { return File(path).header
 
 // The header is read first, so a process that it shows as exited has final counters. The ring is read last, so it has
 // the calls that the counters count.
-Trace::Trace(const std::filesystem::path& path) {
+Trace::Trace(const std::filesystem::path& path, std::uint64_t wanted_records) {
   const File file(path);
   locked_by_writer_ = file.locked();
   header_ = file.header();
@@ -100,8 +102,46 @@ Trace::Trace(const std::filesystem::path& path) {
   tables_ = file.read(header_.tables_offset, header_.tables_used);
   index_tables(path);
   header_.records_begun = file.header().records_begun;
-  const std::uint64_t records = std::min<std::uint64_t>(header_.records_begun, header_.ring_records);
-  keep_whole_records(file.read(header_.ring_offset, records * header_.record_bytes));
+  const std::uint64_t held = std::min<std::uint64_t>(header_.records_begun, header_.ring_records);
+  std::uint64_t read = 0;
+  for (std::uint64_t goal = std::min(held, wanted_records); read < goal; goal = std::min(held, 2 * goal)) {
+    const std::size_t later_records = records_.size();
+    const std::uint64_t first = (header_.records_begun - goal) % header_.ring_records;
+    const std::uint64_t before_wrap = std::min(goal - read, header_.ring_records - first);
+    records_.reserve(goal);
+    keep_whole_records(
+        file.read(header_.ring_offset + (first * header_.record_bytes), before_wrap * header_.record_bytes));
+    keep_whole_records(file.read(header_.ring_offset, (goal - read - before_wrap) * header_.record_bytes));
+    read = goal;
+    const auto added = std::span(records_).subspan(later_records);
+    constexpr std::size_t kFinishedInARow = 32;
+    if (std::ranges::none_of(added.first(std::min(added.size(), kFinishedInARow)),
+                             [&](const Record& record) { return is_unfinished(record); }))
+      break;
+  }
+  has_unread_records_ = read < held;
+  if (!std::ranges::is_sorted(records_, {}, &Record::stamp)) std::ranges::sort(records_, {}, &Record::stamp);
+}
+
+bool Trace::is_unfinished(const Record& record) const {
+  if (record.progress() == Progress::pending || record.progress() == Progress::failed) return true;
+  const std::optional<LaneEntry> lane = get<LaneEntry>(record.end.lane);
+  return lane && !is_at_least(lane->progress, record.end.value);
+}
+
+std::string Trace::excerpt(std::span<const Record> records, std::string_view live_path) const {
+  Header header = header_;
+  std::ranges::fill(header.live_path, '\0');
+  set_text(header.live_path, live_path);
+  header.tables_bytes = header.tables_used;
+  header.ring_offset = header.tables_offset + header.tables_bytes;
+  header.ring_records = std::bit_ceil(records.size());
+  header.record_bytes = sizeof(Record);
+  std::string bytes(header.file_bytes(), '\0');
+  std::memcpy(bytes.data(), &header, sizeof header);
+  std::ranges::copy(tables_, reinterpret_cast<std::byte*>(bytes.data()) + header.tables_offset);
+  std::ranges::copy(std::as_bytes(records), reinterpret_cast<std::byte*>(bytes.data()) + header.ring_offset);
+  return bytes;
 }
 
 void Trace::index_tables(const std::filesystem::path& path) {
@@ -115,10 +155,7 @@ void Trace::index_tables(const std::filesystem::path& path) {
 }
 
 void Trace::keep_whole_records(std::span<const std::byte> ring) {
-  const std::size_t slots = ring.size() / header_.record_bytes;
-  records_.reserve(slots);
-  for (std::size_t count = 0; count < slots; ++count) {
-    const std::size_t slot = (header_.records_begun + count) % slots;  // oldest first, unless the writer is lapping us
+  for (std::size_t slot = 0; slot < ring.size() / header_.record_bytes; ++slot) {
     Record record{};
     std::memcpy(static_cast<void*>(&record), &ring[slot * header_.record_bytes], sizeof record);
     if (record.stamp == 0 || record.checksum != record.checksum_for(record.sequence())) {
@@ -127,7 +164,6 @@ void Trace::keep_whole_records(std::span<const std::byte> ring) {
       records_.push_back(record);
     }
   }
-  if (!std::ranges::is_sorted(records_, {}, &Record::stamp)) std::ranges::sort(records_, {}, &Record::stamp);
 }
 
 const Trace::Entry* Trace::find(Ref ref, EntryKind kind) const {

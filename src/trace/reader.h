@@ -29,7 +29,10 @@ Header read_header(const std::filesystem::path& path);
 
 class Trace {
  public:
-  explicit Trace(const std::filesystem::path& path);
+  static constexpr std::uint64_t kAllRecords = ~std::uint64_t{0};
+
+  // Reads the latest `wanted_records`, and earlier ones for as long as their calls are unfinished.
+  explicit Trace(const std::filesystem::path& path, std::uint64_t wanted_records = kAllRecords);
 
   const Header& header() const { return header_; }
   // A copy, made for a network file system, of a file that is mapped elsewhere.
@@ -39,6 +42,10 @@ class Trace {
   // Whole records of known kinds, oldest first.
   const std::vector<Record>& records() const { return records_; }
   std::size_t torn_records() const { return torn_records_; }
+  bool has_unread_records() const { return has_unread_records_; }
+  bool is_unfinished(const Record& record) const;
+  // A whole trace file, with these records only and that `live_path`.
+  std::string excerpt(std::span<const Record> records, std::string_view live_path) const;
 
   // A Ref that names no finished entry of the asked kind gives nothing.
   std::string_view text(Ref ref) const;
@@ -56,8 +63,12 @@ class Trace {
   }
   template <typename Element>
   std::optional<Element> get(Ref ref) const {
-    const auto elements = array<Element>(ref);
-    return elements.empty() ? std::nullopt : std::optional(elements.front());
+    const Entry* entry = find(ref, kKindOf<Element>);
+    if (entry == nullptr || entry->head.payload_bytes < entry->head.element_bytes) return std::nullopt;
+    Element element{};
+    std::memcpy(static_cast<void*>(&element), payload(*entry),
+                std::min<std::size_t>(entry->head.element_bytes, sizeof element));
+    return element;
   }
   // Every entry of one kind, in the order of writing.
   template <typename Element>
@@ -86,6 +97,7 @@ class Trace {
   Header header_{};
   bool locked_by_writer_ = false;
   bool is_snapshot_ = false;
+  bool has_unread_records_ = false;
   std::vector<std::byte> tables_;
   std::vector<Entry> entries_;
   std::vector<Record> records_;

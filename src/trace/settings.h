@@ -40,6 +40,8 @@ inline constexpr Setting kNativeStacksSetting{"WHYHANG_NATIVE_STACKS", "0"};
 inline constexpr Setting kVerdictSetting{"WHYHANG_VERDICT", "1"};
 // The --timeout of that verdict.
 inline constexpr Setting kTimeoutSetting{"WHYHANG_TIMEOUT", "60"};
+// `0` keeps stalled ranks from printing their state where the folder does not hold the whole job.
+inline constexpr Setting kStateLinesSetting{"WHYHANG_STATE_LINES", "1"};
 // Findings to accept, as for --allow, between spaces.
 inline constexpr Setting kAllowSetting{"WHYHANG_ALLOW", ""};
 

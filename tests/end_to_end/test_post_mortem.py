@@ -1,7 +1,9 @@
 """What real PyTorch leaves behind when whyhang was not there."""
 
+import sys
+
 import pytest
-from harness import analyze, execute, job, marked
+from harness import JOBS, analyze, execute, marked, prefix_for
 
 SCENARIOS = [
     "healthy",
@@ -16,7 +18,7 @@ SCENARIOS = [
 
 
 def leave_evidence(folder, scenarios, backend):
-    command = job("without_whyhang.py", folder, *scenarios, ranks=3, backend=backend)
+    command = [*prefix_for(backend), sys.executable, JOBS / "without_whyhang.py", folder, *scenarios]
     result = execute(*command, TORCH_FR_BUFFER_SIZE=2000)
     assert result.returncode == 0, result.stderr
     return folder

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch._dynamo
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
@@ -103,12 +104,12 @@ def run(scenario, folder):
     (folder / "json" / f"rank_{rank}.json").write_bytes(c10d._dump_fr_trace_json())
 
 
-rank = int(os.environ["RANK"])
-odd = rank == 2
 for name in sys.argv[2:]:
     for part in ("logs", "pickle", "json"):
-        Path(sys.argv[1], name, part).mkdir(parents=True, exist_ok=True)
-    if os.fork() == 0:
-        run(name, Path(sys.argv[1], name))
-        os._exit(0)
-    os.wait()
+        Path(sys.argv[1], name, part).mkdir(parents=True)
+    for rank in range(3):
+        odd = rank == 2
+        if os.fork() == 0:
+            run(name, Path(sys.argv[1], name))
+            os._exit(0)
+    assert [os.wait()[1] for _ in range(3)] == [0, 0, 0], name

@@ -43,7 +43,7 @@ void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFo
   read();
   if (any_may_be_alive(evidence.jobs)) {
     std::this_thread::sleep_until(started + kTimeBetweenReads);
-    read();
+    if (std::ranges::any_of(files.jobs, [&](const JobFiles& job) { return watcher.has_news(job); })) read();
   }
   for (const auto& [path, problem] : damaged) evidence.skipped.push_back({scratch.name_of(path), problem, true});
   if (files.older_files > 0)
@@ -149,7 +149,7 @@ std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& i
 Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress) {
   ScratchFolder scratch;
   Inputs inputs = read_inputs(paths, scratch, show_progress);
-  Evidence evidence{.skipped = inputs.skipped};
+  Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
   add_traces(inputs.traces, scratch, evidence, show_progress);
 
   if (auto testified = best_testified_job(inputs, evidence)) {

@@ -16,6 +16,7 @@ struct Evidence {
   std::string kind = "traces";  // of the files that the jobs come from
   std::vector<Skipped> skipped;
   std::vector<std::string> remarks;
+  Seconds longest_timeout = 0;  // ranks that print their state have passed their job's own
 };
 
 // If ranks may be alive, this takes long enough to see their heartbeats. Throws InputError, with a whole sentence, if a

@@ -8,6 +8,7 @@
 
 #include "analyzer/ingest/flight_recorder.h"
 #include "analyzer/ingest/parallel.h"
+#include "analyzer/ingest/state_line.h"
 #include "analyzer/ingest/text_lines.h"
 #include "analyzer/ingest/torch_log.h"
 
@@ -192,12 +193,14 @@ class FileReader {
     TorchLog torch_log;
     NcclLog nccl_log;
     RasText ras_text;
+    StateLines state_lines;
     // What comes before the damage in a packed log still counts.
     guarded(name, [&] {
       for_each_line(bytes, [&](std::string_view line) {
         torch_log.add_line(line);
         nccl_log.add_line(line);
         ras_text.add_line(line);
+        state_lines.add_line(line);
       });
     });
     const Account& account = found_.torch_logs.emplace_back(torch_log.finish(name));
@@ -206,8 +209,27 @@ class FileReader {
     std::ranges::move(devices, std::back_inserter(found_.nccl_logs));
     std::ranges::move(reports, std::back_inserter(found_.ras_reports));
     const bool is_damaged = !found_.skipped.empty() && found_.skipped.back().name == name;
+    const std::vector<StateLines::State> states = state_lines.finish();
+    for (const StateLines::State& state : states)
+      add_state(state, fmt::format("the state of {} in {}", state.rank, name));
     return !account.testimonies.empty() || !account.notices.empty() || !devices.empty() || !reports.empty() ||
-           is_damaged;
+           !states.empty() || is_damaged;
+  }
+
+  void add_state(const StateLines::State& state, const std::string& name) {
+    if (state.trace.empty()) {
+      found_.skipped.push_back(
+          {name, "is cut off or damaged; fetch the whole log, as with `kubectl logs --tail=-1`", true});
+      return;
+    }
+    std::string_view rest = state.trace;
+    ByteStream bytes([&](std::span<char> into) {
+      const std::size_t size = rest.copy(into.data(), into.size());
+      rest.remove_prefix(size);
+      return size;
+    });
+    found_.traces.push_back(scratch_.save(bytes, name));
+    if (state.still_for > 0) found_.shortest_stall = std::min(found_.shortest_stall, state.still_for);
   }
 
   // Each thread reuses its memory from dump to dump.
@@ -261,6 +283,7 @@ Inputs read_inputs(std::span<const fs::path> paths, ScratchFolder& scratch, cons
     take_all(one.nccl_logs, all.nccl_logs);
     take_all(one.ras_reports, all.ras_reports);
     take_all(one.skipped, all.skipped);
+    all.shortest_stall = std::min(all.shortest_stall, one.shortest_stall);
   }
   return all;
 }

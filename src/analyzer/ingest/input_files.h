@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,7 @@ struct Inputs {
   std::vector<LoggedDevice> nccl_logs;
   std::vector<RasReport> ras_reports;
   std::vector<Skipped> skipped;
+  Seconds shortest_stall = std::numeric_limits<Seconds>::infinity();  // of which a state line tells
 };
 
 // Called from any thread, one call at a time.

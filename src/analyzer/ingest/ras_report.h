@@ -53,7 +53,7 @@ class RasText {
 
   std::vector<RasReport> reports_;
   std::vector<std::int32_t> group_sizes_;
-  bool is_in_table_ = false;
+
   bool awaits_totals_ = false;
   RasCommunicator* communicator_ = nullptr;
   std::optional<ComplaintKind> listing_;

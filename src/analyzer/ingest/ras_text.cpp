@@ -22,6 +22,11 @@ std::uint8_t ras_error_in(Cursor text) {
   return found == kNames.end() ? 0 : static_cast<std::uint8_t>(found - kNames.begin() + 1);
 }
 
+bool is_ras_status(std::string_view word) {
+  constexpr std::array kStatuses{"INIT", "RUNNING", "FINALIZE", "ABORT", "NOCOMM", "UNKNOWN"};
+  return std::ranges::count(kStatuses, word) != 0;
+}
+
 std::vector<std::string_view> words_of_row(Cursor text) {
   std::vector<std::string_view> words;
   for (std::string_view word = text.word(); !word.empty(); word = text.word()) words.push_back(word);
@@ -53,12 +58,12 @@ void RasText::add_line(std::string_view line) {
   // distinct ranks in all of them.
   const auto status = std::ranges::find_if(words.rbegin(), words.rend(),
                                            [](std::string_view word) { return Cursor(word).number().has_value(); });
-  if (is_in_table_ && words.rend() - status >= 6 && status != words.rbegin()) {
+  if (words.rend() - status >= 6 && status != words.rbegin() && is_ras_status(status[-1])) {
     group_sizes_.push_back(Cursor(status[1]).rank().value_or(0));
     report.world_size = std::max({report.world_size, group_sizes_.back(), Cursor(status[0]).rank().value_or(0)});
     return;
   }
-  is_in_table_ = begins_table || (is_in_table_ && words.empty() && group_sizes_.empty());
+
   read_heading(text);
   read_detail(text);
 }

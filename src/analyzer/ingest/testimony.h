@@ -40,7 +40,7 @@ struct SeenFrame {
 };
 
 struct SeenStack {
-  std::string function;       // of torch.distributed
+  std::string function;           // of torch.distributed
   std::vector<SeenFrame> frames;  // the user's, innermost first
 };
 

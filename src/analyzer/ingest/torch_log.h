@@ -36,7 +36,7 @@ class TorchLog {
     std::uint64_t completed = 0;
     trace::Signature signature;
     std::uint32_t timeout_ms = 0;
-    bool is_hearsay = false;    // a repeat, or said by another rank
+    bool is_hearsay = false;        // a repeat, or said by another rank
     std::vector<SeenFrame> frames;  // innermost first
     Complaint complaint;
   };

@@ -66,7 +66,8 @@ std::vector<fs::path> list_traces(const fs::path& path) {
     if (entry->path().extension() == trace::kExtension) found.push_back(entry->path());
   }
   if (error)
-    throw trace::ReadError(path, "cannot be read: " + error.message() + "; give the folder that WHYHANG_DIR or -o named");
+    throw trace::ReadError(path,
+                           "cannot be read: " + error.message() + "; give the folder that WHYHANG_DIR or -o named");
   return found;
 }
 
@@ -133,7 +134,9 @@ std::vector<Batch> sort_into_jobs(const std::vector<Candidate>& candidates) {
     for (const std::int32_t rank : launch.ranks) ++of_rank[rank];
   }
   std::erase_if(starts, [](const auto& name) {
-    const auto is_odd = [&](const auto& rank) { return rank.first == trace::kNoRank || rank.second != name.second.begin()->second; };
+    const auto is_odd = [&](const auto& rank) {
+      return rank.first == trace::kNoRank || rank.second != name.second.begin()->second;
+    };
     return std::ranges::any_of(name.second, is_odd);
   });
 

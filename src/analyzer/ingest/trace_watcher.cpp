@@ -1,21 +1,27 @@
 #include "analyzer/ingest/trace_watcher.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "analyzer/ingest/communicators.h"
-#include "analyzer/ingest/parallel.h"
 #include "analyzer/ingest/creations.h"
+#include "analyzer/ingest/parallel.h"
+#include "analyzer/ingest/state_line.h"
 
 namespace whyhang {
 namespace {
 
+// Counters and digests tell of the rest, so the history of a wide job is read only in part.
+constexpr std::uint64_t kRecordsOfAJob = 1 << 21;
+constexpr std::uint64_t kFewestRecordsOfARank = 128;
+
 // On the writer's own host, the live file behind a snapshot is newer, and whole after a SIGKILL.
-trace::Trace open_freshest(const std::filesystem::path& path) {
-  trace::Trace snapshot(path);
+trace::Trace open_freshest(const std::filesystem::path& path, std::uint64_t wanted_records) {
+  trace::Trace snapshot(path, wanted_records);
   const std::filesystem::path live_path(trace::text_of(snapshot.header().live_path));
   if (!snapshot.is_snapshot() || live_path.filename() != path.filename()) return snapshot;
   try {
-    return trace::Trace(live_path);
+    return trace::Trace(live_path, wanted_records);
   } catch (const trace::ReadError&) {
     return snapshot;
   }
@@ -26,6 +32,8 @@ trace::Trace open_freshest(const std::filesystem::path& path) {
 // Files are opened a batch at a time, so that only a few are in memory at once.
 Job TraceWatcher::read(const JobFiles& files, const Options& options) {
   constexpr std::size_t kBatch = 64;
+  const std::uint64_t wanted_records =
+      std::max(kFewestRecordsOfARank, kRecordsOfAJob / std::max<std::size_t>(files.size(), 1));
   Job job;
   std::vector<Membership> memberships;
   for (std::size_t start = 0; start < files.size(); start += kBatch) {
@@ -35,7 +43,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
     std::vector<std::string> problems(batch.size());
     for_each_in_parallel(batch.size(), [&](std::size_t index) {
       try {
-        traces[index] = open_freshest(batch[index]);
+        traces[index] = open_freshest(batch[index], wanted_records);
       } catch (const trace::ReadError& error) {
         if (options.damaged == nullptr) throw;
         problems[index] = error.problem;
@@ -48,15 +56,34 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       }
       const trace::Header& header = traces[index]->header();
       if (job.processes.empty()) job.started_unix_time_ns = header.started_unix_time_ns;
-      job.attempt = header.attempt;
+      job.attempt = std::max(job.attempt, header.attempt);
       job.world_size = std::max(job.world_size, header.world_size);
-      add_process(*traces[index], sightings_[batch[index]], job, memberships);
+      Sighting& sighting = sightings_[batch[index].native()];
+      add_process(*traces[index], sighting, job, memberships);
+      // A state line was printed of a rank that had been seen alive and waiting, so a second read shows no less.
+      if (trace::text_of(header.live_path) == kLivePathOfAStalledRank) --sighting.heartbeat_ns;
+      saw_a_lock_ = saw_a_lock_ || traces[index]->locked_by_writer();
     }
     if (options.show_progress) options.show_progress(start + batch.size(), files.size());
   }
   join_communicators(memberships, job);
   add_forming_communicators(job);
   return job;
+}
+
+bool TraceWatcher::has_news(const JobFiles& files) const {
+  std::atomic<bool> found = saw_a_lock_;
+  for_each_in_parallel(files.size(), [&](std::size_t index) {
+    const auto sighting = sightings_.find(files[index].native());
+    try {
+      if (!found && sighting != sightings_.end() &&
+          trace::read_header(files[index]).heartbeat_ns != sighting->second.heartbeat_ns)
+        found = true;
+    } catch (const trace::ReadError&) {
+      found = true;
+    }
+  });
+  return found;
 }
 
 }  // namespace whyhang

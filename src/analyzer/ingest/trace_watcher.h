@@ -4,7 +4,8 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
+#include <string>
+#include <unordered_map>
 
 #include "analyzer/ingest/process_trace.h"
 #include "analyzer/ingest/trace_files.h"
@@ -20,9 +21,12 @@ class TraceWatcher {
   };
 
   Job read(const JobFiles& files, const Options& options = {});
+  // Whether another read could show anything else.
+  bool has_news(const JobFiles& files) const;
 
  private:
-  std::map<std::filesystem::path, Sighting> sightings_;
+  std::unordered_map<std::string, Sighting> sightings_;
+  bool saw_a_lock_ = false;
 };
 
 }  // namespace whyhang

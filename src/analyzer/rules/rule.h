@@ -45,6 +45,7 @@ Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<con
 std::optional<Finding> reported_stall(const Root& root);
 std::optional<Finding> rank_failed(const Root& root);
 std::optional<Finding> rank_died(const Root& root);
+std::optional<Finding> host_vanished(const Root& root);
 std::optional<Finding> rank_stopped(const Root& root);
 std::optional<Finding> ungrouped_launch(const Root& root);
 std::optional<Finding> idle_device(const Root& root);

@@ -46,7 +46,14 @@ std::uint32_t history_length() {
 // MASTER_ADDR is left out: the nodes of one job may spell it differently.
 std::string job_name() {
   std::string name;
-  for (const char* variable : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "MASTER_PORT"}) {
+  // A script may start each node's torchrun as a step of its own.
+  const bool step_is_a_node =
+      std::getenv("TORCHELASTIC_RUN_ID") != nullptr && first_number({"SLURM_STEP_NUM_TASKS"}) == 1;
+  for (const char* variable :
+       {"SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_PORT", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID"}) {
+    if (step_is_a_node &&
+        (variable == std::string_view("SLURM_STEP_ID") || variable == std::string_view("PMIX_NAMESPACE")))
+      continue;
     if (const char* value = std::getenv(variable))
       name += (name.empty() ? "" : " ") + (variable + ("=" + std::string(value)));
   }

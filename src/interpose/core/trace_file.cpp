@@ -122,12 +122,16 @@ TraceFile::TraceFile(const trace::Header& header)
       live_path_(choose_live_path(path_)),
       snapshot_draft_path_(path_ + ".part"),
       writer_(create(live_path_, header)) {
-  if (!needs_snapshots()) return;
-  trace::set_text(writer_.header().live_path, live_path_);
-  if (write_snapshot()) return;
-  const int error = errno;
-  unlink(live_path_.c_str());
-  fail(path_, error);
+  if (needs_snapshots()) {
+    trace::set_text(writer_.header().live_path, live_path_);
+    if (!write_snapshot()) {
+      const int error = errno;
+      unlink(live_path_.c_str());
+      fail(path_, error);
+    }
+  }
+  if (struct stat status{}; stat(path_.c_str(), &status) == 0)
+    writer_.header().filed_unix_time_ns = (status.st_mtim.tv_sec * 1'000'000'000ULL) + status.st_mtim.tv_nsec;
 }
 
 // Copies in the order in which a reader reads, and leaves the unused parts as holes.

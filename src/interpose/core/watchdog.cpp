@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "interpose/core/quiet_watch.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/stack_sampler.h"
 #include "interpose/core/wait_watch.h"
@@ -32,6 +33,7 @@ void* beat(void* argument) {
     trace::store(header.heartbeat_ns, now);
     if (beats % kBeatsBetweenMemoryChecks == 0) trace::store(header.oom_kills, trace::count_oom_kills());
     watch_waits(writer, now);
+    watch_for_quiet(header, now);
     try {
       sample_stacks_if_due(writer, now);
     } catch (const std::bad_alloc&) {
@@ -87,6 +89,7 @@ void start_thread(const char* name, void* (*work)(void*), void* argument) {
 }
 
 void start_watchdog(TraceFile& file) {
+  prepare_quiet_watch(file.writer().header());
   start_thread("whyhang", beat, &file);
   if (file.needs_snapshots()) start_thread("whyhang-copy", copy_snapshots, &file);
 }

@@ -1,0 +1,63 @@
+// A rank's snapshots go on for as long as its host runs and reaches the folder. Where they ceased long before the
+// others stopped waiting, that is the cause, whatever the rank was last seen to do. Both lengths are on their own
+// clocks.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/rules/drafting.h"
+#include "analyzer/rules/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+Seconds time_seen_standing(const Process& process) {
+  Seconds longest = process.calls.empty() ? 0 : process.calls.back().age;
+  for (const Thread& thread : process.threads) {
+    if (thread.wait) longest = std::max(longest, thread.wait->duration);
+    if (thread.stack) longest = std::max(longest, thread.stack->quiet_for);
+  }
+  return longest;
+}
+
+}  // namespace
+
+std::optional<Finding> host_vanished(const Root& root) {
+  if (root.proven) return std::nullopt;
+  Seconds waited = 0;
+  for (const Parties* parties : {&root.callers, &root.bystanders}) {
+    for (const Party& party : *parties) waited = std::max(waited, party.waited());
+  }
+  const auto has_vanished = [&](const Process& process) {
+    return process.life == Life::no_news && time_seen_standing(process) < waited / 2;
+  };
+  std::set<std::string> hosts;
+  for (const Party& party : root.absent.empty() ? root.callers : root.absent) {
+    if (has_vanished(*party.process)) hosts.insert(party.process->host);
+  }
+  for (const Process& process : root.job->processes) {
+    if (hosts.empty()) return std::nullopt;
+    if (!has_vanished(process) && !process.has_ended()) hosts.erase(process.host);
+  }
+  Blame blame;
+  for (const Process& process : root.job->processes) {
+    if (hosts.contains(process.host) && has_vanished(process)) blame.culprits.push_back({&process});
+  }
+  if (blame.culprits.empty()) return std::nullopt;
+
+  Finding finding = draft_finding(Code::rank_died, root, blame);
+  finding.hosts.assign(hosts.begin(), hosts.end());
+  const std::string names = list_some(finding.hosts);
+  finding.summary = fmt::format("{} {} vanished, with {}", names, hosts.size() == 1 ? "has" : "have",
+                                name_ranks(finding.culprit_ranks));
+  finding.details.push_back(
+      fmt::format("no snapshot has come from there while the others waited {:.0f} s: down, frozen, or cut off from "
+                  "both them and the folder",
+                  waited));
+  finding.help = fmt::format(
+      "check that {} can be reached, and read the scheduler's log for a node failure or a preemption", names);
+  return finding;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,14 @@
+// A rank that a signal ends cannot write its last snapshot, and its live trace is on a node that the job is about to
+// lose.
+#pragma once
+
+#include "analyzer/ingest/trace_files.h"
+#include "analyzer/model/job.h"
+
+namespace whyhang::cli {
+
+// Moves the live traces of this host's dead ranks into the folder. `job` was read from `files`. A failure loses
+// nothing.
+void rescue_live_traces(const Job& job, const JobFiles& files);
+
+}  // namespace whyhang::cli
