@@ -201,3 +201,19 @@ def test_pytorchs_own_kernels_are_named_and_raise_no_alarm(tmp_path):
     assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("device-stall", [1])
     assert "spin_kernel" in outcome.root["kernel"]
     assert sum(outcome.report["evidence"]["kernels"].values()) > 0
+
+
+@pytest.mark.long
+def test_a_large_library_is_read_in_place_until_it_changes(tmp_path, tmp_path_factory):
+    ballast = tmp_path / "ballast.cu"
+    ballast.write_text(f"__device__ int table[] = {{{'1,' * 100_000}}};")
+    image = nvcc(ballast, tmp_path / "ballast.fatbin", "-arch=compute_80", "-fatbin", "-Xfatbin=-compress=false")
+    copies = (34 << 20) // image.stat().st_size
+    ballast.write_text(
+        rf"""asm(".pushsection .nv_fatbin, \"a\"; .rept {copies}; .incbin \"{image}\"; .endr; .popsection");"""
+    )
+    program = build_launcher(tmp_path_factory, "large", "-arch=sm_80", ballast)
+    assert_diverges(run(tmp_path, program, "alone", "100"), "hazard", 100)
+    assert list(tmp_path.glob("code/*.fatbin")) == []
+    program.touch()
+    assert (analyze(tmp_path).status, codes(analyze(tmp_path))) == (3, ["kernel-not-analysed"])
