@@ -106,7 +106,7 @@ Finding explain_reported_wait(const Root& root) {
 
 std::optional<Finding> reported_stall(const Root& root) {
   const Parties& waiters = root.kind == RootKind::busy_device ? root.absent : root.callers;
-  if (waiters.front().process->life != Life::reported) return std::nullopt;
+  if (waiters.empty() || waiters.front().process->life != Life::reported) return std::nullopt;
   if (root.kind == RootKind::absence) return explain_reported_absence(root);
   if (root.kind == RootKind::busy_device) return explain_reported_device(root);
   const bool is_unexplained = root.kind == RootKind::no_progress || (root.kind == RootKind::cycle && !root.proven);
