@@ -2,6 +2,7 @@
 #include <iostream>
 #include <map>
 
+#include "cli/completions.h"
 #include "cli/options.h"
 #include "cli/report/printable.h"
 #include "trace/settings.h"
@@ -44,7 +45,7 @@ void add_allow(CLI::App& command, JobOptions& job, ReportOptions& report) {
       ->allow_extra_args(false);
 }
 
-void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {
+void add_recording_options(CLI::App& command, JobOptions& job, double default_timeout) {
   job.directory = trace::kDirectorySetting.read();
   command.add_option("-o,--output", job.directory, "Folder for the traces (default: $WHYHANG_DIR, or whyhang-traces)")
       ->type_name("DIR");
@@ -53,12 +54,21 @@ void add_job_options(CLI::App& command, JobOptions& job, double default_timeout)
   command.add_flag("--barriers", job.barriers, "Check the barriers of each CUDA or SYCL launch; implies --kernels");
   command.add_option("--progress", job.progress, "How to follow the GPU through NCCL calls (default: auto)")
       ->check(CLI::IsMember({"auto", "events", "off"}));
+}
+
+void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {
+  add_recording_options(command, job, default_timeout);
   command.add_option("COMMAND", job.command, "The job, after --")->required();
   command.positionals_at_end();
 }
 
 void add_report_options(CLI::App& command, ReportOptions& report) {
-  add_choice(command, "--format", report.format, {{"text", Format::text}, {"json", Format::json}},
+  add_choice(command, "--format", report.format,
+             {{"text", Format::text},
+              {"json", Format::json},
+              {"sarif", Format::sarif},
+              {"junit", Format::junit},
+              {"github", Format::github}},
              "Format of the report (default: text)");
   command.add_option("--report", report.file, "Write the report here instead of to stdout")->type_name("FILE");
   add_choice(command, "--fail-on", report.fail_on, {{"error", Severity::error}, {"warning", Severity::warning}},
@@ -92,6 +102,30 @@ void add_barrier_options(CLI::App& command, BarrierOptions& options) {
   command.add_option("--subgroup-size", options.subgroup_size, "For SPIR-V (default: the kernel's, or the target's)")
       ->type_name("N")
       ->check(CLI::IsMember({1, 2, 4, 8, 16, 32, 64, 128}));
+}
+
+void add_examples(CLI::App& app) {
+  const std::map<std::string, std::vector<std::string>> examples{
+      {"whyhang",
+       {"whyhang run -- torchrun --nproc-per-node 8 train.py", "whyhang check -- torchrun --nproc-per-node 2 train.py",
+        "whyhang analyze whyhang-traces", "whyhang explain output-not-in-loss"}},
+      {"run",
+       {"whyhang run -- torchrun --nproc-per-node 8 train.py",
+        "whyhang run --on-hang kill --timeout 900 -- python train.py"}},
+      {"check",
+       {"whyhang check -- torchrun --nproc-per-node 2 train.py",
+        "whyhang check --format junit --report whyhang.xml -- torchrun --nproc-per-node 2 train.py"}},
+      {"analyze", {"whyhang analyze whyhang-traces --buckets", "whyhang analyze dumps/ slurm-4112.out"}},
+      {"barriers", {"whyhang barriers libkernels.so", "whyhang barriers sum_row.ptx --grid 1 --block 128 --arg 2=300"}},
+      {"doctor", {"whyhang doctor -- .venv/bin/python"}},
+      {"explain", {"whyhang explain unused-parameter", "whyhang explain settings"}},
+      {"env", {"eval \"$(whyhang env -o traces)\""}},
+      {"completions", {"source <(whyhang completions bash)", "whyhang completions fish | source"}}};
+  for (const auto& [name, lines] : examples) {
+    std::string footer = "Examples:";
+    for (const std::string& line : lines) footer += "\n  " + line;
+    (name == app.get_name() ? &app : app.get_subcommand(name))->footer(footer);
+  }
 }
 
 int dispatch(int argument_count, char** arguments) {
@@ -140,6 +174,20 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Test what can be recorded in this environment");
   add_doctor_options(doctor_command, job);
 
+  CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to mend it");
+  std::string topic = "codes";
+  bool as_markdown = false;
+  explain_command.add_option("CODE", topic, "A finding's code or a setting; `codes` and `settings` list them");
+  explain_command.add_flag("--markdown", as_markdown, "Print it as in the manual");
+
+  CLI::App& env_command = *app.add_subcommand("env", "Print the lines that make a job script record");
+  add_recording_options(env_command, job, kRunTimeout);
+
+  CLI::App& completions_command = *app.add_subcommand("completions", "Print the completions for a shell");
+  std::string shell;
+  completions_command.add_option("SHELL", shell)->required()->check(CLI::IsMember({"bash", "fish", "zsh"}));
+  add_examples(app);
+
   // What follows `--` is the job's, and the parser must not split or interpret it.
   char** const end = arguments + argument_count;
   char** const separator = std::find(arguments, end, std::string_view("--"));
@@ -151,10 +199,9 @@ int dispatch(int argument_count, char** arguments) {
     app.parse(has_command ? static_cast<int>(separator - arguments) + 2 : argument_count, arguments);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    throw UsageError(
-        std::string(error.what()) + "; see `whyhang " +
-        (runs_job || analyze_command.parsed() || barriers_command.parsed() ? arguments[1] + std::string(" ") : "") +
-        "--help`");
+    const auto commands = app.get_subcommands();
+    throw UsageError(std::string(error.what()) + "; see `whyhang " +
+                     (commands.empty() ? "" : commands.front()->get_name() + " ") + "--help`");
   }
   if (has_command && job.command.size() == 1)
     job.command.assign(separator + 1, end);
@@ -165,6 +212,9 @@ int dispatch(int argument_count, char** arguments) {
   if (check_command.parsed()) return check(job, report);
   if (barriers_command.parsed()) return barriers(barrier_options, report);
   if (doctor_command.parsed()) return doctor(job);
+  if (explain_command.parsed()) return explain(topic, as_markdown);
+  if (env_command.parsed()) return env(job);
+  if (completions_command.parsed()) return completions(app, shell);
   return analyze(paths, job.timeout.value_or(kRunTimeout), buckets, report);
 }
 

@@ -20,7 +20,7 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Format : std::uint8_t { text, json };
+enum class Format : std::uint8_t { text, json, sarif, junit, github };
 
 struct ReportOptions {
   Format format = Format::text;
@@ -65,6 +65,9 @@ int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);
 // Those of WHYHANG_ALLOW.
 Allowances allowances_in_environment();
+// `topic` is a code, a setting, `codes` or `settings`.
+int explain(const std::string& topic, bool as_markdown);
+int env(const JobOptions& job);
 int doctor(const JobOptions& options);
 int doctor_probe(const std::filesystem::path& output);
 

@@ -18,7 +18,7 @@ void Teller::tell(const Diagnosis& diagnosis) {
   const Finding& root = diagnosis.findings.front();
   const bool is_stall = root.basis == Basis::stall;
   std::cerr << fmt::format("whyhang: {}{}", is_stall ? "still waiting, slow or stuck: " : "",
-                           render_text({diagnosis, {directory_}}))
+                           render_text({diagnosis, {directory_}}, Palette(stderr)))
             << std::flush;
   has_told_a_proof_ = !is_stall;
   stall_.reset();
@@ -37,7 +37,8 @@ void Teller::tell_all_clear() {
 
 void Teller::conclude(const Diagnosis& diagnosis) {
   if (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard) tell_all_clear();
-  if (!has_told_a_proof_) std::cerr << "whyhang: " + render_text({diagnosis, {directory_}}) << std::flush;
+  if (!has_told_a_proof_)
+    std::cerr << "whyhang: " + render_text({diagnosis, {directory_}}, Palette(stderr)) << std::flush;
 }
 
 }  // namespace whyhang::cli

@@ -11,6 +11,7 @@
 
 #include "analyzer/diagnose.h"
 #include "cli/native_stacks.h"
+#include "cli/recording.h"
 #include "cli/rescue.h"
 #include "trace/reader.h"
 #include "trace/settings.h"
@@ -28,29 +29,15 @@ constexpr auto kLongestWaitForLateRanks = 1000ms;
 constexpr auto kPauseOfAFollower = 1000ms;
 constexpr auto kTimeForASnapshot = 700ms;
 
-fs::path find_library() {
-  fs::path library = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "libwhyhang.so";
-  if (!fs::exists(library)) throw UsageError(library.string() + " is missing; build or install whyhang again");
-  if (library.string().find_first_of(" :") != std::string::npos) {
-    throw UsageError("LD_PRELOAD cannot name " + library.string() + "; move whyhang to a path with no space or colon");
-  }
-  return library;
-}
-
 std::string make_invocation_id() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
 ProcessTree::Options recording(ProcessTree::Options options, const JobOptions& job, const std::string& invocation) {
-  const std::string_view others = trace::Setting{"LD_PRELOAD", ""}.read();
-  options.environment["LD_PRELOAD"] = fmt::format("{}{}{}", find_library().string(), others.empty() ? "" : ":", others);
-  options.environment[trace::kDirectorySetting.variable] = fs::absolute(job.directory).string();
-  if (job.kernels) options.environment[trace::kKernelsSetting.variable] = "1";
-  if (job.barriers) options.environment[trace::kBarriersSetting.variable] = "1";
-  if ((job.kernels || job.barriers || trace::records_kernels()) && trace::kInjectionSetting.read().empty())
-    options.environment[trace::kInjectionSetting.variable] = find_library().string();
-  if (!job.progress.empty()) options.environment[trace::kProgressSetting.variable] = job.progress;
+  for (const auto& [variable, value] : recording_variables(job)) options.environment[variable] = value;
+  if (const std::string_view others = trace::Setting{kPreloadVariable, ""}.read(); !others.empty())
+    options.environment[kPreloadVariable] += fmt::format(":{}", others);
   options.environment[trace::kInvocationSetting.variable] = invocation;
   return options;
 }

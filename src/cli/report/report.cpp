@@ -8,16 +8,13 @@
 #include <iostream>
 
 namespace whyhang::cli {
-namespace {
 
-int exit_code_for(const Diagnosis& diagnosis, Severity fail_on) {
+ExitCode exit_code_for(const Diagnosis& diagnosis, Severity fail_on) {
   const bool found =
       std::ranges::any_of(diagnosis.findings, [&](const Finding& finding) { return finding.severity >= fail_on; });
   if (found || diagnosis.verdict >= Verdict::failed) return kFound;
   return diagnosis.verdict == Verdict::inconclusive ? kTooLittleEvidence : kNothingFound;
 }
-
-}  // namespace
 
 std::string display_path(const std::string& file) {
   std::error_code error;
@@ -36,12 +33,23 @@ void ReportSink::fail(int error) const {
                                options_.file.empty() ? "stdout" : options_.file.string(), std::strerror(error)));
 }
 
+std::string ReportSink::render(const Report& report) const {
+  switch (options_.format) {
+    case Format::json: return render_json(report);
+    case Format::sarif: return render_sarif(report);
+    case Format::junit: return render_junit(report, options_.fail_on);
+    case Format::github: return render_github(report);
+    case Format::text: break;
+  }
+  return render_text(report, Palette(file_ ? file_.get() : stdout));
+}
+
 int ReportSink::deliver(const Report& report) {
   // Whoever reads a CI log wants the verdict there too, and it is not lost if the file cannot be written.
   const bool is_alarming = !report.diagnosis.findings.empty() || report.diagnosis.verdict != Verdict::healthy;
-  if (file_ && is_alarming) std::cerr << render_text(report);
+  if (file_ && is_alarming) std::cerr << render_text(report, Palette(stderr));
 
-  const std::string text = options_.format == Format::json ? render_json(report) : render_text(report);
+  const std::string text = render(report);
   std::FILE* stream = file_ ? file_.get() : stdout;
   if (std::fwrite(text.data(), 1, text.size(), stream) != text.size() || std::fflush(stream) != 0) fail(errno);
   if (file_ && std::fclose(file_.release()) != 0) fail(errno);

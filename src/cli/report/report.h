@@ -12,6 +12,7 @@
 #include "analyzer/model/finding.h"
 #include "analyzer/model/skipped.h"
 #include "cli/options.h"
+#include "cli/report/palette.h"
 
 namespace whyhang::cli {
 
@@ -23,8 +24,14 @@ struct Report {
   std::vector<Skipped> skipped;
 };
 
-std::string render_text(const Report& report);
+std::string render_text(const Report& report, Palette palette = {});
+std::string render_finding(const Finding& finding);
 std::string render_json(const Report& report);
+std::string render_sarif(const Report& report);
+std::string render_junit(const Report& report, Severity fail_on);
+std::string render_github(const Report& report);
+
+ExitCode exit_code_for(const Diagnosis& diagnosis, Severity fail_on);
 
 // Relative to the current folder, if it is below that.
 std::string display_path(const std::string& file);
@@ -39,6 +46,7 @@ class ReportSink {
   int deliver(const Report& report);
 
  private:
+  std::string render(const Report& report) const;
   [[noreturn]] void fail(int error) const;
 
   ReportOptions options_;

@@ -4,58 +4,13 @@
 #include <map>
 
 #include "analyzer/rules/phrases.h"
-#include "cli/report/printable.h"
-#include "cli/report/report.h"
+#include "cli/report/page.h"
+#include "cli/report/wording.h"
 
 namespace whyhang::cli {
 namespace {
 
-using Row = std::vector<std::string>;
-
 constexpr std::size_t kWidestSource = 64;
-
-std::string clip(const std::string& source) {
-  if (source.size() <= kWidestSource) return source;
-  std::size_t end = kWidestSource - 3;
-  while (end > 0 && (static_cast<unsigned char>(source[end]) & 0xc0U) == 0x80) --end;  // not within a UTF-8 character
-  return source.substr(0, end) + "...";
-}
-
-class Page {
- public:
-  void line(std::string_view text) { text_ += printable(text.substr(0, text.find_last_not_of(' ') + 1)) + "\n"; }
-
-  void table(const std::vector<Row>& rows) {
-    std::vector<std::size_t> widths(rows.empty() ? 0 : rows.front().size());
-    for (const Row& row : rows) {
-      for (std::size_t column = 0; column < row.size(); ++column) {
-        widths[column] = std::max(widths[column], row[column].size());
-      }
-    }
-    for (const Row& row : rows) {
-      std::string text;
-      for (std::size_t column = 0; column < row.size(); ++column) {
-        if (widths[column] > 0) text += fmt::format("  {:{}}", row[column], widths[column]);
-      }
-      line(text);
-    }
-  }
-
-  std::string take() { return std::move(text_); }
-
- private:
-  std::string text_;
-};
-
-std::string describe_role(const Finding& finding, const Location& location) {
-  if (location.role == Role::culprit) return location.process;
-  if (location.role != Role::waiting || location.ranks.empty()) return "";
-  if (finding.culprit_ranks.contains(*location.ranks.begin())) return "";
-  if (!finding.waiting_ranks.contains(*location.ranks.begin())) return "went on";
-  const std::string_view waits = agree(location.ranks, "waits", "wait");
-  return finding.culprit_ranks.empty() ? std::string(waits)
-                                       : fmt::format("{} for {}", waits, name_ranks(finding.culprit_ranks));
-}
 
 void add_stack(Page& page, const FoldedStack& stack) {
   constexpr std::size_t kMostFrames = 12;
@@ -69,55 +24,34 @@ void add_stack(Page& page, const FoldedStack& stack) {
 }
 
 void add_finding(Page& page, const Finding& finding) {
-  page.line(fmt::format("{}[{}]: {}", name_of(finding.severity), name_of(finding.code), finding.summary));
+  page.line(ink_for(finding.severity), label_of(finding), ": " + finding.summary);
   for (const std::string& detail : finding.details) page.line("  " + detail);
   std::vector<Row> rows;
+  std::vector<Ink> inks;
   const Location* previous = nullptr;
   for (const Location& location : finding.locations) {
     const bool continues =
         location.ranks.empty() || (previous != nullptr && previous->ranks == location.ranks &&
                                    (location.role != Role::waiting || previous->role == Role::waiting));
     previous = &location;
-    rows.push_back(
-        {continues ? "" : name_ranks(location.ranks), continues ? "" : describe_role(finding, location),
-         location.file.empty() ? "(no Python line)" : fmt::format("{}:{}", display_path(location.file), location.line),
-         clip(location.source), location.label});
+    inks.push_back(location.role == Role::culprit ? ink_for(finding.severity) : Ink::plain);
+    rows.push_back({continues ? "" : name_ranks(location.ranks), continues ? "" : describe_role(finding, location),
+                    name_line(location), clip(location.source, kWidestSource), location.label});
   }
   if (!rows.empty()) page.line("");
-  page.table(rows);
+  page.table(rows, inks);
   page.line("");
-  page.line("  help: " + finding.help);
+  page.line(Ink::cyan, "  help", ": " + finding.help);
   for (const FoldedStack& stack : finding.stacks) add_stack(page, stack);
   if (!finding.stacks.empty()) page.line("");
 }
 
-std::string describe_basis(const Finding& finding) {
-  if (finding.severity != Severity::error) return "";
-  if (finding.basis == Basis::stall) return "a stall, not a proof; ";
-  const std::string_view basis = finding.basis == Basis::proven_deadlock ? "proven deadlock" : "recorded fault";
-  return finding.age_seconds ? fmt::format("{}, {:.1f} s after it formed; ", basis, *finding.age_seconds)
-                             : fmt::format("{}; ", basis);
-}
-
-bool is_about_kernels_alone(const Diagnosis& diagnosis) { return diagnosis.kernels && diagnosis.ranks_recorded == 0; }
-
-std::string describe_tally(const KernelTally& kernels) {
-  return fmt::format("{} analysed, {} noted, {} skipped", count_of(kernels.analysed, "kernel"), kernels.noted,
-                     kernels.skipped);
-}
-
-std::string headline(const Diagnosis& diagnosis) {
-  if (diagnosis.verdict == Verdict::inconclusive && is_about_kernels_alone(diagnosis) &&
-      diagnosis.kernels->analysed == 0)
-    return "inconclusive: no kernel was analysed";
-  if (diagnosis.verdict == Verdict::failed)
-    return "failed: the job ended in an error, and no fault in its communication is recorded";
-  if (diagnosis.verdict == Verdict::inconclusive)
-    return "inconclusive: no fault is recorded, but the record is not complete";
-  if (diagnosis.kernels && diagnosis.kernels->skipped > 0) return "healthy: nothing is wrong in what was analysed";
-  if (is_about_kernels_alone(diagnosis) && !diagnosis.findings.empty())
-    return "healthy: nothing is shown to go wrong on this target";
-  return diagnosis.running ? "healthy: nothing is wrong so far" : "healthy: nothing is wrong";
+void add_headline(Page& page, const Report& report) {
+  const Verdict verdict = report.diagnosis.verdict;
+  const Ink ink = verdict == Verdict::healthy ? Ink::green : verdict >= Verdict::failed ? Ink::red : Ink::yellow;
+  const std::string text = headline(report);
+  const std::size_t colon = text.find(':');
+  page.line(ink, text.substr(0, colon), text.substr(colon));
 }
 
 // Damaged files come first, since they may hold what the verdict lacks.
@@ -161,38 +95,27 @@ void add_buckets(Page& page, const ModelBuckets& model) {
 
 }  // namespace
 
-std::string render_text(const Report& report) {
-  const Diagnosis& diagnosis = report.diagnosis;
-  std::vector<std::string> sources;
-  sources.reserve(report.sources.size());
-  for (const auto& source : report.sources)
-    sources.push_back(source == "-" ? "standard input" : display_path(source.string()));
+std::string render_finding(const Finding& finding) {
   Page page;
-  if (diagnosis.ranks_recorded == 0 && !diagnosis.kernels) {
-    const std::string cause = diagnosis.remarks.empty() ? "" : fmt::format(" ({})", diagnosis.remarks.front());
-    page.line(
-        fmt::format("{}: nothing was recorded in {}{}; a job leaves traces if it uses NCCL or Gloo under whyhang and "
-                    "can write there",
-                    name_of(diagnosis.verdict), list_some(sources), cause));
+  add_finding(page, finding);
+  return page.take();
+}
+
+std::string render_text(const Report& report, Palette palette) {
+  const Diagnosis& diagnosis = report.diagnosis;
+  Page page(palette);
+  if (!has_evidence(diagnosis)) {
+    add_headline(page, report);
     add_skipped(page, report.skipped);
     return page.take();
   }
 
-  const bool has_alarm = !diagnosis.findings.empty() && diagnosis.findings.front().severity != Severity::note;
-  if (!has_alarm) page.line(headline(diagnosis));
+  if (!has_alarm(diagnosis)) add_headline(page, report);
   for (const Finding& finding : diagnosis.findings) {
     if (&finding != diagnosis.findings.data()) page.line("");
     add_finding(page, finding);
   }
-  if (is_about_kernels_alone(diagnosis)) {
-    page.line(fmt::format("  evidence: {}; from {}", describe_tally(*diagnosis.kernels), list_some(sources)));
-  } else {
-    page.line(fmt::format("  evidence: {} of {}; {}{}{} in {}", diagnosis.ranks_recorded,
-                          count_of(diagnosis.ranks_expected, "rank"),
-                          has_alarm ? describe_basis(diagnosis.findings.front()) : "",
-                          diagnosis.kernels ? describe_tally(*diagnosis.kernels) + "; " : "", report.kind_of_sources,
-                          list_some(sources)));
-  }
+  page.line("  evidence: " + describe_evidence(report));
   for (const std::string& remark : diagnosis.remarks) page.line("  note: " + remark);
   add_skipped(page, report.skipped);
   if (report.buckets && report.buckets->empty()) page.line("  note: no DDP model is recorded, so there are no buckets");

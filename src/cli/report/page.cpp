@@ -1,0 +1,54 @@
+#include "cli/report/page.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/report/printable.h"
+
+namespace whyhang::cli {
+
+std::string clip(const std::string& text, std::size_t most_bytes) {
+  if (text.size() <= most_bytes) return text;
+  std::size_t end = std::max<std::size_t>(most_bytes, 3) - 3;
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0U) == 0x80) --end;
+  return text.substr(0, end) + "...";
+}
+
+void Page::line(Ink ink, std::string_view lead, std::string_view rest) {
+  const std::string painted = printable(lead);
+  std::string text = painted + printable(rest);
+  text = clip(text.erase(text.find_last_not_of(' ') + 1), width_);
+  const std::size_t split = std::min(painted.size(), text.size());
+  text_ += palette_.paint(ink, text.substr(0, split)) + text.substr(split) + "\n";
+}
+
+void Page::paragraph(std::string_view lead, std::string_view text) {
+  constexpr std::size_t kWidth = 80;
+  const std::size_t room = kWidth - lead.size();
+  for (std::string margin(lead); !text.empty(); margin.assign(lead.size(), ' ')) {
+    std::size_t end = text.size() <= room ? text.size() : text.rfind(' ', room);
+    if (end == std::string_view::npos) end = std::min(text.find(' '), text.size());
+    line(margin + std::string(text.substr(0, end)));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+}
+
+void Page::table(const std::vector<Row>& rows, const std::vector<Ink>& inks) {
+  std::vector<std::size_t> widths(rows.empty() ? 0 : rows.front().size());
+  for (const Row& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  }
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    std::string first;
+    std::string rest;
+    for (std::size_t column = 0; column < rows[index].size(); ++column) {
+      if (widths[column] > 0)
+        (column == 0 ? first : rest) += fmt::format("  {:{}}", rows[index][column], widths[column]);
+    }
+    line(index < inks.size() ? inks[index] : Ink::plain, first, rest);
+  }
+}
+
+}  // namespace whyhang::cli
