@@ -119,7 +119,7 @@ Trace::Trace(const std::filesystem::path& path, std::uint64_t wanted_records) {
                              [&](const Record& record) { return is_unfinished(record); }))
       break;
   }
-  has_unread_records_ = read < held;
+
   if (!std::ranges::is_sorted(records_, {}, &Record::stamp)) std::ranges::sort(records_, {}, &Record::stamp);
 }
 

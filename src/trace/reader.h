@@ -42,7 +42,7 @@ class Trace {
   // Whole records of known kinds, oldest first.
   const std::vector<Record>& records() const { return records_; }
   std::size_t torn_records() const { return torn_records_; }
-  bool has_unread_records() const { return has_unread_records_; }
+
   bool is_unfinished(const Record& record) const;
   // A whole trace file, with these records only and that `live_path`.
   std::string excerpt(std::span<const Record> records, std::string_view live_path) const;
@@ -97,7 +97,7 @@ class Trace {
   Header header_{};
   bool locked_by_writer_ = false;
   bool is_snapshot_ = false;
-  bool has_unread_records_ = false;
+
   std::vector<std::byte> tables_;
   std::vector<Entry> entries_;
   std::vector<Record> records_;

@@ -25,7 +25,7 @@ def nodes(tmp_path):
 
 
 def whyhang_run(folder, *flags):
-    return [WHYHANG, "run", "-o", folder, "--timeout=3", *flags, "--"]
+    return [WHYHANG, "run", "-o", folder, *(flags or ["--timeout=3"]), "--"]
 
 
 def start_torchrun(nodes, log, *arguments, flags=(), rendezvous=("--master-addr=10.0.0.1",), ranks=1, **variables):
@@ -64,9 +64,10 @@ def test_a_host_that_vanishes_is_reported_as_such(fate, nodes, log, tmp_path):
 
 @pytest.mark.long
 def test_two_nodes_print_one_verdict_and_runs_in_one_folder_are_kept_apart(nodes, log, tmp_path):
-    assert [finish(node).returncode for node in start_torchrun(nodes, log, "healthy")] == [0, 0]
+    patient = ["--timeout=100", "--on-hang=kill"]
+    assert [finish(node).returncode for node in start_torchrun(nodes, log, "healthy", flags=patient)] == [0, 0]
     assert verdicts(log) == ["healthy"]
-    for node in start_torchrun(nodes, log, "other_group", flags=["--on-hang=kill"], ranks=2):
+    for node in start_torchrun(nodes, log, "other_group", flags=patient, ranks=2):
         assert finish(node).returncode != 0
     assert len(verdicts(log)) == 2, log.read_text()
     outcome = analyze(tmp_path / "shared")
@@ -86,16 +87,20 @@ def test_an_elastic_restart_is_a_job_of_its_own(nodes, log, tmp_path):
     assert [finding["culprit_ranks"] for finding in findings()] == [[1], [1]]
 
 
+def since_training(log):
+    return log.read_text().partition("is training")[2]
+
+
 def start_pods(nodes, tmp_path, watcher, *arguments):
     logs = [tmp_path / f"{node.name}.log" for node in nodes]
     for rank, node in enumerate(nodes):
         preload = ["env", f"LD_PRELOAD={SHIM}", f"WHYHANG_DIR={node.local}", "WHYHANG_TIMEOUT=3"]
         node.start(
             *(whyhang_run(node.local) if watcher == "run" else preload), sys.executable, *SCRIPT, *arguments,
-            log=logs[rank], GLOO_SOCKET_IFNAME="link0", RANK=rank, WORLD_SIZE=2, MASTER_ADDR="10.0.0.1", MASTER_PORT=29500,
+            log=logs[rank], GLOO_SOCKET_IFNAME="link0", RANK=rank, WORLD_SIZE=2, MASTER_ADDR="10.0.0.1",
+            MASTER_PORT=29500,
         )  # fmt: skip
-    for rank, own in enumerate(logs):
-        said(own, f"state of rank {rank}, still")
+    wait_until(lambda: all("still for" in since_training(own) for own in logs))
     return logs
 
 
@@ -110,10 +115,9 @@ def test_without_shared_storage_the_logs_give_the_verdict_until_the_job_goes_on(
     outcome = analyze_pods(logs)
     assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("rank-stuck", [1])
     assert {file for file, _ in outcome.lines("culprit")} == {"cluster_faults.py"}
-    assert [own.read_text().count("state of rank") for own in logs] == [1, 1]
+    assert [since_training(own).count("still for") for own in logs] == [1, 1]
     (tmp_path / "go").touch()
-    for own in logs:
-        said(own, "going on again")
+    wait_until(lambda: all("going on again" in since_training(own).partition("still for")[2] for own in logs))
     assert analyze_pods(logs).alarms == []
 
 
@@ -122,7 +126,7 @@ def test_mpirun(log, tmp_path):
     require("mpirun")
     with hosts(tmp_path, "localhost") as (host,):
         mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 3]
-        command = [*whyhang_run(host.folder, "--on-hang=kill"), sys.executable, *SCRIPT]
+        command = [*whyhang_run(host.folder, "--timeout=15", "--on-hang=kill"), sys.executable, *SCRIPT]
         assert finish(host.start(*mpirun, *command, "healthy", log=log, **ON_ONE_HOST)).returncode == 0
         assert finish(host.start(*mpirun, *command, "stuck", log=log, **ON_ONE_HOST)).returncode != 0
     assert verdicts(log) == ["healthy", "error[rank-stuck]"], log.read_text()
@@ -157,7 +161,7 @@ def test_slurm_with_a_job_that_is_cancelled(log, tmp_path):
     require("srun", "slurmd", "slurmctld", "munged")
     with hosts(tmp_path, "localhost") as (host,):
         variables = {**start_slurm(host, tmp_path / "slurm"), **ON_ONE_HOST, "WHYHANG_SNAPSHOTS": "always"}
-        srun = ["srun", "--label", "-n", 3, *whyhang_run(host.folder), sys.executable, *SCRIPT]
+        srun = ["srun", "--label", "-n", 3, *whyhang_run(host.folder, "--timeout=15"), sys.executable, *SCRIPT]
         assert finish(host.start(*srun, "healthy", log=log, **variables)).returncode == 0
         assert verdicts(log) == ["healthy"], log.read_text()
         hung = host.start(*srun, "stuck", log=log, **variables)

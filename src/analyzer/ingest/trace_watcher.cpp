@@ -1,5 +1,7 @@
 #include "analyzer/ingest/trace_watcher.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -27,6 +29,13 @@ trace::Trace open_freshest(const std::filesystem::path& path, std::uint64_t want
   }
 }
 
+// The times are those of the folder's file system, so they are from one clock.
+void note_silences(Job& job, const std::vector<std::uint64_t>& modified) {
+  const std::uint64_t newest = modified.empty() ? 0 : std::ranges::max(modified);
+  for (std::size_t index = 0; index < modified.size(); ++index)
+    job.processes[index].unheard_for = static_cast<Seconds>(newest - modified[index]);
+}
+
 }  // namespace
 
 // Files are opened a batch at a time, so that only a few are in memory at once.
@@ -36,14 +45,17 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       std::max(kFewestRecordsOfARank, kRecordsOfAJob / std::max<std::size_t>(files.size(), 1));
   Job job;
   std::vector<Membership> memberships;
+  std::vector<std::uint64_t> modified;  // by process
   for (std::size_t start = 0; start < files.size(); start += kBatch) {
     const std::span<const std::filesystem::path> batch =
         std::span(files).subspan(start, std::min(kBatch, files.size() - start));
     std::vector<std::optional<trace::Trace>> traces(batch.size());
     std::vector<std::string> problems(batch.size());
+    std::vector<std::uint64_t> times(batch.size());
     for_each_in_parallel(batch.size(), [&](std::size_t index) {
       try {
         traces[index] = open_freshest(batch[index], wanted_records);
+        if (struct stat status{}; stat(batch[index].c_str(), &status) == 0) times[index] = status.st_mtim.tv_sec;
       } catch (const trace::ReadError& error) {
         if (options.damaged == nullptr) throw;
         problems[index] = error.problem;
@@ -62,12 +74,14 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       add_process(*traces[index], sighting, job, memberships);
       // A state line was printed of a rank that had been seen alive and waiting, so a second read shows no less.
       if (trace::text_of(header.live_path) == kLivePathOfAStalledRank) --sighting.heartbeat_ns;
+      modified.push_back(times[index]);
       saw_a_lock_ = saw_a_lock_ || traces[index]->locked_by_writer();
     }
     if (options.show_progress) options.show_progress(start + batch.size(), files.size());
   }
   join_communicators(memberships, job);
   add_forming_communicators(job);
+  note_silences(job, modified);
   return job;
 }
 

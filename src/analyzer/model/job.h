@@ -171,6 +171,7 @@ struct Process {
   std::optional<KernelLaunch> oldest_unfinished_kernel;
   std::vector<KernelLaunch> distinct_launches;  // under --barriers
   trace::Obituary obituary{};
+  Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
   std::vector<Exception> exceptions;
   std::deque<ProcessGroup> groups;
   std::deque<Creation> creations;

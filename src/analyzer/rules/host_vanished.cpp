@@ -12,6 +12,9 @@
 namespace whyhang {
 namespace {
 
+// A rank that keeps making calls is copied every ten seconds.
+constexpr Seconds kLongestGapOfSnapshots = 15;
+
 Seconds time_seen_standing(const Process& process) {
   Seconds longest = process.calls.empty() ? 0 : process.calls.back().age;
   for (const Thread& thread : process.threads) {
@@ -30,11 +33,19 @@ std::optional<Finding> host_vanished(const Root& root) {
     for (const Party& party : *parties) waited = std::max(waited, party.waited());
   }
   const auto has_vanished = [&](const Process& process) {
-    return process.life == Life::no_news && time_seen_standing(process) < waited / 2;
+    return process.life == Life::no_news && process.unheard_for > kLongestGapOfSnapshots &&
+           time_seen_standing(process) < waited / 2;
   };
   std::set<std::string> hosts;
   for (const Party& party : root.absent.empty() ? root.callers : root.absent) {
     if (has_vanished(*party.process)) hosts.insert(party.process->host);
+  }
+  // Its last snapshot may be older than the communicator.
+  const Member* waiter = root.kind == RootKind::no_progress ? root.callers.front().member : nullptr;
+  if (waiter != nullptr && std::ssize(waiter->communicator->members) < waiter->communicator->size) {
+    for (const Process& process : root.job->processes) {
+      if (has_vanished(process)) hosts.insert(process.host);
+    }
   }
   for (const Process& process : root.job->processes) {
     if (hosts.empty()) return std::nullopt;
