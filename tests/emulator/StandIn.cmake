@@ -45,6 +45,7 @@ function(add_stand_in name major)
 
   add_library(${target} SHARED ${arg_SOURCES} ${generated}_stubs.cpp)
   set_source_files_properties(${generated}_stubs.cpp PROPERTIES COMPILE_OPTIONS "-O0;-g0")
+  compile_by_folder(${target})
   target_link_libraries(${target} PRIVATE emulator_core)
   target_link_options(${target} PRIVATE ${generated}.ld LINKER:--no-undefined)
   if(NOT arg_INTERPOSABLE)

@@ -12,7 +12,7 @@ def host(scenario):
 
 
 def preloaded(folder, *command, **variables):
-    return execute(*command, LD_PRELOAD=SHIM, WHYHANG_DIR=folder, **variables)
+    return execute(*command, LD_PRELOAD=SHIM, WHYHANG_DIR=folder, WHYHANG_VERDICT=1, **variables)
 
 
 def own_lines(result):
@@ -20,7 +20,7 @@ def own_lines(result):
 
 
 def test_preloading_alone_records(tmp_path):
-    result = execute(*host("trains"), LD_PRELOAD=SHIM, cwd=tmp_path)
+    result = execute(*host("trains"), LD_PRELOAD=SHIM, WHYHANG_VERDICT=1, cwd=tmp_path)
     assert (result.returncode, result.stdout, own_lines(result)) == (0, "done\n", [])
     (trace,) = (tmp_path / "whyhang-traces").iterdir()
     assert trace.stat().st_mode & 0o777 == 0o600
@@ -88,6 +88,7 @@ def test_it_exports_only_hooks_and_needs_only_the_c_runtime():
     assert len(exports) > 50
     of_libc = "_exit|dlsym|dlclose|kill|killpg|wait|wait4|waitid|waitpid"
     hooks = rf"nccl|cuda|ur[A-Z]|_ZN4c10d|_ZN5torch8autograd|({of_libc}|initModule|whyhang_start_recording)$"
+    hooks += "|InitializeInjection$"
     assert [name for name in exports if not re.match(hooks, name)] == []
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", execute("readelf", "-d", SHIM).stdout)
     assert "libgcc_s" in needed

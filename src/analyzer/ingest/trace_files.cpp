@@ -32,6 +32,12 @@ struct Candidate {
   std::string launcher;  // host and parent process
   std::string process;
   std::string problem;
+  std::string host;
+  bool is_alone = false;  // no rank and no calls, as in a program that only launches kernels
+
+  bool is_of_another_run(const Candidate& other) const {
+    return (is_alone || other.is_alone) && host == other.host && invocation != other.invocation;
+  }
 };
 
 struct Batch {
@@ -43,7 +49,7 @@ struct Batch {
   bool admits(const Candidate& file) const {
     const auto attempt = attempts.find(file.launcher);
     return (file.rank == trace::kNoRank || !ranks.contains(file.rank)) &&
-           (attempt == attempts.end() || attempt->second == file.attempt);
+           (attempt == attempts.end() || attempt->second == file.attempt) && !file.is_of_another_run(*files.front());
   }
   void add(const Candidate& file) {
     files.push_back(&file);
@@ -85,7 +91,9 @@ Candidate read_candidate(const fs::path& path) {
             .invocation = std::string(trace::text_of(header.invocation)),
             .job = fmt::format("{} {}", trace::text_of(header.job), header.world_size),
             .launcher = fmt::format("{} {}", host, header.parent_pid),
-            .process = fmt::format("{} {}", host, header.pid)};
+            .process = fmt::format("{} {}", host, header.pid),
+            .host = std::string(host),
+            .is_alone = header.rank == trace::kNoRank && header.records_begun == 0};
   } catch (const trace::ReadError& error) {
     return {.path = path, .problem = error.problem};
   }

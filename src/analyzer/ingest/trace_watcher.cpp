@@ -76,6 +76,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       if (trace::text_of(header.live_path) == kLivePathOfAStalledRank) --sighting.heartbeat_ns;
       modified.push_back(times[index]);
       saw_a_lock_ = saw_a_lock_ || traces[index]->locked_by_writer();
+      job.processes.back().trace_folder = batch[index].parent_path();
     }
     if (options.show_progress) options.show_progress(start + batch.size(), files.size());
   }

@@ -170,6 +170,8 @@ struct Process {
   bool kernels_are_followed = false;
   std::optional<KernelLaunch> oldest_unfinished_kernel;
   std::vector<KernelLaunch> distinct_launches;  // under --barriers
+  bool wants_barriers_checked = false;
+  std::string trace_folder;  // from which the code of its kernels is named
   trace::Obituary obituary{};
   Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
   std::vector<Exception> exceptions;

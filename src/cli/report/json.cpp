@@ -33,6 +33,12 @@ Json of_launch(const KernelLaunch& launch) {
           {"code", launch.code}};
 }
 
+Json of_witness(const Witness& witness) {
+  return {{"block", witness.block},       {"arrived", witness.arrived},        {"absent", witness.absent},
+          {"scope", witness.scope},       {"target", witness.target},          {"hangs", witness.hangs},
+          {"searched", witness.searched}, {"assumptions", witness.assumptions}};
+}
+
 Json of_stack(const FoldedStack& stack) {
   return {{"ranks", stack.ranks}, {"state", stack.state}, {"python", stack.python}, {"native", stack.native}};
 }
@@ -55,6 +61,7 @@ Json of_finding(const Finding& finding) {
             {"hosts", finding.hosts},
             {"stacks", array_of(finding.stacks, of_stack)}};
   if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});
+  if (finding.witness) json["witness"] = of_witness(*finding.witness);
   return json;
 }
 
@@ -94,6 +101,10 @@ std::string render_json(const Report& report) {
               {"running", diagnosis.running},
               {"remarks", diagnosis.remarks},
               {"skipped", array_of(report.skipped, of_skipped)}}}};
+  if (const auto& kernels = diagnosis.kernels) {
+    json["evidence"]["kernels"] = {
+        {"analysed", kernels->analysed}, {"noted", kernels->noted}, {"skipped", kernels->skipped}};
+  }
   if (report.buckets) json["models"] = array_of(*report.buckets, of_model);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -1,0 +1,32 @@
+// Looks for a witness: in the launch that was given, and among small ones for whatever it leaves open.
+#pragma once
+
+#include "analyzer/barrier/effects.h"
+#include "analyzer/barrier/replay/arguments.h"
+#include "analyzer/barrier/replay/grid.h"
+
+namespace whyhang::barrier {
+
+struct Sighting {
+  Fault fault;
+  Effect effect;  // with the severity that the evidence supports
+  Dimensions grid{};
+  Dimensions block{};
+
+  std::vector<ArgumentValue> arguments;
+  std::vector<std::string> assumptions;
+  bool searched = false;
+  bool is_tempered = false;  // it would be an error in a launch that was given
+};
+
+struct SearchResult {
+  std::optional<Sighting> worst;
+  bool ran_to_end = false;    // some launch did
+  bool trapped = false;       // some launch failed an assertion
+  std::vector<bool> reached;  // by SyncId
+};
+
+// `kernels` is how many are being checked, since they share the steps.
+SearchResult search(const Slice& slice, const Request& request, Target target, std::size_t kernels);
+
+}  // namespace whyhang::barrier
