@@ -4,16 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <string_view>
 
+#include "trace/host_entries.h"
 #include "trace/settings.h"
 
 namespace whyhang::trace {
 
 inline constexpr std::size_t kUserFramesKept = 3;
-
-enum class Origin : std::uint8_t { framework, package, user };
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -33,13 +31,13 @@ inline bool is_pytorch(std::string_view file) {
   return std::ranges::any_of(kParts, [&](const char* part) { return contains(file, part); });
 }
 
-inline Origin origin_of(std::string_view file) {
-  if (is_pytorch(file) || contains(file, "/torchinductor_") || is_declared_framework(file)) return Origin::framework;
+inline FrameKind kind_of_file(std::string_view file) {
+  if (is_pytorch(file) || contains(file, "/torchinductor_") || is_declared_framework(file)) return FrameKind::framework;
   if (contains(file, "/site-packages/") || contains(file, "/dist-packages/") || file == "<string>") {
-    return Origin::package;
+    return FrameKind::package;
   }
   const bool standard = file.starts_with('<') || contains(file, "/lib/python3") || contains(file, "/lib64/python3");
-  return standard || file.empty() ? Origin::framework : Origin::user;
+  return standard || file.empty() ? FrameKind::framework : FrameKind::user;
 }
 
 inline bool is_distributed_function(std::string_view file, std::string_view function) {

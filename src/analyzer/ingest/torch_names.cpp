@@ -56,9 +56,9 @@ SeenStack stack_of(std::span<const FrameView> innermost_first) {
   for (const FrameView& frame : innermost_first) {
     // A dump may hold C++ frames among Python's.
     if (!frame.file.ends_with(".py") && !frame.file.starts_with('<')) continue;
-    const trace::Origin origin = trace::origin_of(frame.file);
-    if (origin == trace::Origin::user) keep(frame);
-    if (origin == trace::Origin::package && package_frame == nullptr) package_frame = &frame;
+    const trace::FrameKind origin = trace::kind_of_file(frame.file);
+    if (origin == trace::FrameKind::user) keep(frame);
+    if (origin == trace::FrameKind::package && package_frame == nullptr) package_frame = &frame;
     if (stack.frames.empty() && trace::is_distributed_function(frame.file, frame.function))
       stack.function = frame.function;
     if (stack.frames.size() == trace::kUserFramesKept) break;

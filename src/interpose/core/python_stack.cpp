@@ -12,7 +12,6 @@
 #include "interpose/core/python_exceptions.h"
 #include "interpose/core/recorder.h"
 #include "trace/entries.h"
-#include "trace/settings.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -53,24 +52,6 @@ struct State {
 };
 ForkLocal<State> state;
 
-bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
-bool is_declared_framework(std::string_view file) {
-  for (std::string_view rest = trace::kFrameworkPathsSetting.read(); !rest.empty();) {
-    const std::string_view part = rest.substr(0, rest.find(':'));
-    if (!part.empty() && contains(file, part)) return true;
-    rest.remove_prefix(std::min(rest.size(), part.size() + 1));
-  }
-  return false;
-}
-
-// By its own folders, so that a PyTorch built from source counts and a user's folder named `torch` does not.
-bool is_pytorch(std::string_view file) {
-  constexpr std::array kParts{"-packages/torch/", "/torch/nn/",    "/torch/distributed/", "/torch/autograd/",
-                              "/torch/utils/",    "/torch/optim/", "/torch/cuda/",        "/torch/_"};
-  return std::ranges::any_of(kParts, [&](const char* part) { return contains(file, part); });
-}
-
 CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
   const std::uint64_t key = place.code_key();
   if (const CodeFacts* known = state->codes.find(key)) return *known;
@@ -78,7 +59,7 @@ CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
   const std::string function = place.function();
   CodeFacts facts{.kind = kind_of_file(file),
                   .is_join_hook = function == "main_hook" && file.ends_with("/nn/parallel/distributed.py")};
-  if (file.ends_with("/distributed/distributed_c10d.py") && !function.starts_with('_') && !function.starts_with('<')) {
+  if (trace::is_distributed_function(file, function)) {
     facts.distributed_function = intern(writer, function);
   }
   for (const PurposefulFunction& known : kPurposefulFunctions) {
@@ -96,15 +77,6 @@ trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
 }
 
 }  // namespace
-
-FrameKind kind_of_file(std::string_view file) {
-  if (is_pytorch(file) || contains(file, "/torchinductor_") || is_declared_framework(file)) return FrameKind::framework;
-  if (contains(file, "/site-packages/") || contains(file, "/dist-packages/") || file == "<string>") {
-    return FrameKind::package;
-  }
-  const bool standard = file.starts_with('<') || contains(file, "/lib/python3") || contains(file, "/lib64/python3");
-  return standard || file.empty() ? FrameKind::framework : FrameKind::user;
-}
 
 FrameKind kind_of(trace::Writer& writer, const PythonLine& place) { return facts_of(writer, place).kind; }
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "interpose/core/python_frames.h"
-#include "trace/host_entries.h"
+#include "trace/frame_origin.h"
 #include "trace/writer.h"
 
 namespace whyhang::interpose {
@@ -24,10 +24,10 @@ struct PythonCall {
 // Allocates only at the first sight of a function or line.
 PythonCall read_python_stack(trace::Writer& writer);
 
-trace::FrameKind kind_of_file(std::string_view file);
+using trace::kind_of_file;
 trace::FrameKind kind_of(trace::Writer& writer, const PythonLine& place);
 
-inline constexpr std::size_t kUserFramesKept = 3;
+using trace::kUserFramesKept;
 trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_first);
 
 // Whether the calling thread is inside a function of that file. It needs no trace, and is slow.
