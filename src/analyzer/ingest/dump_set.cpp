@@ -18,8 +18,6 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 std::string folder_of(const Testimony& dump) { return std::filesystem::path(dump.origin).parent_path().string(); }
 
 // Without what copying and compressing add: "rank_3 (1).json.bz2"

@@ -13,10 +13,8 @@
 namespace whyhang {
 namespace {
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 std::string without_arguments(const char* symbol) {
-  constexpr std::size_t kLongestName = 100;
+  constexpr std::size_t kLongestFunctionName = 100;
   const bool is_mangled = std::string_view(symbol).starts_with("_Z");
   const std::unique_ptr<char, void (*)(void*)> full(
       is_mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);
@@ -24,7 +22,7 @@ std::string without_arguments(const char* symbol) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)::";
   for (std::size_t place = 0; (place = name.find(kAnonymous)) != std::string::npos;)
     name.erase(place, kAnonymous.size());
-  return name.substr(0, std::min(name.find_first_of("(@"), kLongestName));
+  return name.substr(0, std::min(name.find_first_of("(@"), kLongestFunctionName));
 }
 
 class ObjectFile {

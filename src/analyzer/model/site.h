@@ -5,6 +5,8 @@
 
 namespace whyhang {
 
+inline std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
 // A frame of the user's code. A Job holds each once, so pointers compare across ranks. Null is "unknown".
 struct Site {
   std::string_view file;

@@ -82,9 +82,7 @@ std::string name_devices(const std::vector<const Member*>& members) {
   return fmt::format("{} {}", agree(numbers, "device", "devices"), ranges_of(numbers));
 }
 
-std::string name_site(const Site& site) {
-  return fmt::format("{}:{}", site.file.substr(site.file.rfind('/') + 1), site.line);
-}
+std::string name_site(const Site& site) { return fmt::format("{}:{}", base_name(site.file), site.line); }
 
 std::string name_call(const Party& party) {
   if (party.call != nullptr) return fmt::format("{}{}", name_operation(*party.call), name_purpose(*party.call));

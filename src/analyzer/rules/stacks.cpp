@@ -111,8 +111,7 @@ void add_stacks(Finding& finding, const Parties& parties, const Job& job) {
         finding.stacks.emplace_back(FoldedStack{ranks, describe_activity(*stack), {}, name_native_frames(*stack, job)});
     for (const Frame& frame : stack->frames) {
       if (frame.kind != trace::FrameKind::native)
-        shown.python.push_back(
-            fmt::format("{} ({}:{})", frame.function, frame.file.substr(frame.file.rfind('/') + 1), frame.position));
+        shown.python.push_back(fmt::format("{} ({}:{})", frame.function, base_name(frame.file), frame.position));
     }
   }
 }
