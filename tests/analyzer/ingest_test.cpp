@@ -73,6 +73,9 @@ TEST(SourceLines, AreQuotedWhateverEndsThemAndNeverFromAFileThatHasChanged) {
 TEST(Ranks, FoldIntoRanges) {
   EXPECT_EQ(name_ranks({GlobalRank{3}}), "rank 3");
   EXPECT_EQ(name_ranks({GlobalRank{0}, GlobalRank{1}, GlobalRank{2}, GlobalRank{5}, GlobalRank{6}}), "ranks 0-2, 5, 6");
+  Ranks strided;
+  for (int rank = 0; rank < 1024; rank += 8) strided.insert(GlobalRank{rank});
+  EXPECT_EQ(name_ranks(strided), "128 ranks (0, 8, 16, 24, 32, 40, 48, 56, ...)");
 }
 
 TEST(Ingest, DamagedTablesGiveAVerdictOrAnErrorAndNeverACrash) {

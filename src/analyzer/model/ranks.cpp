@@ -14,6 +14,12 @@ std::string ranges_of(const Ranks& ranks) {
   return text;
 }
 
-std::string name_ranks(const Ranks& ranks) { return (ranks.size() == 1 ? "rank " : "ranks ") + ranges_of(ranks); }
+// The members of a group in a wide job rarely fold into few ranges.
+std::string name_ranks(const Ranks& ranks) {
+  constexpr std::size_t kLongestList = 60;
+  const std::string text = ranges_of(ranks);
+  if (text.size() <= kLongestList) return (ranks.size() == 1 ? "rank " : "ranks ") + text;
+  return std::to_string(ranks.size()) + " ranks (" + text.substr(0, text.rfind(", ", kLongestList / 2)) + ", ...)";
+}
 
 }  // namespace whyhang

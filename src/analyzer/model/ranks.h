@@ -14,7 +14,7 @@ using Ranks = std::set<GlobalRank>;
 
 // "0-2, 5"
 std::string ranges_of(const Ranks& ranks);
-// "rank 1", "ranks 0-2, 5"
+// "rank 1", "ranks 0-2, 5", "128 ranks (0, 8, 16, ...)"
 std::string name_ranks(const Ranks& ranks);
 
 }  // namespace whyhang

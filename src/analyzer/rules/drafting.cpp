@@ -42,6 +42,8 @@ void add_location(Finding& finding, Role role, const Site* site, const Process& 
            location.label == label;
   });
   if (same == finding.locations.end()) {
+    // In a wide pipeline each rank waits for another, and no report shows this many.
+    if (std::ranges::count(finding.locations, role, &Location::role) == 2 * kMostLocations) return;
     finding.locations.push_back(
         {std::string(known.file),
          known.line,

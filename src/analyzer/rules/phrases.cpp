@@ -139,7 +139,7 @@ std::string describe_life(const Ranks& ranks, const Process& process) {
     case Life::silent: return fmt::format("{} left no dump or log: killed, frozen, or the file was not collected", who);
     case Life::no_news: break;
   }
-  return fmt::format("there is no news from {} on {}", who, process.host);
+  return fmt::format("there is no news from {}{}", who, ranks.size() == 1 ? " on " + process.host : "");
 }
 
 }  // namespace whyhang
