@@ -1,5 +1,7 @@
 """Verdicts from Flight Recorder dumps."""
 
+import json
+
 import pytest
 from dumps import SECOND, Recorder, dump_signal_line, recorders, save, watchdog_lines, with_absent
 from harness import analyze
@@ -184,6 +186,13 @@ def test_pickles_json_and_logs_mix(tmp_path):
     (tmp_path / "job.log").write_text("\n".join([*watchdog_lines(2, 21), dump_signal_line(3, 20, 20)]))
     root = analyze(tmp_path).root
     assert (root["culprit_ranks"], root["waiting_ranks"]) == ([3], [0, 1, 2])
+
+
+def test_json_that_was_rewritten_and_pasted_is_read(tmp_path):
+    for rank in with_absent(2):
+        rewritten = json.dumps(json.loads(rank.as_json(), parse_int=float), indent=2)
+        (tmp_path / f"rank_{rank.rank}.json").write_text(f"```json\n{rewritten}\n```\n")
+    assert blamed(analyze(tmp_path)) == [2]
 
 
 def test_empty_dumps_say_how_to_fill_them(tmp_path):

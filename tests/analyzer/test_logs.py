@@ -58,6 +58,7 @@ SHAPES = {
     "kubectl": lambda lines: "\n".join(f"[pod/w-0/train] 2026-12-25T02:54:39.1Z {line}" for line in lines).encode(),
     "docker": lambda lines: "\n".join(json.dumps({"log": line + "\n", "stream": "stderr"}) for line in lines).encode(),
     "colours": lambda lines: "\n".join("\x1b[1;31m" + line.replace(" ", "\x1b[0m ") for line in lines).encode(),
+    "dashes": lambda lines: "\n".join(lines).replace(" - ", " \N{EN DASH} ").encode(),
     "crlf": lambda lines: "\r\n".join(lines).encode(),
     "utf-16": lambda lines: "\r\n".join(lines).encode("utf-16"),
     "progress bars": lambda lines: "\n".join(f"10%|#  | 1/10\r20%|## | 2/10 {line}" for line in lines).encode(),

@@ -176,14 +176,16 @@ class FileReader {
     const std::string head = clean_text(bytes.head());
     const bool is_ras_json = Cursor(head).has("\"communicators_count\"") ||
                              (Cursor(head).has("\"communicators\"") && Cursor(head).has("\"ranks_count\""));
-    Cursor start(std::string_view(head).substr(std::min(head.size(), head.find_first_not_of(" \t\r\n"))));
+    // A dump that was pasted may follow a line or two of something else.
+    constexpr std::size_t kLongestPreamble = 200;
+    Cursor start(head.find('{') < kLongestPreamble ? std::string_view(head).substr(head.find('{')) : "");
     const bool is_dump_json =
         start.take("{") && !Cursor(start.word(":")).has("log") && names_a_dump_field(Cursor(head));
     if (!is_ras_json && !is_dump_json) return read_log(bytes, name, modified);
 
     bytes.read_all(whole_file(), kLargestDump);
     const std::string text = clean_text(whole_file());
-    if (is_dump_json) return add_dump(document().parse_json(text), name);
+    if (is_dump_json) return add_dump(document().parse_json(std::string_view(text).substr(text.find('{'))), name);
     std::vector<RasReport> reports = read_ras_json(text, name, document());
     std::ranges::move(reports, std::back_inserter(found_.ras_reports));
     return !reports.empty();

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "analyzer/ingest/document.h"
@@ -17,7 +18,12 @@ class JsonBuilder {
   bool boolean(bool truth) { return push(Value::of(truth ? 1 : 0)); }
   bool number_integer(std::int64_t number) { return push(Value::of(number)); }
   bool number_unsigned(std::uint64_t number) { return push(Value::of(static_cast<std::int64_t>(number))); }
-  bool number_float(double, const std::string&) { return null(); }
+  // jq and JavaScript write large integers back as reals.
+  bool number_float(double number, const std::string&) {
+    constexpr double kLargestInteger = 9e18;
+    const bool is_whole = std::abs(number) < kLargestInteger && number == std::trunc(number);
+    return is_whole ? number_integer(static_cast<std::int64_t>(number)) : null();
+  }
   bool binary(const nlohmann::json::binary_t&) { return null(); }
   bool string(const std::string& text) { return push(document_.add_text(text)); }
   bool key(const std::string& text) { return string(text); }

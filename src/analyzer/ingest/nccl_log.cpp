@@ -151,18 +151,18 @@ void NcclLog::read_creation(LoggedProcess& process, std::string_view host, std::
   const auto size = message.after(" nranks ").rank();
   if (address.empty() || !place || !size || *place >= *size) return;
   const auto known = process.handles.find(address);
-  const bool is_complete = message.has("- Init COMPLETE");
+  const bool is_complete = message.has(" Init COMPLETE");
   if (known != process.handles.end()) {
     LoggedDevice& logged = devices_[known->second.device];
     SeenGroup& group = logged.testimony.groups[known->second.group];
-    if (message.has("- Destroy COMPLETE")) group.state = trace::CommunicatorState::closed;
-    if (message.has("- Abort COMPLETE")) group.state = trace::CommunicatorState::aborted;
+    if (message.has(" Destroy COMPLETE")) group.state = trace::CommunicatorState::closed;
+    if (message.has(" Abort COMPLETE")) group.state = trace::CommunicatorState::aborted;
     if (is_complete && !logged.is_initialised[known->second.group]) {
       logged.is_initialised[known->second.group] = true;
       return;
     }
   }
-  if (!is_complete && !message.has("- Init START")) return;
+  if (!is_complete && !message.has(" Init START")) return;
 
   const std::size_t device = device_of(process, host, pid, message.after("cudaDev").number().value_or(0));
   std::vector<SeenGroup>& groups = devices_[device].testimony.groups;

@@ -12,7 +12,7 @@ std::string with_missing_commas(std::string_view text) {
   std::string repaired;
   for (Cursor cursor(text); cursor.skip_past("\"nvml_dev\":");) {
     cursor.take("-");
-    cursor.number();
+    if (!cursor.number()) continue;
     const std::size_t length = text.size() - cursor.rest().size();
     repaired += text.substr(0, length);
     text.remove_prefix(length);

@@ -14,8 +14,8 @@ namespace whyhang {
 namespace {
 
 // Counters and digests tell of the rest, so the history of a wide job is read only in part.
-constexpr std::uint64_t kRecordsOfAJob = 1 << 21;
-constexpr std::uint64_t kFewestRecordsOfARank = 128;
+constexpr std::uint64_t kRecordsOfAJob = 1 << 20;
+constexpr std::uint64_t kFewestRecordsOfARank = 64;
 
 // On the writer's own host, the live file behind a snapshot is newer, and whole after a SIGKILL.
 trace::Trace open_freshest(const std::filesystem::path& path, std::uint64_t wanted_records) {
