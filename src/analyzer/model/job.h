@@ -173,6 +173,7 @@ struct Process {
   bool wants_barriers_checked = false;
   std::string trace_folder;  // from which the code of its kernels is named
   trace::Obituary obituary{};
+  Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
   std::vector<Exception> exceptions;
   std::deque<ProcessGroup> groups;
   std::deque<Creation> creations;
