@@ -55,14 +55,14 @@ WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, Proces
 // Whatever goes wrong here, the job must go on.
 Diagnosis WatchedJob::read() {
   try {
-    std::vector<Job> jobs;
+    jobs_.clear();
     files_ = fs::is_directory(directory_) ? find_trace_files({&directory_, 1}, invocation_) : TraceFiles{};
     for (const JobFiles& files : files_.jobs) {
-      const Job& job = jobs.emplace_back(watcher_.read(files));
+      const Job& job = jobs_.emplace_back(watcher_.read(files));
       state_printer_.update(job, files, timeout_);
       rescue_live_traces(job, files);
     }
-    return diagnose(jobs, timeout_, allowances_);
+    return diagnose(jobs_, timeout_, allowances_);
   } catch (const std::exception& error) {
     return {.remarks = {error.what()}};
   }

@@ -19,6 +19,8 @@ class WatchedJob {
   WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options);
 
   ProcessTree& tree() { return tree_; }
+  // As of the latest read.
+  std::span<const Job> jobs() const { return jobs_; }
   // Long enough to keep the reading of traces a small share of one core.
   std::chrono::milliseconds pause() const { return pause_; }
   // Reads the traces, and returns the diagnosis if it has an error that more waiting would not change.
@@ -49,6 +51,7 @@ class WatchedJob {
   ProcessTree tree_;
   TraceWatcher watcher_;
   TraceFiles files_;
+  std::vector<Job> jobs_;
   StatePrinter state_printer_;
   std::optional<WatchLease> lease_;
   std::chrono::milliseconds pause_;
