@@ -30,7 +30,7 @@ int analyze(const std::vector<std::filesystem::path>& paths, double timeout, boo
   report.kind_of_sources = evidence.kind;
   report.skipped = evidence.skipped;
   if (buckets) report.buckets = list_buckets(evidence.jobs);
-  return ReportSink(report_options).deliver(report);
+  return ReportSink(report_options).deliver(std::move(report), evidence.jobs);
 }
 
 }  // namespace whyhang::cli

@@ -35,7 +35,7 @@ int check(const JobOptions& options, const ReportOptions& report_options) {
   }
   job.tree().kill_all();
   diagnosis.running = false;
-  return sink.deliver({diagnosis, {options.directory}});
+  return sink.deliver({diagnosis, {options.directory}}, job.jobs());
 }
 
 }  // namespace whyhang::cli

@@ -114,7 +114,7 @@ std::string text_about(const std::string& topic, bool as_markdown) {
   }
   throw UsageError(
       fmt::format("\"{}\" is no code or setting; {}`whyhang explain codes` and `whyhang explain settings` list them",
-                  topic, similar.empty() ? "" : fmt::format("did you mean {}? ", fmt::join(similar, " or "))));
+                  topic, similar.empty() ? "" : fmt::format("near it are {}; ", fmt::join(similar, ", "))));
 }
 
 }  // namespace

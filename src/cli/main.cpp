@@ -68,7 +68,8 @@ void add_report_options(CLI::App& command, ReportOptions& report) {
               {"json", Format::json},
               {"sarif", Format::sarif},
               {"junit", Format::junit},
-              {"github", Format::github}},
+              {"github", Format::github},
+              {"html", Format::html}},
              "Format of the report (default: text)");
   command.add_option("--report", report.file, "Write the report here instead of to stdout")->type_name("FILE");
   add_choice(command, "--fail-on", report.fail_on, {{"error", Severity::error}, {"warning", Severity::warning}},
@@ -115,7 +116,10 @@ void add_examples(CLI::App& app) {
       {"check",
        {"whyhang check -- torchrun --nproc-per-node 2 train.py",
         "whyhang check --format junit --report whyhang.xml -- torchrun --nproc-per-node 2 train.py"}},
-      {"analyze", {"whyhang analyze whyhang-traces --buckets", "whyhang analyze dumps/ slurm-4112.out"}},
+      {"analyze",
+       {"whyhang analyze whyhang-traces --buckets", "whyhang analyze dumps/ slurm-4112.out",
+        "whyhang analyze whyhang-traces --format html --report hang.html"}},
+      {"watch", {"whyhang watch whyhang-traces", "whyhang watch --once /scratch/traces"}},
       {"barriers", {"whyhang barriers libkernels.so", "whyhang barriers sum_row.ptx --grid 1 --block 128 --arg 2=300"}},
       {"doctor", {"whyhang doctor -- .venv/bin/python"}},
       {"explain", {"whyhang explain unused-parameter", "whyhang explain settings"}},
@@ -166,6 +170,12 @@ int dispatch(int argument_count, char** arguments) {
   add_report_options(analyze_command, report);
   add_allow(analyze_command, job, report);
 
+  CLI::App& watch_command = *app.add_subcommand("watch", "Show the step, state and wait of each rank, live");
+  bool once = false;
+  watch_command.add_option("DIR", job.directory, "The job's traces (default: $WHYHANG_DIR, or whyhang-traces)");
+  watch_command.add_flag("--once", once, "Print one table and exit");
+  add_timeout(watch_command, job.timeout, kRunTimeout);
+
   CLI::App& barriers_command = *app.add_subcommand("barriers", "Find barriers that some threads miss, with no GPU");
   BarrierOptions barrier_options;
   add_barrier_options(barriers_command, barrier_options);
@@ -210,6 +220,7 @@ int dispatch(int argument_count, char** arguments) {
 
   if (run_command.parsed()) return run(job, kill_on_hang);
   if (check_command.parsed()) return check(job, report);
+  if (watch_command.parsed()) return watch(job, once);
   if (barriers_command.parsed()) return barriers(barrier_options, report);
   if (doctor_command.parsed()) return doctor(job);
   if (explain_command.parsed()) return explain(topic, as_markdown);

@@ -20,7 +20,7 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Format : std::uint8_t { text, json, sarif, junit, github };
+enum class Format : std::uint8_t { text, json, sarif, junit, github, html };
 
 struct ReportOptions {
   Format format = Format::text;
@@ -61,6 +61,7 @@ inline constexpr const char* kVerdictCommand = "verdict";           // only the 
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
 int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets, const ReportOptions& report);
+int watch(const JobOptions& options, bool once);
 int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);
 // Those of WHYHANG_ALLOW.

@@ -56,6 +56,7 @@ Explanation explanation_of(Code code) {
               "    def __init__(self, logits):\n"
               "        self.logits = logits\n"
               "\n"
+              "\n"
               "def forward(self, x):  # in DDP(model, find_unused_parameters=True)\n"
               "    return Result(self.head(x))",
               {"Return the tensors in a tuple, list or dict. A dataclass also works with find_unused_parameters.",

@@ -39,16 +39,18 @@ std::string ReportSink::render(const Report& report) const {
     case Format::sarif: return render_sarif(report);
     case Format::junit: return render_junit(report, options_.fail_on);
     case Format::github: return render_github(report);
+    case Format::html: return render_html(report);
     case Format::text: break;
   }
   return render_text(report, Palette(file_ ? file_.get() : stdout));
 }
 
-int ReportSink::deliver(const Report& report) {
+int ReportSink::deliver(Report report, std::span<const Job> jobs) {
   // Whoever reads a CI log wants the verdict there too, and it is not lost if the file cannot be written.
   const bool is_alarming = !report.diagnosis.findings.empty() || report.diagnosis.verdict != Verdict::healthy;
   if (file_ && is_alarming) std::cerr << render_text(report, Palette(stderr));
 
+  if (options_.format == Format::html) report.overview = survey(jobs, report.diagnosis);
   const std::string text = render(report);
   std::FILE* stream = file_ ? file_.get() : stdout;
   if (std::fwrite(text.data(), 1, text.size(), stream) != text.size() || std::fflush(stream) != 0) fail(errno);

@@ -11,6 +11,7 @@
 #include "analyzer/buckets.h"
 #include "analyzer/model/finding.h"
 #include "analyzer/model/skipped.h"
+#include "analyzer/overview.h"
 #include "cli/options.h"
 #include "cli/report/palette.h"
 
@@ -22,6 +23,7 @@ struct Report {
   std::optional<std::vector<ModelBuckets>> buckets;
   std::string kind_of_sources = "traces";
   std::vector<Skipped> skipped;
+  Overview overview;  // only for HTML
 };
 
 std::string render_text(const Report& report, Palette palette = {});
@@ -30,6 +32,7 @@ std::string render_json(const Report& report);
 std::string render_sarif(const Report& report);
 std::string render_junit(const Report& report, Severity fail_on);
 std::string render_github(const Report& report);
+std::string render_html(const Report& report);
 
 ExitCode exit_code_for(const Diagnosis& diagnosis, Severity fail_on);
 
@@ -42,8 +45,8 @@ class ReportSink {
   explicit ReportSink(ReportOptions options);
 
   bool needs_stdout_alone() const { return options_.file.empty() && options_.format != Format::text; }
-  // Returns the exit code. Throws UsageError if the report cannot be written.
-  int deliver(const Report& report);
+  // Returns the exit code. `jobs` are those that were diagnosed. Throws UsageError if the report cannot be written.
+  int deliver(Report report, std::span<const Job> jobs = {});
 
  private:
   std::string render(const Report& report) const;

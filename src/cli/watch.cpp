@@ -1,0 +1,138 @@
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "analyzer/diagnose.h"
+#include "analyzer/ingest/trace_watcher.h"
+#include "analyzer/overview.h"
+#include "cli/report/page.h"
+#include "cli/report/wording.h"
+
+namespace whyhang::cli {
+namespace {
+
+constexpr std::chrono::milliseconds kTimeBetweenFrames{700};  // for a heartbeat, and for a snapshot of one
+constexpr int kRestPerFrameTime = 4;                          // the job may need the cores
+constexpr std::size_t kLinesBesideRows = 7;
+
+struct Screen {
+  bool redraws = false;
+  std::size_t most_rows = 40;
+  std::size_t width = std::string::npos;
+};
+
+Screen measure_screen(bool once) {
+  winsize size{};
+  if (once || !is_capable_terminal(stdout)) return {};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) size = {24, 80};
+  return {true, std::max<std::size_t>(size.ws_row, kLinesBesideRows + 1) - kLinesBesideRows, size.ws_col - 1U};
+}
+
+struct Look {
+  Report report;
+  std::vector<RankGroup> groups;
+  bool has_ended = false;
+};
+
+// Of the newest job in the folder. One that starts later takes its place.
+Look take_look(TraceWatcher& watcher, const std::filesystem::path& directory, const JobOptions& options) {
+  const TraceFiles files = find_trace_files({&directory, 1}, "");
+  Look look{{.sources = {directory}}};
+  if (files.jobs.empty()) return look;
+  DamagedFiles damaged;  // a rank may be creating its file just now
+  const Job job = watcher.read(files.jobs.back(), {&damaged, {}});
+  look.report.diagnosis = diagnose({&job, 1}, options.timeout.value_or(kRunTimeout), options.allowances);
+  look.groups = group_ranks(job, root_cause_in(look.report.diagnosis));
+  look.has_ended = !job.processes.empty() && std::ranges::all_of(job.processes, &Process::has_ended);
+  return look;
+}
+
+Row row_of(const RankGroup& group) {
+  constexpr std::size_t kWidestRanks = 24;
+  const auto fold = [](const Ranks& ranks) {
+    const std::string text = ranges_of(ranks);
+    if (text.size() <= kWidestRanks) return text;
+    return fmt::format("{}, ... ({})", text.substr(0, text.rfind(", ", kWidestRanks / 2)), ranks.size());
+  };
+  return {
+      fold(group.ranks),
+      group.step ? std::to_string(*group.step) : "-",
+      group.state,
+      group.waited ? fmt::format("{:.0f} s", *group.waited) : "",
+      fold(group.awaited),
+      group.call,
+      group.frames.empty() ? "" : fmt::format("{}:{}", base_name(group.frames.back().file), group.frames.back().line)};
+}
+
+std::string draw(const Look& look, const Screen& screen) {
+  Page page{Palette(stdout)};
+  page.limit_width(screen.width);
+  if (look.groups.empty()) {
+    page.line("no traces in " + display_path(look.report.sources.front().string()) + " yet");
+    return page.take();
+  }
+  std::vector<Row> rows{{"RANKS", "STEP", "STATE", "WAITED", "FOR", "CALL", "LINE"}};
+  std::vector<Ink> inks{Ink::plain};
+  const std::size_t shown = std::min(look.groups.size(), screen.most_rows);
+  for (std::size_t index = 0; index < shown; ++index) {
+    rows.push_back(row_of(look.groups[index]));
+    inks.push_back(look.groups[index].is_culprit ? Ink::red : Ink::plain);
+  }
+  page.table(rows, inks);
+  if (shown < look.groups.size()) page.line(fmt::format("  and {} more groups of ranks", look.groups.size() - shown));
+  page.line("");
+  if (has_alarm(look.report.diagnosis)) {
+    const Finding& root = look.report.diagnosis.findings.front();
+    page.line(ink_for(root.severity), label_of(root), ": " + root.summary);
+  } else {
+    page.line(headline(look.report));
+  }
+  page.line("  evidence: " + describe_evidence(look.report));
+  return page.take();
+}
+
+// A log gets a new table when ranks move, not whenever a wait grows longer.
+std::string gist_of_look(const Look& look) {
+  std::string gist(name_of(look.report.diagnosis.verdict));
+  for (const RankGroup& group : look.groups)
+    gist += fmt::format("\n{} {} {} {}", ranges_of(group.ranks), group.step.value_or(0), group.state, group.call);
+  return gist;
+}
+
+}  // namespace
+
+int watch(const JobOptions& options, bool once) {
+  if (!std::filesystem::is_directory(options.directory)) {
+    throw UsageError(options.directory.string() +
+                     " is no folder; give the one that the job records into, its WHYHANG_DIR or -o");
+  }
+  TraceWatcher watcher;
+  std::string shown_gist;
+  std::ptrdiff_t shown_lines = 0;
+  // It takes two reads to tell who is alive.
+  for (bool is_first = true;; is_first = false) {
+    const auto started = std::chrono::steady_clock::now();
+    const Look look = take_look(watcher, options.directory, options);
+    const auto spent = std::chrono::steady_clock::now() - started;
+    if (!is_first || look.has_ended) {
+      const Screen screen = measure_screen(once);
+      const std::string frame = draw(look, screen);
+      if (const std::string gist = gist_of_look(look); screen.redraws || gist != shown_gist) {
+        const std::string lead = shown_lines == 0 ? ""
+                                 : screen.redraws ? fmt::format("\x1b[{}A\r\x1b[J", shown_lines)
+                                                  : "\n";
+        fmt::print("{}{}", lead, frame);
+        std::fflush(stdout);
+        shown_gist = gist;
+        shown_lines = std::ranges::count(frame, '\n');
+      }
+      if (once || look.has_ended) return exit_code_for(look.report.diagnosis, Severity::error);
+    }
+    std::this_thread::sleep_for(kTimeBetweenFrames + (is_first ? 0 : kRestPerFrameTime) * spent);
+  }
+}
+
+}  // namespace whyhang::cli
