@@ -75,6 +75,7 @@ struct Header {
 
   std::uint64_t filed_unix_time_ns;  // when the folder got this trace, by its file system's clock, which hosts share
 
+  std::uint64_t started_ns;
   alignas(64) std::uint64_t records_begun;  // on its own cache line: every call changes it
 
   std::uint64_t file_bytes() const { return ring_offset + (std::uint64_t{ring_records} * record_bytes); }

@@ -2,6 +2,10 @@
 
 import torch
 from torch import nn
+
+if not hasattr(torch.jit, "script"):  # PyTorch Geometric still calls it when it is imported
+    torch.jit.script = lambda function: function
+
 from torch_geometric.data import Data
 from torch_geometric.nn import DataParallel
 

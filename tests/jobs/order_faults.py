@@ -44,14 +44,17 @@ def makes_a_group_alone():
         reduce_in(dist.new_group())
 
 
-def never_makes_the_first_call():
-    time.sleep(600 * odd)
-    reduce_in(None)
+def never_makes_the_first_call(late_rank=2):
+    options = dist.ProcessGroupNCCL.Options()
+    if hasattr(options, "lazy_init"):  # before that option, every group was lazy
+        options.lazy_init = True
+    group = dist.new_group(pg_options=options)
+    time.sleep(600 * (rank == late_rank))
+    reduce_in(group)
 
 
 def first_rank_never_makes_the_first_call():
-    time.sleep(600 * (rank == 0))
-    reduce_in(None)
+    never_makes_the_first_call(0)
 
 
 rank, world = start()

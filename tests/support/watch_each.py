@@ -34,7 +34,7 @@ def become_rank(rank, scenario):
 
 
 def watch(children, code):
-    deadline, previous = time.monotonic() + 60, None
+    deadline, previous = time.monotonic() + 40, None
     while True:
         children -= {child for child in children if os.waitpid(child, os.WNOHANG)[0]}
         flags = ["--format=json", "--fail-on=warning", "--timeout=2"]

@@ -19,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::uint64_t kLongestSilenceNs = 3 * trace::kHeartbeatPeriodNs;
+
 struct Candidate {
   fs::path path;
   std::uint64_t filed = 0;
@@ -27,16 +29,20 @@ struct Candidate {
   std::int32_t rank = 0;
   std::uint32_t attempt = 0;  // nodes count their restarts apart, so this compares only within a launcher
   bool is_silent = false;
+  bool has_exited = false;
   std::string invocation;
   std::string job;       // with the world size
   std::string launcher;  // host and parent process
   std::string process;
   std::string problem;
   std::string host;
-  bool is_alone = false;  // no rank and no calls, as in a program that only launches kernels
+  std::uint64_t started_ns = 0;
 
-  bool is_of_another_run(const Candidate& other) const {
-    return (is_alone || other.is_alone) && host == other.host && invocation != other.invocation;
+  // With no rank to tell by: another command started it on that host, or it started after that one's last sign of life.
+  bool is_of_another_run(const Candidate& earlier) const {
+    return (rank == trace::kNoRank || earlier.rank == trace::kNoRank) && host == earlier.host &&
+           (invocation != earlier.invocation ||
+            started_ns > earlier.heartbeat_ns + (earlier.has_exited ? 0 : kLongestSilenceNs));
   }
 };
 
@@ -88,12 +94,13 @@ Candidate read_candidate(const fs::path& path) {
             .rank = header.rank,
             .attempt = header.attempt,
             .is_silent = header.is_silent != 0,
+            .has_exited = header.state == trace::ProcessState::exited,
             .invocation = std::string(trace::text_of(header.invocation)),
             .job = fmt::format("{} {}", trace::text_of(header.job), header.world_size),
             .launcher = fmt::format("{} {}", host, header.parent_pid),
             .process = fmt::format("{} {}", host, header.pid),
             .host = std::string(host),
-            .is_alone = header.rank == trace::kNoRank && header.records_begun == 0};
+            .started_ns = header.started_ns};
   } catch (const trace::ReadError& error) {
     return {.path = path, .problem = error.problem};
   }

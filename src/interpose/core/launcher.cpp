@@ -68,7 +68,7 @@ trace::Header describe_process() {
   header.pid = getpid();
   header.parent_pid = getppid();
   header.started_unix_time_ns = now_ns(CLOCK_REALTIME);
-  header.heartbeat_ns = now_ns();
+  header.started_ns = header.heartbeat_ns = now_ns();
   header.rank = first_number({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}).value_or(trace::kNoRank);
   header.world_size = first_number({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}).value_or(0);
   header.attempt = first_number({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}).value_or(0);

@@ -46,6 +46,7 @@ void record_exit(int status) {
   trace::Writer* writer = recorder();
   if (writer == nullptr || writer->header().pid != static_cast<std::uint32_t>(getpid())) return;  // vfork
   refresh_trace();
+  trace::store(writer->header().heartbeat_ns, now_ns());
   trace::store(writer->header().exit_status, static_cast<std::uint8_t>(status));
   trace::store(writer->header().state, trace::ProcessState::exited);
   state->file->finish();
