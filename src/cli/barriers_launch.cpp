@@ -84,7 +84,11 @@ std::optional<Argument> parse_value(std::string_view text) {
     const auto memory = parse_memory(text.substr(0, colon), text.substr(colon + 1));
     return memory ? std::optional(Argument{.memory = *memory}) : std::nullopt;
   }
-  if (const auto whole = parse_integer(text, 64)) return Argument::of_bits(*whole);
+  if (const auto whole = parse_integer(text, 64)) {
+    Argument argument = Argument::of_bits(*whole);
+    argument.real = parse_number<double>(text);
+    return argument;
+  }
   const auto real = text.find_first_of(".e") != std::string_view::npos ? parse_number<double>(text) : std::nullopt;
   return real ? std::optional(Argument{.real = real}) : std::nullopt;
 }

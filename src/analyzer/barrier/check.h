@@ -37,7 +37,7 @@ struct Argument {
   std::string value;   // little-endian bytes of a scalar or a structure; empty if unknown. Not used for a pointer
   std::string memory;  // the first bytes behind a pointer; the rest are unknown
 
-  std::optional<double> real;               // in place of `value`, for a float of whichever width the kernel takes
+  std::optional<double> real;               // for a float of whichever width the kernel takes, and if `value` is empty
   std::map<std::size_t, Argument> members;  // single members of a structure, by their offset in bytes
 
   static Argument of_bits(std::uint64_t bits, std::size_t bytes = sizeof(std::uint64_t));

@@ -135,7 +135,7 @@ std::string describe_circumstances(const Sighting& sighting, const Wording& word
   if (fault.kind == Fault::Kind::skipped_by_block) {
     return fmt::format("{}the first {} to miss it is ({})", with, words.block(), fmt::join(fault.block, ","));
   }
-  const std::string where = fmt::format("{}in {} ({})", with, words.block(), fmt::join(fault.block, ","));
+  std::string where = fmt::format("{}in {} ({})", with, words.block(), fmt::join(fault.block, ","));
   if (fault.kind == Fault::Kind::too_few) return where;
   return fmt::format("{}; the first {} is {} ({})", where,
                      fault.kind == Fault::Kind::outside_mask ? "of them" : "to miss it", words.thread(),

@@ -42,7 +42,7 @@ struct ListedKernel {
 
 struct Module::Contents {
   template <typename Source>
-  Contents(Source source, std::string file_name) : name(std::move(file_name)), bytes(std::move(source)) {
+  Contents(Source&& source, std::string file_name) : name(std::move(file_name)), bytes(std::forward<Source>(source)) {
     images = naming_file(name, [&] { return find_images(bytes.view()); });
     bytes.let_go_of_pages();
     if (images.empty()) {

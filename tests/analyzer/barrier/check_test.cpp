@@ -50,6 +50,7 @@ TEST(BarrierCheck, LineEndingsAndAByteOrderMarkDoNotMatter) {
 TEST(BarrierCheck, ArithmeticIsReplayedExactly) {
   EXPECT_EQ(threads_passing("bfe.u32 %r3, %r1, 2, 2;"), 48);
   EXPECT_EQ(threads_passing("bfe.s32 %r4, %r1, 0, 3; shr.u32 %r3, %r4, 31;"), 32);
+  EXPECT_EQ(threads_passing("sub.s32 %r4, %r1, 9; shr.s32 %r3, %r4, 40;"), 9);
   EXPECT_EQ(threads_passing("bfi.b32 %r4, 0, %r1, 0, 3; xor.b32 %r3, %r4, 8;"), 56);
   EXPECT_EQ(threads_passing("mul.hi.u32 %r3, %r1, 429496730;"), 54);
   EXPECT_EQ(threads_passing("mad.wide.s32 %rd2, %r1, -1, 9; shr.u64 %rd3, %rd2, 63; cvt.u32.u64 %r3, %rd3;"), 54);

@@ -19,7 +19,7 @@ FAULTS = {
     "reducing_barrier": ("--grid 1 --block 64", DIVERGENCE, "error", ("block", 5, 59), None),
     "through_call": ("--grid 1 --block 64 --arg 0+12=9", DIVERGENCE, "error", ("block", 9, 55), "--arg 0+12=64"),
     "through_shared_memory": ("--grid 1 --block 64", DIVERGENCE, "error", ("block", 48, 16), None),
-    "through_float": ("--grid 1 --block 64 --arg 1=0.3", DIVERGENCE, "error", ("block", 20, 44), "--arg 1=1.0"),
+    "through_float": ("--grid 1 --block 64 --arg 1=0.3", DIVERGENCE, "error", ("block", 20, 44), "--arg 1=1"),
     "guarded_shuffle": ("--grid 1 --block 64 --arg 1=40", DIVERGENCE, "error", ("warp", 8, 24), "--arg 1=32"),
     "guarded_tile": ("--grid 1 --block 32", DIVERGENCE, "error", ("warp", 6, 2), None),
     "lane_outside_mask": ("--grid 1 --block 32", DIVERGENCE, "error", ("warp", 16, 1), None),

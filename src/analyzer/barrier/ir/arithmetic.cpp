@@ -12,7 +12,7 @@ __extension__ using UnsignedWide = unsigned __int128;
 
 template <typename Number>
 std::uint64_t relates(Number a, Number b, std::uint32_t relations) {
-  const Relation found = a < b ? kLess : a == b ? kEqual : a > b ? kGreater : kUnordered;
+  const std::uint32_t found = a < b ? kLess : a == b ? kEqual : a > b ? kGreater : kUnordered;
   return (relations & found) != 0 ? 1 : 0;
 }
 
@@ -85,7 +85,7 @@ std::uint64_t compute(Op op, unsigned width, std::uint32_t detail, std::uint64_t
     case Op::multiply: return low_bits(a * b, width);
     case Op::multiply_high_unsigned: return static_cast<std::uint64_t>((UnsignedWide{x} * y) >> width);
     case Op::multiply_high_signed:
-      return low_bits(static_cast<std::uint64_t>((Wide{signed_x} * signed_y) >> width), width);
+      return low_bits(static_cast<std::uint64_t>(static_cast<UnsignedWide>(Wide{signed_x} * signed_y) >> width), width);
     case Op::divide_unsigned: return y == 0 ? 0 : x / y;
     case Op::divide_signed: return y == 0 ? 0 : low_bits(signed_y == -1 ? 0 - x : signed_x / signed_y, width);
     case Op::remainder_unsigned: return y == 0 ? x : x % y;
@@ -99,7 +99,10 @@ std::uint64_t compute(Op op, unsigned width, std::uint32_t detail, std::uint64_t
     case Op::bit_xor: return x ^ y;
     case Op::shift_left: return shift >= width ? 0 : low_bits(x << shift, width);
     case Op::shift_right_unsigned: return shift >= width ? 0 : x >> shift;
-    case Op::shift_right_signed: return low_bits(signed_x >> std::min<std::uint64_t>(shift, 63), width);
+    case Op::shift_right_signed: {
+      const auto places = static_cast<unsigned>(std::min<std::uint64_t>(shift, width - 1));
+      return low_bits(as_signed(x >> places, width - places), width);
+    }
     case Op::zero_extend: return x;
     case Op::sign_extend: return signed_x;
     case Op::count_ones: return std::popcount(x);

@@ -11,8 +11,8 @@ constexpr std::uint64_t low_bits(std::uint64_t value, unsigned width) {
 }
 
 constexpr std::int64_t as_signed(std::uint64_t value, unsigned width) {
-  const unsigned spare = 64 - width;
-  return static_cast<std::int64_t>(value << spare) >> spare;
+  const std::uint64_t sign = 1ULL << (width - 1);
+  return static_cast<std::int64_t>((low_bits(value, width) ^ sign) - sign);
 }
 
 double as_real(std::uint64_t bits, unsigned width);

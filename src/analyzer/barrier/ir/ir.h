@@ -55,7 +55,7 @@ enum class Op : std::uint8_t {
   leading_zeros,
   reverse_bits,
   permute_bytes,
-  compare_unsigned,  // detail: the Relation bits that make it true
+  compare_unsigned,  // detail: which of kLess, kEqual, kGreater and kUnordered make it true
   compare_signed,
   compare_float,
   select,  // condition, if true, if false
@@ -82,7 +82,11 @@ enum class Op : std::uint8_t {
 
 constexpr bool is_computable(Op op) { return op < Op::opaque; }
 
-enum Relation : std::uint8_t { kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8 };
+inline constexpr std::uint32_t kLess = 1;
+inline constexpr std::uint32_t kEqual = 2;
+inline constexpr std::uint32_t kGreater = 4;
+inline constexpr std::uint32_t kUnordered = 8;
+
 enum class Rounding : std::uint8_t { nearest, toward_zero, down, up };
 
 enum class Special : std::uint8_t {
@@ -181,7 +185,7 @@ struct Field {
 
 struct Parameter {
   ObjectId object = kNoObject;
-  std::vector<Field> fields;  // only SPIR-V declares them
+  std::vector<Field> fields;  // PTX declares only floats
   bool is_structure = false;
 };
 

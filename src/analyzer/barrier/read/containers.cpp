@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 
 namespace whyhang::barrier {
 namespace {
@@ -56,7 +55,7 @@ std::string_view cut(std::string_view bytes, std::uint64_t offset, std::uint64_t
 template <typename Record>
 Record record_at(std::string_view bytes, std::uint64_t offset, const char* what) {
   Record record{};
-  std::memcpy(&record, cut(bytes, offset, sizeof record, what).data(), sizeof record);
+  cut(bytes, offset, sizeof record, what).copy(reinterpret_cast<char*>(&record), sizeof record);
   return record;
 }
 

@@ -157,7 +157,8 @@ class PtxFunctionLowerer {
   }
 
   Reg find_declared(std::string_view name) const {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+    for (std::size_t depth = scopes_.size(); depth-- > 0;) {
+      const NameScope* const scope = &scopes_[depth];
       for (const RegisterRange& range : scope->ranges) {
         if (!name.starts_with(range.prefix)) continue;
         std::uint64_t index = 0;
@@ -443,6 +444,10 @@ Kernel lower_ptx_kernel(const PtxModule& module, const PtxFunction& function) {
   PtxFunctionLowerer lowerer(state, function, kNowhere);
   for (const PtxVariable& parameter : function.parameters) {
     lowerer.bind(parameter.name, state.builder.new_parameter(parameter.bytes, parameter.is_array));
+    if (parameter.is_float && !parameter.is_array) {
+      state.builder.kernel().parameters.back().fields = {
+          {0, static_cast<std::uint32_t>(parameter.bytes), Field::Kind::real}};
+    }
   }
   lowerer.run();
   state.builder.end(Ending::leave);

@@ -105,7 +105,8 @@ std::string_view PtxLexer::take_word() {
 std::uint64_t PtxLexer::take_number(unsigned real_width) {
   if (!at_number()) fail("expected a number, found " + quoted_token(token_));
   std::string_view digits = token_;
-  const char radix = digits.size() > 2 && digits[0] == '0' ? static_cast<char>(digits[1] | 0x20) : '\0';
+  const char radix =
+      digits.size() > 2 && digits[0] == '0' ? static_cast<char>(static_cast<unsigned char>(digits[1]) | 0x20U) : '\0';
   if (digits.ends_with('U')) digits.remove_suffix(1);
   std::uint64_t value = 0;
   double real = 0;
@@ -115,8 +116,8 @@ std::uint64_t PtxLexer::take_number(unsigned real_width) {
   } else if (parse_whole(digits, value, digits[0] == '0' ? 8 : 10)) {
     is_valid = true;
   } else {
-    const auto parsed = std::from_chars(digits.data(), text_.data() + text_.size(), real);
-    is_valid = parsed.ec == std::errc() && parsed.ptr >= digits.data() + digits.size();
+    const auto parsed = std::from_chars(&text_[offset()], text_.data() + text_.size(), real);
+    is_valid = parsed.ec == std::errc() && parsed.ptr >= text_.data() + end_;
     if (is_valid) end_ = parsed.ptr - text_.data();  // past the exponent's sign too
     value = bits_of_real(real, real_width);
   }
@@ -191,6 +192,7 @@ PtxVariable take_ptx_variable(PtxLexer& lexer, const PtxVariable& previous) {
       lanes = qualifier[1] - '0';
     } else if (const auto type = parse_ptx_type(qualifier)) {
       variable.element_bytes = lanes * ((type->bits + 7) / 8);
+      variable.is_float = type->kind == 'f' && lanes == 1;
     }
   }
   variable.name = lexer.take_word();

@@ -59,6 +59,7 @@ struct PtxVariable {
   std::uint64_t element_bytes = 0;
   std::uint64_t bytes = 0;
   bool is_array = false;
+  bool is_float = false;
 };
 
 // Reads the qualifiers, if any, and one name. With none, elements are as large as those of `previous`.

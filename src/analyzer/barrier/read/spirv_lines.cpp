@@ -101,9 +101,9 @@ PlaceId SpirvLines::here(Builder& builder) const {
     id = call.size() > scope + 1 ? call[scope + 1] : 0;
   }
   PlaceId place = caller_;
-  for (auto frame = chain.rbegin(); frame != chain.rend(); ++frame) {
-    frame->caller = place;
-    place = builder.new_place(*frame);
+  for (; !chain.empty(); chain.pop_back()) {
+    chain.back().caller = place;
+    place = builder.new_place(chain.back());
   }
   return place;
 }

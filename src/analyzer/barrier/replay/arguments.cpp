@@ -27,6 +27,10 @@ bool fits_in(std::string_view value, std::size_t size) {
          (is_negative && value.find_first_not_of('\xff', size) == std::string_view::npos);
 }
 
+bool is_float(const Parameter& parameter) {
+  return parameter.fields.size() == 1 && parameter.fields[0].kind == Field::Kind::real;
+}
+
 void validate_shape(const Kernel& kernel, const Launch& launch) {
   if (launch.block == Dimensions{}) return;
   const std::uint64_t most = kernel.most_threads != 0           ? kernel.most_threads
@@ -61,9 +65,11 @@ void Arguments::validate(const Kernel& kernel, const Launch& launch) {
     const auto reject = [&, at = index](std::string_view problem) {
       throw InputError(fmt::format("takes {} bytes as argument {}, {}; correct --arg", size, at, problem));
     };
-    if (!fits_in(argument.value, size)) reject("too few for the value");
+
+    if (!fits_in(argument.value, size) && !(is_float(parameter) && argument.real)) reject("too few for the value");
     if (!argument.memory.empty() && size != sizeof(std::uint64_t)) reject("so it is no pointer");
-    if (argument.real && size != sizeof(float) && size != sizeof(double)) reject("so it is no float");
+    if (argument.real && argument.value.empty() && size != sizeof(float) && size != sizeof(double))
+      reject("so it is no float");
     if (!argument.members.empty() && argument.members.rbegin()->first >= size) reject("and the offset lies past them");
   }
 }
@@ -74,9 +80,10 @@ std::uint64_t Arguments::address_of(const Input& input) const {
 
 Arguments::Arguments(const Slice& slice, const Launch& launch) : slice_(slice) {
   const Kernel& kernel = slice.kernel;
-  const auto give = [&](std::uint64_t address, std::size_t size, const Argument& argument) {
-    given_.preset(address, argument.real ? bytes_of(bits_of_real(*argument.real, size == 4 ? 32 : 64), size)
-                                         : argument.value.substr(0, size));
+  const auto give = [&](std::uint64_t address, std::size_t size, const Argument& argument, bool takes_real) {
+    const bool is_real = argument.real && (takes_real || argument.value.empty());
+    given_.preset(address, is_real ? bytes_of(bits_of_real(*argument.real, size == 4 ? 32 : 64), size)
+                                   : argument.value.substr(0, size));
     if (argument.memory.empty()) return;
     given_.preset(address, bytes_of(buffer_behind(address), size));
     given_.preset(buffer_behind(address), argument.memory);
@@ -84,13 +91,14 @@ Arguments::Arguments(const Slice& slice, const Launch& launch) : slice_(slice) {
   for (const auto& [index, argument] : launch.arguments) {
     if (index >= kernel.parameters.size()) continue;
     const Object& object = kernel.objects[kernel.parameters[index].object];
-    give(object.address, object.bytes, argument);
+    give(object.address, object.bytes, argument, is_float(kernel.parameters[index]));
   }
   for (const Input& input : slice.inputs) {
     const std::uint64_t address = address_of(input);
     if (const auto whole = launch.arguments.find(input.parameter); whole != launch.arguments.end()) {
       const auto member = whole->second.members.find(input.field.offset);
-      if (member != whole->second.members.end()) give(address, input.field.bytes, member->second);
+      if (member != whole->second.members.end())
+        give(address, input.field.bytes, member->second, input.field.kind == Field::Kind::real);
     }
     if (!given_.load(0, address, input.field.bytes, Guess::zeros).is_assumed) continue;
     if (input.field.kind == Field::Kind::pointer)

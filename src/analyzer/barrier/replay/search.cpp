@@ -31,8 +31,9 @@ std::vector<Dimensions> block_shapes_for(const Slice& slice, const Launch& launc
   if (launch.block != Dimensions{}) return {launch.block};
   if (volume_of(kernel.required_block) != 0 && std::ranges::max(kernel.required_block) <= 8192)
     return {kernel.required_block};
-  const std::uint32_t stated =
-      kernel.most_threads != 0 ? kernel.most_threads : std::min(slice.largest_barrier_count, 1024U);
+  // A bound of 1024 is only the hardware's, whereas a lower one is usually the size that the kernel is written for.
+  const bool has_bound = kernel.most_threads != 0 && kernel.most_threads < 1024;
+  const std::uint32_t stated = has_bound ? kernel.most_threads : std::min(slice.largest_barrier_count, 1024U);
   std::vector<Dimensions> shapes;
   for (const std::uint32_t threads : stated != 0 ? std::vector{stated} : std::vector{kUsualThreads, 32U, 256U}) {
     // A kernel that only adds its indices up, as grid.sync() does, runs as well in a line.
@@ -193,7 +194,8 @@ class Searcher {
   bool guesses_arguments_;
   bool guesses_shape_;
   bool is_search_;
-  std::mt19937_64 random_;  // NOLINT(bugprone-random-generator-seed): a report must not change from run to run
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a report must not change from run to run
+  std::mt19937_64 random_{1};
   std::int64_t steps_left_ = 0;
   bool always_shows_fault_ = true;
   SearchResult result_;
