@@ -105,6 +105,12 @@ TEST(BarrierCheck, NorIsPartingBetweenAGivenElementAndAGuessedOne) {
   EXPECT_FALSE(result.findings.at(0).witness);
 }
 
+TEST(BarrierCheck, NorIsACountThatComesFromUnknownMemory) {
+  const std::string barrier = "shl.b32 %r3, %r2, 5; bar.sync 1, %r3;";
+  EXPECT_TRUE(check_ptx(ptx_kernel(barrier), launch_with(3)).can_hang());
+  EXPECT_FALSE(check_ptx(ptx_kernel("ld.global.u32 %r2, [%rd1];" + barrier)).can_hang());
+}
+
 TEST(BarrierCheck, WhatIsAssumedOfMemoryComesWithTheWitness) {
   const Result result =
       check_ptx(ptx_kernel("ld.global.u32 %r3, [%rd1]; setp.eq.u32 %p2, %r3, 0; @%p2 exit;" + kEarlyExit));

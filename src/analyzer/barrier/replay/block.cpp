@@ -190,6 +190,8 @@ class BlockReplayer {
     for (const std::uint32_t lane : waiting) replay_.reached[id_of(lane)] = true;
     has_split_warp_ |= !are_at_one_sync(waiting) && must_be_at_one_sync(waiting);
     Barrier& barrier = barriers_[barrier_id_of(first)];
+    has_guessed_barrier_ |=
+        threads_.input_of(first, kSyncMaskOrId).is_assumed || threads_.input_of(first, kSyncCount).is_assumed;
     barrier.arrivals += setting_.warp_size;
     barrier.count = threads_.input_of(first, kSyncCount).bits;
     if (barrier.count != 0 && std::exchange(has_split_warp_, false)) record_split(Fault::Kind::split_warp, waiting);
@@ -327,6 +329,7 @@ class BlockReplayer {
       find_parting(fault, after == present.begin() ? *after : *std::prev(after), absent.front());
     }
     if (kind == Fault::Kind::too_few) fault.rests_on_guess = threads_.has_assumed();
+    fault.rests_on_guess |= has_guessed_barrier_;
     return replay_.faults.emplace_back(fault);
   }
 
@@ -408,6 +411,7 @@ class BlockReplayer {
   Threads threads_;
   std::vector<bool> is_checked_in_;  // by warp
   std::map<std::uint32_t, Barrier> barriers_;
+  bool has_guessed_barrier_ = false;  // its id or its count
   bool has_split_warp_ = false;
   bool loses_whole_warp_ = false;
   BlockReplay replay_;
