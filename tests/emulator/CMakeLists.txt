@@ -38,6 +38,7 @@ add_library(emulator_core SHARED
             core/fat_binary.cpp core/graph.cpp core/host_wait.cpp core/kernels.cpp core/launch.cpp core/memory.cpp
             core/module.cpp core/parameters.cpp core/pinning.cpp core/python_bridge.cpp core/shutdown.cpp
             core/stream.cpp core/switches.cpp core/unsupported.cpp)
+compile_by_folder(emulator_core)
 target_include_directories(emulator_core PUBLIC .)
 target_link_libraries(emulator_core PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(emulator_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR}/lib)
@@ -112,3 +113,5 @@ if(TARGET emulated_cupti)
   target_link_libraries(emulator_tracer PRIVATE emulated_cuda emulated_cupti nvidia_headers)
   set_target_properties(emulator_tracer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR})
 endif()
+compile_by_folder(emulator_test)
+target_compile_options(emulator_test PRIVATE -O0)
