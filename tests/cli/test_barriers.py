@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 from compilers import built_once, nvcc
@@ -114,11 +115,17 @@ def test_other_files_are_explained(path, message):
     assert message in result.stderr
 
 
-def test_a_terminal_shows_progress_and_is_left_clean(broken):
+def test_a_terminal_shows_the_progress_of_slow_work_and_is_left_clean(broken):
     reader, writer = pty.openpty()
-    subprocess.run([WHYHANG, "barriers", broken, *LAUNCH], stdout=subprocess.DEVNULL, stderr=writer, timeout=60)
+    process = subprocess.Popen(
+        [WHYHANG, "barriers", "/dev/stdin", *LAUNCH], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=writer
+    )
+    os.close(writer)  # so that the read below fails, and does not wait, if nothing was shown
+    # This is more than a pipe holds, so the write ends only once whyhang has begun to read.
+    process.stdin.write(broken.read_bytes() + b" " * (2 << 20))
+    time.sleep(0.3)
+    process.communicate(timeout=60)
     shown = os.read(reader, 4096).decode()
     os.close(reader)
-    os.close(writer)
-    assert "sum_row.ptx: 100%, 1 kernel, 1 noted" in shown
+    assert "stdin: 100%, 1 kernel, 1 noted" in shown
     assert shown.endswith("\r\033[K")
