@@ -50,6 +50,7 @@ TEST(BarrierCheck, LineEndingsAndAByteOrderMarkDoNotMatter) {
 TEST(BarrierCheck, ArithmeticIsReplayedExactly) {
   EXPECT_EQ(threads_passing("bfe.u32 %r3, %r1, 2, 2;"), 48);
   EXPECT_EQ(threads_passing("bfe.s32 %r4, %r1, 0, 3; shr.u32 %r3, %r4, 31;"), 32);
+  EXPECT_EQ(threads_passing("sub.s32 %r4, %r1, 9; shr.s32 %r3, %r4, 40;"), 9);
   EXPECT_EQ(threads_passing("bfi.b32 %r4, 0, %r1, 0, 3; xor.b32 %r3, %r4, 8;"), 56);
   EXPECT_EQ(threads_passing("mul.hi.u32 %r3, %r1, 429496730;"), 54);
   EXPECT_EQ(threads_passing("mad.wide.s32 %rd2, %r1, -1, 9; shr.u64 %rd3, %rd2, 63; cvt.u32.u64 %r3, %rd3;"), 54);
@@ -102,6 +103,12 @@ TEST(BarrierCheck, NorIsPartingBetweenAGivenElementAndAGuessedOne) {
                                              "setp.ne.u32 %p1, %r3, 7; @%p1 exit; bar.sync 0;"),
                                   request);
   EXPECT_FALSE(result.findings.at(0).witness);
+}
+
+TEST(BarrierCheck, NorIsACountThatComesFromUnknownMemory) {
+  const std::string barrier = "shl.b32 %r3, %r2, 5; bar.sync 1, %r3;";
+  EXPECT_TRUE(check_ptx(ptx_kernel(barrier), launch_with(3)).can_hang());
+  EXPECT_FALSE(check_ptx(ptx_kernel("ld.global.u32 %r2, [%rd1];" + barrier)).can_hang());
 }
 
 TEST(BarrierCheck, WhatIsAssumedOfMemoryComesWithTheWitness) {
