@@ -22,6 +22,7 @@ add_subdirectory(src/trace)
 add_subdirectory(src/interpose)
 add_subdirectory(src/analyzer)
 add_subdirectory(src/cli)
+include(cmake/Install.cmake)
 
 if(BUILD_TESTING)
   add_subdirectory(tests)

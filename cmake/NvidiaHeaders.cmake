@@ -1,5 +1,9 @@
 # Defines `nvidia_headers`: the CUDA and NCCL headers, and no library. The job brings its own at run time.
 set(WHYHANG_NVIDIA_INCLUDE_DIRS "" CACHE STRING "Folders with the CUDA and NCCL headers (default: the CUDA Toolkit's)")
+if(SKBUILD AND NOT WHYHANG_NVIDIA_INCLUDE_DIRS)  # pip has installed NVIDIA's packages for this build
+  execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/python_environment.py include-folders
+                  OUTPUT_VARIABLE WHYHANG_NVIDIA_INCLUDE_DIRS OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
 
 add_library(nvidia_headers INTERFACE)
 foreach(header cuda_runtime.h crt/host_config.h nv/target cupti_callbacks.h nccl.h)
