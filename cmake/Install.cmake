@@ -16,8 +16,8 @@ install(FILES docs/notices.md DESTINATION ${data}share/doc/whyhang)
 
 if(WHYHANG_BUNDLE_PREFIX)
   set_target_properties(whyhang PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/whyhang")
-  install(RUNTIME_DEPENDENCY_SET command_needs LIBRARY DESTINATION ${data}lib/whyhang
-          DIRECTORIES ${WHYHANG_BUNDLE_PREFIX}/lib PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|gcc_s)\\.so)")
+  install(RUNTIME_DEPENDENCY_SET command_needs DIRECTORIES ${WHYHANG_BUNDLE_PREFIX}/lib
+          PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|gcc_s)\\.so)" LIBRARY DESTINATION ${data}lib/whyhang)
 endif()
 
 set(licences ${data}share/doc/whyhang/licences)

@@ -66,6 +66,10 @@ CallTable tabulate(const Candidate& candidate, const Finding* root) {
   const Communicator& communicator = *candidate.communicator;
   CallTable table{fmt::format("{} ({})", communicator.name, name_of(communicator.backend)),
                   candidate.end - std::min(candidate.end, kCallRows), candidate.divergence};
+  const auto is_on_record = [&](const Member* member) { return member->collectives.at(table.first_index) != nullptr; };
+  while (table.first_index + 1 < candidate.end && table.first_index != table.divergence &&
+         std::ranges::none_of(communicator.members, is_on_record))
+    ++table.first_index;
   std::map<std::pair<bool, std::vector<CallCell>>, Ranks> alike;
   for (const Member* member : communicator.members) {
     std::vector<CallCell> cells;
@@ -87,6 +91,9 @@ std::vector<CallTable> list_recent_calls(const Job& job, const Finding* root) {
   std::ranges::stable_sort(candidates, std::greater{}, [](const Candidate& candidate) {
     return std::tuple(candidate.has_mismatch, candidate.has_culprit, candidate.divergence.has_value());
   });
+  if (!candidates.empty() && candidates.front().divergence)
+    std::erase_if(candidates,
+                  [](const Candidate& candidate) { return !candidate.divergence && !candidate.has_culprit; });
   std::vector<CallTable> tables;
   for (std::size_t index = 0; index < std::min(candidates.size(), kMostCallTables); ++index)
     tables.push_back(tabulate(candidates[index], root));

@@ -34,7 +34,7 @@ def test_github_actions(tmp_path):
     assert result.returncode == 1
     assert result.stdout.startswith("::error file=train.py,line=53,title=whyhang output-not-in-loss::")
     assert execute("bash", "-ec", "\n".join(reports), cwd=tmp_path, PATH=PATH).returncode == 0
-    assert "<mark><i>   53</i>      dist.barrier()" in (tmp_path / "whyhang.html").read_text()
+    assert "<mark><i>   53</i>          dist.barrier()" in (tmp_path / "whyhang.html").read_text()
     assert json.loads((tmp_path / "whyhang.sarif").read_text())["runs"][0]["results"][0]["level"] == "error"
 
 
