@@ -67,7 +67,7 @@ class StateLineTest : public ::testing::Test {
       for (int call = 0; call < 300; ++call) job_[rank].call(job_.world, all_reduce());
       job_[rank].call({9, {0, 1}}, barrier()).block_in(rank == 0 ? job_.world : Group{9, {0, 1}}, barrier());
       std::string noise;
-      for (int count = 0; count < 1000; ++count) noise += std::to_string(trace::Hash().add(count).value());
+      for (int count = 0; count < 3000; ++count) noise += static_cast<char>(trace::Hash().add(count).add(rank).value());
       job_[rank].file().writer().add_text(noise);
       job_[rank].file().header().pid = 100 + rank;
       lines_[rank] = make_state_lines(job_[rank].file().save(),
@@ -76,10 +76,12 @@ class StateLineTest : public ::testing::Test {
   }
 
   static Evidence read(const std::string& log) {
-    TraceFile scratch;
-    const std::filesystem::path path = scratch.save();
+    const std::filesystem::path path =
+        std::filesystem::temp_directory_path() / ("test-" + std::to_string(getpid()) + ".log");
     std::ofstream(path) << log;
-    return gather_evidence({&path, 1}, {});
+    Evidence evidence = gather_evidence({&path, 1}, {});
+    std::filesystem::remove(path);
+    return evidence;
   }
 
   Scenario job_{2, 256};

@@ -110,7 +110,8 @@ class DumpReader {
     });
   }
 
-  DumpEntry fields_of(Value dict) const {
+  // Inlined, most of these comparisons are of a length alone.
+  [[gnu::flatten]] DumpEntry fields_of(Value dict) const {
     DumpEntry entry;
     if (document_.items(dict).size() > kMostFieldsOfEntry) return entry;
     document_.for_each_field(dict, [&](Value name, Value value) {

@@ -28,7 +28,7 @@ class Unpickler {
  public:
   Unpickler(std::string_view bytes, Document& document) : bytes_(bytes), document_(document) {}
 
-  Value run() {
+  [[gnu::flatten]] Value run() {
     using Type = Value::Type;
     while (true) {
       // clang-format off
