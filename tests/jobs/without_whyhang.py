@@ -84,8 +84,8 @@ def other_model():
 
 def run(scenario, folder):
     os.dup2(os.open(folder / "logs" / "job.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
-    if scenario in ("checked_mismatch", "unused"):
-        dist.set_debug_level(dist.DebugLevel.DETAIL)
+    levels = {"checked_mismatch": dist.DebugLevel.DETAIL, "unused": dist.DebugLevel.INFO}
+    dist.set_debug_level(levels.get(scenario, dist.DebugLevel.OFF))
     if BACKEND == "nccl":
         torch.cuda.set_device(rank)
         torch.set_default_device("cuda")
