@@ -25,6 +25,7 @@ using namespace std::chrono_literals;
 constexpr auto kShortestPause = 200ms;  // two heartbeats
 constexpr int kPausePerReadingTime = 10;
 constexpr auto kLongestWaitForLateRanks = 1000ms;
+constexpr auto kPauseAmongSnapshots = 1000ms;
 constexpr auto kPauseOfAFollower = 1000ms;
 constexpr auto kTimeForASnapshot = 700ms;
 
@@ -96,6 +97,8 @@ std::optional<Diagnosis> WatchedJob::poll() {
   const auto rest = std::chrono::duration_cast<std::chrono::milliseconds>((now - started) * kPausePerReadingTime);
   pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
 
+  // A wait counts as lasting only if its heartbeat has moved, so each read must find every host's next snapshot.
+  if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongSnapshots);
   if (lease_) lease_->offer(files_.invocations, std::max(pause_, rest));
 
   // Ranks are read one after another, so only what two reads agree on is sure to have been true of all at once.

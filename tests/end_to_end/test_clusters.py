@@ -94,7 +94,7 @@ def since_training(log):
 def start_pods(nodes, tmp_path, watcher, *arguments):
     logs = [tmp_path / f"{node.name}.log" for node in nodes]
     for rank, node in enumerate(nodes):
-        preload = ["env", f"LD_PRELOAD={SHIM}", f"WHYHANG_DIR={node.local}", "WHYHANG_TIMEOUT=3"]
+        preload = ["env", f"LD_PRELOAD={SHIM}", f"WHYHANG_DIR={node.local}", "WHYHANG_TIMEOUT=3", "WHYHANG_VERDICT=1"]
         node.start(
             *(whyhang_run(node.local) if watcher == "run" else preload), sys.executable, *SCRIPT, *arguments,
             log=logs[rank], GLOO_SOCKET_IFNAME="link0", RANK=rank, WORLD_SIZE=2, MASTER_ADDR="10.0.0.1",

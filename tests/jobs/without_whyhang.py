@@ -75,7 +75,9 @@ def unused():
 
 
 def ready_twice():
-    DistributedDataParallel(Model())(torch.ones(2), twice=True).sum().backward()
+    model = DistributedDataParallel(Model())
+    for _ in range(3):
+        model(torch.ones(2), twice=True).sum().backward()
 
 
 def other_model():
@@ -97,11 +99,11 @@ def run(scenario, folder):
         globals()[scenario]()
     except Exception:
         sys.excepthook(*sys.exc_info())
-    c10d = torch._C._distributed_c10d
+    dump = "_dump_nccl_trace" if BACKEND == "nccl" else "_dump_fr_trace"
     if BACKEND == "nccl":
         time.sleep(3)
-    (folder / "pickle" / f"rank_{rank}").write_bytes(c10d._dump_fr_trace())
-    (folder / "json" / f"rank_{rank}.json").write_bytes(c10d._dump_fr_trace_json())
+    (folder / "pickle" / f"rank_{rank}").write_bytes(getattr(torch._C._distributed_c10d, dump)())
+    (folder / "json" / f"rank_{rank}.json").write_bytes(getattr(torch._C._distributed_c10d, dump + "_json")())
 
 
 for name in sys.argv[2:]:
