@@ -44,7 +44,7 @@ def absent():
 
 
 def other_order():
-    groups = [dist.new_group(timeout=TIMEOUT) for _ in range(2)]
+    groups = [dist.new_group(timeout=TIMEOUT if BACKEND == "gloo" else None) for _ in range(2)]
     for step in range(2):
         for group in reversed(groups) if odd and step == 1 else groups:
             dist.all_reduce(torch.ones(1), group=group)
@@ -99,11 +99,11 @@ def run(scenario, folder):
         globals()[scenario]()
     except Exception:
         sys.excepthook(*sys.exc_info())
-    dump = "_dump_nccl_trace" if BACKEND == "nccl" else "_dump_fr_trace"
+    c10d, options = torch._C._distributed_c10d, {} if BACKEND == "gloo" else {"backend": "nccl2"}
     if BACKEND == "nccl":
         time.sleep(3)
-    (folder / "pickle" / f"rank_{rank}").write_bytes(getattr(torch._C._distributed_c10d, dump)())
-    (folder / "json" / f"rank_{rank}.json").write_bytes(getattr(torch._C._distributed_c10d, dump + "_json")())
+    (folder / "pickle" / f"rank_{rank}").write_bytes(c10d._dump_fr_trace(**options))
+    (folder / "json" / f"rank_{rank}.json").write_bytes(c10d._dump_fr_trace_json(**options))
 
 
 for name in sys.argv[2:]:

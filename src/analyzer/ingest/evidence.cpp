@@ -129,7 +129,8 @@ std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& i
 
   std::optional<std::pair<TestifiedJob, std::string>> best;
   std::vector<std::string> unused;
-  for (auto [account, kind] : {std::pair(&torch, torch_kind), {&nccl, "NCCL's logs"}, {&ras, "ncclras reports"}}) {
+  for (const auto& [account, kind] :
+       {std::pair(&torch, torch_kind), {&nccl, "NCCL's logs"}, {&ras, "ncclras reports"}}) {
     if (account->testimonies.empty() && (best || account->complaints.empty() || account != &ras)) continue;
     TestifiedJob job = make_job(std::move(*account));
     if (best && job.reach <= best->first.reach) {

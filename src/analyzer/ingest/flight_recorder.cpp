@@ -21,7 +21,7 @@ constexpr std::size_t kMostDimensions = 64;
 constexpr std::size_t kMostFieldsOfEntry = 100;
 constexpr std::size_t kLongestName = 4096;
 constexpr std::size_t kMostGroupsOfRank = 20'000;
-constexpr std::int64_t kHighestSequence = std::int64_t{1} << 39U;
+constexpr std::int64_t kHighestSequence = 1ULL << 39U;
 
 std::string_view name_in(Value value) { return value.text().substr(0, kLongestName); }
 

@@ -92,7 +92,8 @@ class Unpickler {
   template <typename Number>
   Number read() {
     Number number{};
-    std::memcpy(&number, take(sizeof number).data(), sizeof number);
+    const std::string_view bytes = take(sizeof number);
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
   static Value long_integer(std::string_view bytes) {

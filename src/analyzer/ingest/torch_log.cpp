@@ -156,7 +156,7 @@ bool TorchLog::read_watchdog(Cursor text, std::optional<std::int32_t> rank) {
   const auto place = text.after("Rank ").rank();
   if (!place) return false;
   statement.place = *place;
-  if (statement.group && statement.group->key == kDefaultGroupKey) statement.rank = *place;
+  if (statement.group && statement.group->key == kDefaultGroupKey) statement.rank = place;
 
   if (is_timeout) {
     // Some releases name no group before they repeat the message, as they end the process.
@@ -400,7 +400,7 @@ void TorchLog::add_to(Testimony& witness, const Statement& statement, bool place
   // A transfer names no peer, and has a counter of its own.
   const bool is_matched =
       !prefix.key.empty() && !trace::is_point_to_point(statement.signature.operation) &&
-      !(is_call && statement.backend == trace::Backend::nccl && statement.signature.operation == Operation::unknown);
+      (!is_call || statement.backend != trace::Backend::nccl || statement.signature.operation != Operation::unknown);
   auto group = std::ranges::find(witness.groups, prefix.key, &SeenGroup::key);
   const bool is_known = group != witness.groups.end();
   if (!is_known) {
