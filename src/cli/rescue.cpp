@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "trace/reader.h"
 
 namespace whyhang::cli {
@@ -27,6 +29,21 @@ void rescue_live_trace(const fs::path& snapshot) {
 }
 
 }  // namespace
+
+void record_own_kill(const JobFiles& files, std::string_view invocation) {
+  for (const fs::path& path : files) {
+    const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (file < 0) continue;
+    trace::Header header{};
+    const trace::Obituary obituary{.signal = SIGKILL, .sent_by_parent = 1};
+    if (pread(file, &header, sizeof header, 0) == sizeof header && trace::text_of(header.invocation) == invocation &&
+        header.state == trace::ProcessState::recording && header.obituary.signal == 0) {
+      [[maybe_unused]] const ssize_t written =
+          pwrite(file, &obituary, sizeof obituary, offsetof(trace::Header, obituary));
+    }
+    close(file);
+  }
+}
 
 void rescue_live_traces(const Job& job, const JobFiles& files) {
   char host[sizeof(trace::Header::host)]{};

@@ -47,8 +47,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
     if (kill_on_hang && !job.tree().status() && std::ranges::any_of(diagnosis->findings, stops_job)) {
       job.claim_the_last_word();  // so that no other invocation takes the kill for the cause
       std::cerr << "whyhang: ending the job, as --on-hang kill asks\n";
-      job.tree().kill_all();
-      job.conclude();  // which moves live traces into the folder
+      job.kill();
       return kFound;
     }
   }

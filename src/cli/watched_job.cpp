@@ -139,6 +139,13 @@ bool WatchedJob::claim_the_word_on(const Finding& root) {
   return claim_to_tell(files_.lowest_rank, fmt::format("stall-{:x}", stall.value()));
 }
 
+void WatchedJob::kill() {
+  tree_.kill_all();
+  if (!is_shared()) return;
+  read();
+  if (!files_.jobs.empty()) record_own_kill(files_.jobs.back(), invocation_);
+}
+
 // The last to end has the last word, unless an earlier one has a finding. The holder of the lease gives it up before it
 // looks, so it sees the end of each invocation that has relied on it.
 std::optional<Diagnosis> WatchedJob::conclude_for_all() {

@@ -84,10 +84,16 @@ def test_a_gpu_that_stopped_reporting_is_blamed_though_its_host_made_every_call(
 def test_with_timing_on_a_call_that_never_started_shows_the_gpu(tmp_path):
     ranks = recorders(3)
     for rank in ranks:
-        rank.entries[0]["time_discovered_started_ns"] = 1
-        rank.call(done=False, time_discovered_started_ns=None if rank.rank == 2 else rank.now)
+        rank.call(done=False, **({} if rank.rank == 2 else {"state": "started", "time_discovered_started_ns": 1}))
     root = analyze(save(ranks, tmp_path)).root
     assert (root["code"], root["culprit_ranks"]) == ("device-stall", [2])
+
+
+def test_start_times_that_only_finished_calls_have_say_nothing_of_the_gpu(tmp_path):
+    ranks = with_absent(2)
+    for rank in ranks:
+        rank.entries[0]["time_discovered_started_ns"] = 1
+    assert blamed(analyze(save(ranks, tmp_path))) == [2]
 
 
 def test_nobody_is_blamed_when_all_made_the_call(tmp_path):

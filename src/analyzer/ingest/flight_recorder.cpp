@@ -219,7 +219,8 @@ class DumpReader {
     const ProfilingName& name = known->second;
     testimony_.groups[group].backend = name.backend;
     testimony_.latest_time = std::max(testimony_.latest_time, entry.created);
-    testimony_.knows_starts = testimony_.knows_starts || entry.has_started;
+    // Some backends fill the start in only when a call has finished.
+    testimony_.knows_starts = testimony_.knows_starts || (entry.has_started && entry.state == "started");
     testimony_.is_whole = testimony_.is_whole && entry.record == next_record_;
 
     // What lies between the entries of a dump that holds only unfinished ones has finished.

@@ -270,8 +270,8 @@ class JobBuilder {
       // A receive may be posted early, so a collective behind it that lacks a member is a wait of its own.
       const bool may_run = !blocking_launch || *blocking_launch == open.launch || open.seen->was_passed ||
                            (only_transfers_block && lacks_a_member(*open.call));
-      const bool runs = !is_on_device || (stalled == draft.open.end() &&
-                                          (draft.witness->knows_starts ? open.seen->has_started : may_run));
+      const bool runs =
+          !is_on_device || (stalled == draft.open.end() && (knows_starts_ ? open.seen->has_started : may_run));
       if (runs) {
         add_wait(process, {.kind = trace::WaitKind::call,
                            .member = open.member,
@@ -301,6 +301,7 @@ class JobBuilder {
   const Account& account_;
   const BuildOptions& options_;
   Seconds waited_;
+  bool knows_starts_ = std::ranges::any_of(account_.testimonies, &Testimony::knows_starts);
   Job job_;
   std::map<GlobalRank, Draft> drafts_;
 };
