@@ -44,7 +44,7 @@ def absent():
 
 
 def other_order():
-    groups = [dist.new_group(timeout=TIMEOUT) for _ in range(2)]
+    groups = [dist.new_group(timeout=TIMEOUT if BACKEND == "gloo" else None) for _ in range(2)]
     for step in range(2):
         for group in reversed(groups) if odd and step == 1 else groups:
             dist.all_reduce(torch.ones(1), group=group)
@@ -75,7 +75,9 @@ def unused():
 
 
 def ready_twice():
-    DistributedDataParallel(Model())(torch.ones(2), twice=True).sum().backward()
+    model = DistributedDataParallel(Model())
+    for _ in range(3):
+        model(torch.ones(2), twice=True).sum().backward()
 
 
 def other_model():
@@ -84,8 +86,8 @@ def other_model():
 
 def run(scenario, folder):
     os.dup2(os.open(folder / "logs" / "job.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
-    if scenario in ("checked_mismatch", "unused"):
-        dist.set_debug_level(dist.DebugLevel.DETAIL)
+    levels = {"checked_mismatch": dist.DebugLevel.DETAIL, "unused": dist.DebugLevel.INFO}
+    dist.set_debug_level(levels.get(scenario, dist.DebugLevel.OFF))
     if BACKEND == "nccl":
         torch.cuda.set_device(rank)
         torch.set_default_device("cuda")
@@ -97,11 +99,11 @@ def run(scenario, folder):
         globals()[scenario]()
     except Exception:
         sys.excepthook(*sys.exc_info())
-    c10d = torch._C._distributed_c10d
+    c10d, options = torch._C._distributed_c10d, {} if BACKEND == "gloo" else {"backend": "nccl2"}
     if BACKEND == "nccl":
         time.sleep(3)
-    (folder / "pickle" / f"rank_{rank}").write_bytes(c10d._dump_fr_trace())
-    (folder / "json" / f"rank_{rank}.json").write_bytes(c10d._dump_fr_trace_json())
+    (folder / "pickle" / f"rank_{rank}").write_bytes(c10d._dump_fr_trace(**options))
+    (folder / "json" / f"rank_{rank}.json").write_bytes(c10d._dump_fr_trace_json(**options))
 
 
 for name in sys.argv[2:]:

@@ -21,7 +21,7 @@ constexpr std::size_t kMostDimensions = 64;
 constexpr std::size_t kMostFieldsOfEntry = 100;
 constexpr std::size_t kLongestName = 4096;
 constexpr std::size_t kMostGroupsOfRank = 20'000;
-constexpr std::int64_t kHighestSequence = std::int64_t{1} << 39U;
+constexpr std::int64_t kHighestSequence = 1ULL << 39U;
 
 std::string_view name_in(Value value) { return value.text().substr(0, kLongestName); }
 
@@ -110,7 +110,8 @@ class DumpReader {
     });
   }
 
-  DumpEntry fields_of(Value dict) const {
+  // Inlined, most of these comparisons are of a length alone.
+  [[gnu::flatten]] DumpEntry fields_of(Value dict) const {
     DumpEntry entry;
     if (document_.items(dict).size() > kMostFieldsOfEntry) return entry;
     document_.for_each_field(dict, [&](Value name, Value value) {
@@ -218,7 +219,8 @@ class DumpReader {
     const ProfilingName& name = known->second;
     testimony_.groups[group].backend = name.backend;
     testimony_.latest_time = std::max(testimony_.latest_time, entry.created);
-    testimony_.knows_starts = testimony_.knows_starts || entry.has_started;
+    // Some backends fill the start in only when a call has finished.
+    testimony_.knows_starts = testimony_.knows_starts || (entry.has_started && entry.state == "started");
     testimony_.is_whole = testimony_.is_whole && entry.record == next_record_;
 
     // What lies between the entries of a dump that holds only unfinished ones has finished.

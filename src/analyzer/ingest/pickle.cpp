@@ -28,7 +28,7 @@ class Unpickler {
  public:
   Unpickler(std::string_view bytes, Document& document) : bytes_(bytes), document_(document) {}
 
-  Value run() {
+  [[gnu::flatten]] Value run() {
     using Type = Value::Type;
     while (true) {
       // clang-format off
@@ -92,7 +92,8 @@ class Unpickler {
   template <typename Number>
   Number read() {
     Number number{};
-    std::memcpy(&number, take(sizeof number).data(), sizeof number);
+    const std::string_view bytes = take(sizeof number);
+    std::memcpy(&number, bytes.data(), bytes.size());
     return number;
   }
   static Value long_integer(std::string_view bytes) {
