@@ -53,7 +53,7 @@ Look take_look(TraceWatcher& watcher, const std::filesystem::path& directory, co
 Row row_of(const RankGroup& group) {
   constexpr std::size_t kWidestRanks = 24;
   const auto fold = [](const Ranks& ranks) {
-    const std::string text = ranges_of(ranks);
+    std::string text = ranges_of(ranks);
     if (text.size() <= kWidestRanks) return text;
     return fmt::format("{}, ... ({})", text.substr(0, text.rfind(", ", kWidestRanks / 2)), ranks.size());
   };

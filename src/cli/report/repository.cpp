@@ -9,7 +9,7 @@ Repository::Repository() {
   root_ = fs::current_path(error);
   for (fs::path folder = root_; folder.has_relative_path(); folder = folder.parent_path()) {
     if (!fs::exists(folder / ".git", error)) continue;
-    root_ = folder;
+    root_ = std::move(folder);
     return;
   }
 }
