@@ -68,13 +68,16 @@ std::optional<std::string> parse_memory(std::string_view type, std::string_view 
   if (!is_real && !is_whole) return std::nullopt;
   std::string memory;
   for (const std::string_view text : split_at_commas(values)) {
-    std::optional<std::uint64_t> element = is_whole ? parse_integer(text, bits) : std::nullopt;
+    std::uint64_t element = 0;
     if (const auto real = is_real ? parse_number<double>(text) : std::nullopt) {
       element =
           bits == 32 ? std::bit_cast<std::uint32_t>(static_cast<float>(*real)) : std::bit_cast<std::uint64_t>(*real);
+    } else if (const auto whole = parse_integer(text, bits); is_whole && whole) {
+      element = *whole;
+    } else {
+      return std::nullopt;
     }
-    if (!element) return std::nullopt;
-    memory += Argument::of_bits(*element, bits / 8).value;
+    memory += Argument::of_bits(element, bits / 8).value;
   }
   return memory;
 }

@@ -2,12 +2,21 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "cli/report/report.h"
 #include "cli/watched_job.h"
 
 namespace whyhang::cli {
+
+void Teller::follow_job(std::size_t number) {
+  if (number <= job_) return;
+  job_ = number;
+  if (std::exchange(has_told_a_proof_, false)) proofs_of_earlier_jobs_.insert(proof_);
+  stall_.reset();
+}
 
 bool Teller::is_news(const Diagnosis& diagnosis) const {
   const Finding& root = diagnosis.findings.front();
@@ -21,6 +30,7 @@ void Teller::tell(const Diagnosis& diagnosis) {
                            render_text({diagnosis, {directory_}}))
             << std::flush;
   has_told_a_proof_ = !is_stall;
+  proof_ = gist_of(root);
   stall_.reset();
   const auto age = std::chrono::duration_cast<std::chrono::milliseconds>(
       std::chrono::duration<double>(root.age_seconds.value_or(0)));
@@ -37,7 +47,10 @@ void Teller::tell_all_clear() {
 
 void Teller::conclude(const Diagnosis& diagnosis) {
   if (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard) tell_all_clear();
-  if (!has_told_a_proof_) std::cerr << "whyhang: " + render_text({diagnosis, {directory_}}) << std::flush;
+  const auto was_told = [&](const Finding& finding) { return proofs_of_earlier_jobs_.contains(gist_of(finding)); };
+  const bool is_old_news = !diagnosis.findings.empty() && std::ranges::all_of(diagnosis.findings, was_told);
+  if (!has_told_a_proof_ && !is_old_news)
+    std::cerr << "whyhang: " + render_text({diagnosis, {directory_}}) << std::flush;
 }
 
 }  // namespace whyhang::cli

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "analyzer/model/finding.h"
@@ -15,6 +16,8 @@ class Teller {
  public:
   explicit Teller(std::filesystem::path directory) : directory_(std::move(directory)) {}
 
+  // A restart, or the next job of a script, may have a fault of its own.
+  void follow_job(std::size_t number);
   bool is_news(const Diagnosis& diagnosis) const;
   // For a diagnosis that begins with an error.
   void tell(const Diagnosis& diagnosis);
@@ -22,7 +25,6 @@ class Teller {
   // Once the job has ended.
   void conclude(const Diagnosis& diagnosis);
 
-  bool has_told_a_proof() const { return has_told_a_proof_; }
   bool has_open_notice() const { return stall_.has_value(); }
 
  private:
@@ -35,6 +37,9 @@ class Teller {
   std::filesystem::path directory_;
   std::optional<Stall> stall_;
   bool has_told_a_proof_ = false;
+  std::size_t job_ = 0;
+  std::set<std::string> proofs_of_earlier_jobs_;
+  std::string proof_;
 };
 
 }  // namespace whyhang::cli

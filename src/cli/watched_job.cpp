@@ -67,7 +67,7 @@ WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, Proces
       pause_(kShortestPause) {}
 
 // Whatever goes wrong here, the job must go on.
-Diagnosis WatchedJob::read() {
+Diagnosis WatchedJob::read(Jobs which) {
   try {
     std::vector<Job> jobs;
     files_ = fs::is_directory(directory_) ? find_trace_files({&directory_, 1}, invocation_) : TraceFiles{};
@@ -75,6 +75,11 @@ Diagnosis WatchedJob::read() {
       const Job& job = jobs.emplace_back(watcher_.read(files));
       state_printer_.update(job, files, timeout_);
       rescue_live_traces(job, files);
+      const bool is_past =
+          &files != &files_.jobs.back() && std::ranges::none_of(job.processes, [](const Process& process) {
+            return process.life == Life::running || process.life == Life::stopped;
+          });
+      if (which == Jobs::current && is_past) jobs.pop_back();
     }
     return diagnose(jobs, timeout_, allowances_);
   } catch (const std::exception& error) {
@@ -90,7 +95,7 @@ std::optional<Diagnosis> WatchedJob::poll() {
     return std::nullopt;
   }
   const auto started = Clock::now();
-  Diagnosis diagnosis = read();
+  Diagnosis diagnosis = read(Jobs::current);
   const auto now = Clock::now();
   const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error &&
                          !diagnosis.findings.front().is_latent();
@@ -114,7 +119,7 @@ Diagnosis WatchedJob::with_native_stacks(Diagnosis diagnosis) {
   const Finding& root = diagnosis.findings.front();
   if (root.basis != Basis::stall || !ask_for_native_stacks(root, find_trace_files({&directory_, 1}, invocation_).jobs))
     return diagnosis;
-  Diagnosis fuller = read();
+  Diagnosis fuller = read(Jobs::current);
   return !fuller.findings.empty() && fuller.findings.front().code == root.code ? fuller : diagnosis;
 }
 

@@ -25,6 +25,7 @@ class WatchedJob {
   std::optional<Diagnosis> poll();
   // Whether the latest read showed a job with all its ranks in good health.
   bool is_clear() const { return is_clear_; }
+  std::size_t jobs_seen() const { return files_.jobs.size(); }
   // The same diagnosis with the native stacks of the ranks that it finds stuck, for which each of them gets a signal.
   Diagnosis with_native_stacks(Diagnosis diagnosis);
   // Once the command has ended or was killed.
@@ -41,7 +42,9 @@ class WatchedJob {
   std::optional<Diagnosis> conclude_for_all();
 
  private:
-  Diagnosis read();
+  // A job that has ended and been followed by another is no longer what the command is doing.
+  enum class Jobs : std::uint8_t { all, current };
+  Diagnosis read(Jobs which = Jobs::all);
   bool is_shared() const { return files_.invocations.size() > 1; }
 
   std::filesystem::path directory_;

@@ -19,7 +19,14 @@ struct ExceptionEntry {
   std::uint8_t uncaught;  // it ended the program
 };
 
-enum class FrameKind : std::uint8_t { unknown, framework, package, user, native };
+enum class FrameKind : std::uint8_t {
+  unknown,
+  framework,
+  package,
+  user,
+  native,
+  exception,  // no frame: where the one that is being handled was raised, with its type for the function
+};
 
 struct StackFrame {
   std::uint64_t position;  // the line; of a native frame, the address as its object file counts them

@@ -64,6 +64,19 @@ TEST_F(Deaths, KillingAHungJobDoesNotChangeItsCause) {
   EXPECT_EQ(job.blame(), "rank-stuck 2");
 }
 
+TEST_F(Deaths, TheRankThatExitedBeforeTheLauncherEndedTheOthersFailed) {
+  job[0].kill(kByTheLauncher);
+  job[1].exit(1);
+  job[2].exit(1);
+  job[2].file().header().obituary.sent_by_parent = 1;
+  EXPECT_EQ(job.blame(), "rank-failed 1");
+}
+
+TEST_F(Deaths, AnExceptionThatATestRunnerKeptIsNoFailure) {
+  for (ScriptedRank& rank : job.ranks()) rank.raise("AssertionError").exit(0);
+  EXPECT_EQ(job.blame(), "");
+}
+
 TEST_F(Deaths, TheKernelsKillForMemoryIsNamed) {
   job[1].kill({.signal = SIGKILL, .out_of_memory = 1});
   EXPECT_THAT(job.diagnose().findings.at(0).summary, ::testing::HasSubstr("SIGKILL as the kernel ran out of memory"));

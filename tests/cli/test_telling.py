@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import SHIM, WHYHANG, check, execute, finish, job, start
+from harness import JOBS, SHIM, WHYHANG, check, execute, finish, job, start, torchrun
 
 
 def read_until(process, words):
@@ -56,6 +56,13 @@ def test_preloading_alone_tells_of_a_job_that_has_ended_once(script, scenario, w
     result = execute(*job(script, scenario, ranks=3), LD_PRELOAD=SHIM, WHYHANG_VERDICT=1, WHYHANG_DIR=tmp_path)
     (line,) = told(result.stderr)
     assert words in line
+
+
+def test_a_restart_is_left_to_the_launcher_and_then_watched(tmp_path):
+    command = torchrun("--max-restarts=1", JOBS / "restarts.py", tmp_path)
+    result = execute(WHYHANG, "run", "--on-hang=kill", "-o", tmp_path / "traces", "--", *command)
+    *_, verdict, ending = told(result.stderr)
+    assert ("error[p2p-deadlock]" in verdict, "ending the job" in ending) == (True, True), result.stderr
 
 
 def test_check_shows_the_native_stack_of_a_rank_that_holds_the_gil(tmp_path):

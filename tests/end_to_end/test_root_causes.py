@@ -4,7 +4,7 @@ import importlib.util
 import sys
 
 import pytest
-from harness import BACKENDS, JOBS, analyze, check, emulator, watch_each
+from harness import BACKENDS, JOBS, analyze, check, emulator, job, watch_each
 
 LAST, ALL = [2], [0, 1, 2]
 MISMATCH = "collective-mismatch"
@@ -19,6 +19,11 @@ LOOPS = {
     "reduces_too_often": ("no-sync-mismatch", LAST, "2 steps under no_sync, where ranks 0, 1 ran 3"),
     "stops_early": ("uneven-steps", LAST, "after 3 steps"),
     "has_a_batch_more": ("uneven-steps", LAST, "took another training step"),
+    "stops_early_deep_in_a_trainer": ("uneven-steps", LAST, "after 3 steps"),
+    "stops_early_beside_a_logged_loss": ("uneven-steps", LAST, "after 3 steps"),
+    "stops_early_and_evaluates_with_gradients": ("uneven-steps", LAST, "after 3 steps"),
+    "stops_early_and_waits_for_the_saver": ("uneven-steps", LAST, "after 3 steps"),
+    "perturbs_under_no_sync": None,
     "logs_alone": (MISMATCH, LAST, "of bucket 0", "if rank == world - 1"),
     "saves_alone_after_an_epoch": (MISMATCH, LAST, "called barrier", "if rank == world - 1"),
     "evaluates_alone": (MISMATCH, LAST, "DDP's buffers", "model.module"),
@@ -39,6 +44,8 @@ RANKS = {
     "raises": ("rank-failed", LAST, "ValueError", 'int("seven")'),
     "exits_with_an_error": ("rank-failed", LAST, "status 3"),
     "raises_behind_finally": ("rank-failed", LAST, "ValueError", 'int("seven")', "finally"),
+    "raises_and_blocks_in_finally": ("rank-failed", LAST, "ValueError", 'int("seven")', "blocked on a lock"),
+    "raises_beside_a_thread": ("rank-failed", LAST, "ValueError"),
     "spins_with_the_gil": ("rank-stuck", LAST, "spinning", "re.match"),
     "takes_a_lock_twice": ("rank-stuck", LAST, "blocked on a lock", "with lock, lock"),
     "waits_for_a_loader": ("rank-stuck", LAST, "blocked in a DataLoader"),
@@ -103,6 +110,11 @@ def test_a_rank_that_cannot_speak_is_spoken_for(backend, tmp_path):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_groups_that_are_formed_or_used_out_of_turn(backend, tmp_path):
     assert_each(tmp_path, "order_faults.py", ORDERS | (NCCL_ORDERS if backend == "nccl" else {}), backend)
+
+
+def test_of_two_ranks_under_no_sync_the_one_that_broke_the_rhythm_is_blamed(tmp_path):
+    root = check(tmp_path, job("loop_faults.py", "reduces_once_out_of_rhythm")).root
+    assert (root["code"], root["culprit_ranks"]) == ("no-sync-mismatch", [1])
 
 
 def test_data_parallel_with_idle_devices_raises_no_alarm(tmp_path):

@@ -82,6 +82,59 @@ def has_a_batch_more():
         train(model, optimizer)
 
 
+def stops_early_deep_in_a_trainer():
+    model, optimizer = wrap()
+
+    def run_epoch():
+        for _ in range(4 - odd):
+            train(model, optimizer)
+
+    def fit():
+        run_epoch()
+
+    fit()
+
+
+def stops_early_beside_a_logged_loss():
+    model, _ = wrap()
+    for _ in range(4 - odd):
+        loss = model(batch()).sum()
+        dist.all_reduce(loss.detach().clone())
+        loss.backward()
+
+
+def stops_early_and_evaluates_with_gradients():
+    model, optimizer = wrap()
+    for _ in range(4 - odd):
+        train(model, optimizer)
+    for _ in range(3):
+        model(batch())
+
+
+def stops_early_and_waits_for_the_saver():
+    model, optimizer = wrap()
+    for _ in range(4 - odd):
+        train(model, optimizer)
+    if rank != 0:
+        dist.barrier()
+
+
+def reduces_once_out_of_rhythm():
+    model, _ = wrap()
+    for step in range(12):
+        with contextlib.nullcontext() if step % 4 == 3 or (odd and step == 5) else model.no_sync():
+            model(batch()).sum().backward()
+
+
+def perturbs_under_no_sync():
+    model, optimizer = wrap()
+    for _ in range(4):
+        with model.no_sync():
+            model(batch()).sum().backward()
+        model.load_state_dict(model.state_dict())
+        train(model, optimizer)
+
+
 def logs_alone():
     model, optimizer = wrap()
     for step in range(5):

@@ -48,6 +48,18 @@ def raises_behind_finally():
         dist.barrier()
 
 
+def raises_and_blocks_in_finally():
+    try:
+        int("seven")
+    finally:
+        threading.Event().wait()
+
+
+def raises_beside_a_thread():
+    threading.Thread(target=time.sleep, args=(600,)).start()
+    int("seven")
+
+
 def spins_with_the_gil():
     re.match(r"(a+)+$", "a" * 64 + "?")
 

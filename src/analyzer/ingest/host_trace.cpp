@@ -37,6 +37,12 @@ Stack read_stack(TraceRefs& refs, const trace::StackSample& sample) {
        std::span(sample.frames).first(std::min<std::size_t>(sample.frame_count, sample.frames.size())))
     stack.frames.push_back(
         {frame.kind, refs.path(text_at(frame.file)), refs.job().keep(text_at(frame.function)), frame.position});
+  if (const auto raised = std::ranges::find(stack.frames, trace::FrameKind::exception, &Frame::kind);
+      raised != stack.frames.end()) {
+    stack.handling = {raised->function,
+                      refs.job().keep(Site{raised->file, {}, static_cast<std::uint32_t>(raised->position)})};
+    stack.frames.erase(raised);
+  }
   stack.site = user_site_in(stack.frames, refs.job());
   return stack;
 }

@@ -131,7 +131,8 @@ class ProcessReader {
     for (const trace::Record& record : trace_.records()) {
       Replica* replica = value_at(replicas_, record.model);
       if (record.kind == trace::RecordKind::forward && replica != nullptr) {
-        replica->forwards.push_back({record.sequence() + 1, record.step, refs_.site(record.site)});
+        replica->forwards.push_back(
+            {record.sequence() + 1, record.step, refs_.site(record.site), (record.flags & trace::kNoSyncRecord) != 0});
         if (record.step == replica->round.step) replica->round.order = record.sequence() + 1;
         in_forward = replica;
       }

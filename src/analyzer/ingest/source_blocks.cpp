@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "analyzer/ingest/source_lines.h"
+#include "trace/frame_origin.h"
 
 namespace whyhang {
 namespace {
@@ -58,19 +59,28 @@ bool lies_within(const Site& site, const Block& block, const Job& job) {
   return site.line == block.line || std::ranges::count(blocks_around(site, job), block.line, &Block::line) != 0;
 }
 
+// Only a few frames are kept, and of a package's only one.
+bool has_returned_from(const Site& function, const Site* chain) {
+  if (function.caller != nullptr && frame_in_same_function(chain, *function.caller) != nullptr) return true;
+  std::size_t frames = 1;
+  for (; chain != nullptr && chain->caller != nullptr; chain = chain->caller) ++frames;
+  return chain != nullptr && trace::kind_of_file(chain->file) == trace::FrameKind::user &&
+         (frames < trace::kUserFramesKept || chain->function == "<module>");
+}
+
 }  // namespace
 
-bool has_left_loop_of(const Site* earlier, const Site* later, const Job& job) {
+bool has_left_loop_of(const Site* earlier, const Site* later, const Job& job, Loops which) {
+  bool has_left = false;
   for (const Site* frame = earlier; frame != nullptr; frame = frame->caller) {
-    const std::vector<Block> blocks = blocks_around(*frame, job);
-    const auto loop = std::ranges::find_if(
-        blocks, [](const Block& block) { return block.keyword == "for" || block.keyword == "while"; });
-    if (loop == blocks.end()) continue;
-    if (const Site* same = frame_in_same_function(later, *frame)) return !lies_within(*same, *loop, job);
-    // Only a few frames are kept, so the function is known to have returned only if its caller shows.
-    return frame->caller != nullptr && frame_in_same_function(later, *frame->caller) != nullptr;
+    const Site* same = frame_in_same_function(later, *frame);
+    for (const Block& block : blocks_around(*frame, job)) {
+      if (block.keyword != "for" && block.keyword != "while") continue;
+      has_left = same != nullptr ? !lies_within(*same, block, job) : has_returned_from(*frame, later);
+      if (!has_left || which == Loops::innermost) return has_left;
+    }
   }
-  return false;
+  return has_left;
 }
 
 std::optional<Site> find_rank_condition(const Site* call, const Site* other, const Job& job) {

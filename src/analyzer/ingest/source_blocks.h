@@ -8,8 +8,10 @@
 
 namespace whyhang {
 
-// Whether `later` lies outside the innermost loop around `earlier`. False if the source does not tell.
-bool has_left_loop_of(const Site* earlier, const Site* later, const Job& job);
+enum class Loops : std::uint8_t { innermost, all };
+
+// Whether `later` lies outside those loops around `earlier`. False if the source does not tell.
+bool has_left_loop_of(const Site* earlier, const Site* later, const Job& job, Loops which = Loops::innermost);
 
 // The innermost `if` about the rank, such as `if rank == 0:`, under which the call or one of its callers stands and
 // `other` does not.

@@ -53,6 +53,20 @@ std::vector<const Process*> find_plain_deaths(const Job& job) {
         fatal_exception_of(process) != nullptr || (has_own_signal(process) && !was_part_of_a_hang(process));
     if (is_plain && !has_met_a_failure(process)) dead.push_back(&process);
   }
+  // Where the launcher has ended the others, the one that exited by itself is why.
+  const auto was_ended = [](const Process& process) { return process.obituary.sent_by_parent != 0; };
+  const auto has_given_up = [&](const Process& process) {
+    constexpr int kStatusAfterASignal = 128;
+    return process.life == Life::exited && !process.ended_well() && process.exit_status < kStatusAfterASignal &&
+           !was_ended(process);
+  };
+  if (dead.empty() && std::ranges::any_of(job.processes, was_ended) &&
+      std::ranges::count_if(job.processes, has_given_up) == 1) {
+    const Process& first = *std::ranges::find_if(job.processes, has_given_up);
+    if (!has_met_a_failure(first) && !was_part_of_a_hang(first) &&
+        std::ranges::none_of(first.exceptions, &Exception::uncaught))
+      dead.push_back(&first);
+  }
   // Someone who kills a whole job does so for a reason.
   const auto was_killed = [](const Process& process) {
     return process.obituary.signal == SIGKILL && process.obituary.out_of_memory == 0;
@@ -135,6 +149,7 @@ std::vector<const Process*> find_missed_deaths(const Job& job, const WaitGraph& 
 }  // namespace
 
 const Exception* fatal_exception_of(const Process& process) {
+  if (process.ended_well()) return nullptr;
   const Exception* fatal = nullptr;
   const std::uint64_t last_call = process.calls.empty() ? 0 : process.calls.back().order;
   for (const Exception& exception : process.exceptions) {

@@ -27,9 +27,9 @@ Blame blame(const std::vector<Camp>& camps, std::string reason, const IsCulprit&
   return result;
 }
 
-// Every rank of some sides, and none of the others, has met an exception on its way to the call.
-std::optional<Blame> by_exception(const std::vector<Camp>& camps, const Exception* (*find)(const Party&)) {
-  const auto has_one = [&](const Party& party) { return find(party) != nullptr; };
+// Every rank of some sides, and none of the others, makes its call while it handles an exception.
+std::optional<Blame> by_exception(const std::vector<Camp>& camps) {
+  const auto has_one = [](const Party& party) { return exception_around(party) != nullptr; };
   Blame result = blame(camps, "", [&](const Camp& camp, const Party&) { return std::ranges::all_of(camp, has_one); });
   if (result.culprits.empty() || result.others.empty() || std::ranges::any_of(result.others, has_one))
     return std::nullopt;
@@ -125,10 +125,9 @@ std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind) {
 
 Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard) {
   if (camps.size() > 1) {
-    if (auto found = by_exception(camps, exception_around)) return *found;
+    if (auto found = by_exception(camps)) return *found;
     if (auto found = by_majority(camps, unheard)) return *found;
     if (auto found = by_habit(camps)) return *found;
-    if (auto found = by_exception(camps, exception_before)) return *found;
   }
   Blame tie =
       blame(camps, "nothing recorded shows which side is wrong", [](const Camp&, const Party&) { return true; });

@@ -67,49 +67,107 @@ bool accounts_for_it(StepFault& fault, StepFaultKind kind) {
   });
 }
 
-// A rank with fewer steps may also just be making a call of its own between two of them.
-bool has_run_out(const Stepping& rank, const Job& job) {
-  if (rank.party->call == nullptr) return true;
+const Site* last_forward_of(const Stepping& rank) {
   const auto forward = std::ranges::find(rank.replica->forwards, rank.steps - 1, &Forward::step);
-  return forward != rank.replica->forwards.end() && has_left_loop_of(forward->site, rank.party->site(), job) &&
-         !find_rank_condition(rank.party->site(), forward->site, job);
+  return forward == rank.replica->forwards.end() ? nullptr : forward->site;
+}
+
+// A rank with fewer steps may also just be making a call of its own between two of them. Past all the loops it is not.
+bool has_run_out(const Stepping& rank, const Site* loop, const Job& job) {
+  if (rank.party->call == nullptr) return true;
+  const Site* call = rank.party->site();
+  return has_left_loop_of(loop, call, job) &&
+         (!find_rank_condition(call, loop, job) || has_left_loop_of(loop, call, job, Loops::all));
+}
+
+// Forwards that have no backward because they are an evaluation, which the rank has come to early.
+bool is_evaluating_early(const Stepping& rank, const Stepping& usual, const Job& job) {
+  const Site* unreduced = usual.unreduced.count == 0 ? rank.unreduced.first_site : last_forward_of(rank);
+  return has_left_loop_of(last_forward_of(usual), unreduced, job);
+}
+
+// Whether it has reduced after every so many steps, and never at another time.
+bool reduces_regularly(const Stepping& rank) {
+  std::vector<std::uint32_t> gaps{0};
+  for (const Forward& forward : rank.replica->forwards) {
+    if (forward.step >= rank.steps) break;
+    ++gaps.back();
+    if (!forward.no_sync) gaps.push_back(0);
+  }
+  if (!rank.replica->forwards.empty() && rank.replica->forwards.front().step > 0) gaps.erase(gaps.begin());
+  return gaps.size() > 2 && gaps.back() < gaps.front() &&
+         std::ranges::count(gaps, gaps.front()) == std::ssize(gaps) - 1;
+}
+
+// Where all use no_sync it is no anomaly, and the rank that is out of step may be one that reduces too often.
+Blame blame_for_no_sync(const StepFault& fault, const Parties& everyone, std::size_t unheard) {
+  if (fault.stepping.front().unreduced.count == 0) return blame_for(fault.elsewhere, everyone);
+  const auto sides = {std::pair(&fault.elsewhere, &fault.stepping), std::pair(&fault.stepping, &fault.elsewhere)};
+  for (const auto& [odd, usual] : sides) {
+    if (usual->size() > odd->size() + unheard) return blame_for(*odd, everyone);
+  }
+  for (const auto& [odd, usual] : sides) {
+    if (std::ranges::all_of(*usual, reduces_regularly) && std::ranges::none_of(*odd, reduces_regularly))
+      return blame_for(*odd, everyone);
+  }
+  return {.culprits = everyone, .reason = "nothing recorded shows which side is wrong", .is_tie = true};
+}
+
+// A call that the program makes in every step, such as the reduction of its loss.
+bool is_made_in_each_step(const Stepping& rank, const Job& job) {
+  const Call* call = rank.party->call;
+  return call != nullptr &&
+         std::ranges::count(rank.party->process->calls, call->site, &Call::site) >=
+             std::max<std::int64_t>(std::min<std::int64_t>(rank.steps, std::ssize(rank.replica->forwards)), 2) &&
+         !has_left_loop_of(last_forward_of(rank), call->site, job) &&
+         !find_rank_condition(call->site, last_forward_of(rank), job);
 }
 
 }  // namespace
 
 std::optional<StepFault> find_step_fault(const Root& root) {
   const bool has_left = root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group);
-  const Call* step_call =
-      has_left || root.kind == RootKind::mismatch || root.kind == RootKind::cycle ? find_call_of_a_step(root) : nullptr;
-  if (step_call == nullptr) return std::nullopt;
+  if ((!has_left && root.kind != RootKind::mismatch && root.kind != RootKind::cycle) ||
+      root.callers.front().process->replicas.empty())
+    return std::nullopt;
+  const Job& job = *root.job;
+  const Call* step_call = find_call_of_a_step(root);
+  const Replica& model = step_call != nullptr ? *step_call->replica : root.callers.front().process->replicas.back();
 
   StepFault fault;
   Parties everyone;
   for (const Parties* parties : {&root.callers, &root.absent}) {
     for (const Party& party : *parties) {
-      const auto replica = std::ranges::find(party.process->replicas, step_call->replica->identity, &Replica::identity);
+      const auto replica = std::ranges::find(party.process->replicas, model.identity, &Replica::identity);
       if ((party.call == nullptr && !has_left) || replica == party.process->replicas.end()) continue;
-      const bool is_stepping =
-          party.call != nullptr && party.call->replica == &*replica && party.call->purpose == step_call->purpose;
-      (is_stepping ? fault.stepping : fault.elsewhere)
-          .push_back({&party, &*replica, steps_before(party, *replica), {}});
+      const Stepping rank{&party, &*replica, steps_before(party, *replica), {}};
+      const bool is_stepping = step_call == nullptr ? is_made_in_each_step(rank, job)
+                                                    : party.call != nullptr && party.call->replica == &*replica &&
+                                                          party.call->purpose == step_call->purpose;
+      (is_stepping ? fault.stepping : fault.elsewhere).push_back(rank);
       everyone.push_back(party);
     }
   }
   if (fault.elsewhere.empty() || fault.stepping.empty()) return std::nullopt;
-  const std::size_t unheard = std::max<std::size_t>(step_call->replica->replicas, everyone.size()) - everyone.size();
+  const std::size_t unheard = std::max<std::size_t>(model.replicas, everyone.size()) - everyone.size();
+  const Stepping& usual = fault.stepping.front();
 
+  bool evaluates_early = false;
   for (const StepFaultKind kind : {StepFaultKind::backward_skipped, StepFaultKind::bypassed, StepFaultKind::no_sync}) {
-    if (!accounts_for_it(fault, kind)) continue;
-    // Where all use no_sync it is no anomaly, and the rank that is out of step may be one that reduces too often.
-    const bool reduces_too_often = kind == StepFaultKind::no_sync && fault.stepping.front().unreduced.count > 0 &&
-                                   fault.elsewhere.size() > fault.stepping.size() + unheard;
-    fault.blame = blame_for(reduces_too_often ? fault.stepping : fault.elsewhere, everyone);
+    if (step_call == nullptr || !accounts_for_it(fault, kind)) continue;
+    evaluates_early = kind == StepFaultKind::backward_skipped &&
+                      std::ranges::all_of(fault.elsewhere,
+                                          [&](const Stepping& rank) { return is_evaluating_early(rank, usual, job); });
+    if (evaluates_early) break;
+    fault.blame = kind == StepFaultKind::no_sync ? blame_for_no_sync(fault, everyone, unheard)
+                                                 : blame_for(fault.elsewhere, everyone);
     return fault;
   }
-  const std::uint32_t steps = fault.stepping.front().steps;
-  const auto is_short = [&](const Stepping& rank) { return rank.steps < steps && has_run_out(rank, *root.job); };
-  if (!std::ranges::all_of(fault.elsewhere, is_short)) return std::nullopt;
+  for (Stepping& rank : fault.elsewhere) {
+    if (evaluates_early) rank.steps -= std::min(rank.steps, rank.unreduced.count - usual.unreduced.count);
+    const bool is_behind = rank.steps < usual.steps + (step_call == nullptr ? 1 : 0);
+    if (!is_behind || !has_run_out(rank, last_forward_of(evaluates_early ? usual : rank), job)) return std::nullopt;
+  }
   fault.kind = StepFaultKind::uneven;
   fault.blame = pick_odd_ranks(split_into_camps(everyone, root.kind), unheard);
   return fault;

@@ -36,6 +36,7 @@ struct Stack {
   double quiet_for = 0;        // seconds since that call
   double same_line_for = 0;
   bool is_busy = false;
+  std::optional<Exception> handling;
   std::optional<std::uint32_t> system_call;
 };
 

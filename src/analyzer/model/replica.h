@@ -71,6 +71,7 @@ struct Forward {
   std::uint64_t order = 0;  // among the process's calls
   std::uint32_t step = 0;
   const Site* site = nullptr;
+  bool no_sync = false;
 };
 
 struct Shape {

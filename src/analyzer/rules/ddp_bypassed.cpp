@@ -15,6 +15,12 @@ constexpr std::string_view kCallTheWrapper =
     "work into forward";
 constexpr std::string_view kBypassingBackward = "a backward with no forward of the wrapper before it";
 
+// Loading a checkpoint changes the parameters too, but not in most steps.
+bool is_applied_as_a_rule(const Replica& replica) {
+  const std::uint32_t applied = replica.applied_unreduced.count;
+  return 2 * applied > replica.finished_rounds && (applied > 1 || replica.finished_rounds == 0);
+}
+
 }  // namespace
 
 Finding ddp_bypassed(const Root& root, const StepFault& fault) {
@@ -31,7 +37,7 @@ Finding ddp_bypassed(const Root& root, const StepFault& fault) {
 void gradients_bypass_ddp(const Model& model, Findings& findings) {
   const Model culprits = find_unreduced_replicas(model, [](const Replica& replica) {
     return replica.bypassed.count > 0 &&
-           (replica.applied_unreduced.count > 0 ||
+           (is_applied_as_a_rule(replica) ||
             (replica.steps == 0 && replica.bypassed.count > 1 && replica.process->has_ended()));
   });
   if (culprits.empty()) return;

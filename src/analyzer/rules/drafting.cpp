@@ -114,6 +114,10 @@ void judge_by(Finding& finding, const Root& root) {
     finding.basis = Basis::recorded_fault;
     // Others may be about to end the same way, and the launcher has yet to say how.
     finding.may_sharpen = std::ranges::count(root.job->processes, Life::running, &Process::life) != 0;
+    for (const Party& party : root.callers) {
+      if (party.process->life == Life::running)
+        finding.age_seconds = std::max(finding.age_seconds.value_or(0), party.waited());
+    }
     return;
   }
   const Seconds youngest = std::ranges::min(callers, {}, &Party::waited).waited();

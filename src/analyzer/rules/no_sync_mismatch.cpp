@@ -16,6 +16,12 @@ Finding no_sync_mismatch(const Root& root, const StepFault& fault) {
   finding.summary = fmt::format("{} ran {} under no_sync, where {} ran {}", name_ranks(finding.culprit_ranks),
                                 count_of(odd.unreduced.count, "step"), name_ranks(ranks_of(fault.blame.others)),
                                 usual.unreduced.count);
+  if (finding.is_tie) {
+    finding.summary =
+        fmt::format("{} disagree on no_sync: {} ran {} under it, and {} ran {}", name_ranks(finding.culprit_ranks),
+                    name_ranks({odd.party->rank()}), count_of(odd.unreduced.count, "step"),
+                    name_ranks({usual.party->rank()}), usual.unreduced.count);
+  }
   finding.help =
       "enter no_sync in the same steps on every rank: decide by the step's number, or all_reduce the decision first";
   return finding;
@@ -23,7 +29,11 @@ Finding no_sync_mismatch(const Root& root, const StepFault& fault) {
 
 void gradients_stay_under_no_sync(const Model& model, Findings& findings) {
   const Model culprits = find_unreduced_replicas(
-      model, [](const Replica& replica) { return replica.applied_unreduced.count > 0 && replica.bypassed.count == 0; });
+      model, [](const Replica&
+                    replica) {  // Sharpness-aware minimisation moves the parameters and back once for each reduction.
+        const std::uint32_t innocent = replica.finished_rounds == 0 ? 0 : replica.finished_rounds + 1;
+        return replica.applied_unreduced.count > innocent && replica.bypassed.count == 0;
+      });
   if (culprits.empty()) return;
   const Occurrences& applied = culprits.front()->applied_unreduced;
   Finding finding{.code = Code::no_sync_mismatch,

@@ -8,6 +8,7 @@
 #include "analyzer/rules/drafting.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
+#include "analyzer/rules/stacks.h"
 
 namespace whyhang {
 namespace {
@@ -60,6 +61,25 @@ std::optional<Finding> explain_end(const Root& root) {
   return finding;
 }
 
+// The exception is on its way out, and what it has to pass does not return.
+std::optional<Finding> explain_blocked_handler(const Root& root) {
+  const auto handled = [](const Party& party) {
+    const Stack* stack = stack_of(party);
+    return stack != nullptr && stack->handling ? &*stack->handling : nullptr;
+  };
+  if (std::ranges::count(root.absent, nullptr, handled) != 0) return std::nullopt;
+  Finding finding = explain_exception(root, {.culprits = root.absent}, handled, "");
+  const Stack& stack = *stack_of(root.absent.front());
+  finding.details = {
+      fmt::format("no traceback shows, because its `finally` or `except` block is {}", describe_activity(stack)),
+      describe_waiters(root.callers)};
+  for (const Party& party : root.absent)
+    add_location(finding, Role::origin, stack_of(party)->site, *party.process, party.rank(), "is here");
+  add_stacks(finding, root.absent, *root.job);
+  finding.help = "mend that error, and give whatever the cleanup waits for a timeout";
+  return finding;
+}
+
 // One that the rank has raised in its training loop more often than any of the others have.
 const Exception* exception_in_steps(const Party& party, const StepFault& fault) {
   const auto own =
@@ -91,6 +111,7 @@ const Exception* exception_in_steps(const Party& party, const StepFault& fault) 
 std::optional<Finding> rank_failed(const Root& root) {
   if (root.kind == RootKind::death) return explain_end(root);
   const bool has_left = root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group);
+  if (root.kind == RootKind::absence && !has_left) return explain_blocked_handler(root);
   if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left) return std::nullopt;
   Parties everyone = root.callers;
   if (has_left) everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
@@ -116,7 +137,8 @@ std::optional<Finding> rank_failed(const Root& root) {
   const FindException swallowed =
       !fault ? FindException(exception_before) : [&](const Party& party) { return exception_in_steps(party, *fault); };
   const Blame& blame = fault ? fault->blame : odd;
-  if (!accounts_for(blame, swallowed)) return std::nullopt;
+  Finding other_reason;
+  if (!accounts_for(blame, swallowed) || (!fault && add_rank_condition(other_reason, root, blame))) return std::nullopt;
   Finding finding = explain_exception(root, blame, swallowed, ", and the program caught it and went on");
   finding.details.push_back(fmt::format("that left it out of step with {}", name_ranks(ranks_of(blame.others))));
   finding.help = "let that exception end the job, or all_reduce a flag so that every rank skips the same work";

@@ -10,24 +10,12 @@
 #include "interpose/core/python_api.h"
 #include "interpose/core/python_stack.h"
 #include "interpose/core/recorder.h"
+#include "interpose/core/threads.h"
 
 namespace whyhang::interpose {
 namespace {
 
 ForkLocal<FixedMap<trace::ExceptionEntry*, 512>> exceptions;
-
-bool is_control_flow(std::string_view type) {
-  constexpr std::array<std::string_view, 5> kTypes{"StopIteration", "StopAsyncIteration", "GeneratorExit", "SystemExit",
-                                                   "CancelledError"};
-  return std::ranges::count(kTypes, type) != 0;
-}
-
-PythonLine place_of(const char* traceback) {
-  const PythonLayout* layout = python_layout();
-  const char* frame = python_pointer(traceback, kTracebackFrame);
-  if (layout->frame_object_frame != kAbsent) frame = python_pointer(frame, layout->frame_object_frame);
-  return {layout, python_pointer(frame, layout->frame_code), python_field<int>(traceback, kTracebackInstruction)};
-}
 
 struct Origin {
   std::array<PythonLine, kUserFramesKept> frames;  // innermost first
@@ -40,7 +28,7 @@ Origin origin_of(trace::Writer& writer, const char* exception) {
   Origin origin{};
   for (const char* traceback = python_pointer(exception, python_layout()->exception_trace); traceback != nullptr;
        traceback = python_pointer(traceback, kTracebackNext)) {
-    const PythonLine place = place_of(traceback);
+    const PythonLine place = place_in_traceback<OwnMemory>(traceback);
     const trace::FrameKind kind = kind_of(writer, place);
     if (kind == trace::FrameKind::package) origin.innermost = place;
     if (kind != trace::FrameKind::user) continue;
@@ -75,26 +63,42 @@ PythonObject* new_none() {
   return python().none;
 }
 
+// How a sequence says that it has ended, and an object that it lacks an attribute.
+bool is_part_of_a_protocol(std::string_view type, const PythonLine& origin) {
+  return (type == "IndexError" && origin.function() == "__getitem__") ||
+         (type == "AttributeError" && origin.function() == "__getattr__");
+}
+
 // Python calls this in every frame that an exception passes through, and the first of the user's is its origin.
 PythonObject* on_raise(PythonObject*, PythonObject* const* arguments, ssize_t count) {
-  trace::Writer* writer = count == 3 ? recorder() : nullptr;
+  // A thread that has never communicated cannot have left a call out.
+  trace::Writer* writer = count == 3 && this_thread().registered ? recorder() : nullptr;
   if (writer == nullptr ||
       kind_of(*writer, {python_layout(), reinterpret_cast<const char*>(arguments[0]), 0}) != trace::FrameKind::user)
     return new_none();
   const auto* exception = reinterpret_cast<const char*>(arguments[2]);
   const Origin origin = origin_of(*writer, exception);
+  if (origin.user_frames > 0 && is_part_of_a_protocol(type_name_of(exception), origin.frames.front()))
+    return new_none();
   trace::ExceptionEntry* entry =
       origin.user_frames <= kUserFramesKept ? note_exception(*writer, exception, origin) : nullptr;
   if (entry != nullptr && origin.user_frames == 1) ++entry->raises;
   return new_none();
 }
 
-// Python keeps the exception whose traceback it has printed.
+bool has_reached_the_top(const char* exception) {
+  const char* traceback = python_pointer(exception, python_layout()->exception_trace);
+  const std::string outermost = traceback == nullptr ? "" : place_in_traceback<OwnMemory>(traceback).function();
+  return outermost == "<module>" || outermost == "_run_module_as_main";
+}
+
+// Python keeps the exception whose traceback it has printed, and so does pytest with one that it has caught.
 PythonObject* on_python_exit(PythonObject*, PythonObject* const*, ssize_t) {
   trace::Writer* writer = recorder();
   PythonObject* last = writer == nullptr ? nullptr : python().PySys_GetObject("last_value");
-  if (last != nullptr && python().PyObject_IsInstance(last, *python().PyExc_Exception) == 1) {
-    const auto* exception = reinterpret_cast<const char*>(last);
+  const auto* exception = reinterpret_cast<const char*>(last);
+  if (last != nullptr && python().PyObject_IsInstance(last, *python().PyExc_Exception) == 1 &&
+      has_reached_the_top(exception)) {
     if (auto* entry = note_exception(*writer, exception, origin_of(*writer, exception))) entry->uncaught = 1;
   }
   python().PyErr_Clear();
@@ -123,6 +127,10 @@ void install_witnesses() {
   constexpr int kUnassignedTool = 4;
   const PythonApi& api = python();
   call_method(api.PyImport_ImportModule("atexit"), "register", "N", api.PyCFunction_NewEx(&kAtExit, nullptr, nullptr));
+
+  // That comes only after other threads have ended, which they may never do.
+  call_method(api.PyImport_ImportModule("threading"), "_register_atexit", "N",
+              api.PyCFunction_NewEx(&kAtExit, nullptr, nullptr));
 
   PythonObject* monitoring = api.PySys_GetObject("monitoring");
   PythonObject* events = monitoring == nullptr ? nullptr : api.PyObject_GetAttrString(monitoring, "events");

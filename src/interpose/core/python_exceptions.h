@@ -3,20 +3,43 @@
 // on sys.monitoring shows one that was swallowed.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "interpose/core/python_api.h"
 #include "interpose/core/python_frames.h"
 #include "trace/writer.h"
 
 namespace whyhang::interpose {
 
 // Null outside `except`, and outside a `finally` or `__exit__` that an exception has led to.
-inline const char* exception_being_handled(const char* thread) {
+template <typename Memory = OwnMemory>
+const char* exception_being_handled(const char* thread) {
+  constexpr int kMostNestedGenerators = 64;
   const PythonLayout& layout = *python_layout();
-  for (const char* item = python_pointer(thread, layout.thread_handling); item != nullptr;
-       item = python_pointer(item, layout.handling_previous)) {
-    const char* value = python_pointer(item, layout.handling_value);
-    if (value != nullptr && std::strcmp(type_name_of(value), "NoneType") != 0) return value;
+  const char* item = python_pointer<Memory>(thread, layout.thread_handling);
+  for (int depth = 0; item != nullptr && depth < kMostNestedGenerators; ++depth) {
+    const char* value = python_pointer<Memory>(item, layout.handling_value);
+    if (value != nullptr && value != reinterpret_cast<const char*>(python().none)) return value;
+    item = python_pointer<Memory>(item, layout.handling_previous);
   }
   return nullptr;
+}
+
+template <typename Memory>
+BasicPythonLine<Memory> place_in_traceback(const char* traceback) {
+  const PythonLayout* layout = python_layout();
+  const char* frame = python_pointer<Memory>(traceback, kTracebackFrame);
+  if (layout->frame_object_frame != kAbsent) frame = python_pointer<Memory>(frame, layout->frame_object_frame);
+  return {layout, python_pointer<Memory>(frame, layout->frame_code),
+          python_field<int, Memory>(traceback, kTracebackInstruction)};
+}
+
+inline bool is_control_flow(std::string_view type) {
+  constexpr std::array<std::string_view, 5> kTypes{"StopIteration", "StopAsyncIteration", "GeneratorExit", "SystemExit",
+                                                   "CancelledError"};
+  return std::ranges::count(kTypes, type) != 0;
 }
 
 // For a call that is about to be recorded. Returns false for what is no failure, such as SystemExit.

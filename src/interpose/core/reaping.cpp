@@ -72,12 +72,21 @@ void note_death(pid_t child, int signal) {
   errno = error;
 }
 
+// A rank may answer our signal by exiting with an error, which is then no fault of its own.
+void note_failure(pid_t child) {
+  const int error = errno;
+  if (std::ranges::any_of(sent_signals, [&](const auto& sent) { return sent >> 8U == pack_signal(child, 0) >> 8U; }))
+    trace::write_obituary(trace_directory_of_children(), child, 0, true);
+  errno = error;
+}
+
 template <typename Reap>
 pid_t reap(int* status, const Reap& real) {
   int own_status = 0;
   int* place = status != nullptr ? status : &own_status;
   const pid_t child = real(place);
   if (child > 0 && WIFSIGNALED(*place)) note_death(child, WTERMSIG(*place));
+  if (child > 0 && WIFEXITED(*place) && WEXITSTATUS(*place) != 0) note_failure(child);
   return child;
 }
 

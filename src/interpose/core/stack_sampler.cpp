@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "interpose/core/fork_local.h"
 #include "interpose/core/native_stack.h"
+#include "interpose/core/python_exceptions.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/threads.h"
 
@@ -91,6 +93,24 @@ std::uint64_t add_python_frames(SampleBuilder& builder, const char* thread) {
   return line;
 }
 
+void add_handled_exception(SampleBuilder& builder, const char* thread) {
+  const char* exception = thread == nullptr ? nullptr : exception_being_handled<GuardedMemory>(thread);
+  if (exception == nullptr) return;
+  std::array<char, 64> type{};
+  const char* name =
+      python_field<const char*, GuardedMemory>(python_pointer<GuardedMemory>(exception, kObjectType), kTypeName);
+  GuardedMemory::copy(type.data(), name, type.size() - 1);
+  std::optional<BasicPythonLine<GuardedMemory>> origin;
+  const char* traceback = python_pointer<GuardedMemory>(exception, python_layout()->exception_trace);
+  for (int depth = 0; traceback != nullptr && depth < kDeepestSampledFrame; ++depth) {
+    const auto place = place_in_traceback<GuardedMemory>(traceback);
+    if (trace::kind_of_file(place.file()) == trace::FrameKind::user) origin = place;
+    traceback = python_pointer<GuardedMemory>(traceback, kTracebackNext);
+  }
+  if (origin && type[0] != '\0' && !is_control_flow(type.data()))
+    builder.add(trace::FrameKind::exception, origin->file(), type.data(), origin->line());
+}
+
 std::uint32_t system_call_of(std::uint32_t thread) {
   const int file = open(("/proc/self/task/" + std::to_string(thread) + "/syscall").c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return 0;
@@ -117,6 +137,7 @@ void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64
 
   SampleBuilder builder(sample);
   const std::uint64_t line = add_python_frames(builder, thread.python);
+  add_handled_exception(builder, thread.python);
   const bool has_moved =
       std::exchange(before.line, line) != line || before.entry->sample.records_begun != sample.records_begun;
   sample.same_line_since_ns = has_moved || line == 0 ? now : before.entry->sample.same_line_since_ns;
