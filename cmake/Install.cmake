@@ -1,5 +1,5 @@
 # The command and the library find each other as ../bin and ../lib, so neither follows GNUInstallDirs' lib64.
-set(WHYHANG_BUNDLE_PREFIX "" CACHE PATH "Also install the shared libraries that the command needs from this prefix")
+set(WHYHANG_BUNDLE_DIR "" CACHE PATH "Folder of shared libraries to install for the command")
 set(WHYHANG_LICENCES_DIR "" CACHE PATH "Folder of licence texts to install (default: those of Debian's packages)")
 
 if(SKBUILD)  # pip puts these two into the environment's bin and its root
@@ -10,14 +10,13 @@ else()
   set(data "")
 endif()
 
-install(TARGETS whyhang RUNTIME_DEPENDENCY_SET command_needs RUNTIME DESTINATION ${command_folder})
+install(TARGETS whyhang RUNTIME DESTINATION ${command_folder})
 install(TARGETS whyhang_shim LIBRARY DESTINATION ${data}lib)
 install(FILES docs/notices.md DESTINATION ${data}share/doc/whyhang)
 
-if(WHYHANG_BUNDLE_PREFIX)
+if(WHYHANG_BUNDLE_DIR)
   set_target_properties(whyhang PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/whyhang")
-  install(RUNTIME_DEPENDENCY_SET command_needs DIRECTORIES ${WHYHANG_BUNDLE_PREFIX}/lib
-          PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|gcc_s)\\.so)" LIBRARY DESTINATION ${data}lib/whyhang)
+  install(DIRECTORY ${WHYHANG_BUNDLE_DIR}/ DESTINATION ${data}lib/whyhang)
 endif()
 
 set(licences ${data}share/doc/whyhang/licences)

@@ -1,4 +1,4 @@
-"""The steps of scripts/build-wheel that read packages: their licences, and what the wheel asks of a system."""
+"""The steps of scripts/build-wheel that gather what the wheel bundles, and check what it asks of a system."""
 
 from __future__ import annotations
 
@@ -15,6 +15,27 @@ from pathlib import Path
 NEWEST_GLIBC = (2, 28)
 NEWEST_LIBGCC = (7, 0)
 SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s))\.so")
+LINKED_LIBRARIES = ["archive", "dw", "fmt", "lz4", "stdc++", "zstd"]
+
+
+def read_elf(binary: Path) -> str:
+    return subprocess.run(["readelf", "-dVW", binary], capture_output=True, text=True, check=True).stdout
+
+
+def entries(facts: str, tag: str) -> list[str]:
+    return re.findall(rf"\({tag}\).*\[(.*)\]", facts)
+
+
+def collect_libraries(prefix: Path, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    pending = [f"lib{name}.so" for name in LINKED_LIBRARIES]
+    while pending:
+        library = prefix / "lib" / pending.pop()
+        facts = read_elf(library)
+        copy = folder / entries(facts, "SONAME")[0]
+        if not copy.exists():
+            shutil.copyfile(library, copy)
+            pending += [name for name in entries(facts, "NEEDED") if not SYSTEM_LIBRARY.match(name)]
 
 
 def collect_licences(prefix: Path, folder: Path) -> None:
@@ -32,17 +53,17 @@ def collect_licences(prefix: Path, folder: Path) -> None:
 
 
 def problems_of(binary: Path, bundled: set[str]) -> list[str]:
-    facts = subprocess.run(["readelf", "-dVW", binary], capture_output=True, text=True, check=True).stdout
+    facts = read_elf(binary)
     needs = facts.partition("Version needs section")[2]
     problems = [
         f"needs {library}_{major}.{minor}"
         for library, major, minor in re.findall(r"Name: (GLIBC|GCC)_(\d+)\.(\d+)", needs)
         if (int(major), int(minor)) > (NEWEST_GLIBC if library == "GLIBC" else NEWEST_LIBGCC)
     ]
-    for name in re.findall(r"NEEDED.*\[(.*)\]", facts):
+    for name in entries(facts, "NEEDED"):
         if not SYSTEM_LIBRARY.match(name) and (name not in bundled or binary.name == "libwhyhang.so"):
             problems.append(f"needs {name}")
-    for paths in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", facts):
+    for paths in entries(facts, "R(?:UN)?PATH"):
         problems += [f"searches {path}" for path in paths.split(":") if not path.startswith("$ORIGIN")]
     return [f"{binary.name} {problem}" for problem in problems]
 
@@ -58,10 +79,12 @@ def check(wheel: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("step", choices=["licences", "check"])
-    parser.add_argument("paths", type=Path, nargs="+", help="PREFIX FOLDER for licences, WHEEL for check")
+    parser.add_argument("step", choices=["libraries", "licences", "check"])
+    parser.add_argument("paths", type=Path, nargs="+", help="WHEEL for check, otherwise PREFIX FOLDER")
     arguments = parser.parse_args()
-    if arguments.step == "licences":
+    if arguments.step == "libraries":
+        collect_libraries(*arguments.paths)
+    elif arguments.step == "licences":
         collect_licences(*arguments.paths)
     else:
         check(*arguments.paths)
