@@ -66,7 +66,7 @@ Diagnosis WatchedJob::read(Jobs which) {
           &files != &files_.jobs.back() && std::ranges::none_of(job.processes, [](const Process& process) {
             return process.life == Life::running || process.life == Life::stopped;
           });
-      if (which == Jobs::current && is_past) jobs.pop_back();
+      if (which == Jobs::current && is_past) jobs_.pop_back();
     }
     return diagnose(jobs_, timeout_, allowances_);
   } catch (const std::exception& error) {
