@@ -39,3 +39,12 @@ def test_a_stuck_kernel_on_the_emulator(version, tmp_path):
     assert (root["code"], root["culprit_ranks"], root["waiting_ranks"]) == ("device-stall", [1], [0])
     assert "spin_kernel" in root["kernel"]
     assert root["launch"]["arguments"] == [{"bytes": 8, "bits": 2**62}]
+
+
+@pytest.mark.parametrize("version", [2])
+def test_an_exception_whose_cleanup_sleeps(version, tmp_path):
+    """Rank 1 of two raises in its third DDP step, at line 10, and sleeps in a `finally` at line 13."""
+    outcome = analyze(unpack(f"v{version}-host.tar.xz", tmp_path), "--timeout=10")
+    assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("rank-failed", [1])
+    assert outcome.root["summary"] == "rank 1 raised KeyError at job.py:10"
+    assert outcome.root["stacks"][0]["python"] == ["<module> (job.py:13)"]
