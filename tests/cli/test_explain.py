@@ -45,7 +45,9 @@ def test_colour_is_only_for_a_terminal_that_wants_it(tmp_path):
 
 
 def test_every_command_has_examples_with_flags_of_its_own():
-    commands = re.findall(r"^  (\w+) ", execute(WHYHANG, "--help").stdout.split("Subcommands:")[1], re.MULTILINE)
+    commands = re.findall(
+        r"^  (\w+) ", execute(WHYHANG, "--help").stdout.lower().split("subcommands:")[1], re.MULTILINE
+    )
     assert {"run", "watch", "explain", "env"} <= set(commands)
     for command in set(commands) - {"whyhang"}:
         options, examples = execute(WHYHANG, command, "--help").stdout.split("Examples:")
