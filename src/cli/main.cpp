@@ -115,7 +115,7 @@ void add_examples(CLI::App& app) {
         "whyhang run --on-hang kill --timeout 900 -- python train.py"}},
       {"check",
        {"whyhang check -- torchrun --nproc-per-node 2 train.py",
-        "whyhang check --format junit --report whyhang.xml -- torchrun --nproc-per-node 2 train.py"}},
+        "whyhang check --format junit --report whyhang.xml -- python train.py"}},
       {"analyze",
        {"whyhang analyze whyhang-traces --buckets", "whyhang analyze dumps/ slurm-4112.out",
         "whyhang analyze whyhang-traces --format html --report hang.html"}},
