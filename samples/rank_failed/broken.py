@@ -9,7 +9,6 @@ import os
 import torch
 import torch.distributed as dist
 
-
 LABELS = {"cat": 0.0, "dog": 1.0}
 
 

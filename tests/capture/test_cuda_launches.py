@@ -60,7 +60,7 @@ def test_one_finding_runs_from_the_waiting_ranks_to_the_branch(launcher, tmp_pat
 
 def test_under_preloading_alone_the_hang_is_told_and_not_only_the_fault(launcher, tmp_path):
     variables = {"LD_PRELOAD": SHIM, "WHYHANG_DIR": tmp_path, "WHYHANG_BARRIERS": 1, "WHYHANG_TIMEOUT": 4}
-    program = start("timeout", LONGEST_RUN_S, *emulator(), launcher, "alone", "100!", **variables)
+    program = start("timeout", LONGEST_RUN_S, *emulator(), launcher, "alone", "100!", WHYHANG_VERDICT=1, **variables)
     try:
         assert "rank 0 hangs at a barrier in the kernel smooth" in program.stderr.readline()
     finally:

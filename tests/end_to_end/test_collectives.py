@@ -1,7 +1,7 @@
 """Faults in collectives, sends and receives, on real PyTorch."""
 
 import pytest
-from harness import BACKENDS, analyze, check, job
+from harness import BACKENDS, analyze, check, job, quick_and_long
 
 # scenario: words in the text, the culprit's source
 MISMATCHES = {
@@ -17,7 +17,7 @@ def fault(scenario, ranks=3, backend="gloo"):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("scenario", MISMATCHES)
+@pytest.mark.parametrize("scenario", quick_and_long(MISMATCHES))
 def test_mismatch_blames_the_minority(scenario, backend, tmp_path):
     words, source = MISMATCHES[scenario]
     for outcome in (check(tmp_path, fault(scenario, backend=backend)), analyze(tmp_path)):
@@ -34,6 +34,7 @@ def test_a_rank_that_ends_early_is_missing(backend, tmp_path):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.long
 def test_a_deadlock_across_groups_is_proven_live_and_post_mortem(backend, tmp_path):
     for outcome in (check(tmp_path, fault("groups_in_other_order", backend=backend)), analyze(tmp_path)):
         assert (outcome.verdict, outcome.root["culprit_ranks"], outcome.root["proven"]) == ("hang", [2], True)
@@ -42,17 +43,19 @@ def test_a_deadlock_across_groups_is_proven_live_and_post_mortem(backend, tmp_pa
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.long
 def test_a_cycle_of_sends_blames_everyone(backend, tmp_path):
     root = check(tmp_path, fault("everyone_sends_first", backend=backend)).root
     assert (root["code"], root["culprit_ranks"]) == ("p2p-deadlock", [0, 1, 2])
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick_and_long(reversed(BACKENDS)))
 def test_a_long_wait_is_a_stall_and_no_proof(backend, tmp_path):
     root = check(tmp_path, fault("sleeps", backend=backend), "--timeout=3").root
     assert (root["culprit_ranks"], root["waiting_ranks"], root["proven"]) == ([2], [0, 1], False)
 
 
+@pytest.mark.long
 def test_the_peers_of_a_killed_rank_are_not_blamed(tmp_path):
     outcome = check(tmp_path, fault("killed"))
     assert (outcome.status, outcome.verdict) == (1, "failed")

@@ -3,7 +3,20 @@
 import re
 
 import pytest
-from harness import BACKENDS, JOBS, ROOT, WHYHANG, analyze, check, execute, job, marked, processes_with, torchrun
+from harness import (
+    BACKENDS,
+    JOBS,
+    ROOT,
+    WHYHANG,
+    analyze,
+    check,
+    execute,
+    job,
+    marked,
+    processes_with,
+    quick_and_long,
+    torchrun,
+)
 
 UNUSED, LEFT_OUT, NOT_FOUND, TWICE = (
     "unused-parameter",
@@ -56,7 +69,7 @@ COMMON = {
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", COMMON)
+@pytest.mark.parametrize("name", quick_and_long(COMMON, 3))
 def test_names_the_rank_the_parameters_and_the_lines(name, backend, tmp_path):
     ranks, code, culprits, step, parameters, outputs, words = COMMON[name]
     script = f"{name}.py"
@@ -110,7 +123,7 @@ RARE = {
 }
 
 
-@pytest.mark.parametrize("scenario", RARE)
+@pytest.mark.parametrize("scenario", quick_and_long(RARE, 3))
 def test_tells_the_causes_apart(scenario, tmp_path):
     code, culprits, verdict, parameters, outputs, words = RARE[scenario]
     outcome = check(tmp_path, job("ddp_faults.py", scenario))
@@ -129,7 +142,7 @@ def test_tells_the_causes_apart(scenario, tmp_path):
 
 def test_a_backward_that_raised_is_no_unused_parameter(tmp_path):
     outcome = check(tmp_path, job("ddp_faults.py", "backward_raises"))
-    assert (outcome.status, outcome.verdict, outcome.alarms) == (1, "failed", [])
+    assert (outcome.status, outcome.verdict, outcome.root["code"]) == (1, "failed", "rank-failed")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -167,8 +180,8 @@ def test_buckets_show_the_rebuilt_layout_and_what_each_rank_lacks(tmp_path):
     assert "lacks blocks.1.bias, blocks.1.weight" in execute(WHYHANG, "analyze", tmp_path, "--buckets").stdout
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("sample", ["unused_parameter", "output_not_in_loss"])
+@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
+@pytest.mark.parametrize("sample", quick_and_long(["output_not_in_loss", "unused_parameter"]))
 def test_samples_under_torchrun(sample, backend, tmp_path):
     def run(name):
         return check(tmp_path, torchrun(ROOT / "samples" / sample / name, "--backend", backend, backend=backend))

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 
 import pytest
-from harness import BACKENDS, JOBS, analyze, check, emulator, job, watch_each
+from harness import BACKENDS, JOBS, analyze, check, emulator, job, quick_and_long, watch_each
 
 LAST, ALL = [2], [0, 1, 2]
 MISMATCH = "collective-mismatch"
@@ -87,7 +87,7 @@ def quoted_in(finding):
     return [finding["summary"], *finding["details"], *(place["source"] for place in finding["locations"])]
 
 
-@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.long)])
+@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
 def test_a_loop_that_is_out_of_step_is_told_from_its_lookalikes(backend, tmp_path, monkeypatch):
     monkeypatch.setenv("WHYHANG_HISTORY", "64")  # skips_long_ago outruns it
     assert_each(tmp_path, "loop_faults.py", LOOPS, backend)
@@ -98,7 +98,7 @@ def test_a_loop_that_is_out_of_step_is_told_from_its_lookalikes(backend, tmp_pat
     assert analyze(tmp_path / "stops_early", "--allow", "uneven-steps").status == 1
 
 
-@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.long)])
+@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
 def test_a_rank_that_cannot_speak_is_spoken_for(backend, tmp_path):
     cases = {name: case for name, case in RANKS.items() if backend == "gloo" or name != "waits_for_a_loader"}
     outcomes = assert_each(tmp_path, "rank_faults.py", cases, backend)

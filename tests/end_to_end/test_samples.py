@@ -1,7 +1,7 @@
 """Each sample gives its finding, and its fix gives none."""
 
 import pytest
-from harness import BACKENDS, ROOT, check, emulator, torchrun, watch_each
+from harness import BACKENDS, ROOT, check, emulator, quick_and_long, torchrun, watch_each
 
 # sample: code, culprits
 SAMPLES = {
@@ -15,7 +15,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick_and_long(reversed(BACKENDS)))
 def test_python_samples(backend, tmp_path):
     codes = {f"{name}/{variant}": code for name, (code, _) in SAMPLES.items() for variant in ("broken", "fixed")}
     outcomes = watch_each(tmp_path, ROOT / "samples/{}.py", codes, backend=backend)

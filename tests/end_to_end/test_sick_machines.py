@@ -1,7 +1,7 @@
 """Links, drivers and profilers that misbehave, which only the emulator can do on demand."""
 
 import pytest
-from harness import check, job
+from harness import check, job, quick_and_long
 
 
 def run(script, scenario, folder, *flags, ranks=2, **switches):
@@ -33,7 +33,9 @@ def test_only_an_error_of_its_own_points_at_a_host(switch, hosts, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "switch", [{"STREAM_WRITES": "unsupported"}, {"STREAM_WRITES": "lost"}, {"REFUSE_HOST_REGISTER": 1}], ids=str
+    "switch",
+    quick_and_long([{"STREAM_WRITES": "unsupported"}, {"STREAM_WRITES": "lost"}, {"REFUSE_HOST_REGISTER": 1}]),
+    ids=str,
 )
 def test_events_take_over_from_stream_writes(switch, tmp_path):
     outcome = run("device_faults.py", "stuck_kernel", tmp_path, "--timeout=3", **switch)
@@ -41,7 +43,9 @@ def test_events_take_over_from_stream_writes(switch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "switches", [{"STREAM_WRITE_LIMIT": 6}, {"STREAM_WRITES": "unsupported", "DRIVER_EVENTS": "query"}], ids=str
+    "switches",
+    quick_and_long([{"STREAM_WRITE_LIMIT": 6}, {"STREAM_WRITES": "unsupported", "DRIVER_EVENTS": "query"}]),
+    ids=str,
 )
 def test_markers_go_off_at_the_first_error_and_the_job_goes_on(switches, tmp_path):
     outcome = run("device_faults.py", "healthy", tmp_path, **switches)

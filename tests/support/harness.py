@@ -51,6 +51,12 @@ def gpu_count():
     return int(execute(sys.executable, "-c", "import torch; print(torch.cuda.device_count())").stdout or 0)
 
 
+def quick_and_long(cases, quick=1):
+    """Parameters of which only the first few run on every commit."""
+    cases = list(cases)
+    return [*cases[:quick], *(pytest.param(case, marks=pytest.mark.long) for case in cases[quick:])]
+
+
 def prefix_for(backend):
     if backend == "gpu":
         if gpu_count() == 0:

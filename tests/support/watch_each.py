@@ -1,7 +1,7 @@
 """watch_each.py WHYHANG RANKS SCRIPT SCENARIO=CODE...: jobs that may hang, for the price of one import of PyTorch.
 
-Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces and SCENARIO.json are left beside
-WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the backend instead.
+Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces and SCENARIO.json are left
+beside WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the backend instead.
 """
 
 import json

@@ -23,6 +23,7 @@ struct Value {
 
   static Value of(std::int64_t number) { return {.type = Type::integer, .integer = number}; }
   static Value of(std::string_view text) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
     return {.type = Type::text, .size = static_cast<std::uint32_t>(text.size()), .characters = text.data()};
   }
 

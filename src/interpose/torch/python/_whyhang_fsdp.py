@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import weakref
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 ROOT = "the root module"
@@ -28,5 +28,6 @@ def modules_of_wrapper(state: Any) -> Iterator[tuple[int, str]]:
         handle = getattr(member, "_handle", None)
         parameters = getattr(order, "param_to_fqn", {}).get(getattr(handle, "flat_param", None))
         if parameters:
-            name = ".".join(os.path.commonprefix([parameter.split(".")[:-1] for parameter in parameters])) or ROOT
+            parts = zip(*(parameter.split(".")[:-1] for parameter in parameters))
+            name = ".".join(part[0] for part in takewhile(lambda part: len(set(part)) == 1, parts)) or ROOT
             yield from ((id(handle), name), (id(member), name))
