@@ -111,7 +111,8 @@ void run_rank(Rank& own, int rank, int ranks, int culprit) {
   const Rank::Group world = own.join("default_pg", 1, rank, ranks);
   const Rank::Group tensor = own.join("tensor", (1ULL << 32U) + (rank / kTensor), column, kTensor);
   const Rank::Group pipeline = own.join("pipeline", (2ULL << 32U) + (rank % (kTensor * replicas)), stage, kStages);
-  const Rank::Group data = own.join("data", (3ULL << 32U) + (stage * kTensor) + column, replica, replicas);
+  const Rank::Group data =
+      own.join("data", (3ULL << 32U) + (static_cast<std::uint64_t>(stage) * kTensor) + column, replica, replicas);
   for (int step = 0; step < kSteps; ++step) {
     const bool is_last = step == kSteps - 1;
     const bool is_starved = is_last && replica == culprit / kTensor % replicas;

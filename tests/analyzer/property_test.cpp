@@ -50,7 +50,7 @@ class Trial {
     run(std::numeric_limits<int>::max());
     bool hangs = false;
     for (int rank = 0; rank < size(); ++rank) {
-      if (!model_.has_ended(rank)) model_[rank].idle(2 * static_cast<int>(kStallTimeout));
+      if (!model_.has_ended(rank)) model_[rank].idle(static_cast<std::uint64_t>(2 * kStallTimeout));
       hangs = hangs || !model_.has_ended(rank);
     }
     return hangs;

@@ -208,3 +208,11 @@ def test_empty_dumps_say_how_to_fill_them(tmp_path):
     outcome = analyze(save(ranks, tmp_path))
     assert outcome.status == 3
     assert "TORCH_FR_BUFFER_SIZE" in remarks(outcome)
+
+
+def test_a_gloo_call_that_one_dump_has_yet_to_retire_is_no_hang(tmp_path):
+    ranks = recorders(3, steps=0)
+    for rank in ranks:
+        for retired in (True, rank.rank != 1):
+            rank.call(done=False, profiling_name="gloo:all_reduce", state="scheduled", retired=retired)
+    assert analyze(save(ranks, tmp_path)).alarms == []

@@ -39,12 +39,11 @@ def test_events_and_the_hosts_wait_find_a_stuck_device_too(machine, tmp_path):
     assert "--kernels" in root["help"]
 
 
-def test_a_transfer_that_never_ends_blames_no_rank(machine, tmp_path):
+def test_a_rank_that_is_stopped_in_a_transfer_is_no_dead_link(machine, tmp_path):
     outcome = run(
         "frozen_in_a_transfer", machine, tmp_path, "--timeout=4", ranks=2, NCCL_P2P_DISABLE=1, NCCL_SHM_DISABLE=1
     )
-    assert (outcome.root["code"], outcome.root["culprit_ranks"], outcome.root["hosts"]) == ("transport-stall", [], [])
-    assert "rank 1 is not running" in outcome.text
+    assert (outcome.root["code"], outcome.root["culprit_ranks"], outcome.root["hosts"]) == ("rank-stopped", [1], [])
 
 
 def test_an_fsdp_fault_is_placed_at_the_stuck_collective(machine, tmp_path):

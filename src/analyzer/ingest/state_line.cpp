@@ -105,6 +105,7 @@ std::vector<std::string> make_state_lines(const std::filesystem::path& path, con
       process.has_ended() ? "ended" : fmt::format("still for {:.0f} s", std::floor(still_for));
   const std::size_t parts = (letters.size() + kLettersOfALine - 1) / kLettersOfALine;
   std::vector<std::string> lines;
+  lines.reserve(parts);
   for (std::size_t part = 0; part < parts; ++part) {
     lines.push_back(fmt::format("{}{}, {}, for `whyhang analyze -`: {} {} {} of {} {}.\n", kStateOpening,
                                 static_cast<int>(process.rank), condition, kStateMarker, state_id_of(process), part + 1,

@@ -18,9 +18,24 @@ bool was_given_up(const Party& party) {
          party.process->has_ended() && party.waited() >= kShortestTimeoutOfAJob;
 }
 
+// Gloo wakes the caller before it retires the call, so a dump taken at once can show it open. The others have finished
+// it, and nobody waits for anything later.
+bool is_only_unretired(const Root& root) {
+  if (root.kind != RootKind::no_progress || !root.bystanders.empty()) return false;
+  const Party& first = root.callers.front();
+  if (first.process->life != Life::reported || first.call == nullptr || first.call->channel != nullptr) return false;
+  const Communicator& communicator = *first.member->communicator;
+  return communicator.backend == trace::Backend::gloo && std::ssize(communicator.members) == communicator.size &&
+         std::ranges::any_of(communicator.members, [&](const Member* member) {
+           const Call* call = member->collectives.at(first.call->index());
+           return call != nullptr && call->progress == trace::Progress::finished;
+         });
+}
+
 }  // namespace
 
 bool has_stalled(const Root& root, Seconds timeout) {
+  if (is_only_unretired(root)) return false;
   for (const Parties* parties : {&root.callers, &root.absent, &root.bystanders}) {
     if (std::ranges::any_of(*parties, was_given_up)) timeout = std::min(timeout, kShortestTimeoutOfAJob);
   }

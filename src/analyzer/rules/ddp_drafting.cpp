@@ -192,11 +192,14 @@ void conclude(Finding& finding, const DdpFault& fault, const Model& culprits) {
   const bool refused = std::ranges::any_of(culprits, [](const Replica* replica) { return replica->round.abandoned; });
   const bool ended =
       std::ranges::all_of(fault.model, [](const Replica* replica) { return replica->process->ended_well(); });
+  const bool has_gone =
+      ended || (fault.consequences.empty() &&
+                std::ranges::any_of(culprits, [](const Replica* replica) { return replica->process->ended_well(); }));
   if (!buckets.empty()) {
     finding.details.push_back("and " + buckets +
-                              (refused                       ? ", so DDP refused the next forward"
-                               : ended && first.replicas > 1 ? ", so the replicas ended with different gradients"
-                                                             : ""));
+                              (refused                          ? ", so DDP refused the next forward"
+                               : has_gone && first.replicas > 1 ? ", so the replicas ended with different gradients"
+                                                                : ""));
   }
 
   const Ranks all_faulty = ranks_of(fault.faulty);

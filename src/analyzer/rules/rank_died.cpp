@@ -42,6 +42,7 @@ std::optional<Finding> rank_died(const Root& root) {
   std::map<int, Parties> by_signal;
   for (const Party& party : root.absent) by_signal[party.process->obituary.signal].push_back(party);
   std::vector<std::string> ends;
+  ends.reserve(by_signal.size());
   for (const auto& [signal, parties] : by_signal)
     ends.push_back(describe_life(ranks_of(parties), *parties.front().process));
   finding.summary = list_some(ends);

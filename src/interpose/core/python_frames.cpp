@@ -68,7 +68,7 @@ std::int64_t line_in_locations(const std::string& table, std::int64_t line, int 
   constexpr unsigned kFirstOneLineForm = 10;
   constexpr unsigned kFirstVarintForm = 13;
   constexpr unsigned kNoLocationForm = 15;
-  const auto byte_at = [&](std::size_t index) { return static_cast<unsigned char>(table[index]); };
+  const auto byte_at = [&](std::size_t index) -> unsigned { return static_cast<unsigned char>(table[index]); };
   int end = 0;
   for (std::size_t next = 0; next < table.size() && end <= offset; ++next) {
     if ((byte_at(next) & 0x80U) == 0) continue;

@@ -1,6 +1,7 @@
 #include "interpose/core/quiet_watch.h"
 
 #include <cstdlib>
+#include <string>
 
 #include "interpose/core/fork_local.h"
 #include "interpose/core/reporter.h"
@@ -19,8 +20,9 @@ struct Quiet {
 ForkLocal<Quiet> quiet;
 
 std::uint64_t quiet_timeout_ns(const trace::Header& header) {
-  const long local_ranks = std::strtol(trace::Setting{"LOCAL_WORLD_SIZE", "1"}.read().data(), nullptr, 10);
-  const double seconds = std::strtod(trace::kTimeoutSetting.read().data(), nullptr);
+  const long local_ranks =
+      std::strtol(std::string(trace::Setting{"LOCAL_WORLD_SIZE", "1"}.read()).c_str(), nullptr, 10);
+  const double seconds = std::strtod(std::string(trace::kTimeoutSetting.read()).c_str(), nullptr);
   const bool applies =
       header.world_size > local_ranks && trace::kStateLinesSetting.is_on() && seconds > 0 && seconds < 1e9;
   return applies ? static_cast<std::uint64_t>(seconds * 1e9) : 0;
