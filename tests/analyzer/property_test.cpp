@@ -10,6 +10,7 @@ namespace {
 constexpr std::uint32_t kWholeHistory = 128;
 constexpr std::uint32_t kShortHistory = 4;
 constexpr Seconds kStallTimeout = 60;
+constexpr std::uint32_t kSeedWithCallersWhoseCallIsLost = 6881;
 
 std::vector<std::uint32_t> seeds() {
   const auto number = [](const char* variable, int fallback) {
@@ -17,6 +18,7 @@ std::vector<std::uint32_t> seeds() {
   };
   std::vector<std::uint32_t> all(number("PROGRAMS", 1000));
   std::iota(all.begin(), all.end(), number("FIRST_SEED", 1));
+  if (std::ranges::count(all, kSeedWithCallersWhoseCallIsLost) == 0) all.push_back(kSeedWithCallersWhoseCallIsLost);
   return all;
 }
 

@@ -28,6 +28,7 @@ Blame blame_for_absence(const Root& root) {
   if (caller.call == nullptr)
     return root.callers.size() > size - root.callers.size() ? Blame{root.absent, root.callers}
                                                             : Blame{.culprits = everyone, .is_tie = true};
+  std::erase_if(everyone, [](const Party& party) { return party.call == nullptr && !has_left_the_group(party); });
   return pick_odd_ranks(split_into_camps(everyone, root.kind), size - everyone.size());
 }
 
