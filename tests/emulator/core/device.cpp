@@ -34,7 +34,9 @@ Stream& Device::per_thread_stream() {
 Stream& Device::create_stream(int priority, bool non_blocking) {
   std::lock_guard lock(mutex_);
   const StreamOptions options{.device = index_, .priority = priority, .non_blocking = non_blocking};
-  return *streams_.emplace_back(std::make_shared<Stream>(options));
+  streams_.push_back(std::make_shared<Stream>(options));
+  if (!non_blocking) blocking_streams_.push_back(streams_.back());
+  return *streams_.back();
 }
 
 void Device::destroy_stream(Stream& stream) {
@@ -42,13 +44,19 @@ void Device::destroy_stream(Stream& stream) {
   stream.enqueue([this, &stream] {
     stream.close();
     std::lock_guard lock(mutex_);
-    std::erase_if(streams_, [&](const auto& listed) { return listed.get() == &stream; });
+    for (auto* list : {&streams_, &blocking_streams_})
+      std::erase_if(*list, [&](const auto& listed) { return listed.get() == &stream; });
   });
 }
 
 std::vector<std::shared_ptr<Stream>> Device::streams() {
   std::lock_guard lock(mutex_);
   return streams_;
+}
+
+std::vector<std::shared_ptr<Stream>> Device::blocking_streams() {
+  std::lock_guard lock(mutex_);
+  return blocking_streams_;
 }
 
 void Device::synchronize() {

@@ -27,6 +27,8 @@ class Device {
   Stream& create_stream(int priority, bool non_blocking);
   void destroy_stream(Stream& stream);
   std::vector<std::shared_ptr<Stream>> streams();
+  // The few of them that are ordered against the default stream.
+  std::vector<std::shared_ptr<Stream>> blocking_streams();
   void synchronize();
 
   bool context_is_active() const { return used_by_runtime || retained > 0; }
@@ -41,6 +43,7 @@ class Device {
   const std::shared_ptr<Stream> default_stream_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Stream>> streams_;
+  std::vector<std::shared_ptr<Stream>> blocking_streams_;
 };
 
 // Eight, or as many as CUDA_VISIBLE_DEVICES lists.

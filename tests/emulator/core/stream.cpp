@@ -31,10 +31,10 @@ void Marker::wait_until(Clock::time_point deadline) const {
 }
 
 Marker Stream::enqueue(Work work) {
-  if (!options_.non_blocking) {
-    for (const auto& other : device(options_.device).streams()) {
-      if (other->options_.is_default != options_.is_default && !other->options_.non_blocking) wait_for(other->end());
-    }
+  if (options_.is_default) {
+    for (const auto& other : device(options_.device).blocking_streams()) wait_for(other->end());
+  } else if (!options_.non_blocking) {
+    wait_for(device(options_.device).default_stream().end());
   }
   return push(std::move(work));
 }

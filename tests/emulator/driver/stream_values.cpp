@@ -35,11 +35,12 @@ Word* word_at(CUdeviceptr address) {
 template <typename Word>
 CUresult write_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags) {
   return with_stream(handle, [&](Stream& stream) {
-    if (fault() == "unsupported") return cudaErrorNotSupported;
+    const std::string_view requested_fault = fault();
+    if (requested_fault == "unsupported") return cudaErrorNotSupported;
     Word* word = word_at<Word>(address);
     if (!word || flags > CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER) return cudaErrorInvalidValue;
     if (exceeds_write_limit()) return cudaErrorUnknown;
-    return submit_work(stream, [=, lost = fault() == "lost"] {
+    return submit_work(stream, [=, lost = requested_fault == "lost"] {
       if (!lost) std::atomic_ref(*word).store(value);
     });
   });
