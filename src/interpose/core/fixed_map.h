@@ -21,8 +21,8 @@ class FixedMap {
 
  public:
   Value* find(std::uint64_t key) {
-    Slot* slot = slot_of(key);
-    return slot == nullptr ? nullptr : &slot->value;
+    const std::size_t slot = slot_of(key);
+    return slot == Capacity ? nullptr : &values_[slot];
   }
   Value get(std::uint64_t key) {
     const Value* value = find(key);
@@ -36,18 +36,18 @@ class FixedMap {
       return true;
     }
     for (std::size_t probe = 0; probe < kMostProbes; ++probe) {
-      Slot& slot = slots_[(key + probe) % Capacity];
-      std::uint64_t found = trace::load(slot.key);
-      if ((found != kEmpty && found != kErased) || !trace::compare_exchange(slot.key, found, kFilling)) continue;
-      slot.value = value;
-      trace::store(slot.key, key);
+      const std::size_t slot = (key + probe) % Capacity;
+      std::uint64_t found = trace::load(keys_[slot]);
+      if ((found != kEmpty && found != kErased) || !trace::compare_exchange(keys_[slot], found, kFilling)) continue;
+      values_[slot] = value;
+      trace::store(keys_[slot], key);
       return true;
     }
     return false;
   }
 
   void erase(std::uint64_t key) {
-    if (Slot* slot = slot_of(key)) trace::store(slot->key, kErased);
+    if (const std::size_t slot = slot_of(key); slot != Capacity) trace::store(keys_[slot], kErased);
   }
 
  private:
@@ -56,22 +56,20 @@ class FixedMap {
   static constexpr std::uint64_t kFilling = 3;
   static constexpr std::size_t kMostProbes = 32;
 
-  struct Slot {
-    std::uint64_t key;
-    Value value;
-  };
-
-  Slot* slot_of(std::uint64_t key) {
+  // Capacity if the key is absent.
+  std::size_t slot_of(std::uint64_t key) const {
     for (std::size_t probe = 0; probe < kMostProbes; ++probe) {
-      Slot& slot = slots_[(key + probe) % Capacity];
-      const std::uint64_t found = trace::load(slot.key);
-      if (found == key) return &slot;
+      const std::size_t slot = (key + probe) % Capacity;
+      const std::uint64_t found = trace::load(keys_[slot]);
+      if (found == key) return slot;
       if (found == kEmpty) break;
     }
-    return nullptr;
+    return Capacity;
   }
 
-  std::array<Slot, Capacity> slots_;
+  // Apart from the values: in a long job most slots have been erased at some time, and a miss reads all its probes.
+  std::array<std::uint64_t, Capacity> keys_;
+  std::array<Value, Capacity> values_;
 };
 
 }  // namespace whyhang::interpose

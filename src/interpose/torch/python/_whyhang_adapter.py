@@ -16,6 +16,7 @@ from _whyhang_fsdp import modules_of_fully_shard, modules_of_wrapper
 from _whyhang_graph import Edge
 from _whyhang_tracker import Answer, Tracker
 
+NEAREST_FRAMES = 15
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 # The weak reference drops the tracker, and its hold on the parameters, along with the wrapper.
@@ -50,11 +51,14 @@ def entry_point(function: Callable[..., object]) -> Callable[..., object]:
 
 def locals_of(file: str, *names: str) -> Mapping[str, Any] | None:
     """Those of the nearest frame in that file of PyTorch's that has these names. No other frame's are touched."""
-    for _, (frame, _line) in zip(range(16), traceback.walk_stack(sys._getframe(1))):
-        code = frame.f_code
-        if code.co_filename.endswith(file) and all(name in code.co_varnames + code.co_cellvars for name in names):
+    frame = sys._getframe(1)
+    for _ in range(NEAREST_FRAMES):
+        if (caller := frame.f_back) is None:
+            break
+        frame, code = caller, caller.f_code
+        if code.co_filename.endswith(file) and set(names).issubset(code.co_varnames + code.co_cellvars):
             found = frame.f_locals
-            if all(name in found for name in names):
+            if all(map(found.__contains__, names)):
                 return found
     return None
 
