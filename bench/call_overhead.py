@@ -17,7 +17,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[1] / "build"
+from measure import BUILD, SHIM, Spread
+
 ROUNDS = 41
 CALLS = 200_000
 FRAMEWORK_FRAMES = 6
@@ -50,9 +51,8 @@ def measure() -> None:
             times[name].append(way())
     print(f"{'':28} ns a call: median (quartiles) of {ROUNDS} rounds, and added to the no-op")
     for name, own in times.items():
-        low, middle, high = statistics.quantiles(own, n=4)
-        added = middle - statistics.median(times["no-op alone"])
-        print(f"{name:28} {middle:6.1f} ({low:.1f} to {high:.1f})  +{added:.0f}")
+        added = statistics.median(own) - statistics.median(times["no-op alone"])
+        print(f"{name:28} {Spread.of(own):.1f}  +{added:.0f}")
 
 
 if __name__ == "__main__":
@@ -60,7 +60,7 @@ if __name__ == "__main__":
         measure()
         sys.exit(0)
     with tempfile.TemporaryDirectory() as traces:
-        variables = {"LD_PRELOAD": str(BUILD / "lib" / "libwhyhang.so"), "WHYHANG_DIR": traces}
+        variables = {"LD_PRELOAD": str(SHIM), "WHYHANG_DIR": traces}
         subprocess.run([sys.executable, __file__, "--preloaded"], env={**os.environ, **variables}, check=True)
         if not list(Path(traces).iterdir()):
             sys.exit("the library recorded nothing")

@@ -1,15 +1,33 @@
-"""Runs a command once and says what it cost."""
+"""Where the build is, what one run of a command cost, and how much a series of measurements varies."""
 
 from __future__ import annotations
 
 import os
+import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 BUILD = Path(os.environ.get("WHYHANG_BUILD", Path(__file__).resolve().parents[1] / "build"))
+SHIM = BUILD / "lib" / "libwhyhang.so"
+EMULATE = BUILD / "emulator" / "emulate"
+
+
+@dataclass
+class Spread:
+    low: float
+    median: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Spread:
+        return cls(*statistics.quantiles(values, n=4))
+
+    def __format__(self, specification: str) -> str:
+        return f"{self.median:{specification}} ({self.low:{specification}} to {self.high:{specification}})"
 
 
 @dataclass

@@ -14,9 +14,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[1] / "build"
+from measure import BUILD
+
 REPEATS = 3
 
 
