@@ -64,6 +64,24 @@ TEST_F(Deaths, KillingAHungJobDoesNotChangeItsCause) {
   EXPECT_EQ(job.blame(), "rank-stuck 2");
 }
 
+TEST_F(Deaths, KillingAJobDoesNotHideTheExceptionThatHungIt) {
+  for (const int rank : {0, 1}) job[rank].block_in(job.world, barrier()).idle(100).kill({.signal = SIGKILL});
+  job[2].raise("KeyError").stand_still().idle(100).kill({.signal = SIGKILL});
+  EXPECT_EQ(job.blame(), "rank-failed 2");
+}
+
+TEST_F(Deaths, InterruptingAHungJobDoesNotChangeItsCause) {
+  for (const int rank : {0, 1}) fail_after(rank, 100);
+  job[2].stand_still().idle(100).raise("KeyboardInterrupt").kill({.signal = SIGINT, .sent_by_parent = 1});
+  EXPECT_EQ(job.blame(), "rank-stuck 2");
+}
+
+TEST_F(Deaths, InterruptingAHealthyJobBlamesNobody) {
+  fail_after(0, 0);
+  for (const int rank : {1, 2}) job[rank].raise("KeyboardInterrupt").kill({.signal = SIGINT, .sent_by_parent = 1});
+  EXPECT_EQ(job.blame(), "");
+}
+
 TEST_F(Deaths, TheRankThatExitedBeforeTheLauncherEndedTheOthersFailed) {
   job[0].kill(kByTheLauncher);
   job[1].exit(1);

@@ -67,7 +67,7 @@ std::vector<const Process*> find_plain_deaths(const Job& job) {
         std::ranges::none_of(first.exceptions, &Exception::uncaught))
       dead.push_back(&first);
   }
-  // Someone who kills a whole job does so for a reason.
+  // Someone who kills a whole job does so for a reason, and that may be a rank that had raised and never got out.
   const auto was_killed = [](const Process& process) {
     return process.obituary.signal == SIGKILL && process.obituary.out_of_memory == 0;
   };
@@ -76,7 +76,8 @@ std::vector<const Process*> find_plain_deaths(const Job& job) {
                                     process.obituary.sent_by_parent != 0);
   };
   if (std::ranges::none_of(job.processes, is_left))
-    std::erase_if(dead, [&](const Process* process) { return was_killed(*process); });
+    std::erase_if(
+        dead, [&](const Process* process) { return was_killed(*process) && fatal_exception_of(*process) == nullptr; });
   return dead;
 }
 
@@ -160,9 +161,10 @@ const Exception* fatal_exception_of(const Process& process) {
         (is_last_word && (fatal == nullptr || (!fatal->uncaught && exception.latest_order >= fatal->latest_order))))
       fatal = &exception;
   }
-  return fatal != nullptr && !fatal->type.starts_with("Dist") && !fatal->type.starts_with("torch.distributed.Dist")
-             ? fatal
-             : nullptr;
+  const bool is_from_outside =
+      fatal != nullptr && (fatal->type.starts_with("Dist") || fatal->type.starts_with("torch.distributed.Dist") ||
+                           fatal->type == "KeyboardInterrupt");
+  return is_from_outside ? nullptr : fatal;
 }
 
 std::vector<const Process*> find_first_deaths(const Job& job, const WaitGraph& graph) {

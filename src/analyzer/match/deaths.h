@@ -11,7 +11,7 @@ namespace whyhang {
 // A wait that failed sooner than this was cut short by a crash, not by a timeout or by someone ending a hang.
 inline constexpr Seconds kWaitOfAHang = 10;
 
-// Null if it has none, or if that one is about a peer or the network.
+// Null if it has none, or if that one is about a peer or the network, or is someone's Ctrl-C.
 const Exception* fatal_exception_of(const Process& process);
 
 std::vector<const Process*> find_first_deaths(const Job& job, const WaitGraph& graph);
