@@ -22,21 +22,23 @@ constexpr std::array kModelRules{output_never_trained, parameter_never_used, gra
                                  gradients_stay_under_no_sync};
 constexpr std::array kCalmJobRules{order_by_luck, straggler};
 
-std::optional<Finding> explain_step_fault(const Root& root) {
-  const std::optional<StepFault> fault =
-      root.proven || root.kind == RootKind::absence ? find_step_fault(root) : std::nullopt;
-  if (!fault) return std::nullopt;
-  constexpr std::array kByKind{backward_skipped, no_sync_mismatch, ddp_bypassed, uneven_steps};
-  return kByKind.at(static_cast<std::size_t>(fault->kind))(root, *fault);
-}
-
-constexpr std::array kRootRules{
-    reported_stall,     rank_failed,     rank_died,          host_vanished,       rank_stopped,     ungrouped_launch,
-    idle_device,        init_incomplete, explain_step_fault, collective_mismatch, p2p_deadlock,     collective_order,
-    collective_missing, rank_stuck,      device_stall,       transport_stall,     stall_unexplained};
+// Those before the step faults, and those after them.
+constexpr std::array kProcessRules{rank_died,        host_vanished, rank_stopped,
+                                   ungrouped_launch, idle_device,   init_incomplete};
+constexpr std::array kCallRules{collective_mismatch, p2p_deadlock, collective_order, collective_missing,
+                                rank_stuck,          device_stall, transport_stall,  stall_unexplained};
+constexpr std::array kStepFaultRules{backward_skipped, no_sync_mismatch, ddp_bypassed, uneven_steps};  // by kind
 
 Finding explain(const Root& root) {
-  for (const auto rule : kRootRules) {
+  if (auto finding = reported_stall(root)) return std::move(*finding);
+  const std::optional<StepFault> fault = find_step_fault(root);
+  if (auto finding = rank_failed(root, fault)) return std::move(*finding);
+  for (const auto rule : kProcessRules) {
+    if (auto finding = rule(root)) return std::move(*finding);
+  }
+  if (fault && (root.proven || root.kind == RootKind::absence))
+    return kStepFaultRules.at(static_cast<std::size_t>(fault->kind))(root, *fault);
+  for (const auto rule : kCallRules) {
     if (auto finding = rule(root)) return std::move(*finding);
   }
   throw std::logic_error("no rule explains a root");
@@ -140,9 +142,10 @@ Verdict verdict_without_findings(const Job& job, bool has_every_rank) {
 void remark_on_waits(const std::vector<Root>& roots, Diagnosis& diagnosis) {
   for (const Root& root : roots) {
     if (root.kind != RootKind::absence) continue;
-    const Party& longest = *std::ranges::max_element(root.callers, {}, &Party::waited);
+    const Parties alike = callers_of_main_call(root.callers);
+    const Party& longest = *std::ranges::max_element(alike, {}, &Party::waited);
     diagnosis.remarks.push_back(fmt::format("when last seen, {} had waited {:.1f} s for {} in {}{}",
-                                            name_ranks(ranks_of(root.callers)), longest.waited(),
+                                            name_ranks(ranks_of(alike)), longest.waited(),
                                             name_ranks(ranks_of(root.absent)), name_call(longest),
                                             longest.site() == nullptr ? "" : " at " + name_site(*longest.site())));
   }

@@ -49,7 +49,7 @@ std::string state_of(const Party& party, const Stack* stack) {
     case Life::no_news: return "no news";
     case Life::stopped: return "stopped";
     case Life::exited: return process.ended_well() ? "exited" : fmt::format("exited with {}", process.exit_status);
-    case Life::dead: return "killed or crashed";
+    case Life::dead: return process.obituary.sent_by_parent != 0 ? "ended by launcher" : "killed or crashed";
     case Life::unrecorded: return "not recorded";
     case Life::silent: return "left no evidence";
     case Life::reported: return is_in_a_call(party) ? "waiting" : "in no call";
@@ -64,8 +64,8 @@ std::string state_of(const Party& party, const Stack* stack) {
 RankGroup describe_rank(const Party& party, bool names_peers) {
   const Process& process = *party.process;
   const auto name = [&](const Party& caller) {
-    const bool has_peer = caller.call != nullptr && caller.call->channel != nullptr;
-    return has_peer && !names_peers ? std::string(name_of(caller.call->signature.operation)) : name_call(caller);
+    return caller.is_in_a_transfer() && !names_peers ? std::string(name_of(caller.call->signature.operation))
+                                                     : name_call(caller);
   };
   const Stack* stack = is_in_a_call(party) ? nullptr : stack_of(party);
   RankGroup group{.state = state_of(party, stack)};

@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnose.h"
 #include "analyzer/ingest/evidence.h"
+#include "cli/options.h"
 #include "cli/progress_line.h"
 #include "cli/report/report.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "analyzer/rules/phrases.h"
+#include "analyzer/model/words.h"
 #include "cli/barriers_launch.h"
 #include "cli/progress_line.h"
 #include "cli/report/printable.h"

@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <map>
@@ -19,12 +22,12 @@ void add_choice(CLI::App& command, const std::string& flag, Enum& value, const s
   command
       .add_option_function<std::string>(
           flag, [&value, choices](const std::string& name) { value = choices.at(name); }, help)
-      ->check(CLI::IsMember(names));
+      ->check(CLI::IsMember(names))
+      ->option_text(fmt::format("{}", fmt::join(names, "|")));
 }
 
-void add_timeout(
-    CLI::App& command, std::optional<double>& timeout, double fallback,
-    const std::string& meaning = "Seconds that a rank may wait, with no proof of deadlock, before that is a stall") {
+void add_timeout(CLI::App& command, std::optional<double>& timeout, double fallback,
+                 const std::string& meaning = "Seconds after which a wait that is no proven deadlock is reported") {
   const std::string help = meaning + " (default: " + std::to_string(static_cast<int>(fallback)) + ")";
   const auto set = [&timeout](double seconds) {
     if (!(seconds > 0)) throw CLI::ValidationError("--timeout", "give a number of seconds above zero");
@@ -40,7 +43,7 @@ void add_allow(CLI::App& command, JobOptions& job, ReportOptions& report) {
   };
   command
       .add_option_function<std::vector<std::string>>(
-          "--allow", add, "Accept a hazard that is intended; PATTERN names its parameters, outputs or FILE:LINE")
+          "--allow", add, "Accept an intended finding; PATTERN names its parameters, outputs or FILE:LINE")
       ->type_name("CODE[:PATTERN]")
       ->allow_extra_args(false);
 }
@@ -53,12 +56,13 @@ void add_recording_options(CLI::App& command, JobOptions& job, double default_ti
   command.add_flag("--kernels", job.kernels, "Record CUDA and SYCL launches, to name one that never ends");
   command.add_flag("--barriers", job.barriers, "Check the barriers of each CUDA or SYCL launch; implies --kernels");
   command.add_option("--progress", job.progress, "How to follow the GPU through NCCL calls (default: auto)")
-      ->check(CLI::IsMember({"auto", "events", "off"}));
+      ->check(CLI::IsMember({"auto", "events", "off"}))
+      ->option_text("auto|events|off");
 }
 
 void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {
   add_recording_options(command, job, default_timeout);
-  command.add_option("COMMAND", job.command, "The job, after --")->required();
+  command.add_option("COMMAND", job.command, "The job, after --")->required()->option_text(" ");
   command.positionals_at_end();
 }
 
@@ -80,29 +84,31 @@ void add_doctor_options(CLI::App& command, JobOptions& job) {
   command.add_option("-o,--output", job.directory, "Folder to test (default: $WHYHANG_DIR, or whyhang-traces)")
       ->type_name("DIR");
   add_timeout(command, job.timeout, kDoctorTimeout, "Seconds that the test may take");
-  command.add_option("PYTHON", job.command, "The Python of your job, after --");
+  command.add_option("PYTHON", job.command, "The Python of your job, after --")->option_text(" ");
   command.positionals_at_end();
 }
 
 void add_barrier_options(CLI::App& command, BarrierOptions& options) {
   command.add_option("FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
-      ->required();
+      ->required()
+      ->option_text(" ");
   command.add_option("--kernel", options.kernel, "Check only the kernels with this in their name")->type_name("NAME");
   command
       .add_option("--target", options.target,
-                  kTargetChoices + std::string(" (default: nvidia for PTX, intel-xe for SPIR-V)"))
+                  kTargetChoices + std::string("\n(default: nvidia for PTX, intel-xe for SPIR-V)"))
       ->type_name("T");
   command.add_option("--grid", options.grid, "Blocks in the launch (default: search)")->type_name("X,Y,Z");
   command.add_option("--block", options.block, "Threads in a block (default: search)")->type_name("X,Y,Z");
   command
       .add_option(
           "--arg", options.arguments,
-          "2=300 is a scalar, 2=i32:3,0 the memory behind a pointer, 0+16=5 the member at byte 16 (default: search)")
+          "2=300 is a scalar, 2=i32:3,0 the memory behind a pointer, 0+16=5 the member at byte 16\n(default: search)")
       ->type_name("I=V")
       ->allow_extra_args(false);
   command.add_option("--subgroup-size", options.subgroup_size, "For SPIR-V (default: the kernel's, or the target's)")
       ->type_name("N")
-      ->check(CLI::IsMember({1, 2, 4, 8, 16, 32, 64, 128}));
+      ->check(CLI::IsMember({1, 2, 4, 8, 16, 32, 64, 128}))
+      ->option_text("N");
 }
 
 void add_examples(CLI::App& app) {
@@ -126,9 +132,13 @@ void add_examples(CLI::App& app) {
       {"env", {"eval \"$(whyhang env -o traces)\""}},
       {"completions", {"source <(whyhang completions bash)", "whyhang completions fish | source"}}};
   for (const auto& [name, lines] : examples) {
-    std::string footer = "Examples:";
-    for (const std::string& line : lines) footer += "\n  " + line;
-    (name == app.get_name() ? &app : app.get_subcommand(name))->footer(footer);
+    CLI::App& command = name == app.get_name() ? app : *app.get_subcommand(name);
+    const bool judges = command.get_option_no_throw("--fail-on") != nullptr;
+    command.footer(fmt::format(
+        "{}Examples:\n  {}",
+        judges ? "Exits 0 if nothing is found, 1 at a finding, 2 on bad usage or input, 3 with too little evidence.\n\n"
+               : "",
+        fmt::join(lines, "\n  ")));
   }
 }
 
@@ -151,7 +161,7 @@ int dispatch(int argument_count, char** arguments) {
                        "Send a stalled rank one signal, to read its native stack");
   bool kill_on_hang = false;
   add_choice(run_command, "--on-hang", kill_on_hang, {{"report", false}, {"kill", true}},
-             "kill ends the job at a proof, and at a stall if --timeout is given (default: report)");
+             "kill ends the job at a proven hang, and after --timeout if that is given (default: report)");
 
   CLI::App& check_command = *app.add_subcommand("check", "Run a job as a CI gate; end it at a hang");
   add_job_options(check_command, job, kCheckTimeout);
@@ -164,7 +174,8 @@ int dispatch(int argument_count, char** arguments) {
   bool buckets = false;
   analyze_command
       .add_option("PATH", paths, "Folders, archives or files of traces, dumps and logs; - is standard input")
-      ->required();
+      ->required()
+      ->option_text(" ");
   analyze_command.add_flag("--buckets", buckets, "Also show the readiness of every DDP bucket on every rank");
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
@@ -172,7 +183,8 @@ int dispatch(int argument_count, char** arguments) {
 
   CLI::App& watch_command = *app.add_subcommand("watch", "Show the step, state and wait of each rank, live");
   bool once = false;
-  watch_command.add_option("DIR", job.directory, "The job's traces (default: $WHYHANG_DIR, or whyhang-traces)");
+  watch_command.add_option("DIR", job.directory, "The job's traces (default: $WHYHANG_DIR, or whyhang-traces)")
+      ->option_text(" ");
   watch_command.add_flag("--once", once, "Print one table and exit");
   add_timeout(watch_command, job.timeout, kRunTimeout);
 
@@ -184,10 +196,11 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Test what can be recorded in this environment");
   add_doctor_options(doctor_command, job);
 
-  CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to mend it");
+  CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to fix it");
   std::string topic = "codes";
   bool as_markdown = false;
-  explain_command.add_option("CODE", topic, "A finding's code or a setting; `codes` and `settings` list them");
+  explain_command.add_option("CODE", topic, "A finding's code or a setting; `codes` and `settings` list them")
+      ->option_text(" ");
   explain_command.add_flag("--markdown", as_markdown, "Print it as in the manual");
 
   CLI::App& env_command = *app.add_subcommand("env", "Print the lines that make a job script record");
@@ -195,7 +208,10 @@ int dispatch(int argument_count, char** arguments) {
 
   CLI::App& completions_command = *app.add_subcommand("completions", "Print the completions for a shell");
   std::string shell;
-  completions_command.add_option("SHELL", shell)->required()->check(CLI::IsMember({"bash", "fish", "zsh"}));
+  completions_command.add_option("SHELL", shell, "bash, fish or zsh")
+      ->required()
+      ->check(CLI::IsMember({"bash", "fish", "zsh"}))
+      ->option_text(" ");
   add_examples(app);
 
   // What follows `--` is the job's, and the parser must not split or interpret it.

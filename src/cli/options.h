@@ -4,30 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "analyzer/allowance.h"
-#include "analyzer/model/finding.h"
+#include "cli/report/report_options.h"
 
 namespace whyhang::cli {
-
-enum ExitCode : std::uint8_t { kNothingFound = 0, kFound = 1, kBadInput = 2, kTooLittleEvidence = 3 };
-
-// what() is one line with the cause and the remedy.
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-enum class Format : std::uint8_t { text, json, sarif, junit, github, html };
-
-struct ReportOptions {
-  Format format = Format::text;
-  std::filesystem::path file;  // empty for stdout
-  Severity fail_on = Severity::error;
-  Allowances allowances;
-};
 
 struct JobOptions {
   std::vector<std::string> command;

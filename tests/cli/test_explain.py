@@ -24,6 +24,12 @@ def test_every_code_has_a_meaning_an_example_and_fixes():
         assert all((ROOT / sample).is_dir() for sample in re.findall(r"samples/\w+", text))
 
 
+def test_every_code_is_expected_by_a_test_of_a_job_or_of_the_analyzer():
+    files = [file for folder in ("analyzer", "end_to_end") for file in (ROOT / "tests" / folder).rglob("*test*.[cp]*")]
+    tests = "".join(file.read_text() for file in files if file.suffix in (".py", ".cpp"))
+    assert [code for code in CODES if not re.search(rf'"{code}[" ]|Code::{code.replace("-", "_")}\b', tests)] == []
+
+
 def test_a_code_may_be_pasted_and_a_wrong_one_is_an_error():
     assert execute(WHYHANG, "explain", "error[rank-stuck]:").stdout.startswith("rank-stuck: ")
     assert execute(WHYHANG, "explain", "WHYHANG_DIR").stdout.startswith("WHYHANG_DIR=whyhang-traces, or -o\n")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from harness import BACKENDS, JOBS, analyze, check, emulator, job, quick_and_long, watch_each
+from reports import assert_reads_well
 
 LAST, ALL = [2], [0, 1, 2]
 MISMATCH = "collective-mismatch"
@@ -32,7 +33,7 @@ LOOPS = {
     "has_layers_in_another_order": ("model-mismatch", LAST, "parameter 0 is b.weight on rank 2 and a.weight"),
     "steps_under_no_sync": ("no-sync-mismatch", ALL, "never reduced"),
     "cuts_the_graph_of_an_expert": (MISMATCH, LAST, "in backward", "an expert with no tokens"),
-    "skips_one_of_equal_sharded_layers": (MISMATCH, LAST, "parameters of second where", "parameters of first"),
+    "skips_one_of_equal_sharded_layers": (MISMATCH, LAST, "FSDP module second where", "parameters of first"),
     "averages_by_hand": None,
     "trains_against_a_critic": None,
     "all_skip_different_steps": None,
@@ -54,7 +55,7 @@ RANKS = {
     "cleans_up_in_a_handler": None,
 }
 ORDERS = {
-    "leaves_out_a_group": ("init-incomplete", LAST, "rank 2 has not reached"),
+    "leaves_out_a_group": ("init-incomplete", LAST, "rank 2 has not reached", "every new_group on every rank"),
     "makes_a_group_alone": ("init-incomplete", LAST, "only rank 2 called"),
 }
 NCCL_ORDERS = {
@@ -77,6 +78,8 @@ def assert_each(folder, script, cases, backend):
             code, culprits, *words = cases[scenario]
             text = said and " ".join([outcome.alarms[0]["help"], *quoted_in(outcome.alarms[0])])
             is_right = said == [(code, culprits)] and all(word in text for word in words)
+        if said:
+            assert_reads_well((folder / f"{scenario}.txt").read_text())
         if not is_right:
             wrong.append(f"{scenario}: {outcome.report}\n{outcome.log[-1500:]}")
     assert not wrong, "\n\n".join(wrong)

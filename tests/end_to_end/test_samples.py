@@ -2,6 +2,7 @@
 
 import pytest
 from harness import BACKENDS, ROOT, check, emulator, quick_and_long, torchrun, watch_each
+from reports import assert_reads_well
 
 # sample: code, culprits
 SAMPLES = {
@@ -23,7 +24,9 @@ def test_python_samples(backend, tmp_path):
         broken, fixed = outcomes[f"{name}/broken"], outcomes[f"{name}/fixed"]
         findings = broken.alarms or broken.report["findings"]
         assert [(finding["code"], finding["culprit_ranks"]) for finding in findings] == [expected], broken
+        assert_reads_well((tmp_path / f"{name}-broken.txt").read_text())
         fixed.assert_healthy()
+    assert "let one of these ranks receive first" in outcomes["p2p_deadlock/broken"].root["help"]
 
 
 def on_four_devices(program):

@@ -38,6 +38,15 @@ def report(form, *arguments, **options):
     return execute(WHYHANG, "analyze", f"--format={form}", *arguments, **options)
 
 
+def assert_reads_well(text):
+    """The fix is in the first ten lines. The headline is one line however long, and a label may run a little over."""
+    lines = text.splitlines()
+    helps = [number for number, line in enumerate(lines[:10]) if line.startswith("  help: ")]
+    assert helps, text
+    assert len(lines[helps[0]]) <= 120, text
+    assert all(len(line) <= 140 for line in lines[1 : helps[0]]), text
+
+
 class Terminal:
     def __init__(self, *arguments, **variables):
         self.reader, writer = pty.openpty()

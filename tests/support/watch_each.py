@@ -1,7 +1,8 @@
 """watch_each.py WHYHANG RANKS SCRIPT SCENARIO=CODE...: jobs that may hang, for the price of one import of PyTorch.
 
-Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces and SCENARIO.json are left
-beside WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the backend instead.
+Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces, SCENARIO.json and
+SCENARIO.txt are left beside WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the
+backend instead.
 """
 
 import json
@@ -37,13 +38,13 @@ def watch(children, code):
     deadline, previous = time.monotonic() + 40, None
     while True:
         children -= {child for child in children if os.waitpid(child, os.WNOHANG)[0]}
-        flags = ["--format=json", "--fail-on=warning", "--timeout=2"]
+        flags = ["--format=json", "--fail-on=warning", "--timeout=2", "--report", live.with_name("report")]
         result = subprocess.run([whyhang, "analyze", *flags, live], capture_output=True, text=True)
-        report = json.loads(result.stdout)
+        report = json.loads(live.with_name("report").read_text())
         root = next((finding for finding in report["findings"] if finding["severity"] == "error"), None)
         gist = root and (root["proven"] or root["code"] == code) and (root["code"], root["culprit_ranks"], root["tie"])
         if not children or (gist and gist == previous and not root["tie"]) or time.monotonic() > deadline:
-            return {"status": result.returncode, "report": report}
+            return {"status": result.returncode, "report": report}, result.stderr
         if gist and gist != previous:
             deadline = time.monotonic() + 4  # a tie may yet be broken
         previous = gist
@@ -58,7 +59,7 @@ for case in sys.argv[4:]:
     children = set()
     for rank in range(ranks):
         children.add(os.fork() or become_rank(rank, scenario))
-    outcome = watch(children, code)
+    outcome, text = watch(children, code)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for child in children:
             os.killpg(child, number)
@@ -66,5 +67,6 @@ for case in sys.argv[4:]:
         os.waitpid(child, 0)
     name = scenario.replace("/", "-")
     live.with_name(f"{name}.json").write_text(json.dumps({**outcome, "log": live.with_name("log").read_text()}))
+    live.with_name(f"{name}.txt").write_text(text)
     live.with_name("log").unlink()
     live.rename(live.with_name(name))

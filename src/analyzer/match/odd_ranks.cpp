@@ -85,7 +85,7 @@ std::optional<Blame> by_habit(const std::vector<Camp>& camps) {
   }
   if (steady == nullptr) return std::nullopt;
   Blame result = blame(camps, "", [&](const Camp& camp, const Party&) { return &camp != steady; });
-  result.reason = fmt::format("until now {} had always done as {} did at this point",
+  result.reason = fmt::format("{} broke the pattern: until now this point always led to the call that {} made",
                               name_ranks(ranks_of(result.culprits)), name_ranks(ranks_of(*steady)));
   return result;
 }
@@ -113,14 +113,8 @@ const Exception* exception_before(const Party& party) {
 }
 
 std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind) {
-  std::vector<Camp> camps;
-  for (const Party& party : parties) {
-    const auto own =
-        std::ranges::find_if(camps, [&](const Camp& camp) { return in_same_camp(camp.front(), party, kind); });
-    (own == camps.end() ? camps.emplace_back() : *own).push_back(party);
-  }
-  std::ranges::stable_sort(camps, std::greater{}, &Camp::size);
-  return camps;
+  return split_into_sides(parties,
+                          [&](const Party& left, const Party& right) { return in_same_camp(left, right, kind); });
 }
 
 Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard) {
@@ -129,8 +123,7 @@ Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard) {
     if (auto found = by_majority(camps, unheard)) return *found;
     if (auto found = by_habit(camps)) return *found;
   }
-  Blame tie =
-      blame(camps, "nothing recorded shows which side is wrong", [](const Camp&, const Party&) { return true; });
+  Blame tie = blame(camps, kReasonForATie, [](const Camp&, const Party&) { return true; });
   tie.is_tie = true;
   return tie;
 }

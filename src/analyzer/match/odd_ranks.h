@@ -11,8 +11,22 @@ namespace whyhang {
 // Parties that did the same thing. Those with no call have ended, or closed the communicator, without making one.
 using Camp = Parties;
 
-// Largest first. Calls on different communicators are in different camps.
+// Largest first.
+template <typename Item, typename AreAlike>
+std::vector<std::vector<Item>> split_into_sides(const std::vector<Item>& items, const AreAlike& are_alike) {
+  std::vector<std::vector<Item>> sides;
+  for (const Item& item : items) {
+    const auto own = std::ranges::find_if(sides, [&](const auto& side) { return are_alike(side.front(), item); });
+    (own == sides.end() ? sides.emplace_back() : *own).push_back(item);
+  }
+  std::ranges::stable_sort(sides, std::greater{}, &std::vector<Item>::size);
+  return sides;
+}
+
+// Calls on different communicators are in different camps.
 std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind);
+
+inline constexpr const char* kReasonForATie = "nothing recorded shows which side is wrong";
 
 struct Blame {
   Parties culprits;  // everyone, in a tie

@@ -1,6 +1,7 @@
 // A place where a job stops making progress for a reason of its own, rather than because of another such place.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Party {
 
   GlobalRank rank() const { return member != nullptr ? member->rank : process->rank; }
   const Site* site() const { return call != nullptr ? call->site : wait != nullptr ? wait->site : nullptr; }
+  bool is_in_a_transfer() const { return call != nullptr && call->channel != nullptr; }
   bool is_on_device() const { return call != nullptr && call->stage != Stage::unknown; }
   Seconds waited() const {
     if (is_on_device()) return member->head.duration;
@@ -29,6 +31,10 @@ inline Ranks ranks_of(const Parties& parties) {
   Ranks ranks;
   for (const Party& party : parties) ranks.insert(party.rank());
   return ranks;
+}
+
+inline Seconds longest_wait(const Parties& parties) {
+  return parties.empty() ? 0 : std::ranges::max_element(parties, {}, &Party::waited)->waited();
 }
 
 // For an absent party: it has ended well or closed the group, so its call will not come.
@@ -57,6 +63,10 @@ struct Root {
   Parties absent;
   Parties bystanders;  // wait for any of the above, directly or through others
   const Job* job = nullptr;
+
+  bool is_absence_for_good() const {
+    return kind == RootKind::absence && std::ranges::all_of(absent, has_left_the_group);
+  }
 };
 
 }  // namespace whyhang

@@ -28,10 +28,6 @@ Processes processes_of(const Root& root) {
   return processes;
 }
 
-Seconds longest_wait(const Parties& parties) {
-  return parties.empty() ? 0 : std::ranges::max(parties, {}, &Party::waited).waited();
-}
-
 // Whether the others were waiting long before the root's own waits began, or long after its ranks had stopped.
 bool is_younger_than_its_effects(const Root& root) {
   constexpr Seconds kSlack = 1;

@@ -110,7 +110,7 @@ Blame blame_for_no_sync(const StepFault& fault, const Parties& everyone, std::si
     if (std::ranges::all_of(*usual, reduces_regularly) && std::ranges::none_of(*odd, reduces_regularly))
       return blame_for(*odd, everyone);
   }
-  return {.culprits = everyone, .reason = "nothing recorded shows which side is wrong", .is_tie = true};
+  return {.culprits = everyone, .reason = kReasonForATie, .is_tie = true};
 }
 
 // A call that the program makes in every step, such as the reduction of its loss.
@@ -126,7 +126,7 @@ bool is_made_in_each_step(const Stepping& rank, const Job& job) {
 }  // namespace
 
 std::optional<StepFault> find_step_fault(const Root& root) {
-  const bool has_left = root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group);
+  const bool has_left = root.is_absence_for_good();
   if ((!has_left && root.kind != RootKind::mismatch && root.kind != RootKind::cycle) ||
       root.callers.front().process->replicas.empty())
     return std::nullopt;

@@ -9,7 +9,7 @@
 namespace whyhang {
 namespace {
 
-constexpr std::size_t kMostCamps = 4;
+constexpr std::size_t kMostCamps = 3;
 
 Ranks ranks_outside_backward(const Root& root) {
   Ranks ranks;
@@ -19,28 +19,38 @@ Ranks ranks_outside_backward(const Root& root) {
   return ranks;
 }
 
-std::string advise(const Call& left, const Call& right) {
+bool are_of_different_modules(const Call& left, const Call& right) {
+  return left.module != nullptr && right.module != nullptr && left.module != right.module;
+}
+
+std::string_view advise(const Call& left, const Call& right) {
   const trace::Signature& one = left.signature;
   const trace::Signature& other = right.signature;
-  if (left.module != nullptr && right.module != nullptr && left.module != right.module) {
-    return "FSDP gathers a module's parameters from all ranks whenever one runs it: run the same modules in the same "
-           "order "
-           "on every rank, with a dummy input and a zero weight where there is no data";
-  }
-  if (left.purpose == trace::Purpose::buffers && left.replica == nullptr && right.purpose != left.purpose) {
-    return "a forward of the DDP wrapper broadcasts its buffers, even without gradients: where only some ranks "
-           "evaluate, "
-           "call model.module instead";
-  }
-  if (is_graph_cut(left, right)) return std::string(kAdviceOnCutGraph);
-  if (left.site != right.site || one.operation != other.operation || left.purpose != right.purpose) {
-    return "every rank of a group must make the same collective calls in the same order: look for a branch or a loop "
-           "that differs between ranks";
-  }
-  if (one.peer != other.peer) return "agree on the root first, for instance by broadcasting it from rank 0";
+  if (are_of_different_modules(left, right))
+    return "run the same FSDP modules in the same order on every rank; with no data, use a dummy input and a zero "
+           "weight";
+  if (left.purpose == trace::Purpose::buffers && left.replica == nullptr && right.purpose != left.purpose)
+    return "where only some ranks evaluate, call model.module: the wrapper broadcasts its buffers even under no_grad";
+  if (is_graph_cut(left, right)) return kAdviceOnCutGraph;
+  const bool are_other_tensors = one.type != other.type && one.count != other.count;
+  if (left.site != right.site || one.operation != other.operation || left.purpose != right.purpose || are_other_tensors)
+    return "make the same calls in the same order on every rank: look for a branch or a loop that differs between "
+           "ranks";
+  if (one.peer != other.peer) return "pass the same root (src or dst) on every rank; broadcast it first if it varies";
   if (one.reduction != other.reduction) return "pass the same reduction on every rank";
   if (one.type != other.type) return "convert the tensor to the same type on every rank";
   return "pass the same number of elements on every rank: pad to a common size, or exchange the sizes first";
+}
+
+std::string summarise_two_sides(const Blame& blame) {
+  const Party& odd = blame.culprits.front();
+  const Party& usual = blame.others.front();
+  const std::string culprits = name_ranks(ranks_of(blame.culprits));
+  const std::string others = name_ranks(ranks_of(blame.others));
+  return are_of_different_modules(*odd.call, *usual.call)
+             ? fmt::format("{} ran the FSDP module {} where {} ran {}", culprits, *odd.call->module, others,
+                           *usual.call->module)
+             : fmt::format("{} called {} where {} called {}", culprits, spell_call(odd), others, spell_call(usual));
 }
 
 }  // namespace
@@ -58,29 +68,34 @@ std::optional<Finding> collective_mismatch(const Root& root) {
     finding.summary =
         fmt::format("{} made different calls{} in {}, before collective {}", culprits,
                     blame.is_tie ? "" : " from " + name_ranks(ranks_of(blame.others)), communicator.name, root.index);
-    finding.details.emplace_back(
-        "the digests of their calls differ, but the history no longer holds the first difference");
-    finding.help = "run again under `whyhang check`, or with a larger WHYHANG_HISTORY";
+    finding.details.emplace_back("the first difference is older than the calls that the traces keep");
+    finding.help =
+        "run again under `whyhang check`, which stops at the first difference, or with a larger WHYHANG_HISTORY";
     return finding;
   }
 
   const Party& odd = blame.culprits.front();
   const Party& usual = blame.is_tie ? camps.back().front() : blame.others.front();
   const bool two_sides = !blame.is_tie && camps.size() == 2;
-  finding.summary =
-      two_sides ? fmt::format("{} called {} where {} called {}", culprits, spell_call(odd),
-                              name_ranks(ranks_of(blame.others)), spell_call(usual))
-                : fmt::format("{} {} on a collective", culprits, blame.is_tie ? "disagree" : "disagree with the rest");
+  finding.summary = two_sides      ? summarise_two_sides(blame)
+                    : blame.is_tie ? culprits + " disagree on a collective"
+                                   : fmt::format("{} {} with the rest on a collective", culprits,
+                                                 agree(finding.culprit_ranks, "disagrees", "disagree"));
+  const bool is_all_said = two_sides && !are_of_different_modules(*odd.call, *usual.call);
+
   std::vector<std::string> details;
-  for (std::size_t index = 0; !two_sides && index < std::min(camps.size(), kMostCamps); ++index) {
+  for (std::size_t index = 0; !is_all_said && index < std::min(camps.size(), kMostCamps); ++index) {
     details.push_back(
         fmt::format("{} called {}", name_ranks(ranks_of(camps[index])), spell_call(camps[index].front())));
   }
+  if (camps.size() > kMostCamps)
+    details.back() += fmt::format("; the rest made {}", count_of(camps.size() - kMostCamps, "other call"));
   details.push_back(fmt::format("this is collective {} of {} ({}){}", root.index, communicator.name,
                                 name_of(communicator.backend), root.index == 0 ? "" : ", and all before it agree"));
   if (finding.verdict == Verdict::hazard) details.emplace_back("the calls completed, so their result is wrong");
   if (!root.absent.empty())
-    details.push_back(fmt::format("no call of {} is recorded there", name_ranks(ranks_of(root.absent))));
+    details.push_back(
+        fmt::format("{} had not got that far, or left no record of it", name_ranks(ranks_of(root.absent))));
   finding.details.insert(finding.details.begin(), details.begin(), details.end());
   finding.help = advise(*odd.call, *usual.call);
   if (is_graph_cut(*odd.call, *usual.call)) {
@@ -90,9 +105,7 @@ std::optional<Finding> collective_mismatch(const Root& root) {
   }
   if (add_rank_condition(finding, root, blame) && odd.call->purpose == trace::Purpose::unknown &&
       usual.call->site != odd.call->site)
-    finding.help =
-        "every rank of a group must make each of its calls: move this one out of the branch, or give the ranks that "
-        "take the branch a group of their own";
+    finding.help = kAdviceOnBranch;
   return finding;
 }
 

@@ -22,8 +22,9 @@ Blame blame_for_absence(const Root& root) {
   if (std::ranges::any_of(root.callers, waits_elsewhere)) return {root.absent, root.callers};
   Parties everyone = root.callers;
   everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
-  const bool is_transfer = caller.call != nullptr && caller.call->channel != nullptr;
-  const std::size_t size = std::max<std::size_t>(is_transfer ? 0 : caller.member->communicator->size, everyone.size());
+
+  const std::size_t size =
+      std::max<std::size_t>(caller.is_in_a_transfer() ? 0 : caller.member->communicator->size, everyone.size());
   // Without their call, the callers' side is not known to be one.
   if (caller.call == nullptr)
     return root.callers.size() > size - root.callers.size() ? Blame{root.absent, root.callers}
@@ -43,16 +44,15 @@ Finding explain_absence(const Root& root) {
   std::ranges::copy_if(root.callers, std::back_inserter(alike), [&](const Party& party) {
     return party.member->communicator == caller.member->communicator && party.site() == caller.site();
   });
-  const std::string callers = name_ranks(ranks_of(alike));
+
   const std::string_view left = root.absent.front().process->ended_well() ? "ended" : "closed the group";
   const bool blames_absent = finding.culprit_ranks.contains(root.absent.front().rank()) && !blame.is_tie;
-  finding.summary = blames_absent ? fmt::format("{} {} without joining {}, which {} called", absent, left,
-                                                name_call_and_group(caller), callers)
-                                  : fmt::format("{} called {}, but {} {} without joining it", callers,
-                                                name_call_and_group(caller), absent, left);
+  finding.summary = blames_absent ? fmt::format("{} {} without reaching {}", absent, left,
+                                                name_missed_call(callers_of_main_call(alike)))
+                                  : fmt::format("{} called {}, but {} {} without a matching call",
+                                                name_ranks(ranks_of(alike)), name_call_and_group(caller), absent, left);
   finding.help =
-      "every rank of a group must make each of its calls: look for a branch, an early exit or a loop length that "
-      "differs between ranks";
+      "every rank must make each call: look for a branch, an early exit or a loop length that differs between ranks";
   if (caller.call != nullptr && caller.call->in_backward && caller.call->purpose == trace::Purpose::unknown)
     finding.help = kAdviceOnCutGraph;
   add_rank_condition(finding, root, blame);
@@ -62,8 +62,7 @@ Finding explain_absence(const Root& root) {
 }  // namespace
 
 std::optional<Finding> collective_missing(const Root& root) {
-  if (root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group))
-    return explain_absence(root);
+  if (root.is_absence_for_good()) return explain_absence(root);
   return std::nullopt;
 }
 

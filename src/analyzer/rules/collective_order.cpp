@@ -61,16 +61,17 @@ std::optional<Finding> collective_order(const Root& root) {
   finding.summary =
       blame.is_tie || camps.size() > 2
           ? fmt::format("{} wait for each other in a cycle of calls", name_ranks(ranks_of(root.callers)))
-          : fmt::format("{} entered {} while {} entered {}", name_ranks(finding.culprit_ranks),
-                        name_call_and_group(odd), name_ranks(ranks_of(blame.others)), name_call_and_group(usual));
+          : fmt::format("{} entered {}{} while {} entered {}{}", name_ranks(finding.culprit_ranks), name_call(odd),
+                        name_group_of(odd), name_ranks(ranks_of(blame.others)),
+                        name_call(usual) == name_call(odd) ? "it" : name_call(usual), name_group_of(usual));
   finding.help =
-      "ranks that share groups must all make each call, and in one order across those groups: do not let the order "
-      "depend on the rank or its data";
+      "make these calls in one order on every rank, also across groups: do not let it depend on the rank or its data";
   if (odd.call != nullptr && usual.call != nullptr && is_graph_cut(*odd.call, *usual.call)) {
     finding.code = Code::collective_missing;
     finding.help = kAdviceOnCutGraph;
   } else if (add_rank_condition(finding, root, blame) && has_never_called(usual, odd)) {
     finding.code = Code::collective_missing;
+    finding.help = kAdviceOnBranch;
   }
   return finding;
 }
@@ -93,8 +94,7 @@ void order_by_luck(const Job& job, Findings& findings) {
   finding.details.emplace_back(
       "the calls completed, but they deadlock whenever the GPU cannot run them at the same time");
   finding.help =
-      "launch on these communicators in one order on every rank, from one thread, or inside one ncclGroupStart and "
-      "ncclGroupEnd";
+      "launch these calls in one order on every rank and from one thread, or between ncclGroupStart and ncclGroupEnd";
   findings.push_back(std::move(finding));
 }
 

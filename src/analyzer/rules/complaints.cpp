@@ -4,6 +4,7 @@
 #include <map>
 #include <span>
 
+#include "analyzer/rules/ddp_drafting.h"
 #include "analyzer/rules/drafting.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
@@ -12,10 +13,6 @@ namespace whyhang {
 namespace {
 
 using Complaints = std::span<const Complaint* const>;
-
-void append_once(std::vector<std::string>& items, const std::string& item) {
-  if (!item.empty() && std::ranges::find(items, item) == items.end()) items.push_back(item);
-}
 
 std::string name_subjects(const Finding& finding, Complaints alike) {
   std::vector<std::string> names;
@@ -26,6 +23,18 @@ std::string name_subjects(const Finding& finding, Complaints alike) {
   return list_some(names);
 }
 
+// Each rank has complained with its own number of parameters.
+void describe_counts(Finding& finding, Complaints alike) {
+  std::map<std::string_view, Ranks> by_count;
+  for (const Complaint* complaint : alike) {
+    if (complaint->rank) by_count[complaint->text].insert(*complaint->rank);
+  }
+  std::vector<std::string> counts;
+  counts.reserve(by_count.size());
+  for (const auto& [count, ranks] : by_count) counts.push_back(fmt::format("{} on {}", count, name_ranks(ranks)));
+  finding.details.push_back("the number of its parameters is " + list_some(counts));
+}
+
 void word_complaint(Finding& finding, Complaints alike) {
   const Complaint& first = *alike.front();
   const std::string who = name_subjects(finding, alike);
@@ -34,8 +43,9 @@ void word_complaint(Finding& finding, Complaints alike) {
   switch (first.kind) {
     case ComplaintKind::model_mismatch:
       finding.code = Code::model_mismatch;
-      finding.summary = fmt::format("DDP found another model on {} than on other ranks", who);
-      finding.details.push_back(fmt::format("on {} it has {} parameters", name_ranks({*first.rank}), first.text));
+      finding.summary = who + (finding.is_tie ? " disagree on the model given to DDP"
+                                              : " gave DDP another model than other ranks did");
+      describe_counts(finding, alike);
       finding.help = "build the same model on every rank before wrapping it in DDP";
       break;
     case ComplaintKind::ready_twice:
@@ -43,8 +53,7 @@ void word_complaint(Finding& finding, Complaints alike) {
       finding.summary = fmt::format("DDP got a second gradient in one step for {} on {}",
                                     parameters.empty() ? "a parameter" : parameters, who);
       finding.help =
-          "pass use_reentrant=False to checkpoint(), and use the parameter only inside the wrapped forward; a run "
-          "under `whyhang check` shows which applies";
+          "pass use_reentrant=False to checkpoint(), or use the parameter only in forward; `whyhang check` shows which";
       break;
     case ComplaintKind::unused_parameters:
       finding.code = Code::unused_parameter;
@@ -54,8 +63,8 @@ void word_complaint(Finding& finding, Complaints alike) {
                       parameters.empty() ? "" : ": " + parameters);
       finding.details.emplace_back("DDP refused the forward after that step");
       finding.help =
-          "make them part of the loss on every rank in every step; a run under `whyhang check` names the step and the "
-          "module or output that was left out";
+          "use them in every rank's loss in every step; `whyhang check` names the step, and the module or output left "
+          "out";
       break;
     case ComplaintKind::raised:
       finding.code = Code::rank_failed;
@@ -81,14 +90,15 @@ void word_complaint(Finding& finding, Complaints alike) {
   }
 }
 
-Finding draft_complaint(Complaints alike) {
+Finding draft_complaint(Complaints alike, bool is_tie) {
   const ComplaintKind kind = alike.front()->kind;
-  Finding finding{.verdict = kind >= ComplaintKind::unreachable ? Verdict::hang : Verdict::failed,
+  Finding finding{.is_tie = is_tie,
+                  .verdict = kind >= ComplaintKind::unreachable ? Verdict::hang : Verdict::failed,
                   .basis = kind == ComplaintKind::unresponsive ? Basis::stall : Basis::recorded_fault};
   std::set<std::string> parameters;
   for (const Complaint* complaint : alike) {
     if (complaint->rank) finding.culprit_ranks.insert(*complaint->rank);
-    if (kind >= ComplaintKind::killed) append_once(finding.hosts, complaint->host);
+    if (kind >= ComplaintKind::killed && !complaint->host.empty()) add_once(finding.hosts, complaint->host);
     for (const std::string& name : complaint->parameters) {
       if (parameters.insert(name).second) finding.parameters.push_back(name);
     }
@@ -102,13 +112,14 @@ Finding draft_complaint(Complaints alike) {
   return finding;
 }
 
-// Every rank complains, with its own number of parameters.
-void spare_the_majority(std::vector<const Complaint*>& mismatches) {
+// Returns false if they differ and no side has a majority.
+bool spare_the_majority(std::vector<const Complaint*>& mismatches) {
   std::map<std::string_view, std::size_t> camps;
   for (const Complaint* complaint : mismatches) ++camps[complaint->text];
   const std::size_t all = mismatches.size();
   if (camps.size() > 1)
     std::erase_if(mismatches, [&](const Complaint* complaint) { return 2 * camps[complaint->text] > all; });
+  return camps.size() == 1 || mismatches.size() < all;
 }
 
 // A mismatch can follow from a fault of DDP's, but not from a rank's end.
@@ -130,13 +141,11 @@ Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<con
   }
   Findings findings;
   for (auto& [key, alike] : by_kind) {
-    if (key.first == ComplaintKind::model_mismatch) spare_the_majority(alike);
-    Finding& finding = findings.emplace_back(draft_complaint(alike));
+    const bool is_tie = key.first == ComplaintKind::model_mismatch && !spare_the_majority(alike);
+    Finding& finding = findings.emplace_back(draft_complaint(alike, is_tie));
     for (const Root& root : roots) {
       if (!follows_from(root, finding, key.first) || !explained.insert(&root).second) continue;
-      for (const Parties* parties : {&root.callers, &root.bystanders}) {
-        for (const Party& party : *parties) add_waiting(finding, party);
-      }
+      add_all_waiting(finding, root);
     }
   }
   return findings;

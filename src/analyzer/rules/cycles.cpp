@@ -11,7 +11,7 @@
 namespace whyhang {
 namespace {
 
-constexpr std::size_t kMostCycleSteps = 6;
+constexpr std::size_t kMostCycleLines = 4;
 
 struct CycleStep {
   const Party* party;
@@ -43,8 +43,7 @@ std::vector<std::string> describe_cycle(const Parties& waiters) {
   std::vector<CycleStep> steps;
   std::map<std::tuple<const void*, const Site*>, std::size_t> places;
   for (const Party& party : waiters) {
-    const void* awaited = party.call != nullptr && party.call->channel != nullptr
-                              ? static_cast<const void*>(party.call->channel)
+    const void* awaited = party.is_in_a_transfer()  ? static_cast<const void*>(party.call->channel)
                           : party.member != nullptr ? party.member->communicator
                                                     : nullptr;
     const auto [place, is_new] = places.try_emplace({awaited, party.site()}, steps.size());
@@ -55,10 +54,11 @@ std::vector<std::string> describe_cycle(const Parties& waiters) {
   const Ranks everyone = ranks_of(waiters);
   std::vector<std::string> lines;
   auto step = std::ranges::min_element(steps, {}, [](const CycleStep& one) { return one.ranks.size(); });
-  while (!steps.empty() && lines.size() < kMostCycleSteps) {
+  const std::size_t shown = steps.size() <= kMostCycleLines ? steps.size() : kMostCycleLines - 1;
+  while (lines.size() < shown) {
     const Party& party = *step->party;
     const Ranks awaited = awaited_by(party, everyone);
-    const bool names_its_peer = party.call != nullptr && party.call->channel != nullptr && party.call->channel->peer;
+    const bool names_its_peer = party.is_in_a_transfer() && party.call->channel->peer;
     lines.push_back(fmt::format("{} {} in {}{}{}", name_ranks(step->ranks), agree(step->ranks, "waits", "wait"),
                                 name_call_and_group(party),
                                 party.site() == nullptr ? "" : " at " + name_site(*party.site()),
@@ -67,7 +67,7 @@ std::vector<std::string> describe_cycle(const Parties& waiters) {
     step = std::ranges::find_if(steps, [&](const CycleStep& next) { return awaited.contains(*next.ranks.begin()); });
     if (step == steps.end()) step = steps.begin();
   }
-  if (!steps.empty()) lines.push_back(fmt::format("and so on, through {} more", count_of(steps.size(), "wait")));
+  if (!steps.empty()) lines.push_back(fmt::format("and so on, through {} more waits", steps.size()));
   return lines;
 }
 

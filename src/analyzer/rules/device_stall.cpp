@@ -19,16 +19,14 @@ void name_kernels(Finding& finding, const Parties& stalled) {
       add_location(finding, Role::culprit, kernel->site, *party.process, party.rank(), "launched the kernel");
     if (finding.kernel) continue;
     attach_launch(finding, *kernel);
-    finding.details.push_back(fmt::format("the oldest launch that has not finished on {} is {}{}",
-                                          name_ranks({party.rank()}), describe_launch(*kernel),
-                                          kernel->is_sycl ? ", on " + kernel->device : ""));
+    finding.details.push_back(fmt::format("the oldest unfinished kernel on {} is {}{}", name_ranks({party.rank()}),
+                                          describe_launch(*kernel), kernel->is_sycl ? ", on " + kernel->device : ""));
   }
 }
 
 std::string advise_on_kernel(const Process& process) {
   const KernelLaunch& launch = *process.oldest_unfinished_kernel;
-  if (!process.wants_barriers_checked)
-    return "check that kernel for an endless loop, and with --barriers for a barrier that some threads skip";
+  if (!process.wants_barriers_checked) return "check that kernel for an endless loop, or with --barriers";
   if (launch.grid[0] == 0 || check_launch(process, launch).tally.skipped > 0 ||
       check_launch(process, launch).can_hang())
     return "check that kernel for an endless loop or a barrier that some threads skip";
@@ -46,15 +44,9 @@ std::optional<Finding> device_stall(const Root& root) {
       "the {} of {} {} not {} in {:.0f} s", agree(ranks, "GPU", "GPUs"), name_ranks(ranks), agree(ranks, "has", "have"),
       first.call != nullptr ? "reached " + name_call_and_group(first) : "finished the work that the host waits for",
       first.waited());
-  finding.details.emplace_back(
-      "no other rank holds that stream up: work in front of it on the same device is stuck, or very slow");
+  finding.details.emplace_back("no other rank holds it up: earlier work on the same GPU is stuck, or very slow");
   name_kernels(finding, root.absent);
-  for (const Party& party : root.absent) {
-    add_culprit(finding, party);
-    if (std::ranges::count(finding.hosts, party.process->host) == 0) finding.hosts.push_back(party.process->host);
-  }
-  for (const Party& party : root.bystanders) add_waiting(finding, party);
-  judge_by(finding, root);
+  blame_devices(finding, root);
 
   const std::string hardware =
       fmt::format("look for {} in dmesg on {}", finding.kernel && finding.kernel->is_sycl ? "GPU resets" : "Xid errors",
@@ -62,7 +54,7 @@ std::optional<Finding> device_stall(const Root& root) {
   const auto named = std::ranges::find_if(
       root.absent, [](const Party& party) { return party.process->oldest_unfinished_kernel.has_value(); });
   if (named != root.absent.end()) {
-    finding.help = advise_on_kernel(*named->process) + "; if it is sound, " + hardware;
+    finding.help = advise_on_kernel(*named->process) + "; then " + hardware;
   } else {
     finding.help =
         first.process->kernels_are_followed ? hardware : "run again with --kernels to name the kernel, and " + hardware;

@@ -1,6 +1,7 @@
 #include "analyzer/rules/drafting.h"
 
 #include <algorithm>
+#include <span>
 
 #include "analyzer/ingest/source_blocks.h"
 #include "analyzer/match/deaths.h"
@@ -22,7 +23,7 @@ void add_host(Finding& finding, const Party& party) {
         thread.wait && thread.wait->kind == trace::WaitKind::device && thread.wait->site != party.site();
     if (is_elsewhere)
       add_location(finding, Role::waiting, thread.wait->site, *party.process, party.rank(),
-                   "the host waits here for the GPU");
+                   std::string(kHostWaitLabel));
   }
 }
 
@@ -30,48 +31,82 @@ bool is_over(const Party& party) {
   return party.process->ended_well() || (party.call != nullptr && party.call->progress == trace::Progress::finished);
 }
 
-}  // namespace
-
-void add_location(Finding& finding, Role role, const Site* site, const Process& process, GlobalRank rank,
-                  const std::string& label) {
+bool is_at(const Finding& finding, const Location& location, Role role, const Site* site, GlobalRank rank) {
   const Site known = site != nullptr ? *site : Site{};
-  const auto same = std::ranges::find_if(finding.locations, [&](const Location& location) {
-    const bool is_same_side =
-        finding.culprit_ranks.contains(*location.ranks.begin()) == finding.culprit_ranks.contains(rank);
-    return is_same_side && location.line == known.line && location.role == role && location.file == known.file &&
-           location.label == label;
-  });
-  if (same == finding.locations.end()) {
-    // In a wide pipeline each rank waits for another, and no report shows this many.
-    if (std::ranges::count(finding.locations, role, &Location::role) == 2 * kMostLocations) return;
-    finding.locations.push_back(
-        {std::string(known.file),
-         known.line,
-         {rank},
-         role,
-         label,
-         "",
-         process.pid == 0 ? process.host : process.host + " pid " + std::to_string(process.pid)});
-  } else if (same->ranks.insert(rank).second) {
-    same->process.clear();
-  }
+  return location.line == known.line && location.role == role && location.file == known.file &&
+         finding.culprit_ranks.contains(*location.ranks.begin()) == finding.culprit_ranks.contains(rank);
 }
 
-void add_culprit_at(Finding& finding, const Party& party, const Site* place, const std::string& label) {
+// A location of several ranks keeps only the host, and only if they share it.
+void add_rank(Location& location, GlobalRank rank, std::string_view process) {
+  const auto host_in = [](std::string_view text) { return std::string(text.substr(0, text.find(" pid "))); };
+  if (location.ranks.insert(rank).second)
+    location.process = host_in(location.process) == host_in(process) ? host_in(process) : "";
+}
+
+// In a pipeline or a ring each rank has a peer of its own, and a location for each would push out all the others.
+void add_call(Finding& finding, Role role, const Party& party) {
+  constexpr std::ptrdiff_t kMostPeersAtALine = 2;
+  std::string label = name_call(party);
+  if (party.is_in_a_transfer()) {
+    const std::string start = party.call->signature.operation == trace::Operation::send ? "send to " : "recv from ";
+    const std::string folded = start + "various ranks";
+    const auto is_for_another_peer = [&](const Location& location) {
+      return location.label != label && location.label.starts_with(start) &&
+             is_at(finding, location, role, party.site(), party.rank());
+    };
+    std::vector<Location>& locations = finding.locations;
+    const auto first = std::ranges::find_if(locations, is_for_another_peer);
+    if (first != locations.end() &&
+        (first->label == folded || std::ranges::count_if(locations, is_for_another_peer) >= kMostPeersAtALine)) {
+      for (const Location& other : std::span(first + 1, locations.end())) {
+        for (const GlobalRank rank : is_for_another_peer(other) ? other.ranks : Ranks{})
+          add_rank(*first, rank, other.process);
+      }
+      locations.erase(std::remove_if(first + 1, locations.end(), is_for_another_peer), locations.end());
+      label = first->label = folded;
+    }
+  }
+  add_location(finding, role, party.site(), *party.process, party.rank(), label);
+}
+
+void add_callers(Finding& finding, const Party& party, const Site* site) {
   constexpr int kMostCallers = 2;
-  add_location(finding, Role::culprit, place, *party.process, party.rank(), label);
-  const Site* site = place;
   for (int depth = 0; depth < kMostCallers && site != nullptr && site->caller != nullptr;
        site = site->caller, ++depth) {
     const bool only_starts_main = site->caller->function == "<module>" && site->function == "main";
     if (only_starts_main) break;
-    add_location(finding, Role::caller, site->caller, *party.process, party.rank(),
-                 "calls " + std::string(site->function));
+    const bool is_on_the_same_line = site->caller->line == site->line && site->caller->file == site->file;
+    if (!is_on_the_same_line)
+      add_location(finding, Role::caller, site->caller, *party.process, party.rank(),
+                   "calls " + std::string(site->function));
   }
 }
 
+}  // namespace
+
+void add_location(Finding& finding, Role role, const Site* site, const Process& process, GlobalRank rank,
+                  const std::string& label) {
+  const auto same = std::ranges::find_if(finding.locations, [&](const Location& location) {
+    return location.label == label && is_at(finding, location, role, site, rank);
+  });
+  const std::string where = process.pid == 0 ? process.host : process.host + " pid " + std::to_string(process.pid);
+  if (same != finding.locations.end()) {
+    add_rank(*same, rank, where);
+  } else if (std::ranges::count(finding.locations, role, &Location::role) < std::ptrdiff_t{2 * kMostLocations}) {
+    const Site known = site != nullptr ? *site : Site{};
+    finding.locations.push_back({std::string(known.file), known.line, {rank}, role, label, "", where});
+  }
+}
+
+void add_culprit_at(Finding& finding, const Party& party, const Site* place, const std::string& label) {
+  add_location(finding, Role::culprit, place, *party.process, party.rank(), label);
+  add_callers(finding, party, place);
+}
+
 void add_culprit(Finding& finding, const Party& party) {
-  add_culprit_at(finding, party, party.site(), name_call(party));
+  add_call(finding, Role::culprit, party);
+  add_callers(finding, party, party.site());
   add_host(finding, party);
 }
 
@@ -83,8 +118,7 @@ bool add_rank_condition(Finding& finding, const Root& root, const Blame& blame) 
     const std::optional<Site> condition =
         caller->site() == other->site() ? std::nullopt : find_rank_condition(caller->site(), other->site(), *root.job);
     if (!condition) continue;
-    add_location(finding, Role::origin, &*condition, *caller->process, caller->rank(),
-                 "only some ranks take this branch");
+    add_location(finding, Role::origin, &*condition, *caller->process, caller->rank(), "only some ranks enter here");
     return true;
   }
   return false;
@@ -93,8 +127,28 @@ bool add_rank_condition(Finding& finding, const Root& root, const Blame& blame) 
 void add_waiting(Finding& finding, const Party& party) {
   if (finding.culprit_ranks.contains(party.rank())) return;
   if (!is_over(party)) finding.waiting_ranks.insert(party.rank());
-  add_location(finding, Role::waiting, party.site(), *party.process, party.rank(), name_call(party));
+  add_call(finding, Role::waiting, party);
   add_host(finding, party);
+}
+
+void add_all_waiting(Finding& finding, const Root& root) {
+  for (const Parties* parties : {&root.callers, &root.bystanders}) {
+    for (const Party& party : *parties) add_waiting(finding, party);
+  }
+}
+
+void add_hosts(Finding& finding, const Parties& parties) {
+  std::set<std::string_view> known{""};
+  for (const Party& party : parties) {
+    if (known.insert(party.process->host).second) finding.hosts.push_back(party.process->host);
+  }
+}
+
+void blame_devices(Finding& finding, const Root& root) {
+  add_hosts(finding, root.absent);
+  for (const Party& party : root.absent) add_culprit(finding, party);
+  for (const Party& party : root.bystanders) add_waiting(finding, party);
+  judge_by(finding, root);
 }
 
 const Stack* stack_of(const Party& party) {
@@ -134,7 +188,7 @@ void judge_by(Finding& finding, const Root& root) {
                   : root.kind == RootKind::cycle ? Basis::proven_deadlock
                                                  : Basis::recorded_fault;
   if (std::ranges::any_of(callers, [](const Party& party) { return party.process->life == Life::running; })) {
-    finding.age_seconds = root.proven ? youngest : std::ranges::max(callers, {}, &Party::waited).waited();
+    finding.age_seconds = root.proven ? youngest : longest_wait(callers);
   }
   finding.may_sharpen = is_mismatch && std::ranges::any_of(root.absent, [&](const Party& party) {
                           return party.process->life == Life::running && party.member->issued() <= root.index;
@@ -155,9 +209,7 @@ Finding draft_finding(Code code, const Root& root, const Blame& blame) {
                    "its last call: " + name_call(last));
     }
   }
-  for (const Parties* parties : {&root.callers, &root.bystanders}) {
-    for (const Party& party : *parties) add_waiting(finding, party);
-  }
+  add_all_waiting(finding, root);
   judge_by(finding, root);
   return finding;
 }

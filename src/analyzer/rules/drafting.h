@@ -21,6 +21,12 @@ bool add_rank_condition(Finding& finding, const Root& root, const Blame& blame);
 const Stack* stack_of(const Party& party);
 // Unless it is among the culprits, which must be known by now.
 void add_waiting(Finding& finding, const Party& party);
+// The same for the root's callers and bystanders.
+void add_all_waiting(Finding& finding, const Root& root);
+
+// As the machines to examine.
+void add_hosts(Finding& finding, const Parties& parties);
+
 // Sets the verdict, the basis and the age from how the root's parties have fared.
 void judge_by(Finding& finding, const Root& root);
 
@@ -29,8 +35,12 @@ inline bool is_graph_cut(const Call& left, const Call& right) {
   return left.in_backward != right.in_backward && (left.in_backward ? left : right).purpose == trace::Purpose::unknown;
 }
 inline constexpr std::string_view kAdviceOnCutGraph =
-    "keep the result of that collective in the graph on every rank, even when it is empty, as for an expert with no "
-    "tokens: do not replace it with a new tensor or detach it";
+    "keep that call's result in the autograd graph on every rank, even for an expert with no tokens";
+inline constexpr std::string_view kAdviceOnBranch =
+    "move that call out of the branch, or give the ranks that take the branch a group of their own";
+
+// For a root at a busy device: its ranks, their hosts, those who wait and the verdict.
+void blame_devices(Finding& finding, const Root& root);
 
 // A finding with the culprits, the waiting ranks, their locations, the reason for the blame and the verdict.
 Finding draft_finding(Code code, const Root& root, const Blame& blame);

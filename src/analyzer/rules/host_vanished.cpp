@@ -62,10 +62,8 @@ std::optional<Finding> host_vanished(const Root& root) {
   const std::string names = list_some(finding.hosts);
   finding.summary = fmt::format("{} {} vanished, with {}", names, hosts.size() == 1 ? "has" : "have",
                                 name_ranks(finding.culprit_ranks));
-  finding.details.push_back(
-      fmt::format("no snapshot has come from there while the others waited {:.0f} s: down, frozen, or cut off from "
-                  "both them and the folder",
-                  waited));
+  finding.details.push_back(fmt::format(
+      "no trace was updated from there while the others waited {:.0f} s: down, frozen, or off the network", waited));
   finding.help = fmt::format(
       "check that {} can be reached, and read the scheduler's log for a node failure or a preemption", names);
   return finding;

@@ -34,9 +34,8 @@ std::optional<Finding> idle_device(const Root& root) {
   Blame blame;
   for (const Member* member : devices->idle) blame.culprits.push_back({member->process, member});
   Finding finding = draft_finding(Code::idle_device, root, blame);
-  std::erase_if(finding.locations, [](const Location& location) {
-    return location.role != Role::waiting;
-  });  // those are of the whole process
+  // The culprits' own locations are those of the whole process.
+  std::erase_if(finding.locations, [](const Location& location) { return location.role != Role::waiting; });
   finding.summary = fmt::format("{} never joined {}, which the same process called for {}", name_devices(devices->idle),
                                 name_call(*devices->waiter), name_devices(devices->called));
   for (const Member* member : std::span(devices->idle).first(std::min(devices->idle.size(), kMostDevices)))
@@ -46,11 +45,11 @@ std::optional<Finding> idle_device(const Root& root) {
     if (thread.wait) waiting.push_back(fmt::format("{} ({})", thread.id, thread.name));
   }
   if (!waiting.empty())
-    finding.details.push_back(fmt::format(
-        "{} for them: {}", waiting.size() == 1 ? "this thread waits" : "these threads wait", list_some(waiting)));
+    finding.details.push_back(fmt::format("{} for {}: {}",
+                                          waiting.size() == 1 ? "this thread waits" : "these threads wait",
+                                          devices->idle.size() == 1 ? "it" : "them", list_some(waiting)));
   finding.help =
-      "make the call for every device of the communicator, with zeros where a batch has fewer shards than there are "
-      "devices";
+      "make the call for every device of the communicator; give zeros to a device that has no shard of the batch";
   return finding;
 }
 

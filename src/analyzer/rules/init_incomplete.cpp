@@ -14,9 +14,7 @@ namespace whyhang {
 namespace {
 
 constexpr std::string_view kCallNewGroupEverywhere =
-    "every rank must call new_group for every group, with the same ranks and in the same order, even for groups that "
-    "it "
-    "is not in; or pass use_local_synchronization=True";
+    "call every new_group on every rank, members or not, with the same ranks and in the same order";
 
 bool is_creating(const Party& party) { return party.wait != nullptr && party.wait->kind == trace::WaitKind::creation; }
 
@@ -74,18 +72,25 @@ Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definit
     finding.details.push_back(fmt::format("to {}, group \"{}\" is {}", name_ranks(ranks_that_defined(definition)),
                                           definition.group->name, name_ranks({members.begin(), members.end()})));
   }
-  finding.details.emplace_back("groups are named by counting those calls, so these ranks never meet");
+  finding.details.emplace_back("PyTorch names groups by counting those calls, so these ranks never meet");
   for (const Process* process : skipped == nullptr ? std::vector<const Process*>{} : skipped->by)
     add_location(finding, Role::origin, skipped->group->site, *process, process->rank, "the call that was skipped");
   finding.help = kCallNewGroupEverywhere;
   return finding;
 }
 
-Parties find_unjoined(const Party& waiter) {
+Parties find_unjoined(const Root& root, const Party& waiter) {
   Parties unjoined;
   if (waiter.member == nullptr) return unjoined;
   for (const Member* member : waiter.member->communicator->members) {
     if (member->issued() > 0) continue;
+    // Over NCCL the call that holds it up is on the device, behind its host.
+    const auto caller =
+        root.kind == RootKind::cycle ? std::ranges::find(root.callers, member->rank, &Party::rank) : root.callers.end();
+    if (caller != root.callers.end() && caller->is_on_device()) {
+      unjoined.push_back(*caller);
+      continue;
+    }
     const auto waiting =
         std::ranges::find_if(member->process->threads, [](const Thread& thread) { return thread.wait.has_value(); });
     unjoined.push_back({member->process, member});
@@ -105,7 +110,9 @@ Finding explain_unjoined(const Root& root, const Party& waiter, const Parties& u
     return party.member != nullptr && party.member->communicator == waiter.member->communicator;
   });
   const ProcessGroup* group = waiter.wait->creation->group;
-  const bool is_new_group = waiter.wait->creation->kind == trace::CreationKind::group && !group->is_default();
+  const bool is_new_group =
+      waiter.wait->creation->function == "new_group" ||
+      (waiter.wait->creation->kind == trace::CreationKind::group && group != nullptr && !group->is_default());
   const bool have_gone_on = root.kind == RootKind::cycle || std::ranges::all_of(root.absent, has_left_the_group);
   const bool blames_waiters = have_gone_on &&
                               (group == nullptr || !group->is_default() || root.kind == RootKind::cycle) &&
@@ -123,9 +130,9 @@ Finding explain_unjoined(const Root& root, const Party& waiter, const Parties& u
   finding.details.push_back(describe_waiters(waiters));
   if (root.kind == RootKind::cycle) finding.details = describe_cycle(root.callers);
   add_rank_condition(finding, root, blame);
-  finding.help = is_new_group ? kCallNewGroupEverywhere
-                              : "every member must make this call before any can go on: look for a branch or an early "
-                                "exit that differs between ranks";
+  finding.help =
+      is_new_group ? kCallNewGroupEverywhere
+                   : "every member must make this call: look for a branch or an early exit that differs between ranks";
   if (const Stack* stack = have_gone_on ? nullptr : stack_of(unjoined.front())) {
     finding.details.push_back(fmt::format("{} is {}", name_ranks({process.rank}), describe_activity(*stack)));
     finding.help = advise_on(*stack) + "; if it is only slow, raise --timeout";
@@ -172,7 +179,7 @@ std::optional<Finding> init_incomplete(const Root& root) {
   const auto waiter = std::ranges::find_if(root.callers, is_creating);
   if (waiter == root.callers.end() || root.kind == RootKind::death) return std::nullopt;
   const ProcessGroup* group = waiter->wait->creation == nullptr ? nullptr : waiter->wait->creation->group;
-  const Parties unjoined = find_unjoined(*waiter);
+  const Parties unjoined = find_unjoined(root, *waiter);
   if (group != nullptr && (root.kind == RootKind::group_conflict || unjoined.empty())) {
     if (auto definitions = find_namesakes(*group, *root.job); definitions.size() > 1)
       return explain_namesakes(root, std::move(definitions));

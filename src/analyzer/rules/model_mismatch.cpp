@@ -18,21 +18,10 @@ struct Wrapper {
 using Wrappers = std::vector<Wrapper>;
 
 template <typename Field>
-bool are_equal_in(const Wrapper& left, const Wrapper& right, Field field) {
-  return std::ranges::equal(left.wrapping->parameters, right.wrapping->parameters, {}, field, field);
-}
-
-// Largest first.
-template <typename Field>
 std::vector<Wrappers> split_by(const Wrappers& wrappers, Field field) {
-  std::vector<Wrappers> sides;
-  for (const Wrapper& wrapper : wrappers) {
-    const auto own =
-        std::ranges::find_if(sides, [&](const Wrappers& side) { return are_equal_in(side.front(), wrapper, field); });
-    (own == sides.end() ? sides.emplace_back() : *own).push_back(wrapper);
-  }
-  std::ranges::stable_sort(sides, std::greater{}, &Wrappers::size);
-  return sides;
+  return split_into_sides(wrappers, [&](const Wrapper& left, const Wrapper& right) {
+    return std::ranges::equal(left.wrapping->parameters, right.wrapping->parameters, {}, field, field);
+  });
 }
 
 std::string name_side(const Wrappers& side) {
@@ -49,7 +38,7 @@ std::map<std::string_view, std::string_view> shapes_by_name(const Wrappers& side
 
 // By name, and by position only if the names show no difference.
 void describe_differences(Finding& finding, const Wrappers& odd, const Wrappers& usual) {
-  constexpr std::size_t kMostDifferences = 3;
+  constexpr std::size_t kMostDifferences = 2;
   const auto add = [&](std::string_view name, std::string text) {
     if (finding.parameters.size() < kMostDifferences) finding.details.push_back(std::move(text));
     finding.parameters.emplace_back(name);
@@ -77,7 +66,7 @@ void describe_differences(Finding& finding, const Wrappers& odd, const Wrappers&
   }
 }
 
-Finding draft_model_finding(const Wrappers& all, const std::vector<Wrappers>& sides) {
+Finding draft_model_finding(const Wrappers& all, const std::vector<Wrappers>& sides, std::string_view what) {
   const std::size_t unheard = std::max<std::size_t>(all.front().wrapping->replicas, all.size()) - all.size();
   const bool is_tie = sides[0].size() <= sides[1].size() + unheard;
   Finding finding{.code = Code::model_mismatch, .is_tie = is_tie};
@@ -89,11 +78,11 @@ Finding draft_model_finding(const Wrappers& all, const std::vector<Wrappers>& si
       add_culprit_at(finding, {wrapper.process}, wrapper.wrapping->site, "wraps the model");
   }
   describe_differences(finding, sides[1], sides[0]);
-  finding.summary =
-      fmt::format("{} {}: {}", name_ranks(finding.culprit_ranks),
-                  is_tie ? "gave DDP different models" : "gave DDP another model than " + name_side(sides[0]),
-                  list_some(finding.parameters));
-  if (is_tie) finding.details.emplace_back("nothing recorded shows which side is wrong");
+  const Ranks& ranks = finding.culprit_ranks;
+  const std::string differ =
+      is_tie ? "disagree on" : fmt::format("{} from {} in", agree(ranks, "differs", "differ"), name_side(sides[0]));
+  finding.summary = fmt::format("{} {} {}: {}", name_ranks(ranks), differ, what, list_some(finding.parameters));
+  if (is_tie) finding.details.emplace_back(kReasonForATie);
   return finding;
 }
 
@@ -127,18 +116,17 @@ std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>&
                           std::ranges::all_of(wrappers, is_running) && std::ssize(job.processes) >= job.world_size;
     if (is_early) continue;
     if (const auto sides = split_by(wrappers, &Shape::shape); sides.size() > 1) {
-      Finding finding = draft_model_finding(wrappers, sides);
+      Finding finding = draft_model_finding(wrappers, sides, "the model given to DDP");
       const bool went_on =
           std::ranges::all_of(wrappers, [](const Wrapper& wrapper) { return wrapper.process->ended_well(); });
       finding.verdict = went_on ? Verdict::hazard : Verdict::failed;
       finding.help =
-          "build the model from values that all ranks share, such as a class count that is broadcast first, and freeze "
-          "the same parameters on each";
+          "build the same model on every rank, from values that all share, and freeze the same parameters on each";
       std::ranges::copy(add_consequences(finding, wrappers, roots), std::back_inserter(explained));
       findings.push_back(std::move(finding));
     } else if (const auto orders = split_by(wrappers, &Shape::name);
                orders.size() > 1 && shapes_by_name(orders[0]) == shapes_by_name(orders[1])) {
-      Finding finding = draft_model_finding(wrappers, orders);
+      Finding finding = draft_model_finding(wrappers, orders, "the order of DDP's parameters");
       finding.severity = Severity::warning;
       finding.details.emplace_back("DDP pairs parameters by position, so it averages the gradients of different ones");
       finding.help =

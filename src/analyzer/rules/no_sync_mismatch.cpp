@@ -28,28 +28,24 @@ Finding no_sync_mismatch(const Root& root, const StepFault& fault) {
 }
 
 void gradients_stay_under_no_sync(const Model& model, Findings& findings) {
-  const Model culprits = find_unreduced_replicas(
-      model, [](const Replica&
-                    replica) {  // Sharpness-aware minimisation moves the parameters and back once for each reduction.
-        const std::uint32_t innocent = replica.finished_rounds == 0 ? 0 : replica.finished_rounds + 1;
-        return replica.applied_unreduced.count > innocent && replica.bypassed.count == 0;
-      });
+  const Model culprits = find_unreduced_replicas(model, [](const Replica& replica) {
+    // Sharpness-aware minimisation moves the parameters and back once for each reduction.
+    const std::uint32_t innocent = replica.finished_rounds == 0 ? 0 : replica.finished_rounds + 1;
+    return replica.applied_unreduced.count > innocent && replica.bypassed.count == 0;
+  });
   if (culprits.empty()) return;
   const Occurrences& applied = culprits.front()->applied_unreduced;
   Finding finding{.code = Code::no_sync_mismatch,
                   .severity = Severity::warning,
                   .culprit_ranks = ranks_of(culprits),
                   .step = applied.first_step};
-  finding.summary =
-      fmt::format("{} updated the parameters from gradients that were still under no_sync, first at step {}",
-                  name_replicas(culprits, model), applied.first_step);
+  finding.summary = fmt::format("{} updated the parameters from gradients made under no_sync, first at step {}",
+                                name_replicas(culprits, model), applied.first_step);
   finding.details.emplace_back("those gradients were never reduced, so the replicas drift apart");
-  finding.help =
-      "run the last forward and backward before optimizer.step() outside no_sync; the forward decides, so it must be "
-      "outside too";
+  finding.help = "before each optimizer.step(), run both the last forward and its backward outside no_sync";
   for (const Replica* replica : culprits)
     add_location(finding, Role::culprit, replica->applied_unreduced.first_site, *replica->process,
-                 replica->process->rank, "the last backward before that update");
+                 replica->process->rank, "the last backward before it");
   findings.push_back(std::move(finding));
 }
 

@@ -9,16 +9,29 @@
 
 namespace whyhang {
 
+namespace {
+
+std::string advise_on_transfers(const Parties& waiters) {
+  const auto sends = std::ranges::count(waiters, trace::Operation::send,
+                                        [](const Party& party) { return party.call->signature.operation; });
+  const bool has_tags = waiters.front().member->communicator->backend == trace::Backend::gloo;
+  const std::string_view remedy = sends == std::ssize(waiters) ? "let one of these ranks receive first"
+                                  : sends == 0                 ? "let one of these ranks send first"
+                                                               : "put each send and its recv in the same order";
+  return fmt::format("{}, or post them all with batch_isend_irecv; check that the peers {}agree", remedy,
+                     has_tags ? "and tags " : "");
+}
+
+}  // namespace
+
 std::optional<Finding> p2p_deadlock(const Root& root) {
-  const auto is_transfer = [](const Party& party) { return party.call != nullptr && party.call->channel != nullptr; };
-  if (root.kind != RootKind::cycle || !root.proven || !std::ranges::all_of(root.callers, is_transfer))
+  if (root.kind != RootKind::cycle || !root.proven || !std::ranges::all_of(root.callers, &Party::is_in_a_transfer))
     return std::nullopt;
+
   Finding finding = draft_finding(Code::p2p_deadlock, root, {.culprits = root.callers, .is_tie = true});
   finding.summary = fmt::format("{} wait for each other in sends and receives", name_ranks(finding.culprit_ranks));
   finding.details = describe_cycle(root.callers);
-  finding.help =
-      "post the sends and receives together with batch_isend_irecv, or let one side receive first; check that peers "
-      "and tags agree";
+  finding.help = advise_on_transfers(root.callers);
   return finding;
 }
 

@@ -1,15 +1,14 @@
 #include "analyzer/rules/phrases.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <tuple>
 
 namespace whyhang {
 namespace {
-
-constexpr std::size_t kMostListed = 4;
 
 std::string name_peer(const Call& call) {
   if (call.signature.peer == trace::kNoPeer) return "any rank";
@@ -60,21 +59,6 @@ std::string describe_death(const trace::Obituary& obituary) {
 
 }  // namespace
 
-std::string count_of(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string list_some(const std::vector<std::string>& items) {
-  const std::size_t shown = items.size() <= kMostListed + 1 ? items.size() : kMostListed;
-  std::string text =
-      fmt::format("{}", fmt::join(items.begin(), items.begin() + static_cast<std::ptrdiff_t>(shown), ", "));
-  return shown == items.size() ? text : fmt::format("{} and {} more", text, items.size() - shown);
-}
-
-std::string_view agree(const Ranks& ranks, std::string_view singular, std::string_view plural) {
-  return ranks.size() == 1 ? singular : plural;
-}
-
 std::string name_devices(const std::vector<const Member*>& members) {
   Ranks numbers;
   for (const Member* member : members)
@@ -95,14 +79,48 @@ std::string name_call(const Party& party) {
                          !creation->function.ends_with("_group");
     return fmt::format("{}{}", is_lazy ? "NCCL's set-up for the first " : "", creation->function);
   }
-  return wait == trace::WaitKind::buckets ? "the reduction of DDP's buckets" : "a call that history no longer holds";
+  return wait == trace::WaitKind::buckets ? "the reduction of DDP's buckets" : "a call that is too old for the trace";
+}
+
+std::string name_group_of(const Party& party) {
+  if (party.member == nullptr) return "";
+  const Communicator& communicator = *party.member->communicator;
+  const Creation* creation = party.wait == nullptr ? nullptr : party.wait->creation;
+  if (!communicator.is_forming) return " in " + communicator.name;
+  return creation != nullptr && creation->group == nullptr ? "" : " for " + communicator.name;
 }
 
 std::string name_call_and_group(const Party& party) {
-  if (party.member == nullptr) return name_call(party);
-  const Communicator& communicator = *party.member->communicator;
-  if (communicator.is_forming) return fmt::format("{} for {}", name_call(party), communicator.name);
-  return fmt::format("{} in {} ({})", name_call(party), communicator.name, name_of(communicator.backend));
+  const bool has_backend = party.member != nullptr && !party.member->communicator->is_forming;
+  return name_call(party) + name_group_of(party) +
+         (has_backend ? fmt::format(" ({})", name_of(party.member->communicator->backend)) : "");
+}
+
+// A collective says more than a transfer, and a call that has only just been made says little.
+Parties callers_of_main_call(const Parties& callers) {
+  std::map<std::tuple<const Communicator*, const Channel*, const Site*>, Parties> by_call;
+  for (const Party& party : callers) {
+    by_call[{party.member == nullptr ? nullptr : party.member->communicator,
+             party.is_in_a_transfer() ? party.call->channel : nullptr, party.site()}]
+        .push_back(party);
+  }
+  const Seconds longest = longest_wait(callers);
+  const auto weight = [&](const auto& entry) {
+    const Parties& alike = entry.second;
+    const Party& first = alike.front();
+    return std::tuple(longest_wait(alike) >= longest / 2, first.call != nullptr && !first.is_in_a_transfer(),
+                      alike.size(), -static_cast<std::int64_t>(first.rank()));
+  };
+  return std::ranges::max_element(by_call, {}, weight)->second;
+}
+
+std::string name_missed_call(const Parties& callers) {
+  const Party& first = callers.front();
+  const std::string who = name_ranks(ranks_of(callers));
+  if (!first.is_in_a_transfer()) return fmt::format("{}, which {} called", name_call_and_group(first), who);
+  const bool is_send = first.call->signature.operation == trace::Operation::send;
+  return fmt::format("the {} for a {} that {} called{}", is_send ? "recv" : "send", is_send ? "send" : "recv", who,
+                     name_group_of(first));
 }
 
 std::string describe_waiters(const Parties& waiters) {

@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "analyzer/match/root.h"
+#include "analyzer/model/words.h"
 
 namespace whyhang {
 
-// "1 parameter", "2 parameters"
-std::string count_of(std::size_t count, std::string_view noun);
-// "a, b, c, d and 3 more"
-std::string list_some(const std::vector<std::string>& items);
-// The verb that agrees with these ranks.
-std::string_view agree(const Ranks& ranks, std::string_view singular, std::string_view plural);
 // "device 1", "devices 0-2", by the ordinal or else by the rank in the communicator
 std::string name_devices(const std::vector<const Member*>& members);
 // "train.py:41"
@@ -23,6 +18,15 @@ std::string name_site(const Site& site);
 // "barrier", "all_reduce of bucket 0", "send to rank 2"
 std::string name_call(const Party& party);
 std::string name_call_and_group(const Party& party);
+
+// " in the default group", or nothing where there is no name.
+std::string name_group_of(const Party& party);
+
+// Of callers that wait for the same ranks in several calls, those at the one to speak of. There must be a caller.
+Parties callers_of_main_call(const Parties& callers);
+
+// What absent ranks owe to callers that are alike: "barrier in the default group (gloo), which ranks 0, 1 called".
+std::string name_missed_call(const Parties& callers);
 // "ranks 0, 2 waited 60 s in barrier", of those at the line of the longest wait.
 std::string describe_waiters(const Parties& waiters);
 // The call with its arguments: "all_reduce(float32[8], SUM)".

@@ -15,8 +15,7 @@ std::string advise_on_death(const Process& process) {
   const trace::Obituary& obituary = process.obituary;
   if (obituary.out_of_memory != 0)
     return fmt::format(
-        "use less host memory (fewer loader workers, smaller caches) or raise the job's limit; dmesg on {} has the "
-        "kernel's report",
+        "use less host memory (fewer loader workers, smaller caches) or raise the job's limit; see dmesg on {}",
         process.host);
   if (obituary.sent_by_parent != 0)
     return fmt::format("read the launcher's output on {}: something told it to end its ranks", process.host);
@@ -28,8 +27,7 @@ std::string advise_on_death(const Process& process) {
     case SIGBUS: return "check that /dev/shm is not full and that no mapped file has shrunk";
     default:
       return fmt::format(
-          "find who ended it: look at dmesg on {} for a lack of memory, and at the scheduler's log for a limit or a "
-          "preemption",
+          "look in dmesg on {} for the out-of-memory killer, and in the scheduler's log for a limit or a preemption",
           process.host);
   }
 }
@@ -49,15 +47,13 @@ std::optional<Finding> rank_died(const Root& root) {
   const Process& process = *root.absent.front().process;
   if (process.obituary.signal == 0) {
     finding.is_tie = root.absent.size() > 1;
-    finding.details.emplace_back(
-        root.absent.size() == 1 ? "its parent did not record which signal it was"
-                                : "no parent recorded a signal, and the traces do not show which of them ended first");
+    finding.details.emplace_back(root.absent.size() == 1
+                                     ? "the signal is unknown: only a launcher that runs under whyhang records it"
+                                     : "no signal is recorded, and the traces do not show which of them ended first");
   }
   if (!finding.waiting_ranks.empty())
     finding.details.emplace_back("the other ranks' waits and errors follow from that");
-  for (const Party& party : root.absent) {
-    if (std::ranges::count(finding.hosts, party.process->host) == 0) finding.hosts.push_back(party.process->host);
-  }
+  add_hosts(finding, root.absent);
   finding.help = advise_on_death(process);
   return finding;
 }

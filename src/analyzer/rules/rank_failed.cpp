@@ -35,9 +35,7 @@ Finding explain_exception(const Root& root, const Blame& blame, const FindExcept
   raised.reserve(raisers.size());
   for (const auto& [what, ranks] : raisers) raised.push_back(fmt::format("{} raised {}", name_ranks(ranks), what));
   finding.summary = fmt::format("{}{}", list_some(raised), afterwards);
-  for (const Parties* parties : {&root.callers, &root.bystanders}) {
-    for (const Party& party : *parties) add_waiting(finding, party);
-  }
+  add_all_waiting(finding, root);
   judge_by(finding, root);
   return finding;
 }
@@ -56,8 +54,10 @@ std::optional<Finding> explain_end(const Root& root) {
   }
   if (!finding.waiting_ranks.empty())
     finding.details.emplace_back("the other ranks' waits and errors follow from that");
-  finding.help =
-      fmt::format("read the output of {}, where the first error is", name_ranks({*finding.culprit_ranks.begin()}));
+  const Party& first = root.absent.front();
+  finding.help = fmt::format("{} the output of {} on {}",
+                             has_raised(first) ? "fix that error; its traceback is in" : "read the end of",
+                             name_ranks({first.rank()}), first.process->host);
   return finding;
 }
 
@@ -76,7 +76,7 @@ std::optional<Finding> explain_blocked_handler(const Root& root) {
   for (const Party& party : root.absent)
     add_location(finding, Role::origin, stack_of(party)->site, *party.process, party.rank(), "is here");
   add_stacks(finding, root.absent, *root.job);
-  finding.help = "mend that error, and give whatever the cleanup waits for a timeout";
+  finding.help = "fix that error, and put a timeout on whatever that block waits for";
   return finding;
 }
 
@@ -108,9 +108,9 @@ const Exception* exception_in_steps(const Party& party, const StepFault& fault) 
 
 }  // namespace
 
-std::optional<Finding> rank_failed(const Root& root) {
+std::optional<Finding> rank_failed(const Root& root, const std::optional<StepFault>& fault) {
   if (root.kind == RootKind::death) return explain_end(root);
-  const bool has_left = root.kind == RootKind::absence && std::ranges::all_of(root.absent, has_left_the_group);
+  const bool has_left = root.is_absence_for_good();
   if (root.kind == RootKind::absence && !has_left) return explain_blocked_handler(root);
   if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left) return std::nullopt;
   Parties everyone = root.callers;
@@ -129,11 +129,10 @@ std::optional<Finding> rank_failed(const Root& root) {
         fmt::format("no traceback shows, because its `finally` or `except` block called {}, which the others do not",
                     name_call(odd.culprits.front())));
     finding.help =
-        "mend that error, and make no collective call while an exception is on its way out: the other ranks never get "
-        "there";
+        "fix that error, and make no collective call in a `finally` or `except` block: the other ranks never get there";
     return finding;
   }
-  const std::optional<StepFault> fault = find_step_fault(root);
+
   const FindException swallowed =
       !fault ? FindException(exception_before) : [&](const Party& party) { return exception_in_steps(party, *fault); };
   const Blame& blame = fault ? fault->blame : odd;

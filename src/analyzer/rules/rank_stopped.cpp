@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -28,10 +29,14 @@ std::optional<Finding> rank_stopped(const Root& root) {
   finding.summary = fmt::format("{} {} stopped, by a signal, a debugger or a frozen cgroup", name_ranks(ranks),
                                 process.has_ended() ? agree(ranks, "was", "were") : agree(ranks, "is", "are"));
   finding.details.push_back(describe_waiters(waiters));
+  std::set<std::uint32_t> pids;
+  for (const Party& party : blame.culprits) {
+    if (party.process->host == process.host) pids.insert(party.process->pid);
+  }
   finding.help = process.has_ended()
                      ? fmt::format("find what stops processes on {}", process.host)
-                     : fmt::format("resume it with `kill -CONT {}` on {}, or detach the debugger, and the job goes on",
-                                   process.pid, process.host);
+                     : fmt::format("run `kill -CONT {}` on {}, or detach the debugger, and the job goes on",
+                                   fmt::join(pids, " "), process.host);
   return finding;
 }
 

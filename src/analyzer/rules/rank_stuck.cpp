@@ -13,10 +13,12 @@ namespace whyhang {
 // too.
 std::optional<Finding> rank_stuck(const Root& root) {
   if (root.kind != RootKind::absence) return std::nullopt;
-  const Seconds waited = std::ranges::max(root.callers, {}, &Party::waited).waited();
+  const Seconds waited = longest_wait(root.callers);
   Blame blame;
   std::ranges::copy_if(root.absent, std::back_inserter(blame.culprits), [&](const Party& party) {
-    return stack_of(party) != nullptr && stack_of(party)->quiet_for >= waited / 2;
+    const Stack* stack = stack_of(party);
+    const bool is_on_its_way_out = stack != nullptr && stack->site == nullptr && party.process->life == Life::exited;
+    return stack != nullptr && stack->quiet_for >= waited / 2 && !is_on_its_way_out;
   });
   if (blame.culprits.empty()) return std::nullopt;
   Finding finding = draft_finding(Code::rank_stuck, root, blame);
@@ -25,7 +27,8 @@ std::optional<Finding> rank_stuck(const Root& root) {
       std::ranges::all_of(blame.culprits, [&](const Party& party) { return stack_of(party)->site == stack.site; });
   const Ranks& ranks = finding.culprit_ranks;
   finding.summary =
-      fmt::format("{} {} made no call for {:.0f} s", name_ranks(ranks), agree(ranks, "has", "have"), stack.quiet_for);
+      fmt::format("{} {} made no call for {:.0f} s", name_ranks(ranks),
+                  blame.culprits.front().process->has_ended() ? "had" : agree(ranks, "has", "have"), stack.quiet_for);
   if (are_alike)
     finding.summary +=
         fmt::format(": {}{}", describe_activity(stack), stack.site == nullptr ? "" : " at " + name_site(*stack.site));

@@ -13,16 +13,7 @@ namespace {
 
 std::string name_machines(const Finding& finding) {
   if (!finding.hosts.empty()) return list_some(finding.hosts);
-  return fmt::format("the {} of {}", agree(finding.culprit_ranks, "machine", "machines"),
-                     name_ranks(finding.culprit_ranks));
-}
-
-void note_hosts(Finding& finding, const Parties& parties) {
-  std::set<std::string> hosts;
-  for (const Party& party : parties) {
-    if (!party.process->host.empty()) hosts.insert(party.process->host);
-  }
-  finding.hosts.assign(hosts.begin(), hosts.end());
+  return std::string(agree(finding.culprit_ranks, "its host", "their hosts"));
 }
 
 Finding explain_reported_absence(const Root& root) {
@@ -31,16 +22,9 @@ Finding explain_reported_absence(const Root& root) {
   for (const Party& party : root.absent) (party.process->life == Life::silent ? silent : heard).push_back(party);
   Finding finding =
       draft_finding(silent.empty() ? Code::rank_stuck : Code::stall_unexplained, root, {.culprits = root.absent});
-  note_hosts(finding, root.absent);
-  const Party& caller = *std::ranges::min_element(
-      root.callers, {}, [](const Party& party) { return party.call == nullptr || party.call->channel != nullptr; });
-  Parties alike;
-  std::ranges::copy_if(root.callers, std::back_inserter(alike),
-                       [&](const Party& party) { return party.member->communicator == caller.member->communicator; });
-  const Ranks callers = ranks_of(alike);
+  add_hosts(finding, root.absent);
   const std::string absent = name_ranks(finding.culprit_ranks);
-  finding.summary = fmt::format("{} never joined {}, in which {} {}", absent, name_call_and_group(caller),
-                                name_ranks(callers), agree(callers, "waits", "wait"));
+  finding.summary = fmt::format("{} never reached {}", absent, name_missed_call(callers_of_main_call(root.callers)));
   if (!heard.empty()) {
     finding.details.push_back(
         fmt::format("{} had no unfinished call: stuck or slow outside communication, or past a call that was skipped",
@@ -50,7 +34,7 @@ Finding explain_reported_absence(const Root& root) {
   finding.help =
       silent.empty()
           ? fmt::format(
-                "read the last output of {}; under `whyhang run`, the report shows the line at which a rank stands",
+                "read the last output of {}; to see the line where a rank is stuck, run the job under `whyhang run`",
                 absent)
           : fmt::format("add the files of {} if they exist; if not, read dmesg and the launcher's log on {}", absent,
                         name_machines(finding));
@@ -60,17 +44,14 @@ Finding explain_reported_absence(const Root& root) {
 Finding explain_reported_device(const Root& root) {
   const Party& first = root.absent.front();
   Finding finding{.code = Code::device_stall, .culprit_ranks = ranks_of(root.absent)};
-  note_hosts(finding, root.absent);
+  blame_devices(finding, root);
   const Ranks& ranks = finding.culprit_ranks;
   const bool is_overtaken = first.member != nullptr && first.member->head.overtaken;
   finding.summary = fmt::format("the {} of {} never {} {}", agree(ranks, "GPU", "GPUs"), name_ranks(ranks),
                                 is_overtaken ? "reported the end of" : "started", name_call_and_group(first));
   finding.details.emplace_back(
-      is_overtaken ? "its peers finished that call, which is what a CUDA error or a lost device looks like"
-                   : "no other call holds that stream up: work in front of it on the same device is stuck");
-  for (const Party& party : root.absent) add_culprit(finding, party);
-  for (const Party& party : root.bystanders) add_waiting(finding, party);
-  judge_by(finding, root);
+      is_overtaken ? "the other members finished that call, which is what a CUDA error or a lost device looks like"
+                   : "no other call holds it up: earlier work on the same GPU is stuck");
   finding.help = fmt::format("look for a CUDA error in the output of {}, and for Xid errors in dmesg on {}",
                              name_ranks(ranks), name_machines(finding));
   return finding;
@@ -96,7 +77,7 @@ Finding explain_reported_wait(const Root& root) {
     finding.help = "check that these ranks make their calls in the same order across groups";
   } else {
     finding.summary = fmt::format("{} never finished {}", callers, name_call_and_group(first));
-    finding.details.emplace_back("no rank that was heard from is known to be missing from it");
+    finding.details.emplace_back("no rank that left a dump or log is known to be missing from it");
     finding.help = "add the Flight Recorder dumps of all ranks, or run the job under `whyhang run`";
   }
   return finding;

@@ -43,7 +43,7 @@ Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<con
 
 // For a root that is proven or has stalled. The first that applies wins.
 std::optional<Finding> reported_stall(const Root& root);
-std::optional<Finding> rank_failed(const Root& root);
+std::optional<Finding> rank_failed(const Root& root, const std::optional<StepFault>& fault);
 std::optional<Finding> rank_died(const Root& root);
 std::optional<Finding> host_vanished(const Root& root);
 std::optional<Finding> rank_stopped(const Root& root);

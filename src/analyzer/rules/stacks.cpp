@@ -25,19 +25,14 @@ struct KnownFile {
   Activity activity;
 };
 
-constexpr Activity kOnALock{
-    "on a lock", "find the thread or process that should release it; a lock that was held during a fork never is"};
-constexpr Activity kInInputOrOutput{
-    "in input or output", "check the file system, pipe or server that this line uses, and give the call a timeout"};
-constexpr Activity kAsleep{"in a sleep",
-                           "check that what this line waits for can happen on this rank, and give the wait a limit"};
+constexpr Activity kOnALock{"on a lock", "find who holds that lock; one that was held during a fork is never released"};
+constexpr Activity kInInputOrOutput{"in input or output", "check the file system, pipe or server that this line uses"};
+constexpr Activity kAsleep{"in a sleep", "check that what this line waits for can happen on this rank"};
 
 // The outer ones first, since a loader waits on a lock too.
 constexpr std::array<KnownFile, 9> kKnownFiles{{
     {"/torch/utils/data/",
-     {"in a DataLoader",
-      "look at the dataset's code and storage: num_workers=0 puts the stuck line into this report, and timeout= makes "
-      "the loader raise"}},
+     {"in a DataLoader", "check the dataset's code and storage; num_workers=0 shows the stuck line"}},
     {"/torch/serialization.py", {"in torch.save or torch.load", "check the file system"}},
     {"/torch/distributed/checkpoint/", {"in a distributed checkpoint", "check the file system"}},
     {"/torch/_inductor/", {"in torch.compile", "compile on all ranks at the same step, or share their cache"}},
@@ -57,7 +52,7 @@ Activity activity_of(const Stack& stack) {
     };
     if (std::any_of(stack.frames.begin(), user, is_in_it)) return known.activity;
   }
-  if (stack.is_busy) return {"", "look for an endless loop, or for an input on which this line takes far too long"};
+  if (stack.is_busy) return {"", "look for an endless loop, or an input on which this line takes far too long"};
   switch (stack.system_call.value_or(~0U)) {
     case SYS_futex:
     case SYS_flock: return kOnALock;

@@ -18,6 +18,18 @@ bool is_in_a_call(const Party& party) {
          std::ranges::any_of(process.members, [](const Member& member) { return !member.head.calls.empty(); });
 }
 
+// They have all fared alike. Neither the launcher's kill nor a silence that the waiter shares says why they are absent.
+std::string describe_absent(const Parties& absent, const Party& waiter) {
+  const Process& process = *absent.front().process;
+  const Ranks ranks = ranks_of(absent);
+  const std::string_view doubt = std::ranges::any_of(absent, is_in_a_call) ? "busy with other work: slow, or in a loop"
+                                                                           : "outside any recorded call: slow or stuck";
+  if ((process.life == Life::no_news && waiter.process->life == Life::no_news) ||
+      (process.life == Life::dead && process.obituary.sent_by_parent != 0))
+    return fmt::format("{} {} last seen {}", name_ranks(ranks), agree(ranks, "was", "were"), doubt);
+  return describe_life(ranks, process) + (process.life == Life::running ? fmt::format(", {}", doubt) : "");
+}
+
 // An NCCL call only enqueues, so a rank can make it and exit with its part undone.
 Ranks find_ranks_that_left_early(const Party& waiter) {
   Ranks ranks;
@@ -46,18 +58,18 @@ std::optional<Finding> stall_unexplained(const Root& root) {
 
   if (root.kind == RootKind::absence) {
     const Ranks& absent = finding.culprit_ranks;
-    finding.summary = fmt::format("{} for {} to join {}", waited, name_ranks(absent), name_call(longest));
+    const Parties alike = callers_of_main_call(root.callers);
+    finding.summary = fmt::format("{} {} not reached {}", name_ranks(absent),
+                                  root.absent.front().process->has_ended() ? "had" : agree(absent, "has", "have"),
+                                  name_missed_call(alike));
     std::map<Life, Parties> by_life;
     for (const Party& party : root.absent) by_life[party.process->life].push_back(party);
-    for (const auto& [life, parties] : by_life) {
-      std::string_view doubt = ", outside any recorded call: slow or stuck";
-      if (std::ranges::any_of(parties, is_in_a_call)) doubt = ", busy with other work: slow, or in a loop";
-      if (life != Life::running) doubt = "";
-      finding.details.push_back(fmt::format("{}{}", describe_life(ranks_of(parties), *parties.front().process), doubt));
-    }
-    if (longest.process->life != Life::running && !root.bystanders.empty()) {
-      finding.details.push_back(fmt::format("{} waited behind them for {:.0f} s", name_ranks(ranks_of(root.bystanders)),
-                                            std::ranges::max(root.bystanders, {}, &Party::waited).waited()));
+    for (const auto& [life, parties] : by_life) finding.details.push_back(describe_absent(parties, longest));
+    finding.details.push_back(describe_waiters(alike));
+    if (finding.waiting_ranks.size() > alike.size()) {
+      finding.details.back() +=
+          fmt::format("; {} are held up in all, for up to {:.0f} s", count_of(finding.waiting_ranks.size(), "rank"),
+                      std::max(longest.waited(), longest_wait(root.bystanders)));
     }
     const Process& process = *root.absent.front().process;
     finding.help =
@@ -69,8 +81,7 @@ std::optional<Finding> stall_unexplained(const Root& root) {
     finding.summary = waited + " for each other";
     finding.details = describe_cycle(root.callers);
     finding.details.emplace_back(
-        "that is a deadlock unless another thread, a timeout or work that is still queued ends it, which the traces "
-        "cannot rule out");
+        "that is a deadlock unless another thread, a timeout or queued work ends it, which the traces cannot rule out");
     finding.help = "check that these ranks make their calls in the same order across groups";
   } else if (const Ranks left = find_ranks_that_left_early(longest); !left.empty()) {
     finding.summary = fmt::format("{} in {}", waited, name_call(longest));

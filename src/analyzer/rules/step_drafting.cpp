@@ -39,7 +39,7 @@ Finding draft_step_finding(Code code, const Root& root, const StepFault& fault, 
                                                                    : "closed the group";
   finding.details.insert(
       finding.details.begin(),
-      fmt::format("so after {} {} {}, while {} entered {} at step {}", count_of(elsewhere.steps, "step"),
+      fmt::format("after {} {} {}, while {} entered {} at step {}", count_of(elsewhere.steps, "step"),
                   name_ranks(ranks_on(fault.elsewhere)), went, name_ranks(ranks_on(fault.stepping)),
                   name_call(*stepping.party), std::max(stepping.steps, 1U) - 1));
   if (fault.kind == StepFaultKind::uneven) {

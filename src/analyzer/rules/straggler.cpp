@@ -43,22 +43,25 @@ void straggler(const Job& job, Findings& findings) {
     if (typical.waiting.waits < kFewestWaits || std::ranges::none_of(members, is_late)) continue;
 
     Finding finding{.code = Code::straggler, .severity = Severity::note, .verdict = Verdict::healthy};
-    for (const Member* member : members)
+    Parties late;
+    for (const Member* member : members) {
       (is_late(member) ? finding.culprit_ranks : finding.waiting_ranks).insert(member->rank);
-    const Member& latest = **std::ranges::find_if(members, is_late);
+      if (is_late(member)) late.push_back({member->process, member});
+    }
+    const Member& latest = *late.front().member;
     named.insert(finding.culprit_ranks.begin(), finding.culprit_ranks.end());
-    finding.hosts = {latest.process->host};
-    finding.summary = fmt::format("{} came late again and again in {}, which cost each of the others about {:.1f} s",
-                                  name_ranks(finding.culprit_ranks), communicator.name,
-                                  (typical.waiting.beats - latest.waiting.beats) * kBeatSeconds);
-    finding.details.push_back(fmt::format("{} spent {:.1f} s in {} or more, and {} spent {:.1f} s",
-                                          name_ranks({typical.rank}), typical.waiting.beats * kBeatSeconds,
-                                          count_of(typical.waiting.waits, "wait"), name_ranks({latest.rank}),
+    add_hosts(finding, late);
+    finding.summary = fmt::format("{} {} slow, and kept each other rank of {} waiting for about {:.1f} s",
+                                  name_ranks(finding.culprit_ranks), agree(finding.culprit_ranks, "is", "are"),
+                                  communicator.name, (typical.waiting.beats - latest.waiting.beats) * kBeatSeconds);
+    finding.details.push_back(fmt::format("{} waited at least {} times, {:.1f} s in all; {} waited {:.1f} s",
+                                          name_ranks({typical.rank}), typical.waiting.waits,
+                                          typical.waiting.beats * kBeatSeconds, name_ranks({latest.rank}),
                                           latest.waiting.beats * kBeatSeconds));
     finding.help = fmt::format(
-        "compare its batches and its extra work, such as logging, with the others'; if those are equal, check the "
-        "clocks, storage and neighbours of {}",
-        latest.process->host);
+        "compare the batches and extra work, such as logging, with other ranks'; then check the hardware and load of "
+        "{}",
+        list_some(finding.hosts));
     findings.push_back(std::move(finding));
   }
 }

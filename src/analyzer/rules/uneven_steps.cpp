@@ -21,8 +21,7 @@ Finding uneven_steps(const Root& root, const StepFault& fault) {
                                   name_ranks(ranks_of(fault.blame.others)));
   }
   finding.help =
-      "give every rank the same number of batches, all_reduce a decision to stop early, or put the loop inside `with "
-      "Join([model]):`";
+      "give every rank equally many batches and all_reduce any decision to stop, or loop inside `with Join([model]):`";
   return finding;
 }
 

@@ -24,8 +24,7 @@ std::optional<Finding> explain_ungrouped_creation(const Root& root) {
                                 count_of(creation->size - 1, "member"));
   finding.details.emplace_back("the call returns only once all have made it, and no other process is recorded");
   finding.help =
-      "if this thread is to create them all, put the calls between ncclGroupStart and ncclGroupEnd, or use "
-      "ncclCommInitAll; otherwise start the other processes";
+      "create them all between ncclGroupStart and ncclGroupEnd or with ncclCommInitAll, or start the other processes";
   return finding;
 }
 
@@ -38,10 +37,10 @@ std::optional<Finding> ungrouped_launch(const Root& root) {
   const Party& waiter = *devices->waiter;
   const Thread& thread = *std::ranges::find(waiter.process->threads, waiter.call->thread, &Thread::slot);
   Finding finding = draft_finding(Code::ungrouped_launch, root, {.culprits = {waiter}});
-  finding.summary = fmt::format("one thread called {} for {} outside any group, and blocked before it got to {}",
-                                name_call(waiter), name_devices(devices->called), name_devices(devices->idle));
+  finding.summary = fmt::format("one thread blocked on {} for {} before it made the call for {}", name_call(waiter),
+                                name_devices(devices->called), name_devices(devices->idle));
   finding.details.push_back(
-      fmt::format("thread {} ({}) waits {}, and it alone could make the calls that are missing", thread.id, thread.name,
+      fmt::format("thread {} ({}) waits {}, and only it can make the missing calls", thread.id, thread.name,
                   thread.wait->kind == trace::WaitKind::device ? "for the GPU to finish that call"
                                                                : "inside NCCL for the other devices"));
   finding.help =

@@ -95,8 +95,9 @@ Explanation explanation_of(Code code) {
       return {code,
               "DDP",
               "Ranks disagree on which steps run under no_sync",
-              "A rank under no_sync does not reduce, so the ranks outside it wait, or pair with a later step. The code "
-              "is also used when the optimizer steps on gradients that were never reduced, which lets the replicas "
+              "A rank under no_sync does not reduce, so the ranks outside it wait, or pair with a later step. It is "
+              "also reported, as a warning, when the optimizer steps on gradients that were never reduced, which lets "
+              "the replicas "
               "drift apart.",
               "python",
               "is_last = tokens_seen >= budget  # differs between ranks\n"
@@ -156,24 +157,28 @@ Explanation explanation_of(Code code) {
               "dist.barrier()",
               {"Make the same calls in the same order on every rank: move the call out of the branch.",
                "Give the ranks that take the branch a group of their own.",
-               "Pad tensors to one size, and cast them to one type, before the call."}};
+               "Pad tensors to one size, and cast them to one type, before the call.",
+               "Under FSDP, run the same modules in the same order on every rank."}};
     case Code::collective_missing:
       return {code,
               "Collectives",
               "Ranks wait in a call that another rank will never make",
-              "The missing rank has ended or closed the group, or it waits for the callers somewhere else.",
+              "Every rank of a group must make each of its calls. The missing rank has ended or closed the group, or "
+              "it has gone past a branch that only the callers took and waits for them somewhere else. In a backward, "
+              "a rank misses the call if its autograd graph does not include it.",
               "python",
               "if rank != 0:\n"
               "    dist.barrier()\n"
               "dist.destroy_process_group()",
-              {"Look for a branch, an early exit or a loop length that differs between ranks. Every rank of a group "
-               "must make each of its calls."}};
+              {"Look for a branch, an early exit or a loop length that differs between ranks.",
+               "Move the call out of the branch, or give the ranks that take it a group of their own.",
+               "Keep the result of a collective in the graph on every rank, even when it is empty."}};
     case Code::collective_order:
       return {code,
               "Collectives",
               "Ranks use several groups in different orders",
-              "Each rank waits in one group for a rank that waits in another. If the job got through, it is reported "
-              "as a hazard: NCCL launches that are ordered differently can deadlock on another run.",
+              "Each rank waits in one group for a rank that waits in another. If the job got through, it is a warning: "
+              "NCCL launches that are ordered differently can deadlock on another run.",
               "python",
               "first, second = (a, b) if rank == 0 else (b, a)\n"
               "dist.all_reduce(x, group=first)\n"
@@ -191,7 +196,8 @@ Explanation explanation_of(Code code) {
               "dist.recv(inbox, src=(rank - 1) % world_size)\n"
               "dist.send(outbox, dst=(rank + 1) % world_size)",
               {"Post the sends and receives together with batch_isend_irecv.",
-               "Let one side send first, such as the even ranks.", "Check that peers and tags agree."},
+               "Let some ranks, such as the even ones, send first and the others receive first.",
+               "Check that peers and tags agree."},
               "p2p_deadlock"};
     case Code::init_incomplete:
       return {code,
@@ -284,7 +290,7 @@ Explanation explanation_of(Code code) {
               "    model(x).sum().backward()\n"
               "except torch.OutOfMemoryError:  # on one rank\n"
               "    continue",
-              {"Mend the error. It is in the output of the rank that is named.",
+              {"Fix the error. It is in the output of the rank that is named.",
                "Let the exception end the job, or all_reduce a flag so that every rank skips the same work.",
                "Make no collective call in an except or finally block: the other ranks never get there."},
               "rank_failed"};

@@ -1,9 +1,10 @@
 // One file with no script and nothing to fetch, since clusters are often offline.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "analyzer/rules/phrases.h"
+#include "analyzer/model/words.h"
 #include "cli/report/explanations.h"
 #include "cli/report/html_parts.h"
 #include "cli/report/html_style.h"
@@ -29,15 +30,34 @@ std::string html_list(const std::vector<std::string>& lines, std::string_view ki
 }
 
 std::string html_locations(const Finding& finding) {
+  const bool has_files = has_any_file(finding.locations);
+  std::vector<Location> locations = finding.locations;
+  std::ranges::stable_partition(locations, [](const Location& location) { return location.label != kHostWaitLabel; });
   std::string rows;
-  for (const Location& location : finding.locations) {
+  const Ranks* previous = nullptr;
+  for (const Location& location : locations) {
+    const bool continues = location.ranks.empty() || (previous != nullptr && *previous == location.ranks);
+    previous = &location.ranks;
+    const std::string line = has_files ? name_line(location) : "";
     rows += fmt::format(
-        "<tr class=\"{}\"><th>{}</th><td>{}</td><td><code>{}</code></td><td><code>{}</code></td><td>{}</td></tr>\n",
-        name_of(location.role), location.ranks.empty() ? "" : html_text(name_ranks(location.ranks)),
-        html_text(describe_role(finding, location)), html_text(name_line(location)), html_text(location.source),
-        html_text(location.label));
+        R"(<tr class="{}"><th>{}</th><td>{}</td><td title="{}"><code>{}</code></td><td><code>{}</code></td><td>{}</td></tr>)"
+        "\n",
+        name_of(location.role), continues ? "" : html_text(name_ranks_briefly(location.ranks)),
+        continues ? "" : html_text(describe_role(finding, location)), html_text(line),
+        html_text(std::string(base_name(line))), html_text(location.source), html_text(label_beside_source(location)));
   }
   return rows.empty() ? "" : "<div class=\"scroll\"><table>" + rows + "</table></div>\n";
+}
+
+// Help puts commands between backticks.
+std::string html_help(const std::string& help) {
+  std::string html = html_text(help, kLongestSentence);
+  for (std::size_t open = html.find('`'); open != std::string::npos; open = html.find('`', open)) {
+    const std::size_t close = html.find('`', open + 1);
+    if (close == std::string::npos) break;
+    html.replace(close, 1, "</code>").replace(open, 1, "<code>");
+  }
+  return html;
 }
 
 std::string html_finding(const Finding& finding) {
@@ -53,9 +73,8 @@ std::string html_finding(const Finding& finding) {
 {}<details><summary>What {} means</summary><p>{}</p>{}</details></article>
 )",
                      name_of(finding.severity), label_of(finding), html_text(finding.summary, kLongestSentence),
-                     html_list(finding.details, "details"), html_locations(finding),
-                     html_text(finding.help, kLongestSentence), stacks, name_of(finding.code),
-                     escape_markup(explanation.meaning),
+                     html_list(finding.details, "details"), html_locations(finding), html_help(finding.help), stacks,
+                     name_of(finding.code), escape_markup(explanation.meaning),
                      html_list({explanation.fixes.begin(), explanation.fixes.end()}, "fixes"));
 }
 
@@ -68,7 +87,7 @@ std::string html_verdict(const Report& report) {
   for (std::size_t index = 0; index < shown; ++index) body += html_finding(diagnosis.findings[index]);
   std::vector<std::string> notes;
   if (has_evidence(diagnosis)) notes.push_back("evidence: " + describe_evidence(report));
-  for (const std::string& remark : diagnosis.remarks) notes.push_back("note: " + remark);
+  for (const std::string& remark : untold_remarks(diagnosis)) notes.push_back("note: " + remark);
   for (const Skipped& file : report.skipped)
     notes.push_back(fmt::format("skipped: {} {}", display_path(file.name), file.reason));
   return fmt::format("<section id=\"verdict\">{}{}{}</section>\n", body,
@@ -106,7 +125,7 @@ std::string html_sources(const std::vector<Finding>& findings) {
     }
     body += fmt::format("<figure class=\"{}\"><figcaption><code>{}</code> {}</figcaption><pre>{}</pre></figure>\n",
                         name_of(location.role), html_text(name_line(location)),
-                        html_text(list_some(labels), kLongestSentence), code);
+                        html_text(fmt::format("{}", fmt::join(labels, "; ")), kLongestSentence), code);
   }
   return html_section("source", "Source", body);
 }

@@ -35,7 +35,7 @@ article .code { color: var(--accent); font-weight: bold }
 article summary, .help b { color: var(--blue) }
 table { border-collapse: collapse; font-size: 14px; margin: 6px 0 }
 th, td { text-align: left; vertical-align: baseline; padding: 4px 12px; border-bottom: 1px solid var(--line) }
-article th { min-width: 80px; padding-left: 0 }
+article th { padding-left: 0; white-space: nowrap }
 article th + td { white-space: nowrap }
 tr.culprit > th, th.culprit, b.culprit, .lacks { color: var(--red) }
 .grid th, .grid td { white-space: nowrap; border: 2px solid var(--page) }

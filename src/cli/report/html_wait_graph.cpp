@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cli/report/html_parts.h"
+#include "cli/report/wording.h"
 
 namespace whyhang::cli {
 namespace {
@@ -62,7 +63,7 @@ std::string svg_box(const RankGroup& group, Corner corner, bool waits_for_itself
       "\n",
       group.is_culprit ? "box root" : "box", corner.x, corner.y,
       html_text(fmt::format("{}: {}; {}", name_ranks(group.ranks), call, state), 600), kBoxWidth, kBoxHeight,
-      html_text(name_ranks(group.ranks), kLettersInABox - (group.is_culprit ? 10 : 3)),
+      html_text(name_ranks_briefly(group.ranks), kLettersInABox - (group.is_culprit ? 10 : 3)),
       html_text(call.size() > kLettersInABox ? group.call : call, kLettersInABox), html_text(state, kLettersInABox),
       group.is_culprit ? fmt::format(R"(<text x="{}" y="23" text-anchor="end" class="tag">ROOT</text>)", kBoxWidth - 12)
                        : "");
@@ -119,7 +120,7 @@ std::string html_wait_graph(const std::vector<RankGroup>& groups) {
   }
   return html_section(
       "waits", "Who waits for whom",
-      fmt::format(R"(<p class="faint">An arrow points from ranks that wait to ranks that some of them wait for.</p>
+      fmt::format(R"(<p class="faint">Each arrow points at the ranks that are waited for.</p>
 <div class="scroll"><svg width="{}" height="{}"><marker id="head" viewBox="0 0 10 10" refX="10" refY="5" markerWidth="7" markerHeight="7" orient="auto"><path d="M0,0 10,5 0,10z"/></marker>
 {}{}</svg></div>{})",
                   (2 * kMargin) + (static_cast<int>(widest) * (kBoxWidth + kGapAcross)) - kGapAcross,

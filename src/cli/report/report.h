@@ -12,8 +12,8 @@
 #include "analyzer/model/finding.h"
 #include "analyzer/model/skipped.h"
 #include "analyzer/overview.h"
-#include "cli/options.h"
 #include "cli/report/palette.h"
+#include "cli/report/report_options.h"
 
 namespace whyhang::cli {
 

@@ -3,19 +3,22 @@
 #include <algorithm>
 #include <map>
 
-#include "analyzer/rules/phrases.h"
+#include "analyzer/model/words.h"
 #include "cli/report/page.h"
+#include "cli/report/text_locations.h"
 #include "cli/report/wording.h"
 
 namespace whyhang::cli {
 namespace {
 
-constexpr std::size_t kWidestSource = 64;
+// With the headline, two empty lines and the help, the answer takes ten lines.
+constexpr std::size_t kLinesOfDetailsAndRows = 6;
+constexpr std::size_t kMostLinesOfDetails = 4;
 
 void add_stack(Page& page, const FoldedStack& stack) {
   constexpr std::size_t kMostFrames = 12;
   page.line("");
-  page.line(fmt::format("  {}, {}:", name_ranks(stack.ranks), stack.state));
+  page.line(fmt::format("  the stack of {}, {}:", name_ranks(stack.ranks), stack.state));
   for (const auto& [kind, frames] : {std::pair("Python", &stack.python), std::pair("native", &stack.native)}) {
     for (std::size_t index = 0; index < std::min(frames->size(), kMostFrames); ++index)
       page.line(fmt::format("    {:6}  {}", index == 0 ? kind : "", (*frames)[index]));
@@ -25,23 +28,23 @@ void add_stack(Page& page, const FoldedStack& stack) {
 
 void add_finding(Page& page, const Finding& finding) {
   page.line(ink_for(finding.severity), label_of(finding), ": " + finding.summary);
-  for (const std::string& detail : finding.details) page.line("  " + detail);
-  std::vector<Row> rows;
-  std::vector<Ink> inks;
-  const Location* previous = nullptr;
-  for (const Location& location : finding.locations) {
-    const bool continues =
-        location.ranks.empty() || (previous != nullptr && previous->ranks == location.ranks &&
-                                   (location.role != Role::waiting || previous->role == Role::waiting));
-    previous = &location;
-    inks.push_back(location.role == Role::culprit ? ink_for(finding.severity) : Ink::plain);
-    rows.push_back({continues ? "" : name_ranks(location.ranks), continues ? "" : describe_role(finding, location),
-                    name_line(location), clip(location.source, kWidestSource), location.label});
-  }
-  if (!rows.empty()) page.line("");
-  page.table(rows, inks);
+  const std::span<const std::string> details = finding.details;
+  std::size_t before_help = 0;
+  const std::size_t first_line = page.lines();
+  while (before_help < details.size() && page.lines() - first_line < kMostLinesOfDetails)
+    page.sentence(Ink::plain, "", details[before_help++], kReportWidth);
+
+  const TextLocations locations =
+      lay_out_locations(finding, kLinesOfDetailsAndRows - std::min(page.lines() - first_line, kMostLinesOfDetails));
+  if (!locations.rows.empty()) page.line("");
+  page.table(locations.rows, locations.inks);
+
   page.line("");
-  page.line(Ink::cyan, "  help", ": " + finding.help);
+  page.sentence(Ink::cyan, "help", finding.help, kReportWidth);
+  for (const std::string& detail : details.subspan(before_help))
+    page.sentence(Ink::plain, "note", detail, kReportWidth);
+  for (const std::string& other : locations.others) page.line("  also: " + other);
+  for (const std::string& file : locations.files) page.line("  file: " + file);
   for (const FoldedStack& stack : finding.stacks) add_stack(page, stack);
   if (!finding.stacks.empty()) page.line("");
 }
@@ -116,7 +119,7 @@ std::string render_text(const Report& report, Palette palette) {
     add_finding(page, finding);
   }
   page.line("  evidence: " + describe_evidence(report));
-  for (const std::string& remark : diagnosis.remarks) page.line("  note: " + remark);
+  for (const std::string& remark : untold_remarks(diagnosis)) page.line("  note: " + remark);
   add_skipped(page, report.skipped);
   if (report.buckets && report.buckets->empty()) page.line("  note: no DDP model is recorded, so there are no buckets");
   for (const ModelBuckets& model : report.buckets.value_or(std::vector<ModelBuckets>{})) add_buckets(page, model);

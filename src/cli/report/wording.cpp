@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "analyzer/rules/phrases.h"
+#include <algorithm>
+
+#include "analyzer/model/words.h"
 
 namespace whyhang::cli {
 namespace {
@@ -61,6 +63,8 @@ std::string headline(const Report& report) {
   if (diagnosis.kernels && diagnosis.kernels->skipped > 0) return "healthy: nothing is wrong in what was analysed";
   if (is_about_kernels_alone(diagnosis) && !diagnosis.findings.empty())
     return "healthy: nothing is shown to go wrong on this target";
+  if (std::ranges::count(diagnosis.findings, Code::straggler, &Finding::code) != 0)
+    return "healthy: nothing hangs, but the job is held back";
   return diagnosis.running ? "healthy: nothing is wrong so far" : "healthy: nothing is wrong";
 }
 
@@ -74,6 +78,36 @@ std::string describe_evidence(const Report& report) {
                      list_sources(report));
 }
 
+std::vector<std::string> untold_remarks(const Diagnosis& diagnosis) {
+  std::vector<std::string> remarks = diagnosis.remarks;
+  for (const Finding& finding : diagnosis.findings) {
+    std::erase_if(remarks, [&](const std::string& remark) {
+      return finding.summary == remark || finding.summary.starts_with(remark + ",") ||
+             std::ranges::count(finding.details, remark) != 0;
+    });
+  }
+  return remarks;
+}
+
+std::string name_ranks_briefly(const Ranks& ranks) {
+  constexpr std::size_t kLongestRanges = 20;
+  const std::string ranges = ranges_of(ranks);
+  if (ranges.size() <= kLongestRanges) return name_ranks(ranks);
+  return fmt::format("{} ranks ({}, ...)", ranks.size(), ranges.substr(0, ranges.find(", ")));
+}
+
+bool has_any_file(const std::vector<Location>& locations) {
+  return std::ranges::any_of(locations, [](const Location& location) { return !location.file.empty(); });
+}
+
+std::string label_beside_source(const Location& location) {
+  constexpr std::size_t kAlwaysShown = 32;  // the rest of a source line may be cut off
+  constexpr std::string_view kCalls = "calls ";
+  const bool is_a_caller = location.role == Role::caller && location.label.starts_with(kCalls);
+  const std::string call = (is_a_caller ? location.label.substr(kCalls.size()) : "." + location.label) + "(";
+  return location.source.substr(0, kAlwaysShown).find(call) == std::string::npos ? location.label : "";
+}
+
 std::string describe_role(const Finding& finding, const Location& location) {
   if (location.role == Role::culprit) return location.process;
   if (location.role != Role::waiting || location.ranks.empty()) return "";
@@ -81,7 +115,7 @@ std::string describe_role(const Finding& finding, const Location& location) {
   if (!finding.waiting_ranks.contains(*location.ranks.begin())) return "went on";
   const std::string_view waits = agree(location.ranks, "waits", "wait");
   return finding.culprit_ranks.empty() ? std::string(waits)
-                                       : fmt::format("{} for {}", waits, name_ranks(finding.culprit_ranks));
+                                       : fmt::format("{} for {}", waits, name_ranks_briefly(finding.culprit_ranks));
 }
 
 std::string describe_location(const Location& location) {

@@ -1,0 +1,29 @@
+// Which report a command is to write, and how the command then ends.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <stdexcept>
+
+#include "analyzer/allowance.h"
+#include "analyzer/model/finding.h"
+
+namespace whyhang::cli {
+
+enum ExitCode : std::uint8_t { kNothingFound = 0, kFound = 1, kBadInput = 2, kTooLittleEvidence = 3 };
+
+// what() is one line with the cause and the remedy.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+enum class Format : std::uint8_t { text, json, sarif, junit, github, html };
+
+struct ReportOptions {
+  Format format = Format::text;
+  std::filesystem::path file;  // empty for stdout
+  Severity fail_on = Severity::error;
+  Allowances allowances;
+};
+
+}  // namespace whyhang::cli
