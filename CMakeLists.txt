@@ -16,6 +16,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 include(CTest)
 include(cmake/CompileByFolder.cmake)
 include(cmake/NvidiaHeaders.cmake)
+include(cmake/Sanitizers.cmake)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src/trace)

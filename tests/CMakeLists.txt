@@ -1,4 +1,5 @@
 add_subdirectory(emulator)
+add_subdirectory(fuzz)
 add_subdirectory(interpose/programs)
 
 find_package(GTest REQUIRED)

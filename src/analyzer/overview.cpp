@@ -28,13 +28,13 @@ Excerpt excerpt_around(const Location& location) {
   constexpr std::uint32_t kLinesAround = 3;
   constexpr std::size_t kComparedBytes = 80;  // a long quote ends in an ellipsis
   if (location.source.empty() || location.line == 0) return {};
-  const std::vector<std::string> lines = read_source(location.file, ~std::uint64_t{0});
-  if (location.line > lines.size() ||
-      lines[location.line - 1].find(location.source.substr(0, kComparedBytes)) == std::string::npos)
-    return {};
+  const std::shared_ptr<const SourceFile> source = read_source(location.file, ~std::uint64_t{0});
+  if (source->line(location.line).find(location.source.substr(0, kComparedBytes)) == std::string::npos) return {};
   const std::uint32_t first = location.line - std::min(location.line - 1, kLinesAround);
-  const auto last = std::min<std::ptrdiff_t>(std::ssize(lines), location.line + kLinesAround);
-  return {first, {lines.begin() + first - 1, lines.begin() + last}};
+  std::vector<std::string> lines;
+  for (std::uint32_t line = first; line <= std::min(source->lines(), location.line + kLinesAround); ++line)
+    lines.emplace_back(source->line(line));
+  return {first, std::move(lines)};
 }
 
 }  // namespace whyhang

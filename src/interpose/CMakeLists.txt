@@ -6,6 +6,9 @@ embed_python(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
 include(${PROJECT_SOURCE_DIR}/cmake/LlvmUnwind.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(WHYHANG_SANITIZE)  # a sanitizer calls dlsym as it starts, before any code that it has instrumented can run
+  list(FILTER sources EXCLUDE REGEX "core/dlsym\\.cpp$")
+endif()
 add_library(whyhang_shim SHARED ${sources})
 target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer llvm_unwind nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})

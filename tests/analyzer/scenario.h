@@ -254,6 +254,7 @@ class Scenario {
       }
       jobs.front() = watcher.read(files);
     }
+    if (const char* folder = std::getenv("SAVE_SCENARIOS")) save_in(folder);
     return whyhang::diagnose(jobs, timeout);
   }
 
@@ -269,6 +270,14 @@ class Scenario {
   Group world;
 
  private:
+  // As seeds for the fuzzer.
+  void save_in(const std::filesystem::path& folder) {
+    static int saved = 0;
+    const std::filesystem::path own = folder / std::to_string(++saved);
+    std::filesystem::create_directories(own);
+    for (ScriptedRank& rank : ranks_) std::filesystem::copy(rank.file().save(), own);
+  }
+
   std::deque<ScriptedRank> ranks_;
   std::uint64_t groups_ = 0;
 };

@@ -148,3 +148,30 @@ def test_damage_anywhere_gives_a_verdict_or_a_message_and_never_a_crash(tmp_path
             data[chance.randrange(len(data))] = chance.randrange(256)
             (tmp_path / f"trace_{rank.rank}").write_bytes(data)
         assert subprocess.run([WHYHANG, "analyze", tmp_path], capture_output=True).returncode in (1, 2, 3)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_the_kernels_saved_beside_traces_are_not_listed_as_skipped(is_packed, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/trace/fixtures/v1-ddp.tar.xz", folder := tmp_path / "traces")
+    (folder / "code").mkdir()
+    for name in ("code/123.cubin", "code/notes.txt"):
+        (folder / name).write_bytes(b"\x7fELF\x02\x01")
+    outcome = analyze(shutil.make_archive(tmp_path / "all", "tar", folder) if is_packed else folder)
+    assert [file["file"].rpartition("/")[2] for file in outcome.report["evidence"]["skipped"]] == ["notes.txt"]
+
+
+def test_timeouts_that_name_no_call_show_who_waits_and_blame_nobody(tmp_path):
+    """As PyTorch 2.16 prints them. Rank 2 is at place 1 of a subgroup."""
+    start = "[E1225 12:19:42.231079052 WorkNCCL.cpp:379] [TC]"
+    lines = [
+        f"[rank2]:{start}[rank=1][name=1] Operation timed out after 3974 ms",
+        f"{start}[rank=0][name=0] Operation timed out after 8966 ms",
+    ]
+    for line, rank in zip(lines, (2, 0)):
+        (tmp_path / "log").write_text(line)
+        root = analyze(tmp_path).root
+        assert (root["code"], root["culprit_ranks"], root["waiting_ranks"]) == ("stall-unexplained", [], [rank])
+    lines += ["[rank1]: Traceback (most recent call last):", "[rank1]: KeyError: 3"]
+    (tmp_path / "log").write_text("\n".join(lines))
+    root = analyze(tmp_path).root
+    assert (root["culprit_ranks"], root["waiting_ranks"]) == ([1], [0, 2])

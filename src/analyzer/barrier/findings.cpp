@@ -1,6 +1,5 @@
 #include "analyzer/barrier/findings.h"
 
-#include <cxxabi.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -200,16 +199,6 @@ std::string advice_for_skip(std::string_view reason) {
 
 }  // namespace
 
-std::string demangle(const std::string& symbol) {
-  if (!symbol.starts_with("_Z")) return symbol;
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  if (!name) return symbol;
-  // SYCL names a kernel by the type of its functor.
-  constexpr std::string_view kTypeName = "typeinfo name for ";
-  return name.get() + (std::string_view(name.get()).starts_with(kTypeName) ? kTypeName.size() : 0);
-}
-
 Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target) {
   const Fault& fault = sighting.fault;
   const Sync& sync = kernel.syncs[fault.sync];
@@ -222,14 +211,14 @@ Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Si
   finding.details = {describe_circumstances(sighting, words), describe_launch(sighting), sighting.effect.explanation};
   if (sighting.is_tempered)
     finding.details.emplace_back(
-        "it is a warning since your program may never make this launch; give a real one to be sure");
+        "your program may never make this launch; to be sure, give a real one with --grid, --block and --arg");
   finding.help = advice_for(fault, sync, words.is_ptx());
   finding.kernel->grid = sighting.grid;
   finding.kernel->block = sighting.block;
   finding.verdict = finding.severity == Severity::note ? Verdict::healthy : Verdict::hazard;
   if (fault.rests_on_guess) {
     finding.details.emplace_back(
-        "it is no witness: they part over values that were not given, so the data may rule it out");
+        "this is not confirmed: it depends on values that were not given, and your data may rule it out");
     finding.help = "give the data, as in --arg 2=i32:3,0, to confirm or clear this; or " + finding.help;
     finding.basis = Basis::stall;
     return words.finish();
@@ -273,7 +262,7 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Candida
 Finding describe_skip(const std::string& kernel_name, const std::string& reason) {
   return {.code = Code::kernel_not_analysed,
           .severity = Severity::note,
-          .summary = fmt::format("{} is not analysed", short_name(kernel_name)),
+          .summary = fmt::format("the barriers of {} were not checked", short_name(kernel_name)),
           .details = {reason},
           .help = advice_for_skip(reason),
           .kernel = KernelLaunch{.name = kernel_name},
@@ -291,8 +280,8 @@ void fold_skips(std::vector<Finding>& findings) {
     for (std::size_t index = 0; index < std::min(group.size(), kMostSkippedNames); ++index)
       names.push_back(short_name(group[index].kernel->name));
     if (group.size() > 1) {
-      group[0].summary = fmt::format("{} kernels are not analysed: {}{}", group.size(), fmt::join(names, ", "),
-                                     group.size() > names.size() ? " and more" : "");
+      group[0].summary = fmt::format("the barriers of {} kernels were not checked: {}{}", group.size(),
+                                     fmt::join(names, ", "), group.size() > names.size() ? " and more" : "");
     }
     findings.push_back(std::move(group[0]));
   }

@@ -12,8 +12,6 @@ struct Subject {
   std::string provenance;  // a caveat about the code that was read, if there is one
 };
 
-std::string demangle(const std::string& symbol);
-
 Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target);
 // A candidate that the replay neither confirmed nor cleared.
 Finding describe_doubt(const Subject& subject, const Slice& slice, const Candidate& candidate, std::string_view reason);

@@ -19,9 +19,6 @@
 namespace whyhang {
 namespace {
 
-// Long enough for a heartbeat, and for a snapshot of one.
-constexpr std::chrono::milliseconds kTimeBetweenReads{700};
-
 bool any_may_be_alive(const std::vector<Job>& jobs) {
   return std::ranges::any_of(jobs, [](const Job& job) {
     return std::ranges::any_of(job.processes, [](const Process& process) { return !process.has_ended(); });
@@ -29,7 +26,7 @@ bool any_may_be_alive(const std::vector<Job>& jobs) {
 }
 
 void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFolder& scratch, Evidence& evidence,
-                const ShowProgress& show_progress) {
+                const ShowProgress& show_progress, std::chrono::milliseconds time_between_reads) {
   const TraceFiles files = sort_trace_files(paths, "");
   TraceWatcher watcher;
   std::map<std::filesystem::path, std::string> damaged;
@@ -42,7 +39,7 @@ void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFo
   const auto started = std::chrono::steady_clock::now();
   read();
   if (any_may_be_alive(evidence.jobs)) {
-    std::this_thread::sleep_until(started + kTimeBetweenReads);
+    std::this_thread::sleep_until(started + time_between_reads);
     if (std::ranges::any_of(files.jobs, [&](const JobFiles& job) { return watcher.has_news(job); })) read();
   }
   for (const auto& [path, problem] : damaged) evidence.skipped.push_back({scratch.name_of(path), problem, true});
@@ -147,11 +144,12 @@ std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& i
 
 }  // namespace
 
-Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress) {
+Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress,
+                         std::chrono::milliseconds time_between_reads) {
   ScratchFolder scratch;
   Inputs inputs = read_inputs(paths, scratch, show_progress);
   Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
-  add_traces(inputs.traces, scratch, evidence, show_progress);
+  add_traces(inputs.traces, scratch, evidence, show_progress, time_between_reads);
 
   if (auto testified = best_testified_job(inputs, evidence)) {
     // Traces say the most, unless they lack ranks and show nothing wrong.

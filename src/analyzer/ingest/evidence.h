@@ -1,6 +1,7 @@
 // Everything that `whyhang analyze` is given, as jobs.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -19,8 +20,12 @@ struct Evidence {
   Seconds longest_timeout = 0;  // ranks that print their state have passed their job's own
 };
 
+// Long enough for a heartbeat, and for a snapshot of one.
+inline constexpr std::chrono::milliseconds kTimeBetweenReads{700};
+
 // If ranks may be alive, this takes long enough to see their heartbeats. Throws InputError, with a whole sentence, if a
 // given path cannot be read, or if the only evidence is damaged.
-Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress);
+Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress,
+                         std::chrono::milliseconds time_between_reads = kTimeBetweenReads);
 
 }  // namespace whyhang

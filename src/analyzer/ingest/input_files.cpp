@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 
 #include "analyzer/ingest/flight_recorder.h"
@@ -25,6 +26,12 @@ bool is_clutter(const fs::path& path) {
   const std::string name = path.filename().string();
   return (name.starts_with('.') && name != "." && name != "..") || name == "__MACOSX" ||
          name.ends_with(".whyhang.part");
+}
+
+// The library saves kernels there, and the traces name those that matter.
+bool is_saved_code(const fs::path& path) {
+  return path.parent_path().filename() == "code" &&
+         std::ranges::count(std::array{".cubin", ".fatbin", ".ptx", ".spv", ".elf"}, path.extension()) != 0;
 }
 
 class FileLister {
@@ -50,7 +57,7 @@ class FileLister {
     if (!folders_.insert(fs::canonical(folder, error)).second || error) return;
     std::vector<fs::directory_entry> entries;
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-      if (!is_clutter(entry->path())) entries.push_back(*entry);
+      if (!is_clutter(entry->path()) && !is_saved_code(entry->path())) entries.push_back(*entry);
       if (files.size() + entries.size() > kMostInputFiles)
         throw InputError(fmt::format("{} holds more than {} files, which is the limit; give one run's folder",
                                      folder.string(), kMostInputFiles));
@@ -144,7 +151,7 @@ class FileReader {
         return false;
       }
       const fs::path path(member.name);
-      if (std::any_of(path.begin(), path.end(), is_clutter)) return true;
+      if (std::any_of(path.begin(), path.end(), is_clutter) || is_saved_code(path)) return true;
       const std::string own_name = member.name.empty() ? without_packing_suffix(name)
                                                        : name + "/" + path.lexically_normal().relative_path().string();
       const std::int64_t own_time =

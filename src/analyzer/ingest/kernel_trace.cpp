@@ -1,30 +1,18 @@
 #include "analyzer/ingest/kernel_trace.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
-#include <memory>
 
+#include "analyzer/ingest/demangle.h"
 #include "trace/device_entries.h"
 
 namespace whyhang {
 namespace {
 
-// SYCL names a kernel by the name of a type.
-std::string name_of_kernel_symbol(const std::string& symbol) {
-  if (!symbol.starts_with("_Z")) return symbol;  // a C name such as `f` would read as a type
-  const char* mangled = symbol.c_str() + (symbol.starts_with("_ZTS") ? std::strlen("_ZTS") : 0);
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
-  return name ? name.get() : symbol;
-}
-
 KernelLaunch read_kernel(const trace::Trace& trace, trace::Ref ref) {
   const auto kernel = trace.get<trace::KernelEntry>(ref).value_or(trace::KernelEntry{});
   const auto readable = trace.get<trace::KernelCodeEntry>(kernel.readable).value_or(trace::KernelCodeEntry{});
   const std::string symbol(trace.text(kernel.name));
-  return {.name = name_of_kernel_symbol(symbol),
+  return {.name = demangle(symbol),
           .code = std::string(trace.text(kernel.code)),
           .symbol = symbol,
           .readable = {std::string(trace.text(readable.path)), readable.modified_unix_time_ns}};

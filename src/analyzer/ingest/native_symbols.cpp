@@ -1,13 +1,12 @@
 #include "analyzer/ingest/native_symbols.h"
 
-#include <cxxabi.h>
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
 
-#include <limits>
 #include <map>
 #include <memory>
 
+#include "analyzer/ingest/demangle.h"
 #include "analyzer/ingest/source_lines.h"
 
 namespace whyhang {
@@ -15,10 +14,7 @@ namespace {
 
 std::string without_arguments(const char* symbol) {
   constexpr std::size_t kLongestFunctionName = 100;
-  const bool is_mangled = std::string_view(symbol).starts_with("_Z");
-  const std::unique_ptr<char, void (*)(void*)> full(
-      is_mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);
-  std::string name = full ? full.get() : symbol;
+  std::string name = demangle(symbol);
   constexpr std::string_view kAnonymous = "(anonymous namespace)::";
   for (std::size_t place = 0; (place = name.find(kAnonymous)) != std::string::npos;)
     name.erase(place, kAnonymous.size());
@@ -28,7 +24,7 @@ std::string without_arguments(const char* symbol) {
 class ObjectFile {
  public:
   ObjectFile(const std::string& path, const Job& job) {
-    if (session_ && is_unchanged_file(path, job.started_unix_time_ns, std::numeric_limits<std::int64_t>::max())) {
+    if (session_ && is_unchanged_file(path, job.started_unix_time_ns)) {
       module_ = dwfl_report_elf(session_.get(), path.c_str(), path.c_str(), -1, 0, true);
       dwfl_report_end(session_.get(), nullptr, nullptr);
     }

@@ -65,8 +65,12 @@ class ProcessReader {
 
   // Without a launcher's word, a rank is what it is in its first communicator, and each device of a process is one.
   void read_members(std::vector<Membership>& memberships) {
-    const auto entries = trace_.all<trace::CommunicatorEntry>();
-    const bool has_rank = header_.rank >= 0;
+    auto entries = trace_.all<trace::CommunicatorEntry>();
+    for (auto& [ref, entry] : entries) {
+      entry.rank = plausible_rank(entry.rank);
+      entry.size = plausible_size(entry.size);
+    }
+    const bool has_rank = plausible_rank(header_.rank) != trace::kNoRank;
     process_.rank = GlobalRank{has_rank          ? header_.rank
                                : entries.empty() ? 0
                                                  : std::max(entries.front().second.rank, 0)};

@@ -25,17 +25,17 @@ std::string first_word(std::string_view statement) {
 
 // Innermost first, within the site's function. An `else` or `elif` is followed by the branches before it.
 std::vector<Block> blocks_around(const Site& site, const Job& job) {
-  const std::vector<std::string> lines = read_source(std::string(site.file), job.started_unix_time_ns);
-  if (site.line == 0 || site.line > lines.size()) return {};
+  const std::shared_ptr<const SourceFile> source = read_source(std::string(site.file), job.started_unix_time_ns);
+  if (!source->has_line(site.line)) return {};
   std::vector<Block> blocks;
-  std::size_t depth = lines[site.line - 1].find_first_not_of(" \t");
+  std::size_t depth = source->line(site.line).find_first_not_of(" \t");
   for (std::uint32_t line = site.line - 1; line > 0 && depth > 0; --line) {
-    const std::string& text = lines[line - 1];
+    const std::string_view text = source->line(line);
     const std::size_t indentation = text.find_first_not_of(" \t");
     if (indentation >= depth || std::string_view("#)]}").find(text[indentation]) != std::string_view::npos) continue;
-    const std::string keyword = first_word(std::string_view(text).substr(indentation));
+    const std::string keyword = first_word(text.substr(indentation));
     if (keyword == "def") break;
-    blocks.push_back({line, keyword, text.substr(0, text.find('#'))});
+    blocks.push_back({line, keyword, std::string(text.substr(0, text.find('#')))});
     depth = keyword == "else" || keyword == "elif" ? indentation + 1 : indentation;
   }
   return blocks;

@@ -1,6 +1,5 @@
 // Messages are found by their wording anywhere in a line, so what a launcher puts in front does not matter. PyTorch's
-// own
-// `[rankN]:` gives the global rank; `Rank N` within a message is a place in a group.
+// own `[rankN]:` gives the global rank; `Rank N` within a message is a place in a group.
 #include "analyzer/ingest/torch_log.h"
 
 #include <fmt/format.h>
@@ -119,7 +118,9 @@ void TorchLog::add_message(std::string_view text, std::optional<std::int32_t> ra
   latest_time_ = std::max(latest_time_, stamp_in(text));
   if (rank) read_traceback(text, *rank);
   if (cursor.has("ank") || cursor.has("ready twice") || cursor.has("collective #")) {
-    if (read_watchdog(cursor, rank) || read_debug_checks(cursor, rank) || read_ddp_error(cursor, rank)) return;
+    if (read_watchdog(cursor, rank) || read_nameless_timeout(cursor, rank) || read_debug_checks(cursor, rank) ||
+        read_ddp_error(cursor, rank))
+      return;
   }
   if (cursor.has("Stack trace of the failed collective:") && !statements_.empty()) {
     const auto own = std::ranges::find_if(statements_.rbegin(), statements_.rend(), [&](const Statement& statement) {
@@ -196,6 +197,21 @@ bool TorchLog::read_watchdog(Cursor text, std::optional<std::int32_t> rank) {
     if (earlier.rank == statement.rank) break;
   }
   statements_.push_back(std::move(statement));
+  return true;
+}
+
+// "[TC][rank=1][name=3] Operation timed out after 3974 ms". It names no call, so it only shows that its rank waits.
+bool TorchLog::read_nameless_timeout(Cursor text, std::optional<std::int32_t> rank) {
+  Cursor fields = text.after("[TC][rank=");
+  const auto place = fields.rank();
+  const std::string_view name = fields.take("][name=") ? fields.word("]") : "";
+  if (!place || !fields.take("] Operation timed out after")) return false;
+  statements_.push_back({.kind = Statement::Kind::call,
+                         .rank = name == kDefaultGroupKey ? place : rank,
+                         .place = *place,
+                         .group = GroupPrefix{std::string(name), ""},
+                         .sequence = 1,
+                         .timeout_ms = milliseconds(fields.number())});
   return true;
 }
 

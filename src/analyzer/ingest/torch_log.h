@@ -43,6 +43,7 @@ class TorchLog {
 
   void add_message(std::string_view text, std::optional<std::int32_t> rank);
   bool read_watchdog(Cursor text, std::optional<std::int32_t> rank);
+  bool read_nameless_timeout(Cursor text, std::optional<std::int32_t> rank);
   bool read_debug_checks(Cursor text, std::optional<std::int32_t> rank);
   bool read_ddp_error(Cursor text, std::optional<std::int32_t> rank);
   void read_traceback(std::string_view text, std::int32_t rank);

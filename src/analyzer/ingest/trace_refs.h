@@ -5,6 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "analyzer/ingest/limits.h"
 #include "analyzer/model/job.h"
 #include "trace/reader.h"
 
@@ -16,6 +17,10 @@ typename Map::mapped_type value_at(const Map& map, const typename Map::key_type&
   const auto found = map.find(key);
   return found == map.end() ? typename Map::mapped_type{} : found->second;
 }
+
+// A trace holds what the job's environment and arguments said, which may be anything. Past the limit it is unknown.
+inline std::int32_t plausible_size(std::int32_t size) { return size >= 0 && size <= kMostRanks ? size : 0; }
+inline std::int32_t plausible_rank(std::int32_t rank) { return rank >= 0 && rank < kMostRanks ? rank : trace::kNoRank; }
 
 inline Seconds age_of(const trace::Header& header, std::uint64_t time_ns) {
   const std::uint64_t since = std::max(time_ns, header.resumed_ns);

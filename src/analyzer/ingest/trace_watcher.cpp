@@ -9,6 +9,7 @@
 #include "analyzer/ingest/creations.h"
 #include "analyzer/ingest/parallel.h"
 #include "analyzer/ingest/state_line.h"
+#include "analyzer/ingest/trace_refs.h"
 
 namespace whyhang {
 namespace {
@@ -69,7 +70,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       const trace::Header& header = traces[index]->header();
       if (job.processes.empty()) job.started_unix_time_ns = header.started_unix_time_ns;
       job.attempt = std::max(job.attempt, header.attempt);
-      job.world_size = std::max(job.world_size, header.world_size);
+      job.world_size = std::max(job.world_size, plausible_size(header.world_size));
       Sighting& sighting = sightings_[batch[index].native()];
       add_process(*traces[index], sighting, job, memberships);
       // A state line was printed of a rank that had been seen alive and waiting, so a second read shows no less.

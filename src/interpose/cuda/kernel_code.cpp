@@ -13,9 +13,12 @@
 #include "interpose/core/loaded_objects.h"
 #include "interpose/core/spin_lock.h"
 #include "interpose/kernels/binary.h"
+#include "trace/fat_binary.h"
 
 namespace whyhang::interpose::cuda {
 namespace {
+
+using trace::FatHeader;
 
 // What nvcc leaves in a program for each source file.
 struct FatWrapper {
@@ -25,30 +28,6 @@ struct FatWrapper {
   std::uint32_t version;
   const char* fat_binary;
 };
-
-struct FatHeader {
-  static constexpr std::uint32_t kMagic = 0xba55ed50;
-  std::uint32_t magic;
-  std::uint16_t version;
-  std::uint16_t header_bytes;
-  std::uint64_t entries_bytes;
-};
-
-struct FatEntry {
-  static constexpr std::uint16_t kPtx = 1;
-  std::uint16_t kind;
-  std::uint16_t version;
-  std::uint32_t header_bytes;
-  std::uint64_t payload_bytes;
-  std::array<std::uint32_t, 3> about_payload;
-  std::uint32_t architecture;
-  std::array<std::uint64_t, 4> more_about_payload;
-};
-
-template <typename Record>
-std::string_view bytes_of(const Record& record) {
-  return {reinterpret_cast<const char*>(&record), sizeof record};
-}
 
 // Few of a library's hundreds of fat binaries are ever launched from, so those are saved late.
 struct Image {
@@ -84,38 +63,9 @@ std::uint64_t key_of_function(const void* function, std::string_view name) {
   return trace::Hash().add_address(function).add(name).value();
 }
 
-// Appends the fat binaries without their machine code, which is most of them. Its entries stay, to tell that some GPUs
-// run other code than the PTX. Stops soon after `most` bytes.
-void append_ptx(std::string_view fat_binaries, std::string& kept, std::size_t most = -1) {
-  while (fat_binaries.size() >= sizeof(FatHeader) && kept.size() <= most) {
-    const auto header = read_at<FatHeader>(fat_binaries, 0);
-    if (header.magic != FatHeader::kMagic) {
-      fat_binaries.remove_prefix(alignof(FatHeader));  // padding
-      continue;
-    }
-    fat_binaries = part_of(fat_binaries, std::max<std::size_t>(header.header_bytes, sizeof header));
-    std::string ptx;
-    std::string others;
-    for (std::string_view entries = part_of(fat_binaries, 0, header.entries_bytes); !entries.empty();) {
-      const auto entry = read_at<FatEntry>(entries, 0);
-      const std::uint64_t size = std::max<std::uint64_t>(entry.header_bytes + entry.payload_bytes, sizeof entry);
-      const FatEntry emptied{entry.kind, entry.version, sizeof entry, 0, {}, entry.architecture};
-      if (entry.kind == FatEntry::kPtx) {
-        ptx += part_of(entries, 0, size);
-      } else {
-        others += bytes_of(emptied);
-      }
-      entries = part_of(entries, size);
-    }
-    fat_binaries = part_of(fat_binaries, header.entries_bytes);
-    const FatHeader shortened{header.magic, header.version, sizeof header, ptx.size() + others.size()};
-    if (!ptx.empty()) kept.append(bytes_of(shortened)).append(ptx).append(others);
-  }
-}
-
 CodeFile save_ptx_in(std::string_view image) {
   if (image.starts_with(ELFMAG)) return {};
-  if (read_at<std::uint32_t>(image, 0) != FatHeader::kMagic) return save_code(image, ".ptx");
+  if (!image.starts_with(FatHeader::kMagic)) return save_code(image, ".ptx");
   std::string ptx;
   append_ptx(image, ptx);
   return save_code(ptx, ".fatbin");
@@ -125,7 +75,7 @@ CodeFile save_ptx_in(std::string_view image) {
 std::string_view extent_of(const char* image) {
   const std::string_view start(image, strnlen(image, sizeof(std::uint32_t)));
   if (start == ELFMAG) return start;
-  if (read_at<std::uint32_t>(start, 0) != FatHeader::kMagic) return image;
+  if (start != FatHeader::kMagic) return image;
   const auto header = read_at<FatHeader>({image, sizeof(FatHeader)}, 0);
   return {image, header.header_bytes + header.entries_bytes};
 }
@@ -133,7 +83,7 @@ std::string_view extent_of(const char* image) {
 std::optional<CodeFile> read_library(std::string_view bytes, const CodeFile& in_place) {
   std::optional<std::string> ptx;
   for (const Section& section : sections_of(bytes)) {
-    if (section.name != ".nv_fatbin" && section.name != "__nv_relfatbin") continue;
+    if (!trace::holds_fat_binaries(section.name)) continue;
     append_ptx(section.bytes, ptx ? *ptx : ptx.emplace(), kLargestCopiedCode);
   }
   if (!ptx) return std::nullopt;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -32,5 +33,12 @@ struct Section {
 
 // None if this is no ELF file.
 std::vector<Section> sections_of(std::string_view file);
+
+// Appends the fat binaries without their machine code, which is most of them. Its entries stay, to tell that some GPUs
+// run other code than the PTX. Stops soon after `most` bytes.
+void append_ptx(std::string_view fat_binaries, std::string& kept, std::size_t most = -1);
+
+// The names of the kernels. None if this is no SPIR-V.
+std::vector<std::string_view> entry_points_of(std::string_view spirv);
 
 }  // namespace whyhang::interpose

@@ -39,21 +39,6 @@ struct PassedArgument {
   std::uint64_t rest_of_union;
 };
 
-// Each instruction starts with its length in words and its opcode. OpEntryPoint has its name in its fourth word.
-std::vector<std::string_view> entry_points_of(std::string_view spirv) {
-  constexpr std::uint32_t kMagic = 0x07230203;
-  constexpr std::uint32_t kEntryPoint = 15;
-  constexpr std::size_t kWord = sizeof(std::uint32_t);
-  std::vector<std::string_view> names;
-  if (read_at<std::uint32_t>(spirv, 0) != kMagic) return names;
-  std::size_t offset = 5 * kWord;
-  for (std::uint32_t first = 0; (first = read_at<std::uint32_t>(spirv, offset)) >> 16U != 0;
-       offset += (first >> 16U) * kWord) {
-    if ((first & 0xffffU) == kEntryPoint) names.push_back(text_at(spirv, offset + (3 * kWord)));
-  }
-  return names;
-}
-
 // A program that is compiled ahead of time runs machine code, and may carry SPIR-V for other devices.
 std::optional<CodeFile> read_program(std::string_view bytes, const CodeFile& in_place) {
   constexpr std::string_view kImages = "__CLANG_OFFLOAD_BUNDLE__sycl-";

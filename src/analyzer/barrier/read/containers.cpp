@@ -1,5 +1,3 @@
-// NVIDIA publishes no layout for fat binaries; this is the one in the output of nvcc 12 and 13.
-
 #include "analyzer/barrier/read/containers.h"
 
 #include <ar.h>
@@ -10,42 +8,20 @@
 #include <algorithm>
 #include <charconv>
 
+#include "analyzer/ingest/limits.h"
+#include "trace/fat_binary.h"
+
 namespace whyhang::barrier {
 namespace {
 
 using namespace std::string_view_literals;
+using trace::FatEntry;
+using trace::FatHeader;
 
-constexpr auto kFatBinaryMagic = "\x50\xed\x55\xba"sv;
 constexpr auto kSpirvMagic = "\x03\x02\x23\x07"sv;
 constexpr auto kZstdMagic = "\x28\xb5\x2f\xfd"sv;
 constexpr std::uint64_t kLargestImage = 1ULL << 30U;
 constexpr unsigned char kCudaEntry = 0x10;  // in a symbol's st_other
-
-struct FatHeader {
-  std::uint32_t magic;
-  std::uint16_t version;
-  std::uint16_t header_bytes;
-  std::uint64_t entries_bytes;
-};
-
-struct FatEntry {
-  static constexpr std::uint16_t kPtx = 1;
-  static constexpr std::uint16_t kCubin = 2;
-  static constexpr std::uint64_t kLz4 = 0x2000;
-  static constexpr std::uint64_t kZstd = 0x8000;
-
-  std::uint16_t kind;
-  std::uint16_t version;
-  std::uint32_t header_bytes;
-  std::uint64_t payload_bytes;
-  std::uint32_t packed_bytes;
-  std::array<std::uint32_t, 2> options_and_version;
-  std::uint32_t architecture;
-  std::array<std::uint32_t, 2> name;
-  std::uint64_t flags;
-  std::uint64_t reserved;
-  std::uint64_t unpacked_bytes;
-};
 
 std::string_view cut(std::string_view bytes, std::uint64_t offset, std::uint64_t size, const char* what) {
   if (offset > bytes.size() || size > bytes.size() - offset) throw Malformed(std::string(what) + " is cut short");
@@ -189,7 +165,7 @@ std::size_t add_zstd_frame(std::string_view bytes, std::vector<Image>& images) {
 bool add_sequence(std::string_view bytes, std::vector<Image>& images) {
   while (true) {
     bytes.remove_prefix(std::min(bytes.find_first_not_of('\0'), bytes.size()));
-    if (bytes.starts_with(kFatBinaryMagic)) {
+    if (bytes.starts_with(FatHeader::kMagic)) {
       bytes.remove_prefix(add_fat_binary(bytes, images));
     } else if (bytes.starts_with(kSpirvMagic)) {
       bytes.remove_prefix(add_spirv(bytes, images));
@@ -206,7 +182,7 @@ void add_elf(std::string_view bytes, std::vector<Image>& images) {
   if (elf.is_cubin()) return images.push_back({.kind = Image::Kind::cubin, .bytes = bytes});
   for (const Elf64_Shdr& section : elf.sections()) {
     const std::string_view name = elf.name_of(section);
-    if (name == ".nv_fatbin" || name == "__nv_relfatbin") {
+    if (trace::holds_fat_binaries(name)) {
       if (!add_sequence(elf.contents_of(section), images)) throw Malformed("a fat binary has a damaged header");
     } else if (name.starts_with("__CLANG_OFFLOAD_BUNDLE__sycl") && !add_sequence(elf.contents_of(section), images)) {
       images.push_back({.kind = Image::Kind::sycl_binary});
@@ -242,6 +218,8 @@ std::string unpack(const Image& image) {
   if (image.unpacked_bytes > kLargestImage || image.bytes.size() > kLargestImage) {
     throw Malformed("a compressed image claims to be over 1 GiB");
   }
+  if (image.unpacked_bytes > kFreeExpansion + (kLargestExpansionRatio * image.bytes.size()))
+    throw Malformed("a compressed image claims to be far larger than its bytes allow");
   std::string bytes(image.unpacked_bytes, '\0');
   const std::size_t written =
       image.packing == Image::Packing::zstd
@@ -260,7 +238,7 @@ std::vector<Image> find_images(std::string_view file) {
     add_elf(file, images);
   } else if (file.starts_with(ARMAG)) {
     add_archive(file, images);
-  } else if (file.starts_with(kFatBinaryMagic) || file.starts_with(kSpirvMagic)) {
+  } else if (file.starts_with(FatHeader::kMagic) || file.starts_with(kSpirvMagic)) {
     if (!add_sequence(file, images)) throw Malformed("there are stray bytes after its device code");
   } else if (looks_like_ptx(file)) {
     images.push_back({.kind = Image::Kind::ptx, .bytes = file});

@@ -1,0 +1,16 @@
+# One program holds every target. Without libFuzzer it only replays the inputs that it is given.
+add_executable(fuzzer libfuzzer_entry.cpp targets.cpp mutations.cpp ${PROJECT_SOURCE_DIR}/src/cli/barriers_launch.cpp
+                      ${PROJECT_SOURCE_DIR}/src/interpose/kernels/binary.cpp)
+target_link_libraries(fuzzer PRIVATE whyhang_report)
+set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_programs)
+
+if(WHYHANG_LIBFUZZER)
+  foreach(target whyhang_trace_reader whyhang_analyzer whyhang_report fuzzer)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+else()
+  target_sources(fuzzer PRIVATE replay.cpp)
+  target_compile_options(fuzzer PRIVATE -O0)
+  set_target_properties(fuzzer PROPERTIES UNITY_BUILD ${WHYHANG_COMPILE_BY_FOLDER})
+endif()
