@@ -23,6 +23,10 @@ def other_root():
     dist.broadcast(torch.ones(4), src=rank if odd else 0)
 
 
+def other_root_of_a_reduction():
+    dist.reduce(torch.ones(4), dst=rank if odd else 0)
+
+
 def barrier_against_scalar():
     if odd:
         dist.barrier()
@@ -39,7 +43,8 @@ def leaves_early():
 
 
 def groups_in_other_order():
-    groups = [dist.new_group(group_desc=name) for name in ("dense", "sparse")]
+    can_describe = torch.__version__ >= "2.4"
+    groups = [dist.new_group(**{"group_desc": name} if can_describe else {}) for name in ("dense", "sparse")]
     for step in range(2):
         for group in reversed(groups) if odd and step == 1 else groups:
             value = torch.ones(1)

@@ -7,10 +7,10 @@ import torch
 import torch.distributed as dist
 from ranks import start
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed import fsdp
 
 LONGER_THAN_A_PROOF_TAKES = 1.5
+GLOO_CAN_SHARD = torch.__version__ >= "2.6"
 
 
 def every_collective():
@@ -21,8 +21,9 @@ def every_collective():
     dist.reduce(torch.ones(2), dst=1)
     dist.broadcast(torch.ones(2, dtype=torch.int64), src=2)
     dist.all_gather(some(), torch.ones(2))
-    dist.all_gather_into_tensor(torch.ones(2 * world), torch.ones(2))
-    dist.reduce_scatter_tensor(torch.ones(2), torch.ones(2 * world))
+    if GLOO_CAN_SHARD:
+        dist.all_gather_into_tensor(torch.ones(2 * world), torch.ones(2))
+        dist.reduce_scatter_tensor(torch.ones(2), torch.ones(2 * world))
     dist.gather(torch.ones(2), some() if rank == 0 else None)
     dist.scatter(torch.ones(2), some() if rank == 0 else None)
     sizes = [peer + 1 for peer in range(world)]
@@ -52,9 +53,9 @@ def sharded(wrap):
 
 
 def shard_each_layer(model):
-    mesh = init_device_mesh(torch.empty(0).device.type, (world,))
+    mesh = dist.init_device_mesh(torch.empty(0).device.type, (world,))
     for module in (*model, model):
-        fully_shard(module, mesh=mesh)
+        fsdp.fully_shard(module, mesh=mesh)
     return model
 
 
@@ -86,9 +87,10 @@ rank, world = start()
 every_collective()
 subgroups()
 pipeline()
-sharded(shard_each_layer)
+if GLOO_CAN_SHARD:
+    sharded(shard_each_layer)
 if dist.get_backend() == "nccl":
-    sharded(FullyShardedDataParallel)
+    sharded(fsdp.FullyShardedDataParallel)
 else:
     any_source()
     background_thread()

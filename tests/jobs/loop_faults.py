@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 from ranks import start
 from torch import nn
-from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 
@@ -203,6 +202,8 @@ def cuts_the_graph_of_an_expert():
 
 
 def skips_one_of_equal_sharded_layers():
+    from torch.distributed.fsdp import fully_shard  # from PyTorch 2.6 on
+
     class Stack(nn.Module):
         def __init__(self):
             super().__init__()

@@ -35,7 +35,7 @@ def why_no_emulator():
     if not EMULATE.exists():
         return "the emulator is not built"
     check = execute(EMULATE, "--check", sys.executable)
-    return check.stdout.strip() if check.returncode else None
+    return check.stderr.strip() if check.returncode else None
 
 
 def emulator(*flags):

@@ -12,6 +12,7 @@ namespace {
 struct Interpreter {
   const PythonLayout* layout = nullptr;
   const char* (*this_thread)() = nullptr;
+  std::string_view notice;  // for a Python whose layout is unknown
 };
 
 Interpreter find_interpreter() {
@@ -21,8 +22,8 @@ Interpreter find_interpreter() {
     return {};
   }
   const std::string_view version = get_version();
-  Interpreter python{nullptr,
-                     reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState"))};
+  Interpreter python;
+  python.this_thread = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState"));
   const auto* layout = std::ranges::find_if(kPythonLayouts, [&](const PythonLayout& row) {
     return version.starts_with("3." + std::to_string(row.minor_version) + ".");
   });
@@ -30,7 +31,10 @@ Interpreter find_interpreter() {
   if (layout != kPythonLayouts.end() && !free_threaded && python.this_thread != nullptr) {
     python.layout = layout;
   } else {
-    record_notice("call sites are not seen in Python " + std::string(version.substr(0, version.find(" ("))));
+    // Never freed, as threads may make calls while the process exits.
+    python.notice = *new std::string("call sites, stacks and exceptions are not seen in " +
+                                     std::string(free_threaded ? "free-threaded " : "") + "Python " +
+                                     std::string(version.substr(0, version.find(' '))));
   }
   return python;
 }
@@ -90,7 +94,13 @@ std::int64_t line_in_locations(const std::string& table, std::int64_t line, int 
 
 const PythonLayout* python_layout() { return interpreter().layout; }
 
-const char* python_thread() { return interpreter().layout == nullptr ? nullptr : interpreter().this_thread(); }
+// The first question may come before there is a trace, or in the parent of a rank, so each one gives the notice.
+const char* python_thread() {
+  const Interpreter& python = interpreter();
+  if (python.layout != nullptr) return python.this_thread();
+  if (!python.notice.empty()) record_notice(python.notice);
+  return nullptr;
+}
 
 bool is_only_python_thread() {
   const char* thread = python_thread();

@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
 
 namespace whyhang::interpose::torch {
 namespace {
@@ -83,23 +82,31 @@ void learn_object_header(const void* backend, int rank, int size) {
       return;
     }
   }
-  if (object_header_bytes == 0) record_notice("the reduction of a Gloo call is not seen in this version of PyTorch");
 }
 
+// A ReduceOp is a virtual table, counts that are zero in a member, the operator, and a factor for PREMUL_SUM.
 trace::Reduction reduction_in(const void* options) {
+  using enum trace::Reduction;
+  constexpr std::size_t kWord = sizeof(void*);
   const std::size_t offset = object_header_bytes;
-  if (offset == 0) return trace::Reduction::unknown;
+  if (offset == 0 || field<std::uintptr_t>(options, 0) == 0) return unknown;
+  for (std::size_t count = kWord; count < offset; count += kWord) {
+    if (field<std::uintptr_t>(options, count) != 0) return unknown;
+  }
   // trace::Reduction follows the order of ReduceOp::RedOpType.
   const unsigned value = field<std::uint8_t>(options, offset) + 1U;
-  return value <= static_cast<unsigned>(trace::Reduction::PREMUL_SUM) ? static_cast<trace::Reduction>(value)
-                                                                      : trace::Reduction::unknown;
+  const bool has_factor = field<std::uintptr_t>(options, offset + kWord) != 0;
+  constexpr auto kLast = static_cast<unsigned>(PREMUL_SUM);
+  return value == kLast || (value < kLast && !has_factor) ? static_cast<trace::Reduction>(value) : unknown;
 }
 
-std::int32_t root_in_reduce_options(const void* options) {
+std::int64_t root_in(const void* options) { return field<std::int64_t>(options, 0); }
+
+std::int64_t root_in_reduce_options(const void* options) {
   constexpr std::size_t kRestOfReduceOp = 16;
-  const std::size_t offset = object_header_bytes;
-  return offset == 0 ? trace::kNoPeer
-                     : static_cast<std::int32_t>(field<std::int64_t>(options, offset + kRestOfReduceOp));
+  return reduction_in(options) == trace::Reduction::unknown
+             ? trace::kNoPeer
+             : field<std::int64_t>(options, object_header_bytes + kRestOfReduceOp);
 }
 
 }  // namespace whyhang::interpose::torch

@@ -42,8 +42,13 @@ trace::Signature describe(trace::Operation operation, std::span<const Tensor> te
 // c10d::ReduceOp and c10d::Backend both begin with a reference count whose size changed after PyTorch 2.1. This finds
 // it, by where a new backend has stored its rank and size.
 void learn_object_header(const void* backend, int rank, int size);
-// Of AllreduceOptions, ReduceOptions and ReduceScatterOptions, which begin with a ReduceOp.
+
+// A symbol names the type of its options but not their layout, so these copy a few words and follow no pointer.
+// Of AllreduceOptions and ReduceOptions, which begin with a ReduceOp. Unknown if that is not what is there.
 trace::Reduction reduction_in(const void* options);
-std::int32_t root_in_reduce_options(const void* options);
+// Whatever is in the root's place, for the caller to check against the group's size. Broadcast, gather and scatter
+// options begin with it.
+std::int64_t root_in(const void* options);
+std::int64_t root_in_reduce_options(const void* options);
 
 }  // namespace whyhang::interpose::torch

@@ -1,5 +1,7 @@
 #include "interpose/torch/gloo.h"
 
+#include <utility>
+
 #include "interpose/core/calls.h"
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
@@ -7,6 +9,7 @@
 #include "interpose/core/scoped.h"
 #include "interpose/core/threads.h"
 #include "interpose/torch/groups.h"
+#include "interpose/torch/hooks.h"
 
 namespace whyhang::interpose::torch::gloo {
 namespace {
@@ -39,9 +42,26 @@ Work issue(const Signature& signature, Method<Args...> real, void* group, std::t
   return real(group, arguments...);
 }
 
-// Broadcast, gather and scatter options begin with the root.
-Signature with_root(Signature signature, Options options) {
-  signature.peer = static_cast<std::int32_t>(*static_cast<const std::int64_t*>(options));
+Signature with_root(Signature signature, std::int64_t root) {
+  signature.peer = std::in_range<std::int32_t>(root) ? static_cast<std::int32_t>(root) : trace::kNoPeer;
+  return signature;
+}
+
+// PyTorch has accepted the call by now, so an argument that makes no sense is one that we have misread.
+Signature without_misread_arguments(Signature signature, std::int32_t group_size) {
+  using enum Operation;
+  const Operation operation = signature.operation;
+  if (operation == unknown) {
+    record_notice("some Gloo collectives are counted without their arguments in this version of PyTorch");
+  }
+  if ((operation == all_reduce || operation == reduce) && signature.reduction == trace::Reduction::unknown) {
+    record_notice("the reduction of a Gloo call is not seen in this version of PyTorch");
+  }
+  const bool has_root = operation == broadcast || operation == reduce || operation == gather || operation == scatter;
+  if (has_root && (signature.peer < 0 || signature.peer >= group_size)) {
+    record_notice("the root of a Gloo call is not seen in this version of PyTorch");
+    signature.peer = trace::kNoPeer;
+  }
   return signature;
 }
 
@@ -54,7 +74,7 @@ template <typename Post>
 Work transfer(void* group, Operation operation, const Tensors* tensors, int peer, int tag, const Post& post) {
   trace::Writer* writer = recorder();
   trace::CommunicatorEntry* communicator = writer == nullptr ? nullptr : state->groups.get(key_of(group));
-  if (communicator == nullptr) return post();
+  if (communicator == nullptr || !can_record(Family::gloo_transfers)) return post();
   Signature signature = describe(operation, tensors->elements());
   signature.peer = peer;
   trace::Record record{.kind = trace::RecordKind::call, .signature = signature};
@@ -101,6 +121,7 @@ void construct(void (*real)(void*, void*, int, int, void*), void* group, void* s
     real(group, store, rank, size, options);
     return;
   }
+  record_missing_torch_hooks();
   // Its base class announces the group only once the real constructor has begun.
   ScopedCreation creation(*writer, {.rank = rank, .size = size, .kind = trace::CreationKind::group});
   const ScopedValue listening(creation_awaiting_group, &creation);
@@ -137,14 +158,14 @@ Work all_reduce(Method<Tensors*, Options> real, void* group, Tensors* tensors, O
 }
 
 Work broadcast(Method<Tensors*, Options> real, void* group, Tensors* tensors, Options options) {
-  return issue(with_root(describe(Operation::broadcast, first_of(tensors)), options), real, group, tensors, options);
+  return issue(with_root(describe(Operation::broadcast, first_of(tensors)), root_in(options)), real, group, tensors,
+               options);
 }
 
 Work reduce(Method<Tensors*, Options> real, void* group, Tensors* tensors, Options options) {
   Signature signature = describe(Operation::reduce, first_of(tensors));
   signature.reduction = reduction_in(options);
-  signature.peer = root_in_reduce_options(options);
-  return issue(signature, real, group, tensors, options);
+  return issue(with_root(signature, root_in_reduce_options(options)), real, group, tensors, options);
 }
 
 Work all_gather(Method<void*, Tensors*, Options> real, void* group, void* outputs, Tensors* inputs, Options options) {
@@ -152,13 +173,13 @@ Work all_gather(Method<void*, Tensors*, Options> real, void* group, void* output
 }
 
 Work gather(Method<void*, Tensors*, Options> real, void* group, void* outputs, Tensors* inputs, Options options) {
-  return issue(with_root(describe(Operation::gather, first_of(inputs)), options), real, group, outputs, inputs,
+  return issue(with_root(describe(Operation::gather, first_of(inputs)), root_in(options)), real, group, outputs, inputs,
                options);
 }
 
 Work scatter(Method<Tensors*, void*, Options> real, void* group, Tensors* outputs, void* inputs, Options options) {
-  return issue(with_root(describe(Operation::scatter, first_of(outputs)), options), real, group, outputs, inputs,
-               options);
+  return issue(with_root(describe(Operation::scatter, first_of(outputs)), root_in(options)), real, group, outputs,
+               inputs, options);
 }
 
 Work reduce_scatter(Method<void*, void*, Options> real, void* group, void* outputs, void* inputs, Options options) {
@@ -203,11 +224,10 @@ Work recv_any_source(Method<Tensors*, int> real, void* group, Tensors* tensors, 
 
 void enqueue(void (*real)(void*, void**), void* group, void** work) {
   trace::Writer* writer = recorder();
-  if (trace::CommunicatorEntry* communicator = writer == nullptr ? nullptr : state->groups.get(key_of(group))) {
-    if (enclosing.signature.operation == Operation::unknown) {
-      record_notice("some Gloo collectives are counted without their arguments in this version of PyTorch");
-    }
-    trace::Record record{.kind = trace::RecordKind::call, .signature = enclosing.signature};
+  trace::CommunicatorEntry* communicator = writer == nullptr ? nullptr : state->groups.get(key_of(group));
+  if (communicator != nullptr && can_record(Family::gloo_collectives)) {
+    trace::Record record{.kind = trace::RecordKind::call,
+                         .signature = without_misread_arguments(enclosing.signature, communicator->size)};
     const RecordedCall call = record_call(*writer, *communicator, record, trace::Progress::pending);
     state->works.set(key_of(*work), {call, enclosing.has_timeout});
   }

@@ -5,6 +5,7 @@
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
 #include "interpose/core/python_exceptions.h"
+#include "interpose/core/python_stack.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/threads.h"
 #include "interpose/torch/abi.h"
@@ -52,10 +53,14 @@ void construct_backend(void (*real)(void*, int, int), void* backend, int rank, i
   const Value group = call_adapter(AdapterFunction::describe_group);
   trace::Writer* writer = group[kIsFake].number != 0 ? nullptr : start_recording();
   if (writer == nullptr) return;
-  if (count_occurrence(trace::Hash().add("torch hooks").value()) == 0) record_missing_torch_hooks();
+  record_missing_torch_hooks();
   watch_exceptions();
   set_module_finder(find_sharded_module);
-  if (group.items.empty()) return;
+  if (group.items.empty()) {
+    if (is_called_from("/distributed/distributed_c10d.py"))
+      record_notice("the names and members of process groups are not seen in this version of PyTorch");
+    return;
+  }
 
   const std::vector<std::uint32_t> ranks = group[kRanks].numbers();
   if (ranks.empty()) take_rank_from_default_group(*writer, rank, size);

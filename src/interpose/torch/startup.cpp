@@ -12,15 +12,14 @@
 #include "interpose/core/recorder.h"
 #include "interpose/torch/adapter.h"
 #include "interpose/torch/groups.h"
+#include "interpose/torch/hooks.h"
 
 namespace whyhang::interpose::torch {
-namespace {
 
 // PyTorch builds an NCCL communicator at its first use. The key is "GROUP//cuda//NAME" behind any prefixes, where the
 // name of one between two ranks is "LOWER:HIGHER", and the first member sets it.
-void await_unique_id(std::optional<ScopedCreation>& creation, const String& text) {
+void await_unique_id(std::optional<ScopedCreation>& creation, std::string_view key) {
   constexpr std::string_view kDevice = "//cuda//";
-  const std::string_view key(text.data, text.size);
   const std::size_t device = key.rfind(kDevice);
   trace::Writer* writer = device == std::string_view::npos ? nullptr : recorder();
   if (writer == nullptr) return;
@@ -41,8 +40,6 @@ void await_unique_id(std::optional<ScopedCreation>& creation, const String& text
                    true);
 }
 
-}  // namespace
-
 Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, Word second, Word third, Word fourth,
                  Word fifth, Word sixth) {
   const Word result = real(first, second, third, fourth, fifth, sixth);
@@ -51,6 +48,7 @@ Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, W
   if (trace::Writer* writer =
           is_pytorch && result != 0 && is_expected_rank() ? start_recording_in_silence() : nullptr) {
     registered_thread(*writer);
+    record_missing_torch_hooks();
     watch_exceptions();
   }
   return result;
@@ -73,22 +71,6 @@ void connect_store(void (*real)(void*, void*, void*), void* store, void* host, v
                                     .kind = trace::CreationKind::group});
   real(store, host, options);
   creation.conclude(trace::Progress::finished);
-}
-
-void wait_in_store(void (*real)(void*, const String*, std::size_t, std::int64_t), void* store, const String* keys,
-                   std::size_t count, std::int64_t timeout_ms) {
-  std::optional<ScopedCreation> creation;
-  if (count == 1) await_unique_id(creation, *keys);
-  real(store, keys, count, timeout_ms);
-  if (creation) creation->conclude(trace::Progress::finished);
-}
-
-Returned<3> read_file_store(Returned<3> (*real)(void*, const String*), void* store, const String* key) {
-  std::optional<ScopedCreation> creation;
-  await_unique_id(creation, *key);
-  Returned<3> value = real(store, key);
-  if (creation) creation->conclude(trace::Progress::finished);
-  return value;
 }
 
 }  // namespace whyhang::interpose::torch

@@ -3,16 +3,26 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
+#include "interpose/core/creation.h"
 #include "interpose/torch/abi.h"
 
 namespace whyhang::interpose::torch {
 
-// std::string, in the ABI that the hooked symbols name.
+// std::string, and the one of before C++11, which PyTorch's wheels had up to 2.6.
 struct String {
   const char* data;
   std::size_t size;
   std::array<char, 16> storage;
+
+  std::string_view view() const { return {data, size}; }
+};
+struct OldString {
+  const char* data;
+
+  std::string_view view() const { return data; }
 };
 
 // PyTorch's takes nothing. Another library may use the name too, so whatever is in the argument registers is passed on.
@@ -21,8 +31,26 @@ Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, W
                  Word fifth, Word sixth);
 
 void connect_store(void (*real)(void*, void*, void*), void* store, void* host, void* options);
-void wait_in_store(void (*real)(void*, const String*, std::size_t, std::int64_t), void* store, const String* keys,
-                   std::size_t count, std::int64_t timeout_ms);
-Returned<3> read_file_store(Returned<3> (*real)(void*, const String*), void* store, const String* key);
+
+// Begins a creation if the key is that of an NCCL communicator's id.
+void await_unique_id(std::optional<ScopedCreation>& creation, std::string_view key);
+
+template <typename Key>
+void wait_in_store(void (*real)(void*, const Key*, std::size_t, std::int64_t), void* store, const Key* keys,
+                   std::size_t count, std::int64_t timeout_ms) {
+  std::optional<ScopedCreation> creation;
+  if (count == 1) await_unique_id(creation, keys->view());
+  real(store, keys, count, timeout_ms);
+  if (creation) creation->conclude(trace::Progress::finished);
+}
+
+template <typename Key>
+Returned<3> read_file_store(Returned<3> (*real)(void*, const Key*), void* store, const Key* key) {
+  std::optional<ScopedCreation> creation;
+  await_unique_id(creation, key->view());
+  Returned<3> value = real(store, key);
+  if (creation) creation->conclude(trace::Progress::finished);
+  return value;
+}
 
 }  // namespace whyhang::interpose::torch
