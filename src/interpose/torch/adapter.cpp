@@ -31,16 +31,15 @@ constexpr std::array kFunctionNames{WHYHANG_ADAPTER_FUNCTIONS(WHYHANG_ADAPTER_NA
 
 // Guarded by the GIL.
 struct Adapter {
-  bool broken = false;
+  const std::string* why_broken = nullptr;
   Object* set_eval_frame = nullptr;  // set last
   std::array<Object*, kFunctionNames.size()> functions{};
 } adapter;
 
 void give_up(const std::string& reason) {
-  const std::string text = "parameter names and outputs are not seen from here on (" + reason + ")";
-  adapter.broken = true;
-  say(text + "; the job goes on");
-  record_notice(text);
+  adapter.why_broken = new std::string("parameter names and outputs are not seen from here on (" + reason + ")");
+  say(*adapter.why_broken + "; the job goes on");
+  record_notice(*adapter.why_broken);
 }
 
 bool load_adapter() {
@@ -82,7 +81,10 @@ Value copy_of(Object* object) {
 
 Value call_with_gil(AdapterFunction function, std::initializer_list<std::int64_t> arguments) {
   const PythonApi& api = python();
-  if (adapter.broken) return {};
+  if (adapter.why_broken != nullptr) {
+    record_notice(*adapter.why_broken);  // it may have failed before this process had a trace
+    return {};
+  }
   if (adapter.set_eval_frame == nullptr && !load_adapter()) {
     if (api.PyErr_ExceptionMatches(*api.PyExc_Exception) == 0) {
       hand_exception_to_job();

@@ -49,8 +49,11 @@ def entry_point(function: Callable[..., object]) -> Callable[..., object]:
     return guarded
 
 
-def locals_of(file: str, *names: str) -> Mapping[str, Any] | None:
-    """Those of the nearest frame in that file of PyTorch's that has these names. No other frame's are touched."""
+def locals_of(file: str, *names: str, due_in: str = "") -> Mapping[str, Any] | None:
+    """Those of the nearest frame in that file of PyTorch's that has these names. No other frame's are touched.
+
+    If the function `due_in` is running and has no such names, PyTorch has changed, which must not pass in silence.
+    """
     frame = sys._getframe(1)
     for _ in range(NEAREST_FRAMES):
         if (caller := frame.f_back) is None:
@@ -60,6 +63,8 @@ def locals_of(file: str, *names: str) -> Mapping[str, Any] | None:
             found = frame.f_locals
             if all(map(found.__contains__, names)):
                 return found
+        elif code.co_name == due_in and code.co_filename.endswith(file):
+            raise NameError(names)
     return None
 
 
@@ -112,7 +117,7 @@ def describe_parameters() -> tuple[str, int, list[str], list[str]] | None:
 @entry_point
 def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], list[int], int] | None:
     """See ModelField in replica.h."""
-    found = locals_of("nn/parallel/distributed.py", "self", "parameters")
+    found = locals_of("nn/parallel/distributed.py", "self", "parameters", due_in="_ddp_init_helper")
     if found is None:
         return None
     wrapper, parameters = found["self"], found["parameters"]
@@ -149,7 +154,7 @@ def name_sharded_modules() -> list[tuple[int, str]]:
 
 @entry_point
 def after_forward(key: int, joins_earlier_forwards: int) -> Answer | None:
-    found = locals_of("nn/parallel/distributed.py", "output")
+    found = locals_of("nn/parallel/distributed.py", "output", due_in="_post_forward")
     if found is None or key not in trackers:
         return None
     tracker, wrapper = trackers[key]
@@ -159,7 +164,7 @@ def after_forward(key: int, joins_earlier_forwards: int) -> Answer | None:
 
 
 def loss_edges() -> list[Edge]:
-    found = locals_of("autograd/__init__.py", "tensors") or {}
+    found = locals_of("autograd/__init__.py", "tensors", due_in="backward") or {}
     roots = found.get("tensors", ())
     edges = [(root.grad_fn, root.output_nr) if isinstance(root, torch.Tensor) else root[:2] for root in roots]
     return [(node, slot) for node, slot in edges if node is not None]
