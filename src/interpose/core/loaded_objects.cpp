@@ -3,7 +3,9 @@
 #include <link.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
+#include <utility>
 
 namespace whyhang::interpose {
 
@@ -62,12 +64,8 @@ class MappedObject {
     const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
     const auto* versions = table<Elf64_Versym>(DT_VERSYM);
     const char* names = text(0);
-    for (const auto& [start, bytes] : {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
-      if (value(start) == 0) continue;
-      const std::span relocations(table<Elf64_Rela>(start), value(bytes) / sizeof(Elf64_Rela));
-      // The leading relative ones name no symbol, and PyTorch has hundreds of thousands.
-      const std::size_t nameless = start == DT_RELA ? std::min(value(DT_RELACOUNT), relocations.size()) : 0;
-      for (const Elf64_Rela& relocation : relocations.subspan(nameless)) {
+    for (const auto relocations : named_relocations()) {
+      for (const Elf64_Rela& relocation : relocations) {
         const std::size_t index = ELF64_R_SYM(relocation.r_info);
         if (index != 0 && symbol == names + symbols[index].st_name)
           return versions == nullptr ? "" : version_name(versions[index] & 0x7fffU);
@@ -76,7 +74,30 @@ class MappedObject {
     return std::nullopt;
   }
 
+  std::vector<const char*> imported_names() const {
+    const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
+    const char* names = text(0);
+    std::vector<const char*> imported;
+    std::size_t previous = 0;  // the linker sorts them by symbol
+    for (const auto relocations : named_relocations()) {
+      for (const Elf64_Rela& relocation : relocations) {
+        const std::size_t index = ELF64_R_SYM(relocation.r_info);
+        if (std::exchange(previous, index) != index && index != 0) imported.push_back(names + symbols[index].st_name);
+      }
+    }
+    return imported;
+  }
+
  private:
+  std::array<std::span<const Elf64_Rela>, 2> named_relocations() const {
+    const auto relocations = [&](Elf64_Sxword start, Elf64_Sxword bytes) {
+      return std::span(table<Elf64_Rela>(start), value(start) == 0 ? 0 : value(bytes) / sizeof(Elf64_Rela));
+    };
+    // The leading relative ones name no symbol, and PyTorch has hundreds of thousands.
+    const auto data = relocations(DT_RELA, DT_RELASZ);
+    return {relocations(DT_JMPREL, DT_PLTRELSZ), data.subspan(std::min(value(DT_RELACOUNT), data.size()))};
+  }
+
   AddressRange range_of(const Elf64_Phdr& segment) const {
     return {info_.dlpi_addr + segment.p_vaddr, info_.dlpi_addr + segment.p_vaddr + segment.p_memsz};
   }
@@ -158,6 +179,10 @@ AddressRange segment_at(const void* address) {
 std::optional<std::string> imported_version(const void* address, std::string_view symbol) {
   return ask_object_at<std::optional<std::string>>(address,
                                                    [&](const auto& object) { return object.imported_version(symbol); });
+}
+
+std::vector<const char*> imported_names(const void* address) {
+  return ask_object_at<std::vector<const char*>>(address, [](const auto& object) { return object.imported_names(); });
 }
 
 std::uint64_t count_of_unloads() {

@@ -31,6 +31,8 @@ std::optional<LoadedObject> object_at(const void* address);
 AddressRange segment_at(const void* address);
 // Empty unless the object at `address` has the loader bind the symbol. Then the version that it asks for, or "".
 std::optional<std::string> imported_version(const void* address, std::string_view symbol);
+// Every symbol that it has the loader bind, some more than once. The names are valid while it stays loaded.
+std::vector<const char*> imported_names(const void* address);
 // Grows whenever an object is unloaded.
 std::uint64_t count_of_unloads();
 

@@ -4,7 +4,8 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
-#include <map>
+#include <cstring>
+#include <set>
 #include <string>
 
 #include "interpose/core/hook.h"
@@ -49,24 +50,32 @@ constexpr std::array<FamilyRow, 3> kFamilies{{
 }};
 
 // A function that PyTorch has, but inlines or binds to itself, never comes to its hook.
-bool is_called_through_loader(const char* symbol) {
-  const void* definition = find_real_symbol(symbol, kLibrary);
-  if (definition == nullptr) return false;
-  return imported_version(definition, symbol) || std::ranges::any_of(loaded_objects(), [&](const LoadedObject& object) {
-           const auto* start = reinterpret_cast<const void*>(object.range.begin);
-           return (object.path.empty() || object.soname.starts_with("libtorch_python")) &&
-                  imported_version(start, symbol);
-         });
+std::set<std::string_view> features_called_through_loader() {
+  std::set<std::string_view> features;
+  for (const LoadedObject& object : loaded_objects()) {
+    const std::string_view file = std::string_view(object.path).substr(object.path.rfind('/') + 1);
+    if (!file.empty() && !file.starts_with(kLibrary) && !file.starts_with("libtorch_python")) continue;
+    for (const char* name : imported_names(reinterpret_cast<const void*>(object.range.begin))) {
+      if (std::strncmp(name, "_ZN4c10d", 8) != 0 && std::strncmp(name, "_ZN5torch8autograd", 18) != 0) continue;
+      for (const HookRow& row : kRows) {
+        if (std::strcmp(name, row.symbol) == 0) features.insert(row.feature);
+      }
+    }
+  }
+  return features;
 }
 
-bool has_every_feature(std::string_view prefix) {
-  std::map<std::string_view, bool> attached;
-  for (const HookRow& row : kRows) {
-    if (!row.feature.starts_with(prefix)) continue;
-    bool& found = attached[row.feature];
-    found = found || is_called_through_loader(row.symbol);
+// A bit for each family that lacks nothing, and one more so that the result is never zero.
+unsigned find_whole_families() {
+  const std::set<std::string_view> attached = features_called_through_loader();
+  unsigned whole = 1U << kFamilies.size();
+  for (std::size_t family = 0; family < kFamilies.size(); ++family) {
+    const auto is_missing = [&](const HookRow& row) {
+      return row.feature.starts_with(kFamilies[family].feature_prefix) && !attached.contains(row.feature);
+    };
+    if (std::ranges::none_of(kRows, is_missing)) whole |= 1U << family;
   }
-  return std::ranges::all_of(attached, [](const auto& feature) { return feature.second; });
+  return whole;
 }
 
 }  // namespace
@@ -74,12 +83,12 @@ bool has_every_feature(std::string_view prefix) {
 WHYHANG_TORCH_HOOKS(WHYHANG_DEFINE_HOOK)
 
 bool can_record(Family family) {
-  enum Answer : std::uint8_t { kNotAsked, kYes, kNo };
-  static constinit std::array<std::atomic<Answer>, kFamilies.size()> answers{};
+  static constinit std::atomic<unsigned> whole_families = 0;
+  if (whole_families == 0) whole_families = find_whole_families();
   const auto index = static_cast<std::size_t>(family);
-  if (answers[index] == kNotAsked) answers[index] = has_every_feature(kFamilies[index].feature_prefix) ? kYes : kNo;
-  if (answers[index] == kNo) record_notice(kFamilies[index].notice);
-  return answers[index] == kYes;
+  const bool is_whole = (whole_families >> index & 1U) != 0;
+  if (!is_whole) record_notice(kFamilies[index].notice);
+  return is_whole;
 }
 
 void record_missing_torch_hooks() {
