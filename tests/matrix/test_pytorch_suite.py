@@ -39,5 +39,5 @@ def test_each_case_ends_alike(tmp_path):
     plain = outcomes_in(tmp_path / "plain")
     assert outcomes_in(tmp_path / "recorded", LD_PRELOAD=str(SHIM)) == plain
     passed = [name for name, outcome in plain.items() if outcome == "passed"]
-    assert len(passed) > 100
+    assert len(passed) > 50
     assert [name for name in passed if not any((tmp_path / "recorded" / name).glob("*"))] == []

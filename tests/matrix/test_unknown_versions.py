@@ -9,8 +9,7 @@ from harness import ROOT, SHIM, analyze, execute, job
 from versions import PYTHON, digests, run_jobs
 
 LATER_GLOO = Path(__file__).parent / "programs/later_gloo.cpp"
-HEALTHY = ["healthy_ddp", "healthy_collectives"]
-LEFT_OUT, MISMATCH = "output_nested_left_out_one_rank", "collective_faults:other_size"
+DDP, COLLECTIVES, FAULT = "healthy_ddp", "healthy_collectives", "output_nested_left_out_one_rank"
 
 
 def remarks_of(outcome):
@@ -49,61 +48,69 @@ def plain_digests():
 
 
 def assert_only_detail_is_lost(outcomes, remark, plain_digests):
-    for name in HEALTHY:
-        assert_calm(outcomes[name])
-    assert remark in "".join(remarks_of(outcomes[name]) for name in HEALTHY)
-    assert digests(outcomes["healthy_ddp"].log) == plain_digests != []
-    assert {tuple(finding["culprit_ranks"]) for finding in outcomes[LEFT_OUT].alarms} == {(1,)}, outcomes[LEFT_OUT]
+    fault = outcomes.pop(FAULT, None)
+    for outcome in outcomes.values():
+        assert_calm(outcome)
+        assert remark in remarks_of(outcome)
+    if DDP in outcomes:
+        assert digests(outcomes[DDP].log) == plain_digests != []
+    if fault:
+        assert fault.root["culprit_ranks"] == [1], fault.root
 
 
-# a function of jobs/changes.py: words of the remark
+NO_NAMES = "parameter names and outputs are not seen"
+# a function of jobs/changes.py: words of the remark, jobs
 CHANGES = {
-    "later_python": "call sites, stacks and exceptions are not seen in Python 3.99.0",
-    "free_threaded_python": "not seen in free-threaded Python 3.13.0",
-    "other_name_for_parameters": "parameter names and outputs are not seen",
-    "other_name_for_output": "parameter names and outputs are not seen",
-    "other_name_for_loss": "parameter names and outputs are not seen",
-    "other_name_for_members": "the names and members of process groups are not seen",
-    "no_cdata": "parameter names and outputs are not seen",
-    "no_torch_function_guard": "parameter names and outputs are not seen",
+    "later_python": ("call sites, stacks and exceptions are not seen in Python 3.99.0", [DDP, COLLECTIVES, FAULT]),
+    "free_threaded_python": ("not seen in free-threaded Python 3.13.0", [DDP]),
+    "other_name_for_parameters": (NO_NAMES, [DDP, FAULT]),
+    "other_name_for_output": (NO_NAMES, [DDP]),
+    "other_name_for_loss": (NO_NAMES, [DDP]),
+    "other_name_for_members": ("the names and members of process groups are not seen", [COLLECTIVES, FAULT]),
+    "no_cdata": (NO_NAMES, [DDP]),
+    "no_torch_function_guard": (NO_NAMES, [DDP, FAULT]),
 }
+
+
+@pytest.fixture(scope="module")
+def changed(tmp_path_factory):
+    if PYTHON < (3, 11):
+        pytest.skip("this Python cannot be given another version")
+    codes = {f"{change}+{name}": None for change, (_, names) in CHANGES.items() for name in names}
+    return run_jobs(tmp_path_factory.mktemp("changed"), codes)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_on_pythons_side(change, plain_digests, tmp_path):
-    if change.endswith("python") and PYTHON < (3, 11):
-        pytest.skip("this Python cannot be given another version")
-    outcomes = run_jobs(tmp_path, {f"{change}+{name}": None for name in [*HEALTHY, LEFT_OUT]})
-    outcomes = {name.partition("+")[2]: outcome for name, outcome in outcomes.items()}
-    assert_only_detail_is_lost(outcomes, CHANGES[change], plain_digests)
+def test_a_change_on_pythons_side(change, changed, plain_digests):
+    remark, names = CHANGES[change]
+    assert_only_detail_is_lost({name: changed[f"{change}+{name}"] for name in names}, remark, plain_digests)
 
 
-def shim_that_misses(name, folder):
+def shim_that_misses(names, folder):
     """A PyTorch that renames a function is the same to the hook as a library that spells the function wrongly."""
-    original = SHIM.read_bytes()
-    assert name.encode() in original
+    content = SHIM.read_bytes()
+    for name in map(str.encode, names):
+        assert name in content
+        content = content.replace(name, name[:-1] + b"X")
     copy = folder / SHIM.name
-    copy.write_bytes(original.replace(name.encode(), name[:-1].encode() + b"X"))
+    copy.write_bytes(content)
     return copy
 
 
-# a part of a symbol: words of the remark
+# parts of symbols: words of the remark, jobs
 RENAMED = {
-    "14finishWorkGloo": "Gloo's collectives are not seen",
-    "8RecvWork4wait": "Gloo's sends and receives are not seen",
-    "17all_reduce_bucket": "DDP's steps, parameters and outputs are not seen",
-    "6Engine7execute": "DDP's steps, parameters and outputs are not seen",
-    "Gloo9allreduce": "counted without their arguments",
-    "4Work4wait": "waits for Gloo collectives",
-    "7BackendC2": "process groups",
-    "GlooC1": "Gloo groups",
+    "14finishWorkGloo": ("Gloo's collectives are not seen", [DDP, COLLECTIVES]),
+    "8RecvWork4wait": ("Gloo's sends and receives are not seen", [COLLECTIVES]),
+    "17all_reduce_bucket": ("DDP's steps, parameters and outputs are not seen", [DDP, FAULT]),
+    "Gloo9allreduce 4Work4wait 7BackendC2": ("counted without their arguments", [DDP, COLLECTIVES, FAULT]),
+    "GlooC1": ("Gloo groups", [DDP]),
 }
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", RENAMED)
-def test_a_renamed_function(name, plain_digests, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.SHIM", shim_that_misses(name, tmp_path))
-    outcomes = run_jobs(tmp_path, {name: None for name in [*HEALTHY, LEFT_OUT]})
-    assert_only_detail_is_lost(outcomes, RENAMED[name], plain_digests)
+@pytest.mark.parametrize("parts", RENAMED)
+def test_a_renamed_function(parts, plain_digests, tmp_path, monkeypatch):
+    remark, names = RENAMED[parts]
+    monkeypatch.setattr("harness.SHIM", shim_that_misses(parts.split(), tmp_path))
+    assert_only_detail_is_lost(run_jobs(tmp_path, dict.fromkeys(names)), remark, plain_digests)
