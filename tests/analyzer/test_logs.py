@@ -147,6 +147,21 @@ def test_a_rank_that_torchrun_saw_killed_is_blamed_unless_it_was_for_waiting(sta
     assert blamed(analyze_lines(tmp_path, [*summary, f"  exitcode  : {status} (pid: 4112)"])) == culprits
 
 
+def test_two_ranks_that_each_complain_of_the_others_model_are_a_tie(tmp_path):
+    lines = [
+        f"[rank{rank}]: RuntimeError: DDP expects same model across all ranks, but Rank {rank} has {own} params, "
+        f"while rank {1 - rank} has inconsistent {other} params."
+        for rank, own, other in [(0, 2, 4), (1, 4, 2)]
+    ]
+    outcome = analyze_lines(tmp_path, lines)
+    assert (outcome.root["code"], outcome.root["culprit_ranks"], outcome.root["tie"]) == (
+        "model-mismatch",
+        [0, 1],
+        True,
+    )
+    assert "2 on rank 0, 4 on rank 1" in outcome.text
+
+
 def test_nccl_ranks_are_global_and_subgroups_are_told_apart(tmp_path):
     logs = nccl_logs(world=6)
     for rank, log in enumerate(logs):

@@ -29,7 +29,9 @@ def test_locations_that_would_push_the_help_down_come_after_it(tmp_path):
         rank.call("broadcast" if rank.rank == 8 else "all_reduce", done=False, line=100 + rank.rank)
     text = report("text", save(ranks, tmp_path)).stdout
     assert_reads_well(text)
-    assert text.index("train.py:108") < text.index("help: ") < text.index("also: rank 7 at /job/train.py:107")
+    assert (
+        text.index("train.py:108") < text.index("help: ") < text.index("also: rank 7 at /job/train.py:107: waiting in")
+    )
     assert len(json.loads(report("json", tmp_path).stdout)["findings"][0]["locations"]) == 9
 
 

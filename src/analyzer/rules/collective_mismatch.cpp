@@ -10,6 +10,7 @@ namespace whyhang {
 namespace {
 
 constexpr std::size_t kMostCamps = 3;
+constexpr std::size_t kMostRanksReadWhole = 32;  // with the default history
 
 Ranks ranks_outside_backward(const Root& root) {
   Ranks ranks;
@@ -68,9 +69,11 @@ std::optional<Finding> collective_mismatch(const Root& root) {
     finding.summary =
         fmt::format("{} made different calls{} in {}, before collective {}", culprits,
                     blame.is_tie ? "" : " from " + name_ranks(ranks_of(blame.others)), communicator.name, root.index);
-    finding.details.emplace_back("the first difference is older than the calls that the traces keep");
+    finding.details.emplace_back("the first difference is older than the calls that are known");
     finding.help =
-        "run again under `whyhang check`, which stops at the first difference, or with a larger WHYHANG_HISTORY";
+        root.job->processes.size() > kMostRanksReadWhole
+            ? "analyze the traces of these ranks and a few others alone: of a wide job only the latest calls are read"
+            : "run again under `whyhang check`, which stops at the first difference, or with a larger WHYHANG_HISTORY";
     return finding;
   }
 

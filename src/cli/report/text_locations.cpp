@@ -128,10 +128,12 @@ void finish_rows(std::vector<Row>& rows, const std::vector<Location>& shown) {
   }
 }
 
-std::string describe_other(const Location& line, const ShortPaths& paths) {
+std::string describe_other(const Finding& finding, const Location& line, const ShortPaths& paths) {
+  const bool waits = !is_host_wait(line) && !line.ranks.empty() && finding.waiting_ranks.contains(*line.ranks.begin());
   const std::string who = line.ranks.empty() ? "" : name_ranks_briefly(line.ranks);
   const std::string where = line.file.empty() ? "" : name_short_line(line, paths);
-  return fmt::format("{}{}{}: {}", who, who.empty() || where.empty() ? "" : " at ", where, line.label);
+  return fmt::format("{}{}{}: {}{}", who, who.empty() || where.empty() ? "" : " at ", where, waits ? "waiting in " : "",
+                     line.label);
 }
 
 }  // namespace
@@ -156,7 +158,7 @@ TextLocations lay_out_locations(const Finding& finding, std::size_t most_rows) {
 
   for (const Location& line : shown)
     text.inks.push_back(line.role == Role::culprit ? ink_for(finding.severity) : Ink::plain);
-  for (const Location& line : others) text.others.push_back(describe_other(line, paths));
+  for (const Location& line : others) text.others.push_back(describe_other(finding, line, paths));
   for (const auto& [file, path] : paths) text.files.push_back(display_path(file));
   return text;
 }
