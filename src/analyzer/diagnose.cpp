@@ -9,10 +9,10 @@
 #include <stdexcept>
 #include <tuple>
 
-#include "analyzer/ingest/source_lines.h"
 #include "analyzer/match/roots.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
+#include "analyzer/source/source_lines.h"
 
 namespace whyhang {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnose.h"
-#include "analyzer/ingest/source_lines.h"
+#include "analyzer/source/source_lines.h"
 
 namespace whyhang {
 

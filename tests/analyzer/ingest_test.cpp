@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "analyzer/ingest/source_lines.h"
+#include "analyzer/source/source_lines.h"
 #include "scenario.h"
 #include "trace/reader.h"
 

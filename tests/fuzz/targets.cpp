@@ -10,9 +10,9 @@
 
 #include "analyzer/diagnose.h"
 #include "analyzer/ingest/evidence.h"
-#include "analyzer/ingest/source_blocks.h"
-#include "analyzer/ingest/source_lines.h"
 #include "analyzer/ingest/trace_watcher.h"
+#include "analyzer/source/source_blocks.h"
+#include "analyzer/source/source_lines.h"
 #include "cli/barriers_launch.h"
 #include "cli/report/report.h"
 #include "interpose/kernels/binary.h"

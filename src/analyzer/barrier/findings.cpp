@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "analyzer/barrier/read/ptx_lexer.h"
-#include "analyzer/ingest/source_lines.h"
+#include "analyzer/source/source_lines.h"
 
 namespace whyhang::barrier {
 namespace {

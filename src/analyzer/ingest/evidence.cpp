@@ -14,7 +14,7 @@
 #include "analyzer/ingest/testimony_job.h"
 #include "analyzer/ingest/trace_watcher.h"
 #include "analyzer/match/roots.h"
-#include "analyzer/rules/phrases.h"
+#include "analyzer/model/words.h"
 
 namespace whyhang {
 namespace {

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "analyzer/ingest/demangle.h"
-#include "analyzer/ingest/source_lines.h"
+#include "analyzer/source/source_lines.h"
 
 namespace whyhang {
 namespace {

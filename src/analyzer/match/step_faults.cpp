@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/ingest/source_blocks.h"
+#include "analyzer/source/source_blocks.h"
 
 namespace whyhang {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <span>
 
-#include "analyzer/ingest/source_blocks.h"
 #include "analyzer/match/deaths.h"
 #include "analyzer/rules/phrases.h"
+#include "analyzer/source/source_blocks.h"
 
 namespace whyhang {
 namespace {

@@ -1,10 +1,10 @@
-#include "analyzer/ingest/source_blocks.h"
+#include "analyzer/source/source_blocks.h"
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 
-#include "analyzer/ingest/source_lines.h"
+#include "analyzer/source/source_lines.h"
 #include "trace/frame_origin.h"
 
 namespace whyhang {

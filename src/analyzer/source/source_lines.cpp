@@ -1,4 +1,4 @@
-#include "analyzer/ingest/source_lines.h"
+#include "analyzer/source/source_lines.h"
 
 #include <sys/stat.h>
 
