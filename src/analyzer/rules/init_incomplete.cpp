@@ -149,7 +149,10 @@ Finding explain_untraced(const Root& root, const Party& waiter) {
   if (waiter.member != nullptr && creation->parent == nullptr) {
     const std::vector<GlobalRank> listed =
         creation->group == nullptr ? std::vector<GlobalRank>{} : creation->group->ranks;
-    for (std::int32_t place = 0; place < creation->size; ++place) {
+    // Ranks that disagree on the group may give a size that its list does not have.
+    const std::ptrdiff_t size =
+        listed.empty() ? creation->size : std::min<std::ptrdiff_t>(creation->size, std::ssize(listed));
+    for (std::int32_t place = 0; place < size; ++place) {
       if (waiter.member->communicator->member_at(MemberRank{place}) == nullptr)
         untraced.insert(listed.empty() ? GlobalRank{place} : listed[place]);
     }
