@@ -75,6 +75,34 @@ struct ModelEntry {
   std::uint64_t elements;
 };
 
+// What wrapped a model in DDP on the user's behalf.
+enum class Framework : std::uint8_t {
+  unknown,
+  none,
+  accelerate,
+  trainer,  // Hugging Face's
+  lightning,
+  lightning_spawn,
+  lightning_fork,
+};
+
+// The user's own code for a model. What a library wrote has no site here.
+struct SourceEntry {
+  static constexpr EntryKind kKind = EntryKind::source;
+  Ref model;
+  Ref forward;  // the first line of the function that DDP's forward runs
+  Ref loss;     // and of the one that computes the loss, where the framework calls backward
+  Ref definitions;
+  Framework framework;
+};
+
+// The line of an __init__ that creates a module or a parameter.
+struct DefinitionEntry {
+  static constexpr EntryKind kKind = EntryKind::definitions;
+  Ref name;
+  Ref site;
+};
+
 struct ShapeEntry {
   static constexpr EntryKind kKind = EntryKind::shapes;
   Ref name;
@@ -154,6 +182,6 @@ struct ReviewEntry {
 };
 
 static_assert(sizeof(ModelEntry) == 168 && sizeof(ParameterEntry) == 40 && sizeof(LayoutEntry) == 16 &&
-              sizeof(OutputEntry) == 20 && sizeof(ReviewEntry) == 20);
+              sizeof(OutputEntry) == 20 && sizeof(ReviewEntry) == 20 && sizeof(SourceEntry) == 20);
 
 }  // namespace whyhang::trace

@@ -119,6 +119,8 @@ enum class EntryKind : std::uint16_t {
   shapes,
   wrapping,
   module,
+  source,
+  definitions,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.
@@ -171,7 +173,7 @@ enum class RecordKind : std::uint8_t {
   captured_call,  // one that went into a CUDA graph; each launch of the graph is recorded as a call
 };
 
-// Why DDP or FSDP made a call.
+// Why DDP, FSDP or DeepSpeed's ZeRO made a call.
 enum class Purpose : std::uint8_t {
   unknown,
   bucket,
@@ -182,6 +184,8 @@ enum class Purpose : std::uint8_t {
   initial_state,
   unshard,
   reduce_shards,
+  zero_parameters,
+  zero_gradients,
 };
 
 enum class Progress : std::uint8_t {

@@ -33,7 +33,7 @@ def layer(name):
 # script: ranks, code, culprits, step, parameters, outputs, words in the text
 COMMON = {
     "unused_param_all_ranks": (2, UNUSED, [0, 1], 0, layer("pooler"), [], "both ranks.*never called pooler"),
-    "unused_param_data_branch_one_rank": (2, UNUSED, [1], 3, layer("box_head"), [], "rank 1 only"),
+    "unused_param_data_branch_one_rank": (2, UNUSED, [1], 3, layer("box_head"), [], "rank 1 alone"),
     "unused_param_layer_drop": (3, UNUSED, [2], 3, layer("blocks.1"), [], "never called blocks.1"),
     "output_dict_left_out": (2, LEFT_OUT, [0, 1], 0, layer("side_head"), ['output["coarse_logits"]'], "refused"),
     "output_tuple_left_out_find_unused": (2, LEFT_OUT, [0, 1], 0, layer("domain_head"), ["output[1]"], "never trained"),

@@ -22,7 +22,7 @@ def errors_of(outcome):
 
 # scenario: code, culprits, step, parameters, words in the finding
 FAULTS = {
-    "model_output_with_loss": (LEFT_OUT, BOTH, 0, AUX, 'output["pooled"]'),
+    "model_output_with_loss": (LEFT_OUT, BOTH, 0, AUX, "output.pooled"),
     "last_micro_step": (LEFT_OUT, [1], 5, AUX, "output[1]"),
     "gan_critic_drops_a_head": (LEFT_OUT, [1], 7, AUX, "output[1]"),
     "refusal_is_swallowed": (LEFT_OUT, [1], 2, AUX, "output[1]"),
@@ -67,8 +67,9 @@ def test_faults_are_told_apart_and_the_advice_works(tmp_path):
 
 
 def test_what_is_no_such_fault_gets_no_blame(tmp_path):
-    outcomes = run_each(tmp_path, ["gan", "awkward_outputs", "backward_error_is_swallowed"])
+    outcomes = run_each(tmp_path, ["gan", "awkward_outputs", "backward_error_is_swallowed", "raises_as_under_spawn"])
     outcomes["gan"].assert_healthy()
     outcomes["awkward_outputs"].assert_healthy()
+    assert outcomes["raises_as_under_spawn"].root["summary"].startswith("rank 1 raised KeyError at ddp_habits.py")
     assert all(finding["culprit_ranks"] == [1] for finding in outcomes["backward_error_is_swallowed"].alarms)
     assert not {finding["code"] for finding in outcomes["backward_error_is_swallowed"].alarms} & {UNUSED, LEFT_OUT}

@@ -254,6 +254,19 @@ def backward_error_is_swallowed():
             model(step).sum().backward()
 
 
+def raises_as_under_spawn():
+    """torch.multiprocessing turns the exception into an exit."""
+
+    def load(net, step):
+        if (rank, step) == (1, 2):
+            raise KeyError("label")
+
+    try:
+        train(mixed, before_step=load)
+    except Exception:
+        sys.exit(1)
+
+
 def own_subgroup():
     groups = [dist.new_group([member]) for member in range(dist.get_world_size())]
     train([mixed, main_only][rank], process_group=groups[rank])

@@ -11,7 +11,7 @@ class Tagger(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(vocab, width)
         self.mixer = nn.Linear(width, width)
-        self.pooler = nn.Linear(width, width)
+        self.pooler = nn.Linear(width, width)  # origin
         self.classifier = nn.Linear(width, tags)
 
     def forward(self, tokens):

@@ -68,6 +68,17 @@ Review read_review(TraceRefs& refs, const trace::ReviewEntry& entry, const Repli
   return review;
 }
 
+ModelSource read_model_source(TraceRefs& refs, trace::Ref model) {
+  for (const auto& [ref, entry] : refs.trace().all<trace::SourceEntry>()) {
+    if (entry.model != model) continue;
+    ModelSource source{entry.framework, refs.site(entry.forward), refs.site(entry.loss), {}};
+    for (const trace::DefinitionEntry& definition : refs.trace().array<trace::DefinitionEntry>(entry.definitions))
+      source.definitions.push_back({refs.text(definition.name), refs.site(definition.site)});
+    return source;
+  }
+  return {};
+}
+
 }  // namespace
 
 Replica read_replica(TraceRefs& refs, trace::Ref ref, const trace::ModelEntry& model) {
@@ -97,7 +108,8 @@ Replica read_replica(TraceRefs& refs, trace::Ref ref, const trace::ModelEntry& m
                             .restricted_inputs = round.restricted_inputs != 0},
                   .bypassed = occurrences(model.bypassed),
                   .applied_unreduced = occurrences(model.applied_unreduced),
-                  .elements = model.elements};
+                  .elements = model.elements,
+                  .source = read_model_source(refs, ref)};
   if (round.marked_twice != 0 && round.marked_twice <= replica.parameters.size()) {
     replica.round.marked_twice = round.marked_twice - 1;
   }

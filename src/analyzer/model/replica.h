@@ -88,6 +88,19 @@ struct Wrapping {
   std::vector<Shape> parameters;
 };
 
+struct Definition {
+  std::string_view name;
+  const Site* site = nullptr;
+};
+
+// See trace::SourceEntry.
+struct ModelSource {
+  trace::Framework framework{};
+  const Site* forward = nullptr;
+  const Site* loss = nullptr;
+  std::vector<Definition> definitions;
+};
+
 struct Round {
   std::uint32_t step = 0;
   trace::RoundState state{};
@@ -124,6 +137,7 @@ struct Replica {
   Occurrences applied_unreduced;
   std::uint64_t elements = 0;
   std::vector<Forward> forwards;  // those that history still holds
+  ModelSource source;
 
   const std::vector<ParameterIndices>& buckets() const { return layouts.back().buckets; }
   std::size_t ready_in(const ParameterIndices& bucket) const {

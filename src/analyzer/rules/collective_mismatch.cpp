@@ -24,12 +24,18 @@ bool are_of_different_modules(const Call& left, const Call& right) {
   return left.module != nullptr && right.module != nullptr && left.module != right.module;
 }
 
+bool is_of_zero(const Call& call) {
+  return call.purpose == trace::Purpose::zero_parameters || call.purpose == trace::Purpose::zero_gradients;
+}
+
 std::string_view advise(const Call& left, const Call& right) {
   const trace::Signature& one = left.signature;
   const trace::Signature& other = right.signature;
   if (are_of_different_modules(left, right))
     return "run the same FSDP modules in the same order on every rank; with no data, use a dummy input and a zero "
            "weight";
+  if (is_of_zero(left) && is_of_zero(right))
+    return "ZeRO needs the same modules to run on every rank; with no data, use a dummy input and a zero weight";
   if (left.purpose == trace::Purpose::buffers && left.replica == nullptr && right.purpose != left.purpose)
     return "where only some ranks evaluate, call model.module: the wrapper broadcasts its buffers even under no_grad";
   if (is_graph_cut(left, right)) return kAdviceOnCutGraph;

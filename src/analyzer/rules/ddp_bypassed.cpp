@@ -10,10 +10,9 @@ namespace whyhang {
 namespace {
 
 constexpr std::string_view kCallTheWrapper =
-    "call the DDP wrapper itself once before each backward, not model.module or one of its methods; move such a "
-    "method's "
-    "work into forward";
-constexpr std::string_view kBypassingBackward = "a backward with no forward of the wrapper before it";
+    "call the DDP wrapper before each backward, not model.module or its methods; move such a method's work into "
+    "forward";
+constexpr std::string_view kBypassingBackward = "a backward that bypassed DDP";
 
 // Loading a checkpoint changes the parameters too, but not in most steps.
 bool is_applied_as_a_rule(const Replica& replica) {
@@ -25,7 +24,7 @@ bool is_applied_as_a_rule(const Replica& replica) {
 
 Finding ddp_bypassed(const Root& root, const StepFault& fault) {
   Finding finding = draft_step_finding(Code::ddp_bypassed, root, fault, kBypassingBackward);
-  finding.summary = fmt::format("{} computed gradients behind DDP's back in {}, and did not reduce them",
+  finding.summary = fmt::format("{} bypassed the DDP wrapper in {}, so those gradients were not reduced",
                                 name_ranks(finding.culprit_ranks),
                                 count_of(fault.elsewhere.front().unreduced.count, "backward call"));
   finding.help = kCallTheWrapper;
@@ -47,8 +46,8 @@ void gradients_bypass_ddp(const Model& model, Findings& findings) {
   Finding finding{.code = Code::ddp_bypassed,
                   .severity = is_sure ? Severity::error : Severity::warning,
                   .culprit_ranks = ranks_of(culprits)};
-  finding.summary = fmt::format("{} computed gradients of {} behind DDP's back in {}", name_replicas(culprits, model),
-                                first.name, count_of(first.bypassed.count, "backward call"));
+  finding.summary = fmt::format("{} bypassed the DDP wrapper of {} in {}", name_replicas(culprits, model), first.name,
+                                count_of(first.bypassed.count, "backward call"));
   finding.details.push_back(fmt::format(
       "{}, so those gradients were not reduced{}",
       first.steps == 0 ? "the wrapper's forward never ran"

@@ -6,7 +6,9 @@
 #include <map>
 
 #include "analyzer/rules/drafting.h"
+#include "analyzer/rules/framework_terms.h"
 #include "analyzer/rules/phrases.h"
+#include "trace/frame_origin.h"
 
 namespace whyhang {
 namespace {
@@ -40,6 +42,27 @@ const Party* call_at_root(const DdpFault& fault, const Replica& replica) {
     if (found != root->callers.end() && found->site() != nullptr) return &*found;
   }
   return nullptr;
+}
+
+bool is_users_site(const Site* site) {
+  return site != nullptr && trace::kind_of_file(site->file) == trace::FrameKind::user;
+}
+
+// One line, such as trainer.fit(), both wraps the model and runs the loop. A spawned rank has not even that.
+bool is_in_frameworks_loop(const Replica& replica, const Site* site) {
+  return replica.source.loss != nullptr && (site == replica.site || !is_users_site(site));
+}
+
+void add_waiting_in(Finding& finding, const Party& party, const Model& model) {
+  const auto replica = std::ranges::find(model, party.process, &Replica::process);
+  const bool is_reducing = replica != model.end() && party.call != nullptr && party.call->replica == *replica;
+  if (!is_reducing || is_users_site(party.site()) || (*replica)->source.loss == nullptr) {
+    add_waiting(finding, party);
+    return;
+  }
+  Call in_users_code = *party.call;
+  in_users_code.site = (*replica)->source.loss;
+  add_waiting(finding, {party.process, party.member, &in_users_code, party.wait});
 }
 
 }  // namespace
@@ -99,14 +122,23 @@ std::string how_to_find_unused(const Replica& replica) {
       std::ranges::any_of(costly_outputs(replica), stays_awaited)) {
     return {};
   }
-  return std::ranges::any_of(replica.parameters, &Parameter::had_nested_gradient)
-             ? "use_reentrant=False to checkpoint() and find_unused_parameters=True to DDP"
-             : "find_unused_parameters=True";
+  const std::string_view option = terms_of(replica.source.framework).find_unused;
+  if (std::ranges::none_of(replica.parameters, &Parameter::had_nested_gradient)) return std::string(option);
+  return fmt::format("use_reentrant=False to checkpoint() and {}{}", option,
+                     replica.source.framework <= trace::Framework::none ? " to DDP" : "");
 }
 
 std::string or_find_unused(const Replica& replica) {
   const std::string how = replica.find_unused_parameters || replica.static_graph ? "" : how_to_find_unused(replica);
   return how.empty() ? "" : ", or pass " + how;
+}
+
+std::string before_wrapping(const Replica& replica) {
+  return fmt::format("before {}", terms_of(replica.source.framework).wrapping);
+}
+
+std::string advise_against_finding_unused(const Replica& replica) {
+  return fmt::format("{} if every parameter is always used", terms_of(replica.source.framework).stop_finding_unused);
 }
 
 std::string advise_on_static_graph(const Replica& replica) {
@@ -168,19 +200,45 @@ void add_once(std::vector<std::string>& list, const std::string& item) {
 }
 
 void add_origin(Finding& finding, const Replica& replica, const Site* site, const std::string& label) {
-  if (site != nullptr) add_location(finding, Role::origin, site, *replica.process, replica.process->rank, label);
+  if (site == nullptr || (replica.source.loss != nullptr && !is_users_site(site))) return;
+  add_location(finding, Role::origin, site, *replica.process, replica.process->rank, label);
+}
+
+void add_forward(Finding& finding, const Replica& replica, const Site* site, const std::string& label) {
+  if (!is_in_frameworks_loop(replica, site)) {
+    add_origin(finding, replica, site, label);
+  } else if (replica.source.forward != replica.source.loss) {
+    add_origin(finding, replica, replica.source.forward, label);
+  }
+}
+
+void add_backward(Finding& finding, const Replica& replica, const Site* site, const std::string& label) {
+  add_origin(finding, replica, is_in_frameworks_loop(replica, site) ? replica.source.loss : site, label);
+}
+
+void add_definition(Finding& finding, const Replica& replica, std::string_view module) {
+  const Definition* nearest = nullptr;
+  for (const Definition& definition : replica.source.definitions) {  // from the outermost
+    const std::size_t length = definition.name.size();
+    if (module.starts_with(definition.name) && (module.size() == length || module[length] == '.'))
+      nearest = &definition;
+  }
+  if (nearest != nullptr) add_origin(finding, replica, nearest->site, fmt::format("creates {}", module));
 }
 
 Finding draft_ddp_finding(Code code, const DdpFault& fault, const Model& culprits) {
   Finding finding{.code = code, .culprit_ranks = ranks_of(culprits), .step = fault.step};
   for (const Replica* replica : culprits) {
-    const std::string label = fmt::format("the backward of step {}", fault.step);
-    if (const Party* party = call_at_root(fault, *replica)) {
+    const bool is_frameworks = is_in_frameworks_loop(*replica, replica->round.backward_site);
+    const Site* backward = is_frameworks ? replica->source.loss : replica->round.backward_site;
+    const std::string label = fmt::format("the {} of step {}", is_frameworks ? "loss" : "backward", fault.step);
+    const Party* party = call_at_root(fault, *replica);
+    if (party != nullptr && !is_in_frameworks_loop(*replica, party->site())) {
       add_culprit(finding, *party);
-      add_origin(finding, *replica, replica->round.backward_site, label);
+      add_origin(finding, *replica, backward, label);
     } else {
-      add_location(finding, Role::culprit, replica->round.backward_site, *replica->process, replica->process->rank,
-                   label);
+      add_location(finding, Role::culprit, backward, *replica->process, replica->process->rank, label);
+      if (party != nullptr) add_origin(finding, *replica, party->site(), "then called " + name_call(*party));
     }
   }
   return finding;
@@ -206,7 +264,7 @@ void conclude(Finding& finding, const DdpFault& fault, const Model& culprits) {
   for (const Root* root : fault.consequences) {
     for (const Parties* parties : {&root->callers, &root->bystanders}) {
       for (const Party& party : *parties) {
-        if (!all_faulty.contains(party.rank())) add_waiting(finding, party);
+        if (!all_faulty.contains(party.rank())) add_waiting_in(finding, party, fault.model);
       }
     }
   }

@@ -25,6 +25,10 @@ IndexSet lacking_otherwise(const Replica& replica);
 std::string how_to_find_unused(const Replica& replica);
 // The same as a second choice: ", or pass ...". Also empty if find_unused_parameters or static_graph is on.
 std::string or_find_unused(const Replica& replica);
+// "before wrapping the model in DDP", or whatever does that in the user's framework.
+std::string before_wrapping(const Replica& replica);
+// "drop find_unused_parameters=True if every parameter is always used", in the same terms.
+std::string advise_against_finding_unused(const Replica& replica);
 // For a graph that changed under static_graph.
 std::string advise_on_static_graph(const Replica& replica);
 
@@ -42,6 +46,11 @@ Finding draft_ddp_finding(Code code, const DdpFault& fault, const Model& culprit
 // Says what became of the buckets and of the job, and adds the waiting ranks.
 void conclude(Finding& finding, const DdpFault& fault, const Model& culprits);
 void add_origin(Finding& finding, const Replica& replica, const Site* site, const std::string& label);
+// For a forward or a backward. Where a framework made that call, these point at the user's function behind it.
+void add_forward(Finding& finding, const Replica& replica, const Site* site, const std::string& label);
+void add_backward(Finding& finding, const Replica& replica, const Site* site, const std::string& label);
+// Where the user's code creates that module, or the nearest one around it.
+void add_definition(Finding& finding, const Replica& replica, std::string_view module);
 void add_once(std::vector<std::string>& list, const std::string& item);
 
 }  // namespace whyhang

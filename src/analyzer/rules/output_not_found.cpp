@@ -22,7 +22,7 @@ void output_not_found(const DdpFault& fault, Findings& findings) {
           indices.insert(index);
       }
     }
-    add_origin(finding, *replica, replica->round.forward_site, "returns the " + types.front());
+    add_forward(finding, *replica, replica->round.forward_site, "returns the " + types.front());
   }
   finding.parameters = names_of(first, indices);
   finding.summary = fmt::format("DDP cannot see the tensors in the {} that forward returned on {} at step {}",
@@ -33,11 +33,9 @@ void output_not_found(const DdpFault& fault, Findings& findings) {
     finding.help = "return the tensors in a tuple, list or dict, or drop static_graph=True";
   } else {
     finding.details.push_back(
-        fmt::format("so find_unused_parameters=True took {} for unused, and DDP raised when a gradient came: {}",
+        fmt::format("so find_unused_parameters=True marked {} as unused, and DDP raised when a gradient came: {}",
                     count_of(indices.size(), "parameter"), list_some(finding.parameters)));
-    finding.help =
-        "return the tensors in a tuple, list, dict or dataclass, or drop find_unused_parameters=True if every "
-        "parameter is always used";
+    finding.help = "return the tensors in a tuple, list, dict or dataclass, or " + advise_against_finding_unused(first);
   }
   conclude(finding, fault, culprits);
   findings.push_back(std::move(finding));

@@ -11,14 +11,28 @@ namespace {
 
 constexpr std::string_view kUseIt = "use that output in the loss on every rank (a zero weight will do)";
 
-std::string advise(const Replica& replica) {
-  if (const std::string other = or_find_unused(replica); !other.empty()) return fmt::format("{}{}", kUseIt, other);
+// Nobody can .detach() an output in a forward that came with a library.
+bool has_foreign_forward(const Replica& replica) {
+  return replica.source.framework != trace::Framework::unknown && replica.source.forward == nullptr;
+}
+
+std::string advise_freezing(const Replica& replica, const IndexSet& indices) {
+  return fmt::format("call requires_grad_(False) on {} {}", list_some(modules_of(replica, indices)),
+                     before_wrapping(replica));
+}
+
+std::string advise_on_output(const Replica& replica, bool always_and_everywhere) {
+  const std::string other = or_find_unused(replica);
+  if (has_foreign_forward(replica) && always_and_everywhere) {
+    return fmt::format("use that output in the loss, or {}{}",
+                       advise_freezing(replica, lacking_behind_outputs(replica)), other);
+  }
+  if (!other.empty() || has_foreign_forward(replica)) return fmt::format("{}{}", kUseIt, other);
   const bool searches = replica.find_unused_parameters && !replica.static_graph;
   if (searches) return fmt::format("{}, or return it with .detach() in the steps that leave it out", kUseIt);
   return fmt::format(
-      "{}; if it is never meant to train, .detach() it and call requires_grad_(False) on those parameters before "
-      "wrapping the model in DDP",
-      kUseIt);
+      "{}; if it is never meant to train, .detach() it and call requires_grad_(False) on those parameters {}", kUseIt,
+      before_wrapping(replica));
 }
 
 // It takes every replica to say that a parameter never trains, since any one's gradient reaches all.
@@ -42,7 +56,7 @@ void output_not_in_loss(const DdpFault& fault, Findings& findings) {
     for (const Output* output : costly_outputs(*replica)) add_once(finding.outputs, std::string(output->path));
     all_alike = all_alike && lacking_behind_outputs(*replica) == lacking_behind_outputs(first);
     indices.merge(lacking_behind_outputs(*replica));
-    add_origin(finding, *replica, replica->round.forward_site, "returns the output");
+    add_forward(finding, *replica, replica->round.forward_site, "returns the output");
   }
   finding.parameters = names_of(first, indices);
   finding.summary =
@@ -57,7 +71,8 @@ void output_not_in_loss(const DdpFault& fault, Findings& findings) {
     finding.details.push_back(fmt::format(
         "find_unused_parameters=True covers a left-out output in a tuple, list or dict, but not in a {}", container));
   }
-  finding.help = advise(first);
+  finding.help =
+      advise_on_output(first, all_alike && culprits.size() == fault.model.size() && first.finished_rounds == 0);
   findings.push_back(std::move(finding));
 }
 
@@ -79,8 +94,8 @@ void output_never_trained(const Model& model, Findings& findings) {
         add_once(finding.outputs, std::string(output.path));
         if (culprits.empty() || culprits.back() != replica) culprits.push_back(replica);
         finding.step = std::min(finding.step.value_or(review.step), review.step);
-        add_origin(finding, *replica, review.forward_site, "returns the output");
-        add_origin(finding, *replica, review.backward_site, "the loss without it");
+        add_forward(finding, *replica, review.forward_site, "returns the output");
+        add_backward(finding, *replica, review.backward_site, "the loss without it");
       }
     }
   }
@@ -94,7 +109,8 @@ void output_never_trained(const Model& model, Findings& findings) {
                                  count_of(first.steps, "step"), list_some(finding.parameters)),
                      fmt::format("{}=True makes that legal, so DDP says nothing",
                                  first.static_graph ? "static_graph" : "find_unused_parameters")};
-  finding.help = "add that output to the loss; if it is not meant to train, return it with .detach()";
+  finding.help = "add that output to the loss; if it is not meant to train, " +
+                 (has_foreign_forward(first) ? advise_freezing(first, indices) : "return it with .detach()");
   findings.push_back(std::move(finding));
 }
 

@@ -30,7 +30,7 @@ Cause find_cause(const Replica& replica, const Parameter& parameter) {
     return {
         "a re-entrant checkpoint hides it from find_unused_parameters=True, which marked it unused before its gradient "
         "came",
-        non_reentrant + ", or drop find_unused_parameters=True if every parameter is always used"};
+        non_reentrant + ", or " + advise_against_finding_unused(replica)};
   }
   if (checkpointed) {
     const std::string_view other = parameter.mark == second ? "under a second one"
@@ -89,7 +89,7 @@ void parameter_ready_twice(const DdpFault& fault, Findings& findings) {
     }
     add_origin(finding, *replica, parameter.outside_use_site, "uses it outside forward");
     add_origin(finding, *replica, parameter.use_site, "uses it in forward");
-    add_origin(finding, *replica, replica->round.forward_site, "that step's forward");
+    add_forward(finding, *replica, replica->round.forward_site, "that step's forward");
   }
   finding.summary = fmt::format("DDP marked {} ready twice on {} at step {}", list_some(finding.parameters),
                                 name_replicas(culprits, fault.model), fault.step);

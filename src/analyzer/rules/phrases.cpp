@@ -35,6 +35,8 @@ std::string name_purpose(const Call& call) {
       return fmt::format(" of the parameters of {}", call.module == nullptr ? "an FSDP module" : *call.module);
     case trace::Purpose::reduce_shards:
       return fmt::format(" of the gradients of {}", call.module == nullptr ? "an FSDP module" : *call.module);
+    case trace::Purpose::zero_parameters: return " of ZeRO's parameters";
+    case trace::Purpose::zero_gradients: return " of ZeRO's gradients";
     default: break;
   }
   if (call.in_backward && call.channel == nullptr) return " in backward";

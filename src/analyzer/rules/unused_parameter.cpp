@@ -31,6 +31,7 @@ IndexSet with_reason(const Replica& replica, IndexSet indices, Reason reason) {
 // For the replicas that lack exactly these parameters. `where` is empty if they are all the culprits.
 void explain(Finding& finding, const Model& replicas, const IndexSet& indices, const std::string& where) {
   const Replica& first = *replicas.front();
+  const std::string forward(first.source.forward == nullptr ? "forward" : first.source.forward->function);
   const auto add = [&](Reason reason, std::string_view before, std::string_view after, std::string_view label) {
     const IndexSet chosen = with_reason(first, indices, reason);
     if (chosen.empty()) return;
@@ -39,9 +40,10 @@ void explain(Finding& finding, const Model& replicas, const IndexSet& indices, c
     for (const Replica* replica : replicas) {
       if (reason == Reason::replaced || reason == Reason::frozen) {
         add_origin(finding, *replica, replica->site, std::string(label));
+      } else if (const Site* use = replica->parameters[*chosen.begin()].use_site) {
+        add_origin(finding, *replica, use, fmt::format("{} {}", label, modules.front()));
       } else {
-        add_origin(finding, *replica, replica->parameters[*chosen.begin()].use_site,
-                   fmt::format("{} {}", label, modules.front()));
+        add_definition(finding, *replica, modules.front());
       }
     }
   };
@@ -49,8 +51,8 @@ void explain(Finding& finding, const Model& replicas, const IndexSet& indices, c
   add(Reason::frozen, "the job froze ", " after DDP had wrapped the model", "wraps the model");
   add(Reason::too_few_gradients, "static_graph=True waited for as many gradients of ", " as the first step had",
       "calls");
-  add(Reason::not_called, "forward never called ", " in that step, or only under no_grad", "other steps call");
-  add(Reason::dropped, "forward called ",
+  add(Reason::not_called, forward + " never called ", " in that step, or only under no_grad", "other steps call");
+  add(Reason::dropped, forward + " called ",
       first.round.restricted_inputs ? ", but backward(inputs=...) left it out"
                                     : ", but the result was dropped or detached before the loss",
       "calls");
@@ -59,22 +61,24 @@ void explain(Finding& finding, const Model& replicas, const IndexSet& indices, c
 
 std::string advise(const Replica& replica, bool always_and_everywhere) {
   const IndexSet indices = lacking_otherwise(replica);
+  const std::string_view or_again =
+      replica.source.framework <= trace::Framework::none ? ", or wrap it again afterwards" : "";
   if (!with_reason(replica, indices, Reason::replaced).empty()) {
-    return "change the model before wrapping it in DDP, or wrap it again afterwards: DDP does not reduce the new "
-           "parameters";
+    return fmt::format("replace them {}{}: DDP does not reduce the new parameters", before_wrapping(replica), or_again);
   }
   if (!with_reason(replica, indices, Reason::frozen).empty()) {
-    return "freeze them before wrapping the model in DDP, or wrap it again afterwards" + or_find_unused(replica);
+    return fmt::format("freeze them {}{}{}", before_wrapping(replica), or_again, or_find_unused(replica));
   }
   if (replica.static_graph) return advise_on_static_graph(replica);
   if (replica.round.restricted_inputs && !with_reason(replica, indices, Reason::dropped).empty()) {
     return "give backward(inputs=...) all of this model's parameters, or wrap the parts in DDP one by one";
   }
-  const std::string advice =
-      always_and_everywhere
-          ? "if no step needs them, delete them or call requires_grad_(False) on them before wrapping the model in DDP"
-          : "make them part of the loss on every rank in every step (a zero weight will do)";
-  return advice + or_find_unused(replica);
+  if (!always_and_everywhere)
+    return "use them in every rank's loss in every step (a zero weight will do)" + or_find_unused(replica);
+  const bool were_used = std::ranges::any_of(indices, [&](auto index) { return replica.parameters[index].ever_used; });
+  return fmt::format("{} call requires_grad_(False) on them {}{}",
+                     were_used ? "use their result in the loss, or" : "if no step needs them, delete them or",
+                     before_wrapping(replica), or_find_unused(replica));
 }
 
 }  // namespace
@@ -96,17 +100,14 @@ void unused_parameter(const DdpFault& fault, Findings& findings) {
   finding.parameters = names_of(first, all);
   finding.summary =
       fmt::format("{} got no gradient on {}{} at step {}: {}", count_of(all.size(), "parameter"),
-                  name_replicas(culprits, fault.model), everywhere || !fault.undecided.empty() ? "" : " only",
+                  name_replicas(culprits, fault.model), everywhere || !fault.undecided.empty() ? "" : " alone",
                   fault.step, list_some(finding.parameters));
   std::size_t shown = 0;
   for (const auto& [indices, replicas] : variants) {
     if (shown++ < kMostVariants)
       explain(finding, replicas, indices, variants.size() == 1 ? "" : "on " + name_ranks(ranks_of(replicas)) + " ");
   }
-  const bool never_used = std::ranges::none_of(variants.begin()->first, [&](std::uint32_t index) {
-    return variants.begin()->second.front()->parameters[index].ever_used;
-  });
-  finding.help = advise(first, everywhere && variants.size() == 1 && first.finished_rounds == 0 && never_used);
+  finding.help = advise(first, everywhere && variants.size() == 1 && first.finished_rounds == 0);
   conclude(finding, fault, culprits);
   findings.push_back(std::move(finding));
 }
@@ -133,10 +134,13 @@ void parameter_never_used(const Model& model, Findings& findings) {
                                 count_of(first.steps, "step"), list_some(finding.parameters));
   finding.details.push_back(fmt::format("{}=True makes that legal, and they do not train",
                                         first.static_graph ? "static_graph" : "find_unused_parameters"));
-  finding.help =
-      "if that is meant, call requires_grad_(False) on them before wrapping the model in DDP, which saves reducing "
-      "them";
-  for (const Replica* replica : model) add_origin(finding, *replica, replica->site, "wraps the model");
+  finding.help = fmt::format("if that is meant, call requires_grad_(False) on them {}, which saves reducing them",
+                             before_wrapping(first));
+  const std::string module = modules_of(first, indices).front();
+  for (const Replica* replica : model) {
+    add_definition(finding, *replica, module);
+    add_origin(finding, *replica, replica->site, "wraps the model");
+  }
   findings.push_back(std::move(finding));
 }
 

@@ -1,5 +1,7 @@
 #include "interpose/core/python_exceptions.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <string_view>
@@ -92,15 +94,35 @@ bool has_reached_the_top(const char* exception) {
   return outermost == "<module>" || outermost == "_run_module_as_main";
 }
 
+bool is_error(PythonObject* object) {
+  return object != nullptr && python().PyObject_IsInstance(object, *python().PyExc_Exception) == 1;
+}
+
+void note_uncaught(trace::Writer& writer, PythonObject* object) {
+  const auto* exception = reinterpret_cast<const char*>(object);
+  if (auto* entry = note_exception(writer, exception, origin_of(writer, exception))) entry->uncaught = 1;
+}
+
 // Python keeps the exception whose traceback it has printed, and so does pytest with one that it has caught.
 PythonObject* on_python_exit(PythonObject*, PythonObject* const*, ssize_t) {
   trace::Writer* writer = recorder();
   PythonObject* last = writer == nullptr ? nullptr : python().PySys_GetObject("last_value");
-  const auto* exception = reinterpret_cast<const char*>(last);
-  if (last != nullptr && python().PyObject_IsInstance(last, *python().PyExc_Exception) == 1 &&
-      has_reached_the_top(exception)) {
-    if (auto* entry = note_exception(*writer, exception, origin_of(*writer, exception))) entry->uncaught = 1;
-  }
+  if (is_error(last) && has_reached_the_top(reinterpret_cast<const char*>(last))) note_uncaught(*writer, last);
+  python().PyErr_Clear();
+  return new_none();
+}
+
+// multiprocessing calls this while its target's exception is on the way out. PyTorch's spawn has by then made it the
+// context of a SystemExit.
+PythonObject* on_end_of_target(PythonObject*, PythonObject* const*, ssize_t) {
+  trace::Writer* writer = recorder();
+  const char* handled = writer == nullptr ? nullptr : exception_being_handled(python_thread());
+  if (handled == nullptr) return new_none();
+  auto* leaving = reinterpret_cast<PythonObject*>(const_cast<char*>(handled));
+  PythonObject* context = python().PyObject_GetAttrString(leaving, "__context__");
+  PythonObject* cause = is_control_flow(type_name_of(handled)) ? context : leaving;
+  if (is_error(cause)) note_uncaught(*writer, cause);
+  python().Py_DecRef(context);
   python().PyErr_Clear();
   return new_none();
 }
@@ -143,6 +165,17 @@ void install_witnesses() {
   api.PyErr_Clear();
 }
 
+// multiprocessing forgets its finalizers when it starts a child, so this waits until the process communicates.
+void install_witness_of_target() {
+  static constexpr MethodDefinition kAtEnd{"whyhang_at_end_of_target", on_end_of_target};
+  static pid_t installed_in = 0;
+  constexpr int kBeforeOtherFinalizers = 1000;
+  if (std::exchange(installed_in, getpid()) == getpid()) return;
+  const PythonApi& api = python();
+  call_method(api.PyImport_ImportModule("multiprocessing.util"), "Finalize", "ON()Oi", api.none,
+              api.PyCFunction_NewEx(&kAtEnd, nullptr, nullptr), api.none, kBeforeOtherFinalizers);
+}
+
 }  // namespace
 
 bool record_handled_exception(trace::Writer& writer) {
@@ -155,6 +188,8 @@ void watch_exceptions() {
   if (python_layout() == nullptr) return;
   with_gil([] {
     if (!std::exchange(installed, true)) install_witnesses();
+    if (trace::Writer* writer = recorder(); writer != nullptr && writer->header().is_silent == 0)
+      install_witness_of_target();
   });
 }
 

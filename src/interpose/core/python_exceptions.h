@@ -1,5 +1,5 @@
 // Python exceptions that may keep a rank from its next call. Each of three witnesses sees what the others cannot: the
-// thread's own state shows one that is being handled, an exit handler one that ended the program, and from Python 3.12
+// thread's own state shows one that is being handled, exit handlers one that ended the program, and from Python 3.12
 // on sys.monitoring shows one that was swallowed.
 #pragma once
 

@@ -26,7 +26,7 @@ struct PurposefulFunction {
   std::string_view name;
   Purpose purpose;
 };
-constexpr std::array<PurposefulFunction, 9> kPurposefulFunctions{{
+constexpr std::array<PurposefulFunction, 12> kPurposefulFunctions{{
     {"/nn/parallel/distributed.py", "_default_broadcast_coalesced", Purpose::buffers},
     {"/distributed/utils.py", "_verify_param_shape_across_processes", Purpose::model_check},
     {"/distributed/utils.py", "_sync_module_states", Purpose::initial_state},
@@ -36,13 +36,22 @@ constexpr std::array<PurposefulFunction, 9> kPurposefulFunctions{{
     {"/fsdp/flat_param.py", "_all_gather_flat_param", Purpose::unshard},
     {"/fsdp/_runtime_utils.py", "_reduce_grad", Purpose::reduce_shards},
     {"/fsdp/_runtime_utils.py", "_reduce_grad_no_shard", Purpose::reduce_shards},
+    {"/runtime/zero/partitioned_param_coordinator.py", "fetch_sub_module", Purpose::zero_parameters},
+    {"/runtime/zero/stage_1_and_2.py", "average_tensor", Purpose::zero_gradients},
+    {"/runtime/zero/stage3.py", "__reduce_and_partition_ipg_grads", Purpose::zero_gradients},
 }};
+
+// DDP's Join does so for a rank that has run out of data, and Lightning before each manual_backward.
+bool imitates_forward(std::string_view file, std::string_view function) {
+  return (function == "main_hook" && file.ends_with("/nn/parallel/distributed.py")) ||
+         (function == "prepare_for_backward" && file.ends_with("/overrides/distributed.py"));
+}
 
 struct CodeFacts {
   trace::Ref distributed_function;
   FrameKind kind;
   Purpose purpose;
-  bool is_join_hook;
+  bool imitates_forward;
 };
 
 struct State {
@@ -57,8 +66,7 @@ CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
   if (const CodeFacts* known = state->codes.find(key)) return *known;
   const std::string file = place.file();
   const std::string function = place.function();
-  CodeFacts facts{.kind = kind_of_file(file),
-                  .is_join_hook = function == "main_hook" && file.ends_with("/nn/parallel/distributed.py")};
+  CodeFacts facts{.kind = kind_of_file(file), .imitates_forward = imitates_forward(file, function)};
   if (trace::is_distributed_function(file, function)) {
     facts.distributed_function = intern(writer, function);
   }
@@ -96,6 +104,15 @@ trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_
   return site;
 }
 
+trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_view function, std::uint32_t line) {
+  const std::uint64_t key = trace::Hash().add(file).add(function).add(line).value();
+  trace::Ref site = state->sites.get(key);
+  if (site != 0 || !state->sites.set(key, 0)) return site;
+  site = writer.ref_of(&writer.add(trace::SiteEntry{intern(writer, file), intern(writer, function), line, 0}));
+  state->sites.set(key, site);
+  return site;
+}
+
 PythonCall read_python_stack(trace::Writer& writer) {
   const char* thread = python_thread();
   PythonFrame frame = PythonFrame::innermost_of(thread);
@@ -111,7 +128,7 @@ PythonCall read_python_stack(trace::Writer& writer) {
     if (facts.kind == FrameKind::package && package_frame.code == nullptr) package_frame = place;
     if (kept > 0) continue;
     if (facts.distributed_function != 0) call.function = facts.distributed_function;
-    if (facts.is_join_hook) call.shadows_joined_rank = true;
+    if (facts.imitates_forward) call.imitates_forward = true;
     if (facts.purpose == Purpose::unknown || call.purpose != Purpose::unknown) continue;
     call.purpose = facts.purpose;
     if (call.purpose == Purpose::unshard || call.purpose == Purpose::reduce_shards)

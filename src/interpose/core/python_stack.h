@@ -17,7 +17,7 @@ struct PythonCall {
   trace::Ref module;       // the one for which FSDP makes it
   trace::Purpose purpose;  // as far as PyTorch's frames show it
   bool in_user_code;
-  bool shadows_joined_rank;  // inside the hook with which DDP's Join stands in for a rank that has run out of data
+  bool imitates_forward;  // it prepares DDP's reducer as a forward does, and is none
   bool in_handler;
 };
 
@@ -29,6 +29,8 @@ trace::FrameKind kind_of(trace::Writer& writer, const PythonLine& place);
 
 using trace::kUserFramesKept;
 trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_first);
+// Of a line that is not running, and so has no caller.
+trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_view function, std::uint32_t line);
 
 // Whether the calling thread is inside a function of that file. It needs no trace, and is slow.
 bool is_called_from(std::string_view end_of_path);

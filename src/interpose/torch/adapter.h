@@ -22,6 +22,7 @@ struct Value {
 #define WHYHANG_ADAPTER_FUNCTIONS(X) \
   X(describe_rendezvous)             \
   X(describe_group)                  \
+  X(describe_source)                 \
   X(describe_parameters) X(adopt_model) X(after_forward) X(after_backward) X(count_updates) X(name_sharded_modules)
 #define WHYHANG_ADAPTER_ENUMERATOR(name) name,
 enum class AdapterFunction : std::uint8_t { WHYHANG_ADAPTER_FUNCTIONS(WHYHANG_ADAPTER_ENUMERATOR) };

@@ -6,6 +6,7 @@
 #include "interpose/core/fork_local.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/scoped.h"
+#include "interpose/torch/model_source.h"
 
 namespace whyhang::interpose::torch::ddp {
 namespace {
@@ -68,6 +69,7 @@ void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
   LiveReplica* slot = claim_slot(reducer);
   if (slot == nullptr) return;
   auto* replica = new Replica(writer, key, description, buckets);
+  record_model_source(writer, replica->ref());
   trace::store(slot->replica, replica);
   const std::vector<Value>& tensors = description[kTensors].items;
   for (std::size_t index = 0; index < tensors.size() && index < replica->parameter_count(); ++index) {
@@ -143,7 +145,7 @@ bool rebuild_buckets(bool (*real)(void*), void* reducer) {
   Replica* replica = writer == nullptr ? nullptr : replica_of(reducer);
   if (replica == nullptr) return real(reducer);
   const PythonCall caller = read_python_stack(*writer);
-  if (!caller.shadows_joined_rank) replica->begin_forward(caller.site);
+  if (!caller.imitates_forward) replica->begin_forward(caller.site);
   const ScopedValue purpose(this_thread().purpose, replica->purpose(trace::Purpose::bucket_rebuild));
   OnLeave leave([&](bool raised) {
     if (raised) replica->forward_refused();

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from _whyhang_fsdp import modules_of_fully_shard, modules_of_wrapper
 from _whyhang_graph import Edge
+from _whyhang_source import Source, find_source
 from _whyhang_tracker import Answer, Tracker
 
 NEAREST_FRAMES = 15
@@ -134,6 +135,22 @@ def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], li
         [parameter._cdata for parameter in parameters],
         [len(mixed & modules_around(names.get(id(parameter), ""))) for parameter in parameters],
         sum(parameter.numel() for parameter in parameters),
+    )
+
+
+@entry_point
+def describe_source() -> Source | None:
+    def self_in(*files: str) -> Any:
+        return next((found["self"] for file in files if (found := locals_of(file, "self"))), None)
+
+    found = locals_of("nn/parallel/distributed.py", "self", "parameters")
+    if found is None:
+        return None
+    return find_source(
+        getattr(found["self"].module, "_orig_mod", found["self"].module),
+        self_in("/transformers/trainer.py"),
+        self_in("/lightning/pytorch/strategies/ddp.py", "/pytorch_lightning/strategies/ddp.py"),
+        self_in("/accelerate/accelerator.py"),
     )
 
 

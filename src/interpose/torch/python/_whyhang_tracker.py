@@ -103,8 +103,10 @@ class Tracker:
 
     def bypassing_outputs(self, roots: Sequence[Edge]) -> set[int]:
         """The parameters in the loss that find_unused_parameters would miss, since it starts from the last outputs."""
+        if not self.forwards:  # Lightning's manual_backward starts the search from the loss itself
+            return set()
         edges, reached = reached_from(roots, self.index_of)
-        searched = [output for output in self.forwards[-1] if not output.place.hidden_in] if self.forwards else []
+        searched = [output for output in self.forwards[-1] if not output.place.hidden_in]
         _, found = reached_from([edges[output.key] for output in searched if output.key in edges], self.index_of)
         return reached.difference(found, *(self.behind[output.place] for output in searched if output.key not in edges))
 

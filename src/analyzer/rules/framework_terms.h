@@ -1,0 +1,35 @@
+// DDP's advice in the terms of the framework that wrapped the model, whose user never calls DDP.
+#pragma once
+
+#include <string_view>
+
+#include "trace/ddp_entries.h"
+
+namespace whyhang {
+
+struct FrameworkTerms {
+  std::string_view find_unused;  // after "pass"
+  std::string_view stop_finding_unused;
+  std::string_view wrapping;  // after "before"
+};
+
+constexpr FrameworkTerms terms_of(trace::Framework framework) {
+  constexpr std::string_view kPlainStrategy = "drop find_unused_parameters from the strategy";
+  switch (framework) {
+    case trace::Framework::accelerate:
+      return {"kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)] to Accelerator",
+              "drop find_unused_parameters=True from DistributedDataParallelKwargs", "accelerator.prepare()"};
+    case trace::Framework::trainer:
+      return {"ddp_find_unused_parameters=True to TrainingArguments",
+              "pass ddp_find_unused_parameters=False to TrainingArguments", "trainer.train()"};
+    case trace::Framework::lightning:
+      return {"strategy=\"ddp_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()"};
+    case trace::Framework::lightning_spawn:
+      return {"strategy=\"ddp_spawn_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()"};
+    case trace::Framework::lightning_fork:
+      return {"strategy=\"ddp_fork_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()"};
+    default: return {"find_unused_parameters=True", "drop find_unused_parameters=True", "wrapping the model in DDP"};
+  }
+}
+
+}  // namespace whyhang

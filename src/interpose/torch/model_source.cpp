@@ -1,0 +1,48 @@
+#include "interpose/torch/model_source.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "interpose/core/python_stack.h"
+#include "interpose/core/recorder.h"
+#include "interpose/torch/adapter.h"
+#include "trace/ddp_entries.h"
+
+namespace whyhang::interpose::torch {
+namespace {
+
+// The fields of Source and Line in python/_whyhang_source.py.
+enum SourceField : std::uint8_t { kFramework, kForward, kLoss, kDefinitions };
+enum LineField : std::uint8_t { kFile, kFunction, kNumber };
+
+bool is_users_line(const Value& line) { return kind_of_file(line[kFile].text) == trace::FrameKind::user; }
+
+trace::Ref site_of_line(trace::Writer& writer, const Value& line) {
+  return site_at(writer, line[kFile].text, line[kFunction].text, static_cast<std::uint32_t>(line[kNumber].number));
+}
+
+trace::Ref first_users_site(trace::Writer& writer, const Value& candidates) {
+  const auto found = std::ranges::find_if(candidates.items, is_users_line);
+  return found == candidates.items.end() ? 0 : site_of_line(writer, *found);
+}
+
+}  // namespace
+
+void record_model_source(trace::Writer& writer, trace::Ref model) {
+  const Value source = call_adapter(AdapterFunction::describe_source);
+  if (source.items.empty()) return;
+  std::vector<trace::DefinitionEntry> definitions;
+  for (const Value& definition : source[kDefinitions].items) {
+    if (is_users_line(definition[1]))
+      definitions.push_back({intern(writer, definition[0].text), site_of_line(writer, definition[1])});
+  }
+  writer.add(trace::SourceEntry{
+      .model = model,
+      .forward = first_users_site(writer, source[kForward]),
+      .loss = first_users_site(writer, source[kLoss]),
+      .definitions =
+          definitions.empty() ? 0 : writer.ref_of(writer.add_array<trace::DefinitionEntry>(definitions).data()),
+      .framework = static_cast<trace::Framework>(source[kFramework].number)});
+}
+
+}  // namespace whyhang::interpose::torch
