@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 
+#include "trace/private_files.h"
 #include "trace/reader.h"
 
 namespace whyhang::cli {
@@ -19,14 +20,12 @@ constexpr int kAnswerChecks = 40;
 std::filesystem::path ask_writer(const std::filesystem::path& path, const trace::Header& header) {
   const std::filesystem::path live_path(trace::text_of(header.live_path));
   const std::filesystem::path& live = live_path.filename() == path.filename() ? live_path : path;
-  const int file = open(live.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-  if (file < 0) return {};
+  const trace::Descriptor file = trace::FilePlace(live.c_str()).open(O_RDWR);
   struct flock lock{};
   lock.l_type = F_RDLCK;
   const std::uint8_t yes = 1;
-  const bool asked = fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK &&
-                     pwrite(file, &yes, 1, offsetof(trace::Header, wants_native_stacks)) == 1;
-  close(file);
+  const bool asked = fcntl(file.get(), F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK &&
+                     file.write_at(&yes, 1, offsetof(trace::Header, wants_native_stacks));
   return asked ? live : std::filesystem::path();
 }
 

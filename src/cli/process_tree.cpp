@@ -72,7 +72,7 @@ ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options&
   for (const pid_t process : descendants({})) strangers_.insert(process);
   // Orphans become ours, so that a rank is still found after its launcher has died.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the command's status is lost
+  const sighandler_t on_child = std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the command's status is lost
   sigemptyset(&watched_);
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
     struct sigaction action{};
@@ -84,7 +84,10 @@ ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options&
 
   std::array<int, 2> error_pipe{};
   int error = pipe2(error_pipe.data(), O_CLOEXEC) == 0 && (child_ = fork()) >= 0 ? 0 : errno;
-  if (error == 0 && child_ == 0) become(command, options, original_mask, error_pipe[1]);
+  if (error == 0 && child_ == 0) {
+    std::signal(SIGCHLD, on_child);
+    become(command, options, original_mask, error_pipe[1]);
+  }
   if (error == 0) {
     close(error_pipe[1]);
     [[maybe_unused]] const ssize_t got = read(error_pipe[0], &error, sizeof error);
@@ -93,7 +96,8 @@ ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options&
   if (error != 0)
     throw UsageError(
         fmt::format("cannot start {}: {}; check the command after `--`", command.front(), std::strerror(error)));
-  std::signal(SIGPIPE, SIG_IGN);  // a reader that has gone must not end us while the job runs
+  // Neither a reader that has gone nor a log at its size limit may end us while the job runs.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
 }
 
 ProcessTree::~ProcessTree() {

@@ -1,5 +1,7 @@
 #include "cli/recording.h"
 
+#include <sstream>
+
 #include "trace/settings.h"
 
 namespace whyhang::cli {
@@ -28,6 +30,13 @@ std::map<std::string, std::string> recording_variables(const JobOptions& job) {
     variables[trace::kInjectionSetting.variable] = library;
   if (!job.progress.empty()) variables[trace::kProgressSetting.variable] = job.progress;
   return variables;
+}
+
+Allowances allowances_in_environment() {
+  Allowances allowances;
+  std::istringstream words{std::string(trace::kAllowSetting.read())};
+  for (std::string word; words >> word;) allowances.push_back(parse_allowance(word));
+  return allowances;
 }
 
 }  // namespace whyhang::cli

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "trace/private_files.h"
 #include "trace/reader.h"
 
 namespace whyhang::cli {
@@ -19,29 +20,22 @@ void rescue_live_trace(const fs::path& snapshot) {
   const trace::Trace live(live_path);
   if (live.locked_by_writer()) return;
   const std::string bytes = live.excerpt(live.records(), "");
-  const std::string draft = snapshot.string() + ".part";
-  unlink(draft.c_str());  // the rank may have died in the middle of a snapshot
-  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (file < 0) return;
-  const bool is_whole = write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
-  const bool is_safe = close(file) == 0 && is_whole && rename(draft.c_str(), snapshot.c_str()) == 0;
-  unlink(is_safe ? live_path.c_str() : draft.c_str());
+  const auto fill = [&](const trace::Descriptor& file) { return file.write_at(bytes.data(), bytes.size()); };
+  if (trace::FilePlace(snapshot.c_str()).replace(fill)) trace::FilePlace(live_path.c_str()).remove();
 }
 
 }  // namespace
 
 void record_own_kill(const JobFiles& files, std::string_view invocation) {
   for (const fs::path& path : files) {
-    const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    if (file < 0) continue;
+    const trace::Descriptor file = trace::FilePlace(path.c_str()).open(O_RDWR);
     trace::Header header{};
     const trace::Obituary obituary{.signal = SIGKILL, .sent_by_parent = 1};
-    if (pread(file, &header, sizeof header, 0) == sizeof header && trace::text_of(header.invocation) == invocation &&
-        header.state == trace::ProcessState::recording && header.obituary.signal == 0) {
-      [[maybe_unused]] const ssize_t written =
-          pwrite(file, &obituary, sizeof obituary, offsetof(trace::Header, obituary));
+    if (pread(file.get(), &header, sizeof header, 0) == sizeof header &&
+        trace::text_of(header.invocation) == invocation && header.state == trace::ProcessState::recording &&
+        header.obituary.signal == 0) {
+      file.write_at(&obituary, sizeof obituary, offsetof(trace::Header, obituary));
     }
-    close(file);
   }
 }
 

@@ -7,25 +7,38 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <fstream>
 #include <utility>
 
 #include "analyzer/ingest/cursor.h"
+#include "trace/private_files.h"
 
 namespace whyhang::cli {
+namespace {
+
+std::filesystem::path marker_of(const std::filesystem::path& trace, std::string_view what) {
+  return trace.parent_path() / fmt::format(".{}.{}", trace.stem().string(), what);
+}
+
+}  // namespace
 
 bool claim_to_tell(const std::filesystem::path& trace, std::string_view what) {
-  const std::filesystem::path marker = trace.parent_path() / fmt::format(".{}.{}", trace.stem().string(), what);
-  const int file = open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (file < 0) return errno != EEXIST;
-  close(file);
-  return true;
+  const std::filesystem::path marker = marker_of(trace, what);
+  if (trace::FilePlace(marker.c_str()).open(O_WRONLY | O_CREAT | O_EXCL)) return true;
+  return errno != EEXIST || !is_claimed(trace, what);
+}
+
+bool is_claimed(const std::filesystem::path& trace, std::string_view what) {
+  std::error_code error;
+  return is_regular_file(symlink_status(marker_of(trace, what), error));
 }
 
 std::string WatchLease::read() const {
-  std::string text;
-  std::getline(std::ifstream(path_), text);
+  constexpr off_t kLargestLease = 16 << 20;
+  const trace::Descriptor file = trace::FilePlace(path_.c_str()).open(O_RDONLY);
+  std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, kLargestLease), '\0');
+  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
   return text;
 }
 
@@ -46,15 +59,15 @@ bool WatchLease::is_covered() {
 
 void WatchLease::offer(const std::set<std::string>& invocations, std::chrono::milliseconds next_read) {
   if (!is_free_ || invocations.size() < 2) return;
-  const std::string draft = fmt::format("{}.{}", path_.string(), invocation_);
-  std::ofstream file(draft);
-  file << fmt::format("{} {} {} {}\n", invocation_, ++renewals_, next_read.count(), fmt::join(invocations, " "));
-  file.close();
-  if (!file || rename(draft.c_str(), path_.c_str()) != 0) unlink(draft.c_str());
+  const std::string text =
+      fmt::format("{} {} {} {}\n", invocation_, ++renewals_, next_read.count(), fmt::join(invocations, " "));
+  trace::FilePlace(path_.c_str())
+      .replace([&](const trace::Descriptor& file) { return file.write_at(text.data(), text.size()); },
+               "." + invocation_);
 }
 
 void WatchLease::release() {
-  if (renewals_ > 0 && is_own(read())) unlink(path_.c_str());
+  if (renewals_ > 0 && is_own(read())) trace::FilePlace(path_.c_str()).remove();
 }
 
 }  // namespace whyhang::cli

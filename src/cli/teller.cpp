@@ -6,8 +6,8 @@
 #include <iostream>
 #include <utility>
 
+#include "cli/agreement.h"
 #include "cli/report/report.h"
-#include "cli/watched_job.h"
 
 namespace whyhang::cli {
 

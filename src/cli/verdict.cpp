@@ -13,11 +13,14 @@
 
 #include "analyzer/diagnose.h"
 #include "analyzer/ingest/trace_watcher.h"
+#include "cli/agreement.h"
 #include "cli/native_stacks.h"
+#include "cli/report/wording.h"
 #include "cli/rescue.h"
+#include "cli/shared_watch.h"
 #include "cli/state_printer.h"
 #include "cli/teller.h"
-#include "cli/watched_job.h"
+#include "trace/private_files.h"
 #include "trace/reader.h"
 #include "trace/settings.h"
 
@@ -28,12 +31,12 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::milliseconds kTimeBetweenLooks{300};
 constexpr int kCalmLooksBeforeLeaving = 20;
-constexpr int kLooksBeforeTelling = 4;  // time for late ranks to sharpen the blame
 
 // The newest of this host's processes with that id.
 std::optional<fs::path> find_trace_of(const fs::path& directory, const std::string& pid) {
   std::array<char, sizeof(trace::Header::host)> host{};
   gethostname(host.data(), host.size() - 1);
+  std::ranges::replace(host, '/', '_');
   std::optional<fs::path> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
     const fs::path& path = entry.path();
@@ -46,7 +49,7 @@ std::optional<fs::path> find_trace_of(const fs::path& directory, const std::stri
 
 // Released when this process ends. A file system without locks only costs some needless reading.
 bool become_the_watcher(const fs::path& lock_path, bool must_look) {
-  const int lock = open(lock_path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+  const int lock = trace::FilePlace(lock_path.c_str()).open(O_RDWR | O_CREAT).release();
   for (int look = 0; look < (must_look ? 2 * kCalmLooksBeforeLeaving : 1); ++look) {
     if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
     if (must_look) std::this_thread::sleep_for(kTimeBetweenLooks);
@@ -67,7 +70,7 @@ class Watch {
     if (files_.empty()) return;
     first_trace_ = files_.front();
 
-    for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !fs::exists(marker("told"));) {
+    for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first_trace_, "told");) {
       const auto started = std::chrono::steady_clock::now();
       const Diagnosis diagnosis = look();
       if (!diagnosis.running) {
@@ -82,14 +85,7 @@ class Watch {
   }
 
  private:
-  fs::path marker(std::string_view what) const {
-    return directory_ / fmt::format(".{}.{}", first_trace_.stem().string(), what);
-  }
-  bool claim(std::string_view what) const {
-    const int file = open(marker(what).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file >= 0) close(file);
-    return file >= 0 || errno != EEXIST;
-  }
+  bool claim(std::string_view what) const { return claim_to_tell(first_trace_, what); }
 
   Diagnosis look() {
     files_ = find_job_of(own_trace_);
@@ -107,14 +103,8 @@ class Watch {
   }
 
   void consider(const Diagnosis& diagnosis) {
-    const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error &&
-                           !diagnosis.findings.front().is_latent();
-    const std::string gist = has_error ? gist_of(diagnosis.findings.front()) : "";
-    equal_looks_ = std::exchange(gist_, gist) == gist ? equal_looks_ + 1 : 1;
     if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();
-    if (!has_error || equal_looks_ < (diagnosis.findings.front().may_sharpen ? kLooksBeforeTelling : 2) ||
-        !teller_.is_news(diagnosis))
-      return;
+    if (!agreement_.confirms(diagnosis) || !teller_.is_news(diagnosis)) return;
     const Finding& root = diagnosis.findings.front();
     // A stall may clear and another come, so those are told apart by how far the job had got.
     if (!claim(root.basis != Basis::stall ? "told"
@@ -127,8 +117,7 @@ class Watch {
 
   void conclude(const Diagnosis& diagnosis) {
     if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();
-    const bool has_alarm = !diagnosis.findings.empty() && diagnosis.findings.front().severity != Severity::note;
-    if (has_alarm && !teller_.has_open_notice() && claim("told")) teller_.conclude(diagnosis);
+    if (has_alarm(diagnosis) && !teller_.has_open_notice() && claim("told")) teller_.conclude(diagnosis);
   }
 
   fs::path directory_;
@@ -140,19 +129,11 @@ class Watch {
   TraceWatcher watcher_;
   Allowances allowances_ = allowances_in_environment();
   Seconds timeout_ = 0;
-  std::string gist_;
-  int equal_looks_ = 0;
+  Agreement agreement_;
   bool is_anyone_waiting_ = false;
 };
 
 }  // namespace
-
-Allowances allowances_in_environment() {
-  Allowances allowances;
-  std::istringstream words{std::string(trace::kAllowSetting.read())};
-  for (std::string word; words >> word;) allowances.push_back(parse_allowance(word));
-  return allowances;
-}
 
 int verdict(const fs::path& directory, const std::string& pid, const std::string& job, bool has_ended) {
   sigset_t none;
@@ -166,7 +147,7 @@ int verdict(const fs::path& directory, const std::string& pid, const std::string
   } catch (const std::runtime_error&) {
     status = kBadInput;  // the folder may be gone by now, and the job's stderr is no place to say so
   }
-  unlink(lock.c_str());
+  trace::FilePlace(lock.c_str()).remove();
   return status;
 }
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "analyzer/diagnose.h"
+#include "analyzer/overview.h"
 #include "cli/native_stacks.h"
 #include "cli/recording.h"
 #include "cli/rescue.h"
@@ -25,7 +26,6 @@ using namespace std::chrono_literals;
 
 constexpr auto kShortestPause = 200ms;  // two heartbeats
 constexpr int kPausePerReadingTime = 10;
-constexpr auto kLongestWaitForLateRanks = 1000ms;
 constexpr auto kPauseAmongSnapshots = 1000ms;
 constexpr auto kPauseOfAFollower = 1000ms;
 constexpr auto kTimeForASnapshot = 700ms;
@@ -78,14 +78,14 @@ std::optional<Diagnosis> WatchedJob::poll() {
   if (lease_ && lease_->is_covered()) {
     pause_ = kPauseOfAFollower;
     is_clear_ = false;
-    previous_error_.clear();
+    agreement_.forget();
     return std::nullopt;
   }
   const auto started = Clock::now();
   Diagnosis diagnosis = read(Jobs::current);
   const auto now = Clock::now();
-  const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error &&
-                         !diagnosis.findings.front().is_latent();
+  const bool is_confirmed = agreement_.confirms(diagnosis);
+  const bool has_error = agreement_.has_error();
   const auto rest = std::chrono::duration_cast<std::chrono::milliseconds>((now - started) * kPausePerReadingTime);
   pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
 
@@ -93,19 +93,13 @@ std::optional<Diagnosis> WatchedJob::poll() {
   if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongSnapshots);
   if (lease_) lease_->offer(files_.invocations, std::max(pause_, rest));
 
-  // Ranks are read one after another, so only what two reads agree on is sure to have been true of all at once.
-  const std::string before = std::exchange(previous_error_, has_error ? gist_of(diagnosis.findings.front()) : "");
   is_clear_ = !has_error && (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard);
-  if (before.empty()) error_first_seen_ = now;
-  if (!has_error || before != previous_error_) return std::nullopt;
-  if (diagnosis.findings.front().may_sharpen && now - error_first_seen_ < kLongestWaitForLateRanks) return std::nullopt;
-  return diagnosis;
+  return is_confirmed ? std::optional(std::move(diagnosis)) : std::nullopt;
 }
 
 Diagnosis WatchedJob::with_native_stacks(Diagnosis diagnosis) {
   const Finding& root = diagnosis.findings.front();
-  if (root.basis != Basis::stall || !ask_for_native_stacks(root, find_trace_files({&directory_, 1}, invocation_).jobs))
-    return diagnosis;
+  if (root.basis != Basis::stall || !ask_for_native_stacks(root, files_.jobs)) return diagnosis;
   Diagnosis fuller = read(Jobs::current);
   return !fuller.findings.empty() && fuller.findings.front().code == root.code ? fuller : diagnosis;
 }
@@ -147,14 +141,8 @@ std::optional<Diagnosis> WatchedJob::conclude_for_all() {
   if (!is_shared()) return diagnosis;
   std::this_thread::sleep_for(kTimeForASnapshot);
   diagnosis = conclude();
-  const bool has_error = !diagnosis.findings.empty() && diagnosis.findings.front().severity == Severity::error;
+  const bool has_error = root_cause_in(diagnosis) != nullptr;
   return (has_error || !diagnosis.running) && claim_the_last_word() ? std::optional(diagnosis) : std::nullopt;
-}
-
-std::string gist_of(const Finding& finding) {
-  const bool may_move = finding.locations.empty() || !finding.stacks.empty();
-  return fmt::format("{} {} {}", name_of(finding.code), ranges_of(finding.culprit_ranks),
-                     may_move ? 0 : finding.locations.front().line);
 }
 
 }  // namespace whyhang::cli

@@ -7,6 +7,7 @@
 
 #include "analyzer/ingest/trace_watcher.h"
 #include "analyzer/model/finding.h"
+#include "cli/agreement.h"
 #include "cli/options.h"
 #include "cli/process_tree.h"
 #include "cli/shared_watch.h"
@@ -60,12 +61,8 @@ class WatchedJob {
   StatePrinter state_printer_;
   std::optional<WatchLease> lease_;
   std::chrono::milliseconds pause_;
-  std::string previous_error_;
+  Agreement agreement_;
   bool is_clear_ = false;
-  std::chrono::steady_clock::time_point error_first_seen_;
 };
-
-// Equal for two findings that tell the same story.
-std::string gist_of(const Finding& finding);
 
 }  // namespace whyhang::cli

@@ -203,7 +203,7 @@ inline constexpr std::uint8_t kInHandlerRecord = 8;  // Python was handling an e
 inline constexpr std::uint8_t kGroupedRecord = 16;   // between ncclGroupStart and ncclGroupEnd
 
 struct Record {
-  std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and zero while the rest is written
+  std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and below 256 until then
   std::uint32_t checksum;
   RecordKind kind;
   Purpose purpose;

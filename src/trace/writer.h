@@ -60,6 +60,7 @@ class Writer {
  private:
   void* add_entry(EntryKind kind, std::size_t element_bytes, std::span<const std::byte> payload);
   EntryHead* reserve(EntryHead head);
+  std::uint64_t claim_slot();
   Record& slot(std::uint64_t sequence) const { return ring_[sequence & ring_mask_]; }
 
   std::byte* memory_;

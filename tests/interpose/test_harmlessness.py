@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from harness import JOBS, SHIM, WHYHANG, analyze, execute
+from unruly import in_namespace, own_lines
 
 
 def host(scenario):
@@ -13,10 +14,6 @@ def host(scenario):
 
 def preloaded(folder, *command, **variables):
     return execute(*command, LD_PRELOAD=SHIM, WHYHANG_DIR=folder, WHYHANG_VERDICT=1, **variables)
-
-
-def own_lines(result):
-    return [line for line in result.stderr.splitlines() if line.startswith("whyhang: ")]
 
 
 def test_preloading_alone_records(tmp_path):
@@ -34,9 +31,7 @@ def test_a_process_that_never_communicates_gets_no_thread_and_no_file(tmp_path):
 
 
 def test_a_full_disk_costs_one_line(tmp_path):
-    on_tiny_disk = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64k tiny "$0" && exec "$@"', tmp_path]
-    if execute(*on_tiny_disk, "true").returncode != 0:
-        pytest.skip("cannot mount a small file system")
+    on_tiny_disk = in_namespace(f"mount -t tmpfs -o size=64k tiny {tmp_path}")
     result = execute(*on_tiny_disk, WHYHANG, "check", "-o", tmp_path, "--", *host("trains"))
     (line,) = own_lines(result)
     assert "No space left" in line
@@ -86,7 +81,7 @@ def test_torch_compile_sees_the_same_frames(tmp_path):
 def test_it_exports_only_hooks_and_needs_only_the_c_runtime():
     exports = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", SHIM).stdout.splitlines()]
     assert len(exports) > 50
-    of_libc = "_exit|dlsym|dlclose|kill|killpg|wait|wait4|waitid|waitpid"
+    of_libc = "_exit|_Exit|dlsym|dlclose|kill|killpg|wait|wait4|waitid|waitpid"
     hooks = rf"nccl|cuda|ur[A-Z]|_ZN4c10d|_ZN5torch8autograd|({of_libc}|initModule|whyhang_start_recording)$"
     hooks += "|InitializeInjection$"
     assert [name for name in exports if not re.match(hooks, name)] == []

@@ -19,7 +19,7 @@ std::string escape_command(std::string_view text, std::string_view special) {
   for (const char letter : well_formed(text))
     result +=
         special.find(letter) == std::string_view::npos ? std::string{letter} : fmt::format("%{:02X}", int{letter});
-  return result;
+  return trace::without_log_commands(result, "\\#");
 }
 
 std::string annotation(Severity severity, const std::string& place, const std::string& title, const std::string& text) {

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "cli/report/markup.h"
 #include "cli/report/report.h"
 
 namespace whyhang::cli {
@@ -106,7 +107,7 @@ std::string render_json(const Report& report) {
         {"analysed", kernels->analysed}, {"noted", kernels->noted}, {"skipped", kernels->skipped}};
   }
   if (report.buckets) json["models"] = array_of(*report.buckets, of_model);
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return write_json(json);
 }
 
 }  // namespace whyhang::cli

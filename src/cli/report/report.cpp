@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <iostream>
+
+#include "trace/private_files.h"
 
 namespace whyhang::cli {
 
@@ -22,15 +23,17 @@ std::string display_path(const std::string& file) {
   return !error && file.starts_with(here) ? file.substr(here.size()) : file;
 }
 
-ReportSink::ReportSink(ReportOptions options)
-    : options_(std::move(options)),
-      file_(options_.file.empty() ? nullptr : std::fopen(options_.file.c_str(), "we"), std::fclose) {
-  if (!options_.file.empty() && !file_) fail(errno);
+ReportSink::ReportSink(ReportOptions options) : options_(std::move(options)), file_(nullptr, std::fclose) {
+  if (options_.file.empty()) return;
+  trace::Descriptor file = trace::FilePlace(options_.file.c_str()).open_for_output();
+  if (file) file_.reset(fdopen(file.release(), "w"));
+  if (!file_) fail(errno);
 }
 
 void ReportSink::fail(int error) const {
   throw UsageError(fmt::format("cannot write the report to {}: {}; point --report at another file",
-                               options_.file.empty() ? "stdout" : options_.file.string(), std::strerror(error)));
+                               options_.file.empty() ? "stdout" : options_.file.string(),
+                               trace::describe_file_error(error)));
 }
 
 std::string ReportSink::render(const Report& report) const {

@@ -123,7 +123,7 @@ std::string render_sarif(const Report& report) {
       {"$schema", "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"},
       {"version", "2.1.0"},
       {"runs", Json::array({run})}};
-  return log.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return write_json(log);
 }
 
 }  // namespace whyhang::cli

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "interpose/core/launcher.h"
+#include "interpose/core/unnoticed.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -60,6 +61,7 @@ bool descends_from_a_rank() {
 }  // namespace
 
 bool is_expected_rank() {
+  const Unnoticed unnoticed;
   const trace::Header header = describe_process();
   return header.rank != trace::kNoRank && header.world_size > 1 && !is_launcher() && !descends_from_a_rank();
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "interpose/core/recorder.h"
+#include "interpose/core/unnoticed.h"
 
 namespace whyhang::interpose {
 
@@ -61,6 +62,7 @@ void* Hook::entry_for(void* target) {
 
 // Failure is not remembered, since the library may be loaded later.
 void* Hook::add_route(const void* caller) {
+  const Unnoticed unnoticed;
   void* target = find_callee(caller, symbol_, library_);
   if (target == nullptr) return nullptr;
   number_copy(target);

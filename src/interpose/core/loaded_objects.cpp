@@ -7,6 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "interpose/core/fork_delay.h"
+
 namespace whyhang::interpose {
 
 // The linker defines both.
@@ -141,6 +143,7 @@ class MappedObject {
 // Stops when `visit` returns true.
 template <typename Visit>
 void visit_objects(Visit visit) {
+  const ForkDelay delay;
   dl_iterate_phdr(
       [](dl_phdr_info* info, std::size_t, void* data) { return (*static_cast<Visit*>(data))(*info) ? 1 : 0; }, &visit);
 }

@@ -13,6 +13,8 @@
 #include <csignal>
 #include <span>
 
+#include "interpose/core/fork_delay.h"
+
 namespace whyhang::interpose {
 namespace {
 
@@ -71,6 +73,7 @@ int claim_signal() {
 
 NativeFrame locate(std::uintptr_t address) {
   NativeFrame frame{"", address};
+  const ForkDelay delay;
   dl_iterate_phdr(
       [](dl_phdr_info* object, std::size_t, void* argument) {
         NativeFrame& found = *static_cast<NativeFrame*>(argument);

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 
 #include "interpose/core/reporter.h"
 #include "interpose/core/symbols.h"
+#include "interpose/core/unnoticed.h"
 #include "trace/obituary.h"
 
 namespace whyhang::interpose {
@@ -62,22 +62,20 @@ void note_sent(pid_t process, int signal) {
 }
 
 // SIGPIPE is how the members of a pipeline end every day.
-void note_death(pid_t child, int signal) {
+[[gnu::noinline]] void note_death(pid_t child, int signal) {
   if (signal == SIGPIPE) return;
-  const int error = errno;
+  const Unnoticed unnoticed;
   const bool was_ours =
       std::ranges::any_of(sent_signals, [&](const auto& sent) { return sent == pack_signal(child, signal); });
-  if (const auto header = trace::write_obituary(trace_directory_of_children(), child, signal, was_ours))
-    start_reporter(*header, true);
-  errno = error;
+  if (const auto job = trace::write_obituary(trace_directory_of_children(), child, signal, was_ours))
+    start_reporter(child, *job, true);
 }
 
 // A rank may answer our signal by exiting with an error, which is then no fault of its own.
-void note_failure(pid_t child) {
-  const int error = errno;
+[[gnu::noinline]] void note_failure(pid_t child) {
+  const Unnoticed unnoticed;
   if (std::ranges::any_of(sent_signals, [&](const auto& sent) { return sent >> 8U == pack_signal(child, 0) >> 8U; }))
     trace::write_obituary(trace_directory_of_children(), child, 0, true);
-  errno = error;
 }
 
 template <typename Reap>

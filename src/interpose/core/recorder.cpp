@@ -1,33 +1,36 @@
 #include "interpose/core/recorder.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <exception>
 #include <string>
-#include <utility>
 
+#include "interpose/core/file_thread.h"
 #include "interpose/core/fixed_map.h"
+#include "interpose/core/fork_delay.h"
 #include "interpose/core/fork_local.h"
+#include "interpose/core/latch.h"
 #include "interpose/core/launcher.h"
+#include "interpose/core/mapping_guard.h"
 #include "interpose/core/reporter.h"
+#include "interpose/core/snapshots.h"
 #include "interpose/core/threads.h"
 #include "interpose/core/trace_file.h"
+#include "interpose/core/unnoticed.h"
 #include "interpose/core/watchdog.h"
 #include "trace/obituary.h"
 
 namespace whyhang::interpose {
 namespace {
 
-enum class Phase : std::uint8_t { idle, starting, started };
-
 struct State {
-  Phase phase;
+  pid_t owner;  // set as the opening begins
+  Latch is_opened;
   trace::Writer* writer;
-  TraceFile* file;
   void (*refresher)();
   bool said_why_stopped;
   FixedMap<trace::Ref, 32768> texts;
@@ -35,58 +38,87 @@ struct State {
 };
 ForkLocal<State> state;
 
-void say_why_stopped(std::string_view reason) {
+[[gnu::cold]] void say_why_stopped(std::string_view reason) {
   bool said = false;
-  if (trace::compare_exchange(state->said_why_stopped, said, true)) {
+  if (trace::load(state->said_why_stopped) || !trace::compare_exchange(state->said_why_stopped, said, true)) return;
+  try {
     say("not recording this process: " + std::string(reason) + "; the job goes on");
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the trace still says that it gave up
   }
 }
 
-void record_exit(int status) {
-  trace::Writer* writer = recorder();
-  if (writer == nullptr || writer->header().pid != static_cast<std::uint32_t>(getpid())) return;  // vfork
-  refresh_trace();
-  trace::store(writer->header().heartbeat_ns, now_ns());
-  trace::store(writer->header().exit_status, static_cast<std::uint8_t>(status));
-  trace::store(writer->header().state, trace::ProcessState::exited);
-  state->file->finish();
-  // A run that ends well may still hold a hazard, and one rank is enough to look for it.
-  if (writer->header().is_silent == 0 && (status != 0 || writer->header().rank <= 0))
-    start_reporter(writer->header(), true);
+[[gnu::cold, gnu::noinline]] void say_why_trace_gave_up() {
+  say_why_stopped(is_mapping_lost() ? "its trace was truncated, or the disk under it is full or has failed"
+                                    : "the trace's tables are full");
 }
 
+// It may run in a signal handler, or in a child of vfork.
+void record_exit(int status) {
+  trace::Writer* writer = trace::load(state->writer);
+  if (writer == nullptr || state->owner != getpid()) return;
+  const Unnoticed unnoticed;
+  trace::Header& header = writer->header();
+  const bool is_recorded = trace::load(header.state) != trace::ProcessState::gave_up;
+  if (is_recorded) {
+    refresh_trace();
+    trace::store(header.heartbeat_ns, now_ns());
+    trace::store(header.exit_status, static_cast<std::uint8_t>(status));
+    if (!is_mapping_lost()) trace::store(header.state, trace::ProcessState::exited);
+  }
+  await_last_snapshot();
+  // A run that ends well may still hold a hazard, and one rank is enough to look for it.
+  if (is_recorded && header.is_silent == 0 && (status != 0 || header.rank <= 0)) start_reporter(header, true);
+}
+
+void drop_parents_trace() {
+  if (state->owner == 0) return;
+  abandon_mapping();
+  ForkLocalBase::clear_all();
+  this_thread() = {};
+}
+
+// A forked child inherits the handlers, and it does no harm if two threads add them.
 void watch_for_fork_and_exit() {
-  static bool watching = false;  // a forked child inherits the handlers
-  if (std::exchange(watching, true)) return;
-  pthread_atfork(nullptr, nullptr, [] {
-    ForkLocalBase::clear_all();
-    this_thread() = {};
-  });
-  on_exit([](int status, void*) { record_exit(status); }, nullptr);
+  static constinit std::atomic<bool> is_watching = false;
+  if (is_watching) return;
+  pthread_atfork(nullptr, nullptr, drop_parents_trace);
+  const ForkDelay delay;
+  if (!is_watching.exchange(true)) on_exit([](int status, void*) { record_exit(status); }, nullptr);
 }
 
 void open_trace(bool is_silent) {
+  bool has_watchdog = false;
   try {
+    remember_standard_error();
+    prepare_reporter();
+    start_file_thread();
     trace::Header header = describe_process();
     header.is_silent = is_silent;
-    header.oom_kills = trace::count_oom_kills();
-    state->file = new TraceFile(header);
-    prepare_reporter();
-    watch_for_fork_and_exit();
-    trace::store(state->writer, &state->file->writer());
-    start_watchdog(*state->file);
+    on_file_thread([&] { header.oom_kills = trace::count_oom_kills(); });
+    auto* file = new TraceFile(header);
+    trace::store(state->writer, &file->writer());
+    start_watchdog(file->writer());
+    has_watchdog = true;
+    if (file->needs_snapshots()) start_snapshots(*file);
   } catch (const std::exception& error) {
     stop_recording(error.what());
+    if (state->writer == nullptr) abandon_mapping();
+    if (!has_watchdog) stop_file_thread();
   }
 }
 
 trace::Writer* open_trace_once(bool is_silent) {
-  Phase phase = trace::load(state->phase);
-  if (phase == Phase::idle && trace::compare_exchange(state->phase, phase, Phase::starting)) {
+  if (state->is_opened.is_open()) return recorder();
+  const Unnoticed unnoticed;
+  watch_for_fork_and_exit();
+  pid_t owner = 0;
+  if (trace::compare_exchange(state->owner, owner, getpid())) {
     open_trace(is_silent);
-    trace::store(state->phase, Phase::started);
+    state->is_opened.open();
+  } else if (owner != getpid()) {
+    return nullptr;  // forked without the handlers, while another thread was here
   }
-  while (trace::load(state->phase) != Phase::started) sched_yield();
+  state->is_opened.wait();
   return recorder();
 }
 
@@ -95,7 +127,7 @@ trace::Writer* open_trace_once(bool is_silent) {
 trace::Writer* recorder() {
   trace::Writer* writer = trace::load(state->writer);
   if (writer != nullptr && trace::load(writer->header().state) == trace::ProcessState::gave_up) [[unlikely]] {
-    say_why_stopped("the trace's tables are full");
+    say_why_trace_gave_up();
     return nullptr;
   }
   return writer;
@@ -152,11 +184,6 @@ std::uint32_t count_occurrence(std::uint64_t key) {
   return 0;
 }
 
-void say(std::string_view line) {
-  const std::string text = "whyhang: " + std::string(line) + "\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
-}
-
 // Python's multiprocessing ends a forked rank this way, which skips exit handlers. It may be called from a signal
 // handler or after vfork, so it does not look the real function up.
 [[noreturn, gnu::visibility("default")]] void exit_at_once(int status) __asm__("_exit");
@@ -164,5 +191,8 @@ void exit_at_once(int status) {
   record_exit(status);
   while (true) syscall(SYS_exit_group, status);
 }
+
+[[noreturn, gnu::visibility("default")]] void exit_at_once_in_c(int status) __asm__("_Exit");
+void exit_at_once_in_c(int status) { exit_at_once(status); }
 
 }  // namespace whyhang::interpose

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <ctime>
 #include <string_view>
 
+#include "interpose/core/clock.h"
+#include "interpose/core/standard_error.h"
 #include "trace/writer.h"
 
 namespace whyhang::interpose {
@@ -30,14 +31,5 @@ void record_feature(std::string_view name, bool works, std::string_view how);
 trace::Ref intern(trace::Writer& writer, std::string_view text);
 // How often this key was seen before. Members that create things in the same order get the same numbers.
 std::uint32_t count_occurrence(std::uint64_t key);
-
-// One line on the job's stderr.
-void say(std::string_view line);
-
-inline std::uint64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return (static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000) + time.tv_nsec;
-}
 
 }  // namespace whyhang::interpose

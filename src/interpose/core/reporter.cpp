@@ -5,42 +5,57 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <charconv>
-#include <climits>
 #include <csignal>
 #include <string_view>
 
+#include "interpose/core/file_thread.h"
+#include "interpose/core/standard_error.h"
+#include "interpose/core/starting_directory.h"
+#include "interpose/core/unnoticed.h"
+#include "trace/obituary.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose {
 namespace {
 
 struct Reporter {
-  std::array<char, PATH_MAX> starting_directory;
-  std::array<char, PATH_MAX> directory;
-  std::array<char, PATH_MAX> program;  // empty if none is to be started
+  Path directory;
+  Path program;
+  const char* library;
+  bool is_wanted;
 } reporter;
 
-// An empty path if it does not fit.
-void make_absolute(std::array<char, PATH_MAX>& path, std::string_view first, std::string_view second = {}) {
-  const bool is_relative = !first.starts_with('/');
-  std::size_t size = 0;
-  for (const std::string_view part : {std::string_view(is_relative ? reporter.starting_directory.data() : ""),
-                                      std::string_view(is_relative ? "/" : ""), first, second}) {
-    size += part.copy(path.data() + size, path.size() - size);
-  }
-  path[size < path.size() ? size : 0] = '\0';
+[[gnu::constructor]] void prepare_reporter_at_start() { prepare_reporter(); }
+
+// Beside a library in /tmp/x, anyone could have made /tmp/x/../bin/whyhang.
+bool is_program_trusted() {
+  Path path;
+  make_absolute(path, reporter.library);
+  struct stat library{};
+  const auto is_trusted = [&](const Path& name) {
+    struct stat file{};
+    return lstat(name.data(), &file) == 0 &&
+           (file.st_uid == library.st_uid || file.st_uid == geteuid() || file.st_uid == 0);
+  };
+  if (stat(path.data(), &library) != 0) return false;
+  const std::string_view program = reporter.program.data();
+  make_absolute(path, program.substr(0, program.rfind('/')));
+  return is_trusted(path) && is_trusted(reporter.program);
 }
 
-[[gnu::constructor]] void prepare_reporter_at_start() {
-  if (getcwd(reporter.starting_directory.data(), PATH_MAX) == nullptr) reporter.starting_directory = {'.'};
-  prepare_reporter();
+// The reporter would come back as a child of the job's.
+bool adopts_orphans() {
+  int is_subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
+  return is_subreaper != 0 || getpid() == 1;
 }
 
 struct Start {
@@ -50,16 +65,17 @@ struct Start {
 
 // A socket that the reporter held would keep the peers from learning that this rank has died.
 int become_reporter(void* argument) {
-  constexpr int kMostDescriptors = 65536;
-  constexpr long kCloseRange = 436;
   const auto& arguments = static_cast<Start*>(argument)->arguments;
+  if (!is_program_trusted()) return 1;
   setsid();  // or the launcher would end it along with the rank
-  const int nowhere = open("/dev/null", O_RDWR);
-  dup2(nowhere, STDIN_FILENO);
-  dup2(nowhere, STDOUT_FILENO);
-  if (syscall(kCloseRange, STDERR_FILENO + 1, ~0U, 0) != 0) {
-    for (int descriptor = STDERR_FILENO + 1; descriptor < kMostDescriptors; ++descriptor) close(descriptor);
+  const int last_to_silence = has_standard_error() ? STDOUT_FILENO : STDERR_FILENO;
+  close(STDIN_FILENO);
+  open("/dev/null", O_RDWR);
+  for (int descriptor = STDOUT_FILENO; descriptor <= last_to_silence; ++descriptor) {
+    close(descriptor);
+    dup2(STDIN_FILENO, descriptor);
   }
+  close_descriptors_from(STDERR_FILENO + 1);
   execve(arguments.front(), const_cast<char* const*>(arguments.data()), environ);
   return 1;
 }
@@ -75,27 +91,26 @@ const char* trace_directory_of_children() { return reporter.directory.data(); }
 
 void prepare_reporter() {
   make_absolute(reporter.directory, trace::kDirectorySetting.read());
-  reporter.program[0] = '\0';
+  reporter.is_wanted = trace::kInvocationSetting.read().empty() && trace::kVerdictSetting.is_on();
   Dl_info library{};
-  const bool is_unwatched = trace::kInvocationSetting.read().empty() && trace::kVerdictSetting.is_on();
-  if (!is_unwatched || dladdr(reinterpret_cast<void*>(&prepare_reporter), &library) == 0) return;
+  if (!reporter.is_wanted || reporter.library != nullptr || dladdr(&reporter, &library) == 0) return;
+  reporter.library = library.dli_fname;
   const std::string_view path = library.dli_fname;
   make_absolute(reporter.program, path.substr(0, path.rfind('/') + 1), "../bin/whyhang");
 }
 
 // The job must not get a child that it did not ask for. So the reporter is started by a go-between that shares our
 // memory, sends no signal when it ends, and cannot be seen by a plain wait().
-void start_reporter(const trace::Header& rank, bool has_ended) {
+void start_reporter(pid_t rank, std::uint64_t job_key, bool has_ended) {
   constexpr std::size_t kStackBytes = std::size_t{64} << 10U;
-  if (reporter.program[0] == '\0' || getpid() == 1) return;  // orphans would come back to process 1
-  const int error = errno;
+  const Unnoticed unnoticed;
+  if (!reporter.is_wanted || reporter.program[0] == '\0' || adopts_orphans()) return;
   void* stacks = mmap(nullptr, 2 * kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
   if (stacks != MAP_FAILED) {
     std::array<char, 16> pid{};
-    std::to_chars(pid.begin(), pid.end() - 1, rank.pid);
+    std::to_chars(pid.begin(), pid.end() - 1, rank);
     std::array<char, 20> job{};
-    std::to_chars(job.begin(), job.end() - 1, trace::Hash().add(trace::text_of(rank.job)).add(rank.attempt).value(),
-                  16);
+    std::to_chars(job.begin(), job.end() - 1, job_key, 16);
     Start start{{reporter.program.data(), "verdict", reporter.directory.data(), pid.data(), job.data(),
                  has_ended ? "ended" : "waiting", nullptr},
                 static_cast<std::byte*>(stacks) + kStackBytes};
@@ -108,7 +123,10 @@ void start_reporter(const trace::Header& rank, bool has_ended) {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     munmap(stacks, 2 * kStackBytes);
   }
-  errno = error;
+}
+
+void start_reporter(const trace::Header& rank, bool has_ended) {
+  start_reporter(static_cast<pid_t>(rank.pid), trace::key_of_job(rank), has_ended);
 }
 
 }  // namespace whyhang::interpose

@@ -2,6 +2,10 @@
 // is installed beside this library, which prints the verdict on the rank's stderr unless another has done so.
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
+
 #include "trace/format.h"
 
 namespace whyhang::interpose {
@@ -14,5 +18,6 @@ const char* trace_directory_of_children();
 void prepare_reporter();
 // About the job of the process with that header.
 void start_reporter(const trace::Header& rank, bool has_ended);
+void start_reporter(pid_t rank, std::uint64_t job_key, bool has_ended);
 
 }  // namespace whyhang::interpose

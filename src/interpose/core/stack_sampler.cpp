@@ -1,15 +1,18 @@
 #include "interpose/core/stack_sampler.h"
 
-#include <fcntl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <map>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "interpose/core/file_thread.h"
 #include "interpose/core/fork_local.h"
 #include "interpose/core/native_stack.h"
 #include "interpose/core/python_exceptions.h"
@@ -27,10 +30,16 @@ constexpr int kDeepestSampledFrame = 400;
 
 // Memory that has been unmapped reads as zeros, where a plain read would end the job.
 struct GuardedMemory {
-  static inline int descriptor = -1;
+  static inline pid_t reader = 0;
 
   static void copy(void* to, const char* from, std::size_t bytes) {
-    const ssize_t got = pread(descriptor, to, bytes, static_cast<off_t>(reinterpret_cast<std::uintptr_t>(from)));
+    const iovec here{to, bytes};
+    const iovec there{const_cast<char*>(from), bytes};
+    ssize_t got = process_vm_readv(reader, &here, 1, &there, 1, 0);
+    if (got < 0 && errno != EFAULT) {  // some containers forbid it
+      const auto offset = static_cast<off_t>(reinterpret_cast<std::uintptr_t>(from));
+      got = std::ssize(read_on_file_thread("/proc/self/mem", {static_cast<char*>(to), bytes}, offset));
+    }
     if (got != static_cast<ssize_t>(bytes)) std::memset(to, 0, bytes);
   }
 };
@@ -112,13 +121,11 @@ void add_handled_exception(SampleBuilder& builder, const char* thread) {
 }
 
 std::uint32_t system_call_of(std::uint32_t thread) {
-  const int file = open(("/proc/self/task/" + std::to_string(thread) + "/syscall").c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return 0;
-  std::array<char, 16> text{};
-  const ssize_t size = read(file, text.data(), text.size());
-  close(file);
+  const std::string path = "/proc/self/task/" + std::to_string(thread) + "/syscall";
+  std::array<char, 16> buffer{};
+  const std::string_view text = read_on_file_thread(path.c_str(), buffer);
   std::uint32_t number = 0;
-  return size > 0 && std::from_chars(text.begin(), text.begin() + size, number).ec == std::errc{} ? number + 1 : 0;
+  return std::from_chars(text.begin(), text.end(), number).ec == std::errc{} ? number + 1 : 0;
 }
 
 void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64_t now, bool with_native_frames) {
@@ -162,11 +169,10 @@ void sample_stacks_if_due(trace::Writer& writer, std::uint64_t now) {
   sampler->due_ns = now + std::clamp((now - sampler->quiet_since_ns) / 2, kFirstSampleNs, kLongestPauseNs);
   if (is_asked) sampler->due_ns = now + kLongestPauseNs;  // the next sample would replace the answer
 
-  GuardedMemory::descriptor = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+  GuardedMemory::reader = static_cast<pid_t>(syscall(SYS_gettid));
   for (const KnownThread& thread : known_threads()) {
     if (trace::load(thread.entry) != nullptr) sample_thread(writer, thread, now, is_asked);
   }
-  if (GuardedMemory::descriptor >= 0) close(std::exchange(GuardedMemory::descriptor, -1));
   if (is_asked) trace::store(header.wants_native_stacks, 0);
 }
 

@@ -10,30 +10,32 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
-#include <mutex>
+#include <memory>
+#include <optional>
 #include <stdexcept>
 
+#include "interpose/core/file_thread.h"
+#include "interpose/core/mapping_guard.h"
+#include "interpose/core/starting_directory.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose {
 namespace {
 
-constexpr int kCreateFlags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
-constexpr mode_t kPrivate = 0600;
+// As much as a container's whole /dev/shm, where NCCL and data loaders need every byte.
+constexpr std::uint64_t kSpareMiB = 64;
+constexpr trace::Setting kTemporarySetting{"TMPDIR", "/tmp"};
 
-// A relative folder means the one at the start, even if the job has moved since.
-char starting_directory[PATH_MAX];
-[[gnu::constructor]] void remember_starting_directory() {
-  if (getcwd(starting_directory, sizeof starting_directory) == nullptr) starting_directory[0] = '\0';
-}
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
-[[noreturn]] void fail(const std::string& path, int error) {
-  const std::string folder = path.substr(0, path.rfind('/'));
-  const bool full = error == ENOSPC || error == EDQUOT;
-  throw std::runtime_error("cannot write a trace in " + folder + " (" + std::strerror(error) + "); " +
-                           (full ? "free some space or " : "") + "point " + trace::kDirectorySetting.variable +
-                           " or -o at another folder");
+[[noreturn]] void fail(const std::string& path, int error, bool is_live_copy) {
+  const bool is_full = error == ENOSPC || error == EDQUOT;
+  throw std::runtime_error(
+      "cannot write a trace in " + folder_of(path) + " (" + trace::describe_file_error(error) +
+      (error == ENOSPC ? ", beyond " + std::to_string(kSpareMiB) + " MiB that are left to the job); " : "); ") +
+      (is_full ? "free some space or point " : "point ") +
+      (is_live_copy ? kTemporarySetting.variable + std::string(" at another local folder")
+                    : trace::kDirectorySetting.variable + std::string(" or -o at another folder")));
 }
 
 bool is_on_network(const std::string& directory) {
@@ -47,128 +49,118 @@ bool is_on_network(const std::string& directory) {
 }
 
 std::string choose_live_path(const std::string& path) {
-  const std::size_t slash = path.rfind('/');
   const std::string_view mode = trace::kSnapshotsSetting.read();
-  if (mode == "never" || (mode != "always" && !is_on_network(path.substr(0, slash)))) return path;
-  const std::string temporary(trace::Setting{"TMPDIR", "/tmp"}.read());
-  return (temporary.front() != '/' || is_on_network(temporary) ? "/dev/shm" : temporary) + path.substr(slash);
+  if (mode == "never" || (mode != "always" && !is_on_network(folder_of(path)))) return path;
+  const std::string temporary(kTemporarySetting.read());
+  return (temporary.front() != '/' || is_on_network(temporary) ? "/dev/shm" : temporary) + path.substr(path.rfind('/'));
 }
 
-std::string file_name(const trace::Header& header) {
+// Runs `work` on the file thread, and throws unless it succeeds.
+template <typename Work>
+void attempt(const std::string& path, bool is_live_copy, const Work& work) {
+  std::optional<int> error;
+  on_file_thread([&] {
+    if (!work()) error = errno;
+  });
+  if (error) fail(path, *error, is_live_copy);
+}
+
+// Makes the folder too.
+std::string prepare_path(const trace::Header& header) {
+  const std::string folder = trace_directory();
+  if (folder.empty()) fail(std::string(trace::kDirectorySetting.read()) + "/", ENAMETOOLONG, false);
   std::string host(trace::text_of(header.host));
   std::ranges::replace(host, '/', '_');
-  return host + "-" + std::to_string(header.pid) + "-" + std::to_string(header.started_unix_time_ns / 1000) +
-         std::string(trace::kExtension);
+  std::string path = folder + "/" + host + "-" + std::to_string(header.pid) + "-" +
+                     std::to_string(header.started_unix_time_ns / 1000) + std::string(trace::kExtension);
+  attempt(path, false, [&] { return static_cast<bool>(trace::PathWalk().open_folder(folder, true)); });
+  return path;
 }
 
-// Space is allocated up front, since a store into a hole on a full disk is SIGBUS.
-int allocate(int descriptor, std::uint64_t bytes) {
-  if (!fits_file_size_limit(bytes)) return EFBIG;
-  int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(descriptor, 0, static_cast<off_t>(bytes));
-  return error;
-}
-
-// The file gets its name only once it has a header.
-trace::Writer create(const std::string& path, const trace::Header& header) {
-  const std::string draft = path + ".part";
-  const int first = open(draft.c_str(), kCreateFlags, kPrivate);
-  if (first < 0) fail(path, errno);
-  // If the job has closed its stdout, what it prints must not land in the trace.
-  const int descriptor = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  const auto give_up = [&](int error) {
-    close(descriptor);
-    unlink(draft.c_str());
-    fail(path, error);
-  };
-  close(first);
-  if (descriptor < 0) give_up(EMFILE);
-  if (const int error = allocate(descriptor, header.file_bytes())) give_up(error);
-  void* memory = mmap(nullptr, header.file_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-  if (memory == MAP_FAILED) give_up(errno);
-  const trace::Writer writer(static_cast<std::byte*>(memory), header);
-
-  // The descriptor stays open for this lock, which ends with the process and so tells "stopped" from "dead".
-  struct flock lock{};
-  lock.l_type = F_WRLCK;
-  fcntl(descriptor, F_SETLK, &lock);
-  if (rename(draft.c_str(), path.c_str()) != 0) give_up(errno);
-  return writer;
-}
-
-bool write_at(int descriptor, const void* bytes, std::size_t size, off_t offset) {
-  return pwrite(descriptor, bytes, size, offset) == static_cast<ssize_t>(size);
+int obstacle_to(const trace::Descriptor& file, std::uint64_t bytes) {
+  // Writing a larger file would end the job with SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) return EFBIG;
+  struct statfs system{};
+  const bool has_size = fstatfs(file.get(), &system) == 0 && system.f_blocks != 0;
+  return has_size && system.f_bavail * system.f_bsize < bytes + (kSpareMiB << 20U) ? ENOSPC : 0;
 }
 
 }  // namespace
 
-std::string make_trace_directory() {
-  std::string path(trace::kDirectorySetting.read());
-  if (path.front() != '/' && starting_directory[0] != '\0') path = starting_directory + ("/" + path);
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    mkdir(path.substr(0, end).c_str(), 0777);  // a failure shows when the file is created
-  }
-  return path;
+std::string trace_directory() {
+  const auto path = std::make_unique<Path>();  // the job's thread may have little stack
+  make_absolute(*path, trace::kDirectorySetting.read());
+  return path->data();
 }
 
-bool fits_file_size_limit(std::uint64_t bytes) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+bool allocate(const trace::Descriptor& file, std::uint64_t bytes) {
+  errno = obstacle_to(file, bytes);
+  if (errno != 0) return false;
+  do {
+    errno = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
+  } while (errno == EINTR);
+  return errno == 0;
 }
 
 TraceFile::TraceFile(const trace::Header& header)
-    : path_(make_trace_directory() + "/" + file_name(header)),
-      live_path_(choose_live_path(path_)),
-      snapshot_draft_path_(path_ + ".part"),
-      writer_(create(live_path_, header)) {
+    : path_(prepare_path(header)), live_path_(choose_live_path(path_)), writer_(create(header)) {
   if (needs_snapshots()) {
     trace::set_text(writer_.header().live_path, live_path_);
-    if (!write_snapshot()) {
-      const int error = errno;
-      unlink(live_path_.c_str());
-      fail(path_, error);
-    }
+    const std::string folder = folder_of(path_);
+    attempt(path_, false, [&] {
+      const bool has_room = obstacle_to(trace::PathWalk().open_folder(folder, false), 0) == 0;
+      if (has_room && write_snapshot()) return true;
+      const int error = has_room ? errno : ENOSPC;
+      remove_live_file();
+      errno = error;
+      return false;
+    });
   }
   if (struct stat status{}; stat(path_.c_str(), &status) == 0)
     writer_.header().filed_unix_time_ns = (status.st_mtim.tv_sec * 1'000'000'000ULL) + status.st_mtim.tv_nsec;
 }
 
+// The space is allocated up front, since a store into a hole on a full disk faults.
+trace::Writer TraceFile::create(const trace::Header& header) const {
+  std::optional<trace::Writer> writer;
+  const auto fill = [&](trace::Descriptor& file) {
+    if (!allocate(file, header.file_bytes())) return false;
+    void* memory = mmap(nullptr, header.file_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+    if (memory == MAP_FAILED) return false;
+    guard_mapping(memory, header.file_bytes());
+    writer.emplace(static_cast<std::byte*>(memory), header);
+    // The descriptor stays open for this lock, which ends with the process and so tells "stopped" from "dead".
+    struct flock lock{};
+    lock.l_type = F_WRLCK;
+    fcntl(file.release(), F_SETLK, &lock);
+    return true;
+  };
+  attempt(live_path_, needs_snapshots(), [&] { return trace::FilePlace(live_path_.c_str()).replace(fill); });
+  return *writer;  // NOLINT(bugprone-unchecked-optional-access): or the attempt has thrown
+}
+
 // Copies in the order in which a reader reads, and leaves the unused parts as holes.
-bool TraceFile::write_snapshot() {
-  const std::lock_guard lock(snapshot_lock_);
-  const int descriptor = open(snapshot_draft_path_.c_str(), kCreateFlags, kPrivate);
-  bool written = descriptor >= 0;
-  if (written) {
+bool TraceFile::write_snapshot() const {
+  return trace::FilePlace(path_.c_str()).replace([&](const trace::Descriptor& file) {
     trace::Header header = writer_.header();
     const auto copy = [&](std::uint32_t offset, std::size_t size) {
-      return write_at(descriptor, writer_.memory() + offset, size, offset);
+      return file.write_at(writer_.memory() + offset, size, offset);
     };
-    written = copy(header.tables_offset, header.tables_used);
+    if (!copy(header.tables_offset, header.tables_used)) return false;
     header.records_begun = trace::load(writer_.header().records_begun);
     const std::uint64_t records = std::min<std::uint64_t>(header.records_begun, header.ring_records);
-    written = written && copy(header.ring_offset, records * header.record_bytes) &&
-              write_at(descriptor, &header, sizeof header, 0) &&
-              ftruncate(descriptor, static_cast<off_t>(header.file_bytes())) == 0;
-    written = close(descriptor) == 0 && written && rename(snapshot_draft_path_.c_str(), path_.c_str()) == 0;
-    const int error = errno;
-    if (!written) unlink(snapshot_draft_path_.c_str());
-    errno = error;
-  }
-
-  return written;
+    return copy(header.ring_offset, records * header.record_bytes) && file.write_at(&header, sizeof header) &&
+           ftruncate(file.get(), static_cast<off_t>(header.file_bytes())) == 0 && !is_mapping_lost();
+  });
 }
 
-void TraceFile::refresh_snapshot_header() const {
-  const int descriptor = open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW);
-  if (descriptor < 0) return;
+bool TraceFile::refresh_snapshot_header() const {
   constexpr std::size_t kFirst = offsetof(trace::Header, heartbeat_ns);
-  write_at(descriptor, writer_.memory() + kFirst, offsetof(trace::Header, state) - kFirst, kFirst);
-  close(descriptor);
+  return trace::FilePlace(path_.c_str())
+      .open(O_WRONLY)
+      .write_at(writer_.memory() + kFirst, offsetof(trace::Header, state) - kFirst, kFirst);
 }
 
-void TraceFile::finish() {
-  if (needs_snapshots() && write_snapshot()) unlink(live_path_.c_str());
-}
+void TraceFile::remove_live_file() const { trace::FilePlace(live_path_.c_str()).remove(); }
 
 }  // namespace whyhang::interpose

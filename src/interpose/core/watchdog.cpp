@@ -1,13 +1,14 @@
 #include "interpose/core/watchdog.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstring>
-#include <stdexcept>
-#include <string>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <new>
+#include <string_view>
 
+#include "interpose/core/file_thread.h"
 #include "interpose/core/quiet_watch.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/stack_sampler.h"
@@ -20,78 +21,54 @@ namespace {
 // A longer silence means that the process was stopped, which is not waiting.
 constexpr std::uint64_t kStoppedAfterNs = 2'000'000'000;
 constexpr unsigned kBeatsBetweenMemoryChecks = 50;
-constexpr unsigned kSnapshotCheckUs = 500'000;
-constexpr unsigned kChecksBetweenBusySnapshots = 20;
+constexpr unsigned kBeatsBetweenThreadChecks = 10;
 
-void* beat(void* argument) {
-  trace::Writer& writer = static_cast<TraceFile*>(argument)->writer();
+void beat(trace::Writer& writer, unsigned beats) {
   trace::Header& header = writer.header();
-  for (unsigned beats = 1; trace::load(header.state) == trace::ProcessState::recording; ++beats) {
-    refresh_trace();
-    const std::uint64_t now = now_ns();
-    if (now - header.heartbeat_ns > kStoppedAfterNs) trace::store(header.resumed_ns, now);
-    trace::store(header.heartbeat_ns, now);
-    if (beats % kBeatsBetweenMemoryChecks == 0) trace::store(header.oom_kills, trace::count_oom_kills());
-    watch_waits(writer, now);
-    watch_for_quiet(header, now);
+  refresh_trace();
+  const std::uint64_t now = now_ns();
+  if (now - trace::load(header.heartbeat_ns) > kStoppedAfterNs) trace::store(header.resumed_ns, now);
+  trace::store(header.heartbeat_ns, now);
+  if (beats % kBeatsBetweenMemoryChecks == 0)
+    on_file_thread([&] { trace::store(header.oom_kills, trace::count_oom_kills()); });
+  watch_waits(writer, now);
+  watch_for_quiet(header, now);
+  sample_stacks_if_due(writer, now);
+}
+
+// A process whose main thread has called pthread_exit ends with its last thread, and ours must not prolong it.
+bool have_the_jobs_threads_ended() {
+  constexpr int kFieldsFromStateToThreads = 17;
+  const std::uint32_t own = count_own_threads();
+  std::array<char, 512> buffer{};
+  std::string_view fields = read_on_file_thread("/proc/self/stat", buffer);
+  fields.remove_prefix(fields.rfind(')') + 1);  // the name before it may hold anything
+  if (!fields.starts_with(" Z ")) return false;
+  for (int field = 0; field <= kFieldsFromStateToThreads; ++field) fields.remove_prefix(fields.find(' ') + 1);
+  std::uint32_t threads = 0;
+  std::from_chars(fields.begin(), fields.end(), threads);
+  return threads == own + 1 && own == count_own_threads();
+}
+
+void* keep_beating(void* argument) {
+  trace::Writer& writer = *static_cast<trace::Writer*>(argument);
+  for (unsigned beats = 1; beats % kBeatsBetweenThreadChecks != 0 || !have_the_jobs_threads_ended(); ++beats) {
     try {
-      sample_stacks_if_due(writer, now);
+      if (recorder() != nullptr && trace::load(writer.header().state) == trace::ProcessState::recording)
+        beat(writer, beats);
     } catch (const std::bad_alloc&) {
       stop_recording("memory has run out");
     }
     usleep(trace::kHeartbeatPeriodNs / 1000);
   }
-  return nullptr;
-}
-
-// Changes whenever a call is recorded or an entry changes, as it does when a wait begins or ends.
-std::uint64_t fingerprint(const trace::Writer& writer) {
-  const trace::Header& header = writer.header();
-  const auto* words = reinterpret_cast<const std::uint64_t*>(writer.memory() + header.tables_offset);
-  trace::Hash hash;
-  for (std::size_t index = 0; index < trace::load(header.tables_used) / 8; ++index) hash.add(trace::load(words[index]));
-  return hash.add(trace::load(header.records_begun)).value();
-}
-
-// A busy process is copied now and then, and one that has gone quiet at once: that is when it may be hung. This has its
-// own thread because a file server can block for good.
-void* copy_snapshots(void* argument) {
-  auto& file = *static_cast<TraceFile*>(argument);
-  std::uint64_t copied = 0;
-  std::uint64_t previous = 0;
-  for (unsigned check = 1; trace::load(file.writer().header().state) == trace::ProcessState::recording; ++check) {
-    const std::uint64_t current = fingerprint(file.writer());
-    if (current == copied) {
-      file.refresh_snapshot_header();
-    } else if ((current == previous || check % kChecksBetweenBusySnapshots == 0) && file.write_snapshot()) {
-      copied = current;
-    }
-    previous = current;
-    usleep(kSnapshotCheckUs);
-  }
-  if (trace::load(file.writer().header().state) == trace::ProcessState::gave_up) file.finish();
-  return nullptr;
+  std::exit(0);  // as the job's last thread would have
 }
 
 }  // namespace
 
-void start_thread(const char* name, void* (*work)(void*), void* argument) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread{};
-  const int error = pthread_create(&thread, nullptr, work, argument);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error != 0) throw std::runtime_error(std::string("cannot start a thread (") + std::strerror(error) + ")");
-  pthread_setname_np(thread, name);
-  pthread_detach(thread);
-}
-
-void start_watchdog(TraceFile& file) {
-  prepare_quiet_watch(file.writer().header());
-  start_thread("whyhang", beat, &file);
-  if (file.needs_snapshots()) start_thread("whyhang-copy", copy_snapshots, &file);
+void start_watchdog(trace::Writer& writer) {
+  prepare_quiet_watch(writer.header());
+  start_thread("whyhang", keep_beating, &writer);
 }
 
 }  // namespace whyhang::interpose

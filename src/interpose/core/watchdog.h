@@ -1,13 +1,11 @@
 #pragma once
 
-#include "interpose/core/trace_file.h"
+#include "interpose/core/own_threads.h"
+#include "trace/writer.h"
 
 namespace whyhang::interpose {
 
-// Starts the heartbeat and, where they are needed, the snapshots. Throws std::runtime_error.
-void start_watchdog(TraceFile& file);
-
-// Detached, and with every signal blocked, so that the job's signals still reach the job's threads. Throws likewise.
-void start_thread(const char* name, void* (*work)(void*), void* argument);
+// Starts the heartbeat, whose thread lasts as long as the process. Throws std::runtime_error.
+void start_watchdog(trace::Writer& writer);
 
 }  // namespace whyhang::interpose

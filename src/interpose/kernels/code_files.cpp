@@ -18,6 +18,7 @@
 #include "interpose/core/recorder.h"
 #include "interpose/core/spin_lock.h"
 #include "interpose/core/trace_file.h"
+#include "interpose/core/unnoticed.h"
 #include "trace/device_entries.h"
 
 namespace whyhang::interpose {
@@ -46,19 +47,15 @@ auto with_code_tables(const Use& use) {
 
 // Every rank loads the same modules, and the first to get there writes the file.
 bool write_once(std::string_view bytes, const std::string& path) {
-  if (access(path.c_str(), F_OK) == 0) return true;
-  if (!fits_file_size_limit(bytes.size())) return false;
-  mkdir(path.substr(0, path.rfind('/')).c_str(), 0777);
-  const std::string draft = path + "." + std::to_string(now_ns()) + ".part";
-  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (descriptor < 0) return false;
-  const bool written = write(descriptor, bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size());
-  const bool saved = close(descriptor) == 0 && written && rename(draft.c_str(), path.c_str()) == 0;
-  if (!saved) unlink(draft.c_str());
-  return saved;
+  const trace::FilePlace place(path.c_str(), true);
+  const auto fill = [&](const trace::Descriptor& file) {
+    return allocate(file, bytes.size()) && file.write_at(bytes.data(), bytes.size());
+  };
+  return place.open(O_RDONLY) || place.replace(fill, "." + std::to_string(now_ns()) + ".part");
 }
 
 std::optional<CodeFile> read_mapped(const char* path, CodeReader* read) {
+  const Unnoticed unnoticed;
   std::array<char, PATH_MAX> absolute{};
   const int descriptor =
       realpath(path, absolute.data()) == nullptr ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -89,7 +86,10 @@ std::optional<CodeFile> code_of_object(const LoadedObject& object, CodeReader* r
 CodeFile save_code(std::string_view bytes, std::string_view extension) {
   if (bytes.empty()) return {};
   std::string path = "code/" + std::to_string(kHashOfBytes(bytes)) + std::string(extension);
-  if (write_once(bytes, make_trace_directory() + "/" + path)) return {std::move(path)};
+  const Unnoticed unnoticed;
+  const std::string folder = trace_directory();
+  if (!folder.empty() && trace::PathWalk().open_folder(folder, true) && write_once(bytes, folder + "/" + path))
+    return {std::move(path)};
   record_notice("the code of some kernels could not be saved in the trace folder");
   return {};
 }

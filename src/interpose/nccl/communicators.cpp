@@ -19,6 +19,7 @@
 #include "interpose/core/recorder.h"
 #include "interpose/core/spin_lock.h"
 #include "interpose/core/threads.h"
+#include "interpose/core/unnoticed.h"
 #include "interpose/nccl/operations.h"
 
 namespace whyhang::interpose::nccl {
@@ -62,6 +63,7 @@ void ask_rank_and_size(ncclComm_t handle, CommunicatorEntry& entry) {
 }
 
 CommunicatorEntry& adopt(trace::Writer& writer, ncclComm_t handle, CommunicatorEntry entry) {
+  const Unnoticed unnoticed;
   entry.backend = trace::Backend::nccl;
   if (entry.size == 0) ask_rank_and_size(handle, entry);
   CommunicatorEntry& added = add_communicator(writer, entry);
@@ -212,6 +214,7 @@ ncclResult_t end(const Call& call, ncclComm_t handle, CommunicatorState new_stat
 }  // namespace
 
 bool ask(const char* query, ncclComm_t handle, int& answer) {
+  const Unnoticed unnoticed;
   const auto real = reinterpret_cast<Real<ncclComm_t, int*>>(find_beside(running_target, query, kLibrary));
   return real != nullptr && forward(real, handle, &answer) == ncclSuccess;
 }

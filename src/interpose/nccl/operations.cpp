@@ -84,6 +84,10 @@ ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result) {
   return result;
 }
 
+void abandon(cuda::Batch& batch) {
+  if (group_depth == 0) batch.end(cuda::Outcome::failed);
+}
+
 bool is_in_group() { return group_depth > 0; }
 
 void prepare_for_calls() {
@@ -130,7 +134,11 @@ ncclResult_t group_end(Real<> real) {
   if (!leave_outermost_group()) return forward(real);
   cuda::Batch& batch = cuda::Batch::of_this_thread();
   batch.begin();
+  OnLeave leave([&](bool has_raised) {
+    if (has_raised) abandon(batch);
+  });
   const ncclResult_t result = forward(real);
+  leave.returned();
   batch.end(outcome_of(result));
   if (result == ncclSuccess) adopt_finished_children();
   return result;

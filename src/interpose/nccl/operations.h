@@ -22,12 +22,19 @@ struct Arguments {
 // The batch that the call has joined, or null if it is not recorded.
 cuda::Batch* record(const Arguments& arguments);
 ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result);
+// For a call that an exception, or the end of its thread, has cut short.
+void abandon(cuda::Batch& batch);
 
 template <typename... Args>
 ncclResult_t issue(const Arguments& arguments, Real<Args...> real, std::type_identity_t<Args>... forwarded) {
   cuda::Batch* batch = record(arguments);
+  if (batch == nullptr) return forward(real, forwarded...);
+  OnLeave leave([batch](bool has_raised) {
+    if (has_raised) abandon(*batch);
+  });
   const ncclResult_t result = forward(real, forwarded...);
-  return batch == nullptr ? result : conclude(*batch, result);
+  leave.returned();
+  return conclude(*batch, result);
 }
 
 // What the life of a communicator means for its calls.

@@ -1,0 +1,83 @@
+"""Storage that is full, read-only, tiny, gone or dead costs the job at most one line."""
+
+import pytest
+from harness import WHYHANG, execute
+from unruly import UNRULY_JOB, in_namespace, unchanged
+
+SNAPSHOTS = ["never", "always"]
+
+
+def mounted(options, folder="traces"):
+    return in_namespace(f"mkdir -p {folder} && mount -t tmpfs -o {options} small {folder}")
+
+
+@pytest.mark.parametrize("snapshots", SNAPSHOTS)
+@pytest.mark.parametrize(("options", "cause"), [("size=4k", "No space left"), ("ro", "Read-only file system")])
+def test_a_folder_that_takes_no_trace(options, cause, snapshots, tmp_path):
+    run = unchanged(tmp_path, "runs", "ls -A traces local", prefix=mounted(options), WHYHANG_SNAPSHOTS=snapshots)
+    assert (cause in run.line, "WHYHANG_DIR or -o" in run.line) == (True, True)
+
+
+@pytest.mark.parametrize("size", ["1m", "64m"])
+def test_a_tiny_dev_shm_is_left_to_the_job(size, tmp_path):
+    prefix = mounted(f"size={size}", "/dev/shm")
+    run = unchanged(tmp_path, "runs", "df /dev/shm", prefix=prefix, WHYHANG_SNAPSHOTS="always", TMPDIR="not-absolute")
+    assert ("in /dev/shm (No space left" in run.line, "TMPDIR" in run.line) == (True, True)
+
+
+def test_a_tiny_dev_shm_does_not_matter_on_local_storage(tmp_path):
+    unchanged(tmp_path, "runs", prefix=mounted("size=4k", "/dev/shm")).assert_whole()
+
+
+FILL = "cat /dev/zero >traces/filling"
+
+
+@pytest.mark.parametrize("snapshots", SNAPSHOTS)
+def test_a_disk_that_fills_up_later(snapshots, tmp_path):
+    command = f"{FILL}; ls traces/*.whyhang local/*.whyhang >kept"
+    run = unchanged(tmp_path, "runs", command, prefix=mounted("size=80m"), WHYHANG_SNAPSHOTS=snapshots)
+    assert (run.lines, ".whyhang" in (run.folder / "kept").read_text()) == ([], True)
+    assert len(list((run.folder / "local").iterdir())) == (snapshots == "always")  # it has what the folder lacks
+
+
+def test_a_full_disk_that_has_not_kept_its_promise_of_space(tmp_path):
+    command = f"fallocate --punch-hole --offset 5M --length 2M traces/*.whyhang; {FILL}"
+    assert "is full or has failed" in unchanged(tmp_path, "runs", command, prefix=mounted("size=80m")).line
+
+
+@pytest.mark.parametrize("snapshots", SNAPSHOTS)
+@pytest.mark.parametrize("command", ["rm -rf traces local", "rm -rf traces; touch traces", "mv traces elsewhere"])
+def test_a_folder_that_goes_away(command, snapshots, tmp_path):
+    assert unchanged(tmp_path, "runs", command, WHYHANG_SNAPSHOTS=snapshots, WHYHANG_VERDICT=1).lines == []
+
+
+def test_snapshots_resume_in_a_folder_that_is_made_anew(tmp_path):
+    unchanged(tmp_path, "runs", "rm -rf traces; mkdir traces", WHYHANG_SNAPSHOTS="always").assert_whole()
+
+
+@pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local", "always")])
+@pytest.mark.parametrize(("size", "then"), [("0", "true"), ("0", "sleep 0.7"), ("5M", "true")])
+def test_a_trace_that_is_truncated(size, then, folder, snapshots, tmp_path):
+    command = f"truncate --no-create --size={size} {folder}/*; {then}"
+    assert "truncated" in unchanged(tmp_path, "runs", command, WHYHANG_SNAPSHOTS=snapshots).line
+
+
+def test_the_same_under_a_fault_handler_of_the_jobs(tmp_path):
+    assert "truncated" in unchanged(tmp_path, "reports_faults_and_loses_its_trace").line
+
+
+def test_a_ring_that_is_scribbled_over(tmp_path):
+    command = "yes | head -c 3840k | dd of=$(ls traces/*.whyhang || echo none) bs=4k seek=1025 conv=notrunc"
+    assert unchanged(tmp_path, "runs", command).lines == []
+
+
+@pytest.mark.long
+def test_a_dead_file_server_does_not_keep_the_job_from_exiting(tmp_path):
+    assert unchanged(tmp_path, "loses_its_file_server", status=4, WHYHANG_SNAPSHOTS="always").lines == []
+
+
+@pytest.mark.parametrize("damage", ["rm -r traces", "truncate --size=0 traces/*", "rm -r traces; touch traces"])
+def test_run_ends_as_the_job_does_whatever_happens_to_the_folder(damage, tmp_path):
+    job = [UNRULY_JOB, "runs", f"sleep 0.3; {damage}; sleep 0.7"]
+    result = execute(WHYHANG, "run", "--on-hang=kill", "--timeout=0.1", "-o", "traces", "--", *job, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (0, "sum: 799980000\n"), result.stderr
