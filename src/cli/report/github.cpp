@@ -4,7 +4,7 @@
 #include <map>
 #include <sstream>
 
-#include "analyzer/rules/phrases.h"
+#include "analyzer/model/words.h"
 #include "cli/report/markup.h"
 #include "cli/report/repository.h"
 #include "cli/report/wording.h"
