@@ -89,7 +89,7 @@ def test_names_in_traces(fixture, tmp_path):
 
 
 def test_paths_source_lines_and_groups_in_dumps(tmp_path):
-    script = tmp_path / ALL_AT_ONCE
+    script = tmp_path / f"{ALL_AT_ONCE}.py"
     script.write_bytes(os.fsencode(f"{ON_ONE_LINE}\n" * 30))
     os.utime(script, (0, 0))
     ranks = with_absent(2)
