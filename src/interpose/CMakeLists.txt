@@ -15,10 +15,12 @@ target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer llvm_unwind nvid
 target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 # A recorded call runs through a dozen small files. The rest stays out, since the hook tables and dlsym need their symbols
 # and sections to stay as they are written.
-set_source_files_properties(core/calls.cpp core/python_frames.cpp core/python_stack.cpp core/threads.cpp cuda/batch.cpp
-                            cuda/dependencies.cpp cuda/driver.cpp cuda/lane.cpp core/recorder.cpp nccl/communicators.cpp
-                            nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp torch/replica.cpp
-                            PROPERTIES COMPILE_OPTIONS "-flto;-O3")
+if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
+  set_source_files_properties(core/calls.cpp core/python_frames.cpp core/python_stack.cpp core/threads.cpp cuda/batch.cpp
+                              cuda/dependencies.cpp cuda/driver.cpp cuda/lane.cpp core/recorder.cpp nccl/communicators.cpp
+                              nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp torch/replica.cpp
+                              PROPERTIES COMPILE_OPTIONS "-flto;-O3")
+endif()
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
 target_link_options(whyhang_shim PRIVATE -flto $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one> -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
                     LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

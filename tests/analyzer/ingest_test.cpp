@@ -70,6 +70,16 @@ TEST(SourceLines, AreQuotedWhateverEndsThemAndNeverFromAFileThatHasChanged) {
   }
 }
 
+TEST(SourceLines, AreReadOnceUntilTheFileChanges) {
+  TraceFile scratch;
+  const std::string path = scratch.save();
+  std::ofstream(path) << "one";
+  const std::shared_ptr<const SourceFile> first = read_source(path, ~0ULL);
+  EXPECT_EQ(read_source(path, ~0ULL), first);
+  std::ofstream(path) << "one\ntwo";
+  EXPECT_EQ(read_source(path, ~0ULL)->line(2), "two");
+}
+
 TEST(Ranks, FoldIntoRanges) {
   EXPECT_EQ(name_ranks({GlobalRank{3}}), "rank 3");
   EXPECT_EQ(name_ranks({GlobalRank{0}, GlobalRank{1}, GlobalRank{2}, GlobalRank{5}, GlobalRank{6}}), "ranks 0-2, 5, 6");

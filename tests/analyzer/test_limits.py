@@ -3,15 +3,18 @@
 import gzip
 import os
 import pickle
+import shutil
+import struct
 import tarfile
 
 import pytest
 from dumps import save, watchdog_lines, with_absent
-from harness import analyze
+from harness import ROOT, analyze
 from test_input_files import refusal
 
 MIB = 2**20
 MOST_FILES = 1_000_000
+WORLD_SIZE_AT = 60  # in a trace
 
 
 def padded(path, start, size):
@@ -86,3 +89,31 @@ def test_what_follows_a_line_of_many_mib_is_read(tmp_path):
     lines = [line for rank in (0, 1, 3) for line in watchdog_lines(rank, 4)]
     (tmp_path / "log").write_text("\n".join(["#" * (5 * MIB), *lines]))
     assert analyze(tmp_path).root["culprit_ranks"] == [2]
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        '{"communicators_count": 1, "communicators": [{"hash": "0xae", "size": 131073}]}',
+        "Group     Comms     Nodes     Ranks     Ranks     Ranks    Status  Errors\n"
+        "    #  in group  per comm  per node  per comm  in group\n"
+        "    0         1         2       1-2         4    131073   RUNNING  INCOMPLETE\n",
+    ],
+    ids=["json", "text"],
+)
+def test_an_ncclras_report_cannot_claim_any_number_of_ranks(report, tmp_path):
+    (tmp_path / "report").write_text(report)
+    assert "more than 131072 ranks that it does not name" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("world_size", [2**31 - 1, -5])
+def test_a_world_size_past_the_limit_in_a_trace_is_unknown(world_size, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/trace/fixtures/v1-ddp.tar.xz", tmp_path)
+    whole = analyze(tmp_path).report
+    for path in tmp_path.iterdir():
+        with path.open("r+b") as trace:
+            trace.seek(WORLD_SIZE_AT)
+            assert trace.read(4) == struct.pack("<i", 3)
+            trace.seek(WORLD_SIZE_AT)
+            trace.write(struct.pack("<i", world_size))
+    assert analyze(tmp_path).report == whole

@@ -6,7 +6,7 @@ set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINAR
 
 if(WHYHANG_LIBFUZZER)
   foreach(target whyhang_trace_reader whyhang_analyzer whyhang_report fuzzer)
-    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(${target} PRIVATE -O1 -fsanitize=fuzzer-no-link)
   endforeach()
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 else()

@@ -194,8 +194,15 @@ class FileReader {
     const std::string text = clean_text(whole_file());
     if (is_dump_json) return add_dump(document().parse_json(std::string_view(text).substr(text.find('{'))), name);
     std::vector<RasReport> reports = read_ras_json(text, name, document());
-    std::ranges::move(reports, std::back_inserter(found_.ras_reports));
+    add_ras_reports(reports, name);
     return !reports.empty();
+  }
+
+  void add_ras_reports(std::vector<RasReport>& reports, const std::string& name) {
+    guarded(name, [&] {
+      std::ranges::for_each(reports, check_claimed_ranks);
+      std::ranges::move(reports, std::back_inserter(found_.ras_reports));
+    });
   }
 
   bool read_log(ByteStream& bytes, const std::string& name, std::int64_t modified) {
@@ -216,7 +223,7 @@ class FileReader {
     std::vector<LoggedDevice> devices = nccl_log.finish(name, modified);
     std::vector<RasReport> reports = ras_text.finish(name);
     std::ranges::move(devices, std::back_inserter(found_.nccl_logs));
-    std::ranges::move(reports, std::back_inserter(found_.ras_reports));
+    add_ras_reports(reports, name);
     const bool is_damaged = !found_.skipped.empty() && found_.skipped.back().name == name;
     const std::vector<StateLines::State> states = state_lines.finish();
     for (const StateLines::State& state : states)

@@ -201,6 +201,7 @@ class ProcessReader {
           process_.has_ended() && !process_.ended_well() && entry.first_failed_wait.kind != trace::WaitKind::none;
       const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait;
       if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
+      if (wait.kind == trace::WaitKind::creation && !creations.contains(wait.subject)) continue;  // only by damage
       sighting.waits_since_ns.insert(wait.since_ns);
       const Seconds age = age_of(header_, wait.since_ns);
       const Seconds duration = wait.kind == trace::WaitKind::device ? std::min(age, device.idle_for()) : age;

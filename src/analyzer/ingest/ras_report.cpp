@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "analyzer/ingest/limits.h"
+
 namespace whyhang {
 namespace {
 
@@ -123,6 +125,19 @@ class RasAccount {
 };
 
 }  // namespace
+
+void check_claimed_ranks(const RasReport& report) {
+  std::int64_t named = 0;
+  std::int64_t claimed = 0;
+  for (const auto& [hash, communicator] : report.communicators) {
+    named += std::ssize(communicator.members);
+    claimed += communicator.size;
+  }
+  if (report.world_size - named > kMostUnnamedRasRanks || claimed - named > kMostRanks)
+    throw InputError(fmt::format(
+        "counts more than {} ranks that it does not name, which is the limit; give the whole output of ncclras -f json",
+        kMostUnnamedRasRanks));
+}
 
 Account account_of_ras(std::vector<RasReport> reports) {
   if (reports.empty()) return {};

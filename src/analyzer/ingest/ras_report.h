@@ -69,4 +69,7 @@ std::vector<RasReport> read_ras_json(std::string_view text, const std::string& o
 
 Account account_of_ras(std::vector<RasReport> reports);
 
+// A few bytes can claim a million ranks, and each takes memory. Throws InputError if it claims far more than it names.
+void check_claimed_ranks(const RasReport& report);
+
 }  // namespace whyhang

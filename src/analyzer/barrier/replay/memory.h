@@ -25,6 +25,7 @@ class Memory {
 
   Value load(std::uint32_t thread, std::uint64_t address, unsigned bytes, Guess guess, bool is_real = false) const;
   void store(std::uint32_t thread, std::uint64_t address, unsigned bytes, Value value);
+  std::size_t written_words() const { return words_.size(); }
 
  private:
   struct Word {

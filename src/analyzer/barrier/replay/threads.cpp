@@ -14,6 +14,7 @@ constexpr int kBlocksPerTurn = 4096;  // a thread may be spinning on what anothe
 constexpr std::uint32_t kMostUnsureBranches = 64;
 constexpr std::uint32_t kMostTripsOnGuess = 8;
 constexpr std::int64_t kStepsPerAccess = 3;
+constexpr std::size_t kMostWrittenWords = 1 << 20;  // each takes some 50 bytes here
 
 constexpr std::uint8_t kLoadedFact = 1;
 constexpr std::uint8_t kLoadedGuess = 2;
@@ -113,6 +114,7 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
   const auto store = [&, unsure = address.is_assumed || threads_[thread].unsure_until != kSure](
                          std::uint64_t to, unsigned size, Value value) {
     memory_.store(thread, to, size, {value.bits, value.is_assumed || unsure});
+    if (memory_.written_words() > kMostWrittenWords) steps_left_ = std::min<std::int64_t>(steps_left_, 0);
   };
   steps_left_ -= kStepsPerAccess;
   if (instruction.op == Op::load) {
