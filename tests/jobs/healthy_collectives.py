@@ -10,7 +10,6 @@ from torch import nn
 from torch.distributed import fsdp
 
 LONGER_THAN_A_PROOF_TAKES = 1.5
-GLOO_CAN_SHARD = torch.__version__ >= "2.6"
 
 
 def every_collective():
@@ -21,7 +20,7 @@ def every_collective():
     dist.reduce(torch.ones(2), dst=1)
     dist.broadcast(torch.ones(2, dtype=torch.int64), src=2)
     dist.all_gather(some(), torch.ones(2))
-    if GLOO_CAN_SHARD:
+    if torch.__version__ >= "2.6":
         dist.all_gather_into_tensor(torch.ones(2 * world), torch.ones(2))
         dist.reduce_scatter_tensor(torch.ones(2), torch.ones(2 * world))
     dist.gather(torch.ones(2), some() if rank == 0 else None)
@@ -87,7 +86,7 @@ rank, world = start()
 every_collective()
 subgroups()
 pipeline()
-if GLOO_CAN_SHARD:
+if torch.__version__ >= "2.11":  # in 2.6 it does not run on the CPU
     sharded(shard_each_layer)
 if dist.get_backend() == "nccl":
     sharded(fsdp.FullyShardedDataParallel)

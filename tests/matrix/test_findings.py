@@ -55,7 +55,7 @@ FURTHER = {
     "rank_faults:raises": Expected("rank-failed", LAST, 'int("seven")', ["ValueError"]),
     "rank_faults:spins_with_the_gil": Expected("rank-stuck", LAST, "re.match("),
 }
-if PYTORCH >= (2, 6):
+if PYTORCH >= (2, 11):  # in 2.6, fully_shard does not run on the CPU
     FURTHER["loop_faults:skips_one_of_equal_sharded_layers"] = Expected(
         "collective-mismatch", LAST, "self.second(", ["of second", "of first"]
     )
