@@ -124,3 +124,17 @@ def test_data_parallel_with_idle_devices_raises_no_alarm(tmp_path):
     if importlib.util.find_spec("torch_geometric") is None:
         pytest.skip("PyTorch Geometric is not installed")
     check(tmp_path, [*emulator("--numerics"), sys.executable, JOBS / "data_parallel.py"]).assert_healthy()
+
+
+def check_ending(scenario, folder):
+    return check(folder, [sys.executable, JOBS / "ends_in_a_handler.py", scenario])
+
+
+@pytest.mark.parametrize("scenario", ["stops_early", "retries"])
+def test_a_rank_that_ends_well_within_an_except_block_has_not_failed(scenario, tmp_path):
+    check_ending(scenario, tmp_path).assert_healthy()
+
+
+def test_an_exception_that_multiprocessing_turns_into_an_exit_is_named(tmp_path):
+    root = check_ending("raises", tmp_path).root
+    assert (root["code"], root["culprit_ranks"], "KeyError" in root["summary"]) == ("rank-failed", [1], True)

@@ -27,6 +27,7 @@ struct PythonObject;
   X(PySys_GetObject, Object*(const char*))                                \
   X(Py_IncRef, void(Object*))                                             \
   X(PyObject_IsInstance, int(Object*, Object*))                           \
+  X(PyObject_IsTrue, int(Object*))                                        \
   X(PyTuple_New, Object*(ssize_t))                                        \
   X(PyTuple_SetItem, int(Object*, ssize_t, Object*))                      \
   X(PySequence_Size, ssize_t(Object*))                                    \

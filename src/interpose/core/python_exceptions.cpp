@@ -112,16 +112,29 @@ PythonObject* on_python_exit(PythonObject*, PythonObject* const*, ssize_t) {
   return new_none();
 }
 
-// multiprocessing calls this while its target's exception is on the way out. PyTorch's spawn has by then made it the
-// context of a SystemExit.
+// A process that is forked in an `except` block handles its parent's exception for life.
+const char* inherited_exception = nullptr;
+
+bool is_failing_exit(PythonObject* exception) {
+  PythonObject* status = python().PyObject_GetAttrString(exception, "code");
+  const bool is_failing = status != nullptr && python().PyObject_IsTrue(status) == 1;
+  python().Py_DecRef(status);
+  python().PyErr_Clear();
+  return is_failing;
+}
+
+// Up to Python 3.12, multiprocessing calls this while its target's exception is on the way out. PyTorch's spawn has by
+// then made it the context of a SystemExit.
 PythonObject* on_end_of_target(PythonObject*, PythonObject* const*, ssize_t) {
   trace::Writer* writer = recorder();
   const char* handled = writer == nullptr ? nullptr : exception_being_handled(python_thread());
   if (handled == nullptr) return new_none();
   auto* leaving = reinterpret_cast<PythonObject*>(const_cast<char*>(handled));
+  const bool is_exit = is_control_flow(type_name_of(handled));
+  if (is_exit && !is_failing_exit(leaving)) return new_none();
   PythonObject* context = python().PyObject_GetAttrString(leaving, "__context__");
-  PythonObject* cause = is_control_flow(type_name_of(handled)) ? context : leaving;
-  if (is_error(cause)) note_uncaught(*writer, cause);
+  PythonObject* cause = is_exit ? context : leaving;
+  if (reinterpret_cast<const char*>(cause) != inherited_exception && is_error(cause)) note_uncaught(*writer, cause);
   python().Py_DecRef(context);
   python().PyErr_Clear();
   return new_none();
@@ -171,6 +184,7 @@ void install_witness_of_target() {
   static pid_t installed_in = 0;
   constexpr int kBeforeOtherFinalizers = 1000;
   if (std::exchange(installed_in, getpid()) == getpid()) return;
+  inherited_exception = exception_being_handled(python_thread());
   const PythonApi& api = python();
   call_method(api.PyImport_ImportModule("multiprocessing.util"), "Finalize", "ON()Oi", api.none,
               api.PyCFunction_NewEx(&kAtEnd, nullptr, nullptr), api.none, kBeforeOtherFinalizers);
