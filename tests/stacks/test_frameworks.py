@@ -81,7 +81,7 @@ def test_trainer_with_an_unused_pooler():
 def test_trainer_with_a_field_left_out_of_the_loss():
     command = job(JOBS / "with_trainer.py", "field_left_out")
     outcome = diagnose(
-        command, LEFT_OUT, [0, 1], "def compute_loss(", parameters=POOLER, outputs=["output.pooler_output"]
+        command, LEFT_OUT, [0, 1], "def compute_loss(", parameters=POOLER, outputs=['output["pooler_output"]']
     )
     assert "outputs = model(" in outcome.sources("origin")
     assert "requires_grad_(False) on pooler before trainer.train()" in outcome.root["help"]
@@ -110,7 +110,7 @@ def test_accelerate_is_left_alone(port):
 
 def test_accelerate_with_a_field_left_out_on_one_rank(port):
     command = accelerate_launch(port, "faulty")
-    outcome = diagnose(command, LEFT_OUT, [1], "accelerator.", step=3, outputs=["output.pooler_output"])
+    outcome = diagnose(command, LEFT_OUT, [1], "accelerator.", step=3, outputs=['output["pooler_output"]'])
     assert "outputs = model(" in outcome.sources("origin")
     assert "DistributedDataParallelKwargs(find_unused_parameters=True)" in outcome.root["help"]
 

@@ -53,6 +53,11 @@ bool is_in_frameworks_loop(const Replica& replica, const Site* site) {
   return replica.source.loss != nullptr && (site == replica.site || !is_users_site(site));
 }
 
+// --allow may name this line.
+void add_start_of_loop(Finding& finding, const Replica& replica, const Site* site) {
+  if (is_users_site(site)) add_origin(finding, replica, site, "runs the loop");
+}
+
 void add_waiting_in(Finding& finding, const Party& party, const Model& model) {
   const auto replica = std::ranges::find(model, party.process, &Replica::process);
   const bool is_reducing = replica != model.end() && party.call != nullptr && party.call->replica == *replica;
@@ -213,7 +218,9 @@ void add_forward(Finding& finding, const Replica& replica, const Site* site, con
 }
 
 void add_backward(Finding& finding, const Replica& replica, const Site* site, const std::string& label) {
-  add_origin(finding, replica, is_in_frameworks_loop(replica, site) ? replica.source.loss : site, label);
+  const bool is_frameworks = is_in_frameworks_loop(replica, site);
+  add_origin(finding, replica, is_frameworks ? replica.source.loss : site, label);
+  if (is_frameworks) add_start_of_loop(finding, replica, site);
 }
 
 void add_definition(Finding& finding, const Replica& replica, std::string_view module) {
@@ -239,6 +246,7 @@ Finding draft_ddp_finding(Code code, const DdpFault& fault, const Model& culprit
     } else {
       add_location(finding, Role::culprit, backward, *replica->process, replica->process->rank, label);
       if (party != nullptr) add_origin(finding, *replica, party->site(), "then called " + name_call(*party));
+      if (is_frameworks) add_start_of_loop(finding, *replica, replica->round.backward_site);
     }
   }
   return finding;

@@ -68,11 +68,7 @@ def parts_of(value: Any) -> Iterable[tuple[str, Any]]:
         if issubclass(kind, base):
             return ((f"[{index}]", item) for index, item in enumerate(base.__iter__(value)))
     if issubclass(kind, dict):
-        fields = getattr(kind, "__dataclass_fields__", ())  # Hugging Face's ModelOutput is both
-        return (
-            (f".{key}" if type(key) is str and key in fields else subscript(key), item)
-            for key, item in dict.items(value)
-        )
+        return ((subscript(key), item) for key, item in dict.items(value))
     return attributes(value)
 
 
