@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #include "analyzer/diagnose.h"
-#include "analyzer/ingest/evidence.h"
+#include "analyzer/evidence.h"
 #include "cli/options.h"
 #include "cli/progress_line.h"
 #include "cli/report/report.h"
@@ -22,10 +22,11 @@ Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
 
 }  // namespace
 
-int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets,
+int analyze(const std::vector<std::filesystem::path>& paths, const JobOptions& job, bool buckets,
             const ReportOptions& report_options) {
   const Evidence evidence = gather_with_progress(paths);
-  Report report{diagnose(evidence.jobs, std::min(timeout, evidence.longest_timeout), report_options.allowances), paths};
+  const Seconds timeout = std::min(job.timeout.value_or(kRunTimeout), evidence.longest_timeout);
+  Report report{diagnose(evidence.jobs, timeout, job.allowances), paths};
   std::vector<std::string>& remarks = report.diagnosis.remarks;
   remarks.insert(remarks.end(), evidence.remarks.begin(), evidence.remarks.end());
   report.kind_of_sources = evidence.kind;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "analyzer/ingest/device_trace.h"
 #include "cli/doctor_examination.h"
 #include "cli/report/printable.h"
 #include "trace/ddp_entries.h"
@@ -116,13 +117,11 @@ Result judge_nccl(const Examination& seen) {
 Result judge_feature(const Examination& seen, std::string_view name, std::string unseen, std::string help) {
   Result result{kUntested, "its self-test needs NCCL and a GPU"};
   if (!seen.trace) return result;
-  std::optional<trace::FeatureEntry> latest;
-  for (const auto& [ref, feature] : seen.trace->all<trace::FeatureEntry>()) {
-    if (seen.trace->text(feature.name) == name) latest = feature;
-  }
-  if (!latest) return result;
-  std::string state(seen.trace->text(latest->state));
-  if (latest->works != 0) return {kWorks, std::move(state)};
+  const auto features = latest_features(*seen.trace);
+  if (!features.contains(name)) return result;
+  const trace::FeatureEntry& latest = features.at(name);
+  std::string state(seen.trace->text(latest.state));
+  if (latest.works != 0) return {kWorks, std::move(state)};
   return {kLimited, std::move(state), std::move(unseen), std::move(help)};
 }
 

@@ -88,8 +88,8 @@ std::optional<trace::Trace> read_trace(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (entry.path().extension() != trace::kExtension) continue;
     // A probe that was killed leaves its live file, which is newer than the snapshot.
-    const fs::path live(trace::text_of(trace::read_header(entry.path()).live_path));
-    const bool has_live_file = live.filename() == entry.path().filename() && fs::exists(live, error);
+    const fs::path live = trace::live_file_behind(entry.path(), trace::read_header(entry.path()));
+    const bool has_live_file = fs::exists(live, error);
     trace::Trace trace(has_live_file ? live : entry.path());
     if (has_live_file) fs::remove(live, error);
     return trace;

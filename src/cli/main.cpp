@@ -36,10 +36,9 @@ void add_timeout(CLI::App& command, std::optional<double>& timeout, double fallb
   command.add_option_function<double>("--timeout", set, help)->type_name("S");
 }
 
-void add_allow(CLI::App& command, JobOptions& job, ReportOptions& report) {
+void add_allow(CLI::App& command, JobOptions& job) {
   const auto add = [&](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) job.allowances.push_back(parse_allowance(text));
-    report.allowances = job.allowances;
   };
   command
       .add_option_function<std::vector<std::string>>(
@@ -151,12 +150,11 @@ int dispatch(int argument_count, char** arguments) {
   app.require_subcommand(1);
   JobOptions job;
   ReportOptions report;
-  report.allowances = job.allowances = allowances_in_environment();
   job.native_stacks = trace::kNativeStacksSetting.is_on();
 
   CLI::App& run_command = *app.add_subcommand("run", "Record a job and watch it; the verdict goes to stderr");
   add_job_options(run_command, job, kRunTimeout);
-  add_allow(run_command, job, report);
+  add_allow(run_command, job);
   run_command.add_flag("--native-stacks", job.native_stacks,
                        "Send a stalled rank one signal, to read its native stack");
   bool kill_on_hang = false;
@@ -166,7 +164,7 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& check_command = *app.add_subcommand("check", "Run a job as a CI gate; end it at a hang");
   add_job_options(check_command, job, kCheckTimeout);
   add_report_options(check_command, report);
-  add_allow(check_command, job, report);
+  add_allow(check_command, job);
 
   CLI::App& analyze_command =
       *app.add_subcommand("analyze", "Give the verdict from the traces, dumps or logs of a job");
@@ -179,7 +177,7 @@ int dispatch(int argument_count, char** arguments) {
   analyze_command.add_flag("--buckets", buckets, "Also show the readiness of every DDP bucket on every rank");
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
-  add_allow(analyze_command, job, report);
+  add_allow(analyze_command, job);
 
   CLI::App& watch_command = *app.add_subcommand("watch", "Show the step, state and wait of each rank, live");
   bool once = false;
@@ -234,15 +232,17 @@ int dispatch(int argument_count, char** arguments) {
   else if (has_command)
     throw UsageError("put `--` before the job's command, and whyhang's own options before that");
 
-  if (run_command.parsed()) return run(job, kill_on_hang);
-  if (check_command.parsed()) return check(job, report);
-  if (watch_command.parsed()) return watch(job, once);
   if (barriers_command.parsed()) return barriers(barrier_options, report);
   if (doctor_command.parsed()) return doctor(job);
   if (explain_command.parsed()) return explain(topic, as_markdown);
   if (env_command.parsed()) return env(job);
   if (completions_command.parsed()) return completions(app, shell);
-  return analyze(paths, job.timeout.value_or(kRunTimeout), buckets, report);
+
+  for (const std::string& word : allowed_by_environment()) job.allowances.push_back(parse_allowance(word));
+  if (run_command.parsed()) return run(job, kill_on_hang);
+  if (check_command.parsed()) return check(job, report);
+  if (watch_command.parsed()) return watch(job, once);
+  return analyze(paths, job, buckets, report);
 }
 
 }  // namespace

@@ -18,8 +18,8 @@ constexpr int kAnswerChecks = 40;
 
 // Returns the live file, or an empty path if no living writer holds it here.
 std::filesystem::path ask_writer(const std::filesystem::path& path, const trace::Header& header) {
-  const std::filesystem::path live_path(trace::text_of(header.live_path));
-  const std::filesystem::path& live = live_path.filename() == path.filename() ? live_path : path;
+  const std::filesystem::path live_path = trace::live_file_behind(path, header);
+  const std::filesystem::path& live = live_path.empty() ? path : live_path;
   const trace::Descriptor file = trace::FilePlace(live.c_str()).open(O_RDWR);
   struct flock lock{};
   lock.l_type = F_RDLCK;

@@ -43,12 +43,13 @@ inline constexpr const char* kVerdictCommand = "verdict";           // only the 
 
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
-int analyze(const std::vector<std::filesystem::path>& paths, double timeout, bool buckets, const ReportOptions& report);
+int analyze(const std::vector<std::filesystem::path>& paths, const JobOptions& job, bool buckets,
+            const ReportOptions& report);
 int watch(const JobOptions& options, bool once);
 int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);
-// Those of WHYHANG_ALLOW.
-Allowances allowances_in_environment();
+// The words of WHYHANG_ALLOW.
+std::vector<std::string> allowed_by_environment();
 // `topic` is a code, a setting, `codes` or `settings`.
 int explain(const std::string& topic, bool as_markdown);
 int env(const JobOptions& job);

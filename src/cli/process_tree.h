@@ -46,7 +46,7 @@ class ProcessTree {
   std::optional<int> status_;
 };
 
-// "exited with status 1", "was ended by SIGKILL"
+// "exited with status 1", "was ended by signal 9 (Killed)"
 std::string describe_status(int status);
 
 }  // namespace whyhang::cli

@@ -1,5 +1,6 @@
 #include "cli/recording.h"
 
+#include <iterator>
 #include <sstream>
 
 #include "trace/settings.h"
@@ -32,11 +33,9 @@ std::map<std::string, std::string> recording_variables(const JobOptions& job) {
   return variables;
 }
 
-Allowances allowances_in_environment() {
-  Allowances allowances;
+std::vector<std::string> allowed_by_environment() {
   std::istringstream words{std::string(trace::kAllowSetting.read())};
-  for (std::string word; words >> word;) allowances.push_back(parse_allowance(word));
-  return allowances;
+  return {std::istream_iterator<std::string>(words), {}};
 }
 
 }  // namespace whyhang::cli

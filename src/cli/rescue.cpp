@@ -15,8 +15,8 @@ namespace fs = std::filesystem;
 
 // Without a live path it reads as the trace of a process that has ended, on any host.
 void rescue_live_trace(const fs::path& snapshot) {
-  const fs::path live_path(trace::text_of(trace::read_header(snapshot).live_path));
-  if (live_path.filename() != snapshot.filename() || live_path == snapshot) return;
+  const fs::path live_path = trace::live_file_behind(snapshot, trace::read_header(snapshot));
+  if (live_path.empty()) return;
   const trace::Trace live(live_path);
   if (live.locked_by_writer()) return;
   const std::string bytes = live.excerpt(live.records(), "");

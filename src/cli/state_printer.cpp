@@ -18,15 +18,13 @@ bool is_one_hosts_part(const Job& job) {
 // The longest wait of a rank that waits, or else the time since its last call.
 Seconds time_still(const Process& process) {
   std::optional<Seconds> waited;
-  Seconds quiet = process.calls.empty() ? 0 : process.calls.back().age;
   for (const Thread& thread : process.threads) {
     if (thread.wait) waited = std::max(waited.value_or(0), thread.wait->duration);
-    if (thread.stack) quiet = std::max(quiet, thread.stack->quiet_for);
   }
   for (const Member& member : process.members) {
     if (!member.head.calls.empty()) waited = std::max(waited.value_or(0), member.head.duration);
   }
-  return waited.value_or(quiet);
+  return waited.value_or(process.quiet_for());
 }
 
 void print_whole(const std::string& line) { std::fwrite(line.data(), 1, line.size(), stderr); }

@@ -57,6 +57,18 @@ bool become_the_watcher(const fs::path& lock_path, bool must_look) {
   return false;
 }
 
+// The job is under way, so a word that is misspelt must not cost it its verdict.
+Allowances readable_allowances() {
+  Allowances allowances;
+  for (const std::string& word : allowed_by_environment()) {
+    try {
+      allowances.push_back(parse_allowance(word));
+    } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+  return allowances;
+}
+
 class Watch {
  public:
   Watch(fs::path directory, fs::path own_trace)
@@ -127,7 +139,7 @@ class Watch {
   Teller teller_;
   StatePrinter state_printer_;
   TraceWatcher watcher_;
-  Allowances allowances_ = allowances_in_environment();
+  Allowances allowances_ = readable_allowances();
   Seconds timeout_ = 0;
   Agreement agreement_;
   bool is_anyone_waiting_ = false;

@@ -7,7 +7,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/LlvmUnwind.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 if(WHYHANG_SANITIZE)  # a sanitizer calls dlsym as it starts, before any code that it has instrumented can run
-  list(FILTER sources EXCLUDE REGEX "core/dlsym\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/dlsym\\.cpp$")
 endif()
 add_library(whyhang_shim SHARED ${sources})
 target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

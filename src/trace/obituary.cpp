@@ -49,11 +49,12 @@ bool annotate(int folder, const char* name, const Death& death, Header& header) 
 std::uint32_t count_oom_kills() {
   constexpr std::string_view kLabel = "\noom_kill ";
   constexpr std::size_t kLongestLine = 32;
-  const Descriptor file(open("/proc/vmstat", O_RDONLY | O_CLOEXEC));
+  const Descriptor file = Descriptor::open("/proc/vmstat", O_RDONLY);
   std::array<char, 1024> buffer{};
   std::uint32_t count = 0;
   // Each piece begins with the end of the one before.
-  for (ssize_t size = 0; (size = read(file.get(), &buffer[kLongestLine], buffer.size() - kLongestLine)) > 0;) {
+  for (ssize_t size = 0;
+       (size = syscall(SYS_read, file.get(), &buffer[kLongestLine], buffer.size() - kLongestLine)) > 0;) {
     const std::string_view text(buffer.data(), kLongestLine + size);
     if (const std::size_t place = text.find(kLabel); place != std::string_view::npos)
       std::from_chars(text.begin() + place + kLabel.size(), text.end(), count);
@@ -63,7 +64,7 @@ std::uint32_t count_oom_kills() {
 }
 
 std::optional<std::uint64_t> write_obituary(const char* directory, pid_t child, int signal, bool sent_by_parent) {
-  const Descriptor folder(open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const Descriptor folder = Descriptor::open(directory, O_RDONLY | O_DIRECTORY);
   if (!folder) return std::nullopt;
   std::array<char, 16> digits{'-'};
   char* end = std::to_chars(digits.begin() + 1, digits.end() - 1, child).ptr;

@@ -26,6 +26,8 @@ inline const char* describe_file_error(int error) {
   return error == kStrangersLink ? "the path leads through another user's link" : std::strerror(error);
 }
 
+// Some libraries wrap open, close, read and write, and keep state by the descriptor's number. Our threads have numbers
+// of their own, which those would take for the job's. So these go straight to the kernel.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -40,6 +42,10 @@ class Descriptor {
     errno = error;
   }
 
+  static Descriptor open_at(int folder, const char* name, int flags, mode_t mode = 0) {
+    return Descriptor(static_cast<int>(syscall(SYS_openat, folder, name, flags | O_CLOEXEC, mode)));
+  }
+  static Descriptor open(const char* path, int flags, mode_t mode = 0) { return open_at(AT_FDCWD, path, flags, mode); }
   static Descriptor failure(int error) {
     errno = error;
     return Descriptor();
@@ -49,10 +55,13 @@ class Descriptor {
   int get() const { return number_; }
   int release() { return std::exchange(number_, -1); }
   // A network file system reports a failed write only here.
-  bool close() { return number_ < 0 || ::close(release()) == 0; }
+  bool close() { return number_ < 0 || syscall(SYS_close, release()) == 0; }
+  ssize_t read_at(void* bytes, std::size_t size, off_t offset = 0) const {
+    return syscall(SYS_pread64, number_, bytes, size, offset);
+  }
   bool write_at(const void* bytes, std::size_t size, off_t offset = 0) const {
     errno = ENOSPC;  // what a short write means
-    return pwrite(number_, bytes, size, offset) == static_cast<ssize_t>(size);
+    return syscall(SYS_pwrite64, number_, bytes, size, offset) == static_cast<ssize_t>(size);
   }
 
  private:
@@ -63,14 +72,14 @@ class Descriptor {
 class PathWalk {
  public:
   Descriptor open_folder(std::string_view path, bool creates) {
-    return descend(Descriptor(open(path.starts_with('/') ? "/" : ".", kFolderFlags)), path, creates);
+    return descend(Descriptor::open(path.starts_with('/') ? "/" : ".", kFolderFlags), path, creates);
   }
 
   // Below a folder that anyone can write to, only the user's and root's links count.
   bool trusts(const struct stat& link) const { return !is_exposed_ || link.st_uid == geteuid() || link.st_uid == 0; }
 
  private:
-  static constexpr int kFolderFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+  static constexpr int kFolderFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
   static constexpr int kMostLinks = 16;
 
   // NOLINTBEGIN(misc-no-recursion): as deep as kMostLinks
@@ -83,23 +92,23 @@ class PathWalk {
       path.remove_prefix(path.copy(name.data(), std::min(path.find('/'), name.size() - 1)));
       // The folders on the way may be the job's too, so only the last is private.
       const mode_t mode = path.find_first_not_of('/') == std::string_view::npos ? 0700 : 0775;
-      Descriptor next(openat(folder.get(), name.data(), kFolderFlags));
+      Descriptor next = Descriptor::open_at(folder.get(), name.data(), kFolderFlags);
       if (!next && errno == ENOENT && creates && (mkdirat(folder.get(), name.data(), mode) == 0 || errno == EEXIST))
-        next = Descriptor(openat(folder.get(), name.data(), kFolderFlags));
+        next = Descriptor::open_at(folder.get(), name.data(), kFolderFlags);
       folder = !next && errno == ENOTDIR ? follow_link(std::move(folder), name.data()) : std::move(next);
     }
     return Descriptor();
   }
 
   [[gnu::noinline]] Descriptor follow_link(Descriptor folder, const char* name) {
-    const Descriptor link(openat(folder.get(), name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    const Descriptor link = Descriptor::open_at(folder.get(), name, O_PATH | O_NOFOLLOW);
     struct stat status{};
     if (fstat(link.get(), &status) != 0 || !S_ISLNK(status.st_mode)) return Descriptor::failure(ENOTDIR);
     if (!trusts(status)) return Descriptor::failure(kStrangersLink);
     if (++links_ > kMostLinks) return Descriptor::failure(ELOOP);
     std::array<char, PATH_MAX> target{};
     if (readlinkat(link.get(), "", target.data(), target.size() - 1) < 0) return Descriptor();
-    return descend(target[0] == '/' ? Descriptor(open("/", kFolderFlags)) : std::move(folder), target.data(), false);
+    return descend(target[0] == '/' ? Descriptor::open("/", kFolderFlags) : std::move(folder), target.data(), false);
   }
   // NOLINTEND(misc-no-recursion)
 
@@ -149,9 +158,9 @@ class FilePlace {
   // If stdout is closed, what the process prints must not land in the file.
   Descriptor open_in_folder(const char* name, int flags, mode_t mode) const {
     if (!folder_) return Descriptor::failure(folder_error_);
-    Descriptor file(openat(folder_.get(), name, flags | O_CLOEXEC, mode));
+    Descriptor file = Descriptor::open_at(folder_.get(), name, flags, mode);
     if (!file || file.get() > STDERR_FILENO) return file;
-    return Descriptor(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    return Descriptor(static_cast<int>(syscall(SYS_fcntl, file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
   }
 
   Descriptor open_private(const char* name, int flags) const {

@@ -92,6 +92,11 @@ class File {
 
 Header read_header(const std::filesystem::path& path) { return File(path).header(); }
 
+std::filesystem::path live_file_behind(const std::filesystem::path& path, const Header& header) {
+  std::filesystem::path live(text_of(header.live_path));
+  return live.filename() == path.filename() && live != path ? live : std::filesystem::path();
+}
+
 // The header is read first, so a process that it shows as exited has final counters. The ring is read last, so it has
 // the calls that the counters count.
 Trace::Trace(const std::filesystem::path& path, std::uint64_t wanted_records) {
@@ -140,7 +145,9 @@ std::string Trace::excerpt(std::span<const Record> records, std::string_view liv
   std::string bytes(header.file_bytes(), '\0');
   std::memcpy(bytes.data(), &header, sizeof header);
   std::ranges::copy(tables_, reinterpret_cast<std::byte*>(bytes.data()) + header.tables_offset);
-  std::ranges::copy(std::as_bytes(records), reinterpret_cast<std::byte*>(bytes.data()) + header.ring_offset);
+  // A reader that wants only the latest records looks for them where the writer would have left off.
+  for (std::uint64_t place = header.records_begun - records.size(); const Record& record : records)
+    std::memcpy(&bytes[header.ring_offset + (place++ % header.ring_records * sizeof record)], &record, sizeof record);
   return bytes;
 }
 

@@ -26,6 +26,8 @@ struct ReadError : std::runtime_error {
 };
 
 Header read_header(const std::filesystem::path& path);
+// Where the writer of a snapshot keeps its live file, on its own host. Empty if `path` is no snapshot.
+std::filesystem::path live_file_behind(const std::filesystem::path& path, const Header& header);
 
 class Trace {
  public:

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "analyzer/ingest/evidence.h"
+#include "analyzer/evidence.h"
 #include "analyzer/ingest/state_line.h"
 #include "scenario.h"
 #include "trace/reader.h"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from dumps import NcclLog, dump_signal_line, watchdog_lines
-from harness import analyze
+from harness import WHYHANG, analyze, execute
 
 
 def analyze_lines(folder, lines, name="job.log"):
@@ -240,3 +240,12 @@ def test_two_text_reports_show_a_hang_even_where_the_named_rank_is_ahead(tmp_pat
     ]
     assert analyze_lines(tmp_path, report).status == 3
     assert analyze_lines(tmp_path, report + report).root["waiting_ranks"] == [1]
+
+
+def test_an_excerpt_of_ncclras_that_names_no_rank_is_told_in_text_too(tmp_path):
+    (tmp_path / "pasted").write_text(
+        "1 job process is considered dead (unreachable via the RAS network)\n"
+        "Process 102 on node 10.0.0.2 managing GPU 0\n"
+    )
+    text = execute(WHYHANG, "analyze", tmp_path).stdout
+    assert (text.startswith("error[rank-died]"), "10.0.0.2" in text, "0 of 0" in text) == (True, True, False), text

@@ -18,7 +18,7 @@ def launch(launcher):  # noqa: F811
 def test_its_folder_and_its_files_are_private(launch, tmp_path):
     launch(tmp_path / "traces")
     modes = {path.suffix or path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")}
-    assert modes == {"traces": 0o700, "code": 0o700, ".fatbin": 0o600, ".whyhang": 0o600}
+    assert modes == {"traces": 0o700, "code": 0o700, ".fatbin": 0o600, ".cubin": 0o600, ".whyhang": 0o600}
 
 
 @needs_root

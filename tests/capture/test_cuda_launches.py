@@ -173,7 +173,7 @@ def test_traces_carry_the_code_and_say_so_when_it_is_lost(launcher, tmp_path):
     code.write_bytes(code.read_bytes()[:100])
     assert (analyze(folder).status, codes(analyze(folder))) == (3, ["kernel-not-analysed"])
     code.unlink()
-    assert "copy the folder `code`" in analyze(folder).report["findings"][0]["help"]
+    assert "keep the folder `code`" in analyze(folder).report["findings"][0]["help"]
 
 
 def test_without_the_flag_nothing_is_checked(launcher, tmp_path):

@@ -75,7 +75,7 @@ def test_machine_code_alone_is_never_clean(tmp_path, form):
     outcome = barriers(nvcc(SAMPLES / "broken.cu", tmp_path / "code", form, "-gencode=arch=compute_80,code=sm_80"))
     (finding,) = outcome.report["findings"]
     assert (outcome.status, outcome.verdict, finding["code"]) == (3, "inconclusive", "kernel-not-analysed")
-    assert finding["summary"].startswith("sum_row ")
+    assert finding["summary"] == "the barriers of sum_row were not checked"
     assert "no PTX" in finding["details"][0]
 
 

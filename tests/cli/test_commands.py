@@ -131,3 +131,10 @@ def test_run_kills_at_a_proof_when_asked(tmp_path):
     result = execute(WHYHANG, "run", "--on-hang=kill", "-o", tmp_path, "--", *command)
     assert (result.returncode, result.stderr.count("error[output-not-in-loss]")) == (1, 1)
     assert processes_with(str(tmp_path)) == []
+
+
+def test_a_misspelt_allowance_stops_only_the_commands_that_use_it(tmp_path):
+    for arguments in [["--help"], ["explain", "codes"]]:
+        assert execute(WHYHANG, *arguments, WHYHANG_ALLOW="unused").returncode == 0
+    result = execute(WHYHANG, "check", "--", "true", cwd=tmp_path, WHYHANG_ALLOW="unused")
+    assert (result.returncode, 'cannot allow "unused"' in result.stderr) == (2, True)

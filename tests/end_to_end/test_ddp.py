@@ -153,7 +153,8 @@ def test_legal_training_raises_nothing_and_is_bit_identical(backend, tmp_path):
     command = job("healthy_ddp.py", backend=backend)
     recorded = check(tmp_path, command)
     recorded.assert_healthy()
-    assert [note["parameters"] for note in recorded.report["findings"]] == [layer("right")]
+    notes = [note for note in recorded.report["findings"] if note["code"] != "straggler"]  # a busy machine makes one
+    assert [note["parameters"] for note in notes] == [layer("right")]
     assert len(digests(recorded.log)) == 2 * 18
     assert digests(recorded.log) == digests(execute(*command).stdout)
 

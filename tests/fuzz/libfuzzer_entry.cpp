@@ -14,7 +14,8 @@ extern "C" [[gnu::weak]] std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::s
 
 namespace {
 
-constexpr time_t kMostCpuSecondsForAnInput = 30;
+// A kernel that loops for ever uses up its steps in a second or two, and instrumentation makes that 40 times as long.
+constexpr time_t kMostCpuSecondsForAnInput = 150;
 
 const whyhang::fuzz::Target* chosen_target = nullptr;
 

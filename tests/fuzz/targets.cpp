@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analyzer/diagnose.h"
-#include "analyzer/ingest/evidence.h"
+#include "analyzer/evidence.h"
 #include "analyzer/ingest/trace_watcher.h"
 #include "analyzer/source/source_blocks.h"
 #include "analyzer/source/source_lines.h"

@@ -1,7 +1,9 @@
 """Storage that is full, read-only, tiny, gone or dead costs the job at most one line."""
 
+import os
+
 import pytest
-from harness import WHYHANG, execute
+from harness import WHYHANG, analyze, execute
 from unruly import UNRULY_JOB, in_namespace, unchanged
 
 SNAPSHOTS = ["never", "always"]
@@ -40,9 +42,19 @@ def test_a_disk_that_fills_up_later(snapshots, tmp_path):
     assert len(list((run.folder / "local").iterdir())) == (snapshots == "always")  # it has what the folder lacks
 
 
-def test_a_full_disk_that_has_not_kept_its_promise_of_space(tmp_path):
+@pytest.mark.parametrize("scenario", ["runs", "reports_faults_and_loses_its_trace"])
+def test_a_full_disk_that_has_not_kept_its_promise_of_space(scenario, tmp_path):
     command = f"fallocate --punch-hole --offset 5M --length 2M traces/*.whyhang; {FILL}"
-    assert "is full or has failed" in unchanged(tmp_path, "runs", command, prefix=mounted("size=80m")).line
+    assert "is full or has failed" in unchanged(tmp_path, scenario, command, prefix=mounted("size=80m")).line
+
+
+@pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local", "always")])
+def test_a_rank_whose_disk_has_failed_is_not_taken_for_dead(folder, snapshots, tmp_path):
+    # Readers go by the header, which a truncation at 5 MiB leaves as a failed disk would.
+    run = unchanged(tmp_path, "runs", f"truncate --no-create --size=5M {folder}/*", WHYHANG_SNAPSHOTS=snapshots)
+    os.truncate(run.traces[0], 8 << 20)
+    outcome = analyze(run.folder / "traces")
+    assert (outcome.alarms, "recording stopped early" in str(outcome.report)) == ([], True), outcome
 
 
 @pytest.mark.parametrize("snapshots", SNAPSHOTS)
@@ -63,7 +75,7 @@ def test_a_trace_that_is_truncated(size, then, folder, snapshots, tmp_path):
 
 
 def test_the_same_under_a_fault_handler_of_the_jobs(tmp_path):
-    assert "truncated" in unchanged(tmp_path, "reports_faults_and_loses_its_trace").line
+    assert "truncated" in unchanged(tmp_path, "reports_faults_and_loses_its_trace", "truncate -cs0 traces/*").line
 
 
 def test_a_ring_that_is_scribbled_over(tmp_path):

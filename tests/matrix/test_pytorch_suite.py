@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import ENVIRONMENT, SHIM
+from harness import ENVIRONMENT, SHIM, analyze
 
 SUITE = Path(__file__).parent / "jobs/pytorch_suite.py"
 LONGEST_SUITE_S = 1800
@@ -40,4 +40,5 @@ def test_each_case_ends_alike(tmp_path):
     assert outcomes_in(tmp_path / "recorded", LD_PRELOAD=str(SHIM)) == plain
     passed = [name for name, outcome in plain.items() if outcome == "passed"]
     assert len(passed) > 50
-    assert [name for name in passed if not any((tmp_path / "recorded" / name).glob("*"))] == []
+    alarming = [name for name in passed if analyze(tmp_path / "recorded" / name).verdict != "healthy"]
+    assert alarming == ["test_barrier_timeout_full_group"]  # one rank calls a barrier alone, on purpose

@@ -1,6 +1,7 @@
 // Puts what the check found into words.
 #pragma once
 
+#include "analyzer/barrier/check.h"
 #include "analyzer/barrier/replay/search.h"
 
 namespace whyhang::barrier {
@@ -15,7 +16,6 @@ struct Subject {
 Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target);
 // A candidate that the replay neither confirmed nor cleared.
 Finding describe_doubt(const Subject& subject, const Slice& slice, const Candidate& candidate, std::string_view reason);
-Finding describe_skip(const std::string& kernel_name, const std::string& reason);
 // Makes one finding of all kernels that were skipped for the same reason.
 void fold_skips(std::vector<Finding>& findings);
 

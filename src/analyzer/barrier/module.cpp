@@ -10,7 +10,7 @@
 #include "analyzer/barrier/read/containers.h"
 #include "analyzer/barrier/read/file_bytes.h"
 #include "analyzer/barrier/work_queue.h"
-#include "analyzer/ingest/demangle.h"
+#include "analyzer/source/demangle.h"
 
 namespace whyhang::barrier {
 namespace {

@@ -1,22 +1,10 @@
 #include "analyzer/barrier/work_queue.h"
 
-#include <sched.h>
+#include <cstdint>
 
-#include <algorithm>
-#include <thread>
-#include <vector>
+#include "analyzer/model/parallel.h"
 
 namespace whyhang::barrier {
-namespace {
-
-constexpr int kMostWorkers = 16;  // each may hold an unpacked module of 100 MB
-
-int usable_cores() {
-  cpu_set_t cores{};
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores), kMostWorkers) : kMostWorkers;
-}
-
-}  // namespace
 
 void WorkQueue::add(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
@@ -52,11 +40,7 @@ void WorkQueue::work() {
 }
 
 void WorkQueue::run() {
-  {
-    std::vector<std::jthread> helpers;
-    for (int core = usable_cores(); core > 1; --core) helpers.emplace_back([this] { work(); });
-    work();
-  }
+  run_on_cores(SIZE_MAX, [this] { work(); });
   if (failure_) std::rethrow_exception(failure_);
 }
 

@@ -15,6 +15,8 @@
 #include <utility>
 
 #include "analyzer/ingest/limits.h"
+#include "analyzer/model/expansion.h"
+#include "trace/private_files.h"
 
 namespace whyhang {
 namespace {
@@ -54,9 +56,7 @@ class Unpacker {
   std::size_t read(std::span<char> into) {
     const la_ssize_t got = archive_read_data(archive_.get(), into.data(), into.size());
     if (got < 0) check(ARCHIVE_FATAL);
-    const std::span<char> bytes = into.first(got);
-    const bool is_zeros = got > 0 && bytes.front() == 0 && std::memcmp(bytes.data(), bytes.data() + 1, got - 1) == 0;
-    expansion_.unpacked += is_zeros ? got / kZerosForAByte : got;
+    expansion_.unpacked += is_all_zeros({into.data(), static_cast<std::size_t>(got)}) ? got / kZerosForAByte : got;
     if (expansion_.unpacked > kFreeExpansion + (kLargestExpansionRatio * expansion_.packed)) {
       expansion_.is_past_limit = true;
       throw InputError(
@@ -124,17 +124,20 @@ void ByteStream::read_all(std::string& bytes, std::size_t limit) {
 }
 
 void with_file(const std::filesystem::path& path, const std::function<void(ByteStream&)>& use) {
-  int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_to_read();
-  const std::unique_ptr<int, void (*)(int*)> closer(&descriptor, [](int* open) { close(*open); });
+  const trace::Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) fail_to_read();
   ByteStream stream([&](std::span<char> into) {
     while (true) {
-      const ssize_t got = read(descriptor, into.data(), into.size());
+      const ssize_t got = read(file.get(), into.data(), into.size());
       if (got >= 0) return static_cast<std::size_t>(got);
       if (errno != EINTR) fail_to_read();
     }
   });
   use(stream);
+}
+
+bool is_all_zeros(std::string_view bytes) {
+  return !bytes.empty() && bytes.front() == 0 && bytes.starts_with(bytes.substr(1));
 }
 
 bool is_archive(std::string_view head) {

@@ -50,4 +50,6 @@ struct ArchiveMember {
 void for_each_member(ByteStream& archive, Expansion& expansion, bool is_outermost,
                      const std::function<bool(const ArchiveMember&)>& use);
 
+bool is_all_zeros(std::string_view bytes);
+
 }  // namespace whyhang

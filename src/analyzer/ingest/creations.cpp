@@ -128,7 +128,7 @@ std::unordered_map<trace::Ref, const Creation*> read_creations(
   for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
     creations[ref] = &process.creations.emplace_back(Creation{
         entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent), refs.text(entry.function),
-        MemberRank{entry.rank}, plausible_size(entry.size), MemberRank{entry.awaited}, entry.progress, entry.thread});
+        MemberRank{entry.rank}, plausible_size(entry.size), MemberRank{entry.awaited}, entry.progress});
   }
   return creations;
 }

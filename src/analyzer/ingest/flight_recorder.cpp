@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "analyzer/ingest/cursor.h"
+#include "analyzer/ingest/limits.h"
 #include "analyzer/ingest/torch_names.h"
 
 namespace whyhang {
@@ -21,13 +22,12 @@ constexpr std::size_t kMostDimensions = 64;
 constexpr std::size_t kMostFieldsOfEntry = 100;
 constexpr std::size_t kLongestName = 4096;
 constexpr std::size_t kMostGroupsOfRank = 20'000;
-constexpr std::int64_t kHighestSequence = 1ULL << 39U;
 
 std::string_view name_in(Value value) { return value.text().substr(0, kLongestName); }
 
 std::int64_t counter_in(Value value) {
   const std::int64_t number = value.number().value_or(0);
-  return number < 0 || number > kHighestSequence ? 0 : number;
+  return number < 0 || std::cmp_greater(number, kHighestSequence) ? 0 : number;
 }
 
 struct DumpEntry {

@@ -8,10 +8,10 @@
 #include <iterator>
 
 #include "analyzer/ingest/flight_recorder.h"
-#include "analyzer/ingest/parallel.h"
 #include "analyzer/ingest/state_line.h"
 #include "analyzer/ingest/text_lines.h"
 #include "analyzer/ingest/torch_log.h"
+#include "analyzer/model/parallel.h"
 
 namespace whyhang {
 namespace {

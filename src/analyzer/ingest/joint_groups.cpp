@@ -5,19 +5,10 @@
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
+#include "analyzer/ingest/torch_names.h"
 
 namespace whyhang {
 namespace {
-
-bool is_default_group(const SeenGroup& group) {
-  return group.key == kDefaultGroupKey || group.description == "default_pg";
-}
-
-std::string name_seen_group(const SeenGroup& group) {
-  if (is_default_group(group)) return "the default group";
-  const bool is_described = !group.description.empty() && group.description != "undefined";
-  return fmt::format("group \"{}\"", is_described ? group.description : group.key);
-}
 
 class GroupJoiner {
  public:
@@ -42,7 +33,7 @@ class GroupJoiner {
       const SeenGroup& seen = witness.groups[index];
       const RankList ranks = list_for(seen, witness.rank);
       const auto [known, is_new] = indices_.try_emplace({seen.key, ranks.get()}, groups_.size());
-      if (is_new) groups_.push_back({.name = name_seen_group(seen), .ranks = ranks});
+      if (is_new) groups_.push_back({.name = name_group(seen.key, seen.description), .ranks = ranks});
       JointGroup& group = groups_[known->second];
       group.backend = std::max(group.backend, seen.backend);
       group.size = ranks != nullptr ? static_cast<std::int32_t>(ranks->size()) : std::max(group.size, seen.size);
@@ -92,7 +83,8 @@ class GroupJoiner {
       if (place_in(ranks, rank)) return ranks;
     }
     const bool is_in_order = !seen.place || static_cast<std::int32_t>(*seen.place) == static_cast<std::int32_t>(rank);
-    return is_default_group(seen) || (seen.size == world_size_ && is_in_order) ? everyone_ : nullptr;
+    return is_default_group(seen.key, seen.description) || (seen.size == world_size_ && is_in_order) ? everyone_
+                                                                                                     : nullptr;
   }
 
   static bool has_calls(const JointGroup& group) {

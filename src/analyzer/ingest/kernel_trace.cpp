@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/ingest/demangle.h"
+#include "analyzer/source/demangle.h"
 #include "trace/device_entries.h"
 
 namespace whyhang {

@@ -11,10 +11,9 @@ inline constexpr std::size_t kLargestDump = std::size_t{512} << 20U;
 inline constexpr std::size_t kMostValuesInDump = 40'000'000;
 inline constexpr std::size_t kDeepestValue = 64;
 inline constexpr int kDeepestArchive = 4;
-inline constexpr std::uint64_t kFreeExpansion = std::uint64_t{64} << 20U;
-inline constexpr std::uint64_t kLargestExpansionRatio = 500;
 inline constexpr std::size_t kMostInputFiles = 1'000'000;
 inline constexpr std::size_t kLongestLogLine = std::size_t{1} << 20U;
+inline constexpr std::uint64_t kHighestSequence = std::uint64_t{1} << 39U;
 inline constexpr std::int32_t kMostRanks = 1 << 20;
 inline constexpr std::int32_t kMostUnnamedRasRanks = 1 << 17;
 

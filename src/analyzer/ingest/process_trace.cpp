@@ -10,6 +10,7 @@
 #include "analyzer/ingest/device_trace.h"
 #include "analyzer/ingest/host_trace.h"
 #include "analyzer/ingest/replica_trace.h"
+#include "analyzer/ingest/torch_names.h"
 #include "analyzer/ingest/trace_refs.h"
 
 namespace whyhang {
@@ -19,13 +20,9 @@ namespace {
 constexpr Seconds kLastingWait = 0.15;
 constexpr std::chrono::seconds kSilenceOfStoppedProcess{2};
 
-std::string name_group(const trace::Trace& trace, trace::Ref ref) {
+std::string name_traced_group(const trace::Trace& trace, trace::Ref ref) {
   const auto group = trace.get<trace::GroupEntry>(ref);
-  if (!group) return {};
-  const std::string_view description = trace.text(group->description);
-  if (description == "default_pg" || trace.text(group->name) == "0") return "the default group";
-  const bool is_described = !description.empty() && description != "undefined";
-  return fmt::format("group \"{}\"", is_described ? description : trace.text(group->name));
+  return group ? name_group(trace.text(group->name), trace.text(group->description)) : "";
 }
 
 class ProcessReader {
@@ -89,7 +86,7 @@ class ProcessReader {
                  .device = entry.device > 0 ? std::optional(entry.device - 1) : std::nullopt,
                  .waiting = entry.waiting});
       subjects_[ref] = {&member, nullptr};
-      memberships.push_back({&member, entry, name_group(trace_, entry.group)});
+      memberships.push_back({&member, entry, name_traced_group(trace_, entry.group)});
     }
     for (const auto& [ref, entry] : trace_.all<trace::ChannelEntry>()) {
       Member* member = value_at(subjects_, entry.communicator).member;

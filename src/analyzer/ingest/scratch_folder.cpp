@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "analyzer/ingest/limits.h"
+#include "trace/private_files.h"
 #include "trace/settings.h"
 
 namespace whyhang {
@@ -36,16 +37,14 @@ std::filesystem::path ScratchFolder::save(ByteStream& bytes, const std::string& 
     path = folder_ / std::to_string(names_.size());
     names_[path] = name;
   }
-  int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (descriptor < 0) fail_to_unpack();
-  const std::unique_ptr<int, void (*)(int*)> closer(&descriptor, [](int* open) { close(*open); });
+  const auto file = trace::Descriptor::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600);
+  if (!file) fail_to_unpack();
   off_t size = 0;
   for (std::string_view chunk = bytes.next(); !chunk.empty(); chunk = bytes.next()) {
-    const bool is_hole = chunk.front() == 0 && std::memcmp(chunk.data(), chunk.data() + 1, chunk.size() - 1) == 0;
-    if (!is_hole && pwrite(descriptor, chunk.data(), chunk.size(), size) != std::ssize(chunk)) fail_to_unpack();
+    if (!is_all_zeros(chunk) && !file.write_at(chunk.data(), chunk.size(), size)) fail_to_unpack();
     size += std::ssize(chunk);
   }
-  if (ftruncate(descriptor, size) != 0) fail_to_unpack();
+  if (ftruncate(file.get(), size) != 0) fail_to_unpack();
   return path;
 }
 

@@ -10,6 +10,7 @@
 #include <ranges>
 #include <utility>
 
+#include "analyzer/ingest/limits.h"
 #include "analyzer/ingest/torch_names.h"
 
 namespace whyhang {
@@ -19,15 +20,14 @@ using trace::Operation;
 
 constexpr std::size_t kMostStatements = 1'000'000;
 constexpr std::size_t kMostFramesOfTraceback = 1000;
-constexpr std::uint64_t kHighestLoggedSequence = std::uint64_t{1} << 39U;
 
 // An unset counter prints as -1, or as that without a sign.
 std::uint64_t counter_after(Cursor text, std::string_view marker) {
   const std::uint64_t value = text.after(marker).after(":").number().value_or(0);
-  return value > kHighestLoggedSequence ? 0 : value;
+  return value > kHighestSequence ? 0 : value;
 }
 
-std::uint32_t milliseconds(std::optional<std::uint64_t> value) {
+std::uint32_t clamped_to_32_bits(std::optional<std::uint64_t> value) {
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(value.value_or(0), UINT32_MAX));
 }
 
@@ -135,7 +135,7 @@ void TorchLog::add_message(std::string_view text, std::optional<std::int32_t> ra
     if (is_next && frame.take("from")) {
       const std::string_view file = frame.word(":");
       statements_[*awaiting_frames_].frames.push_back(
-          {std::string(file), std::string(function), milliseconds(frame.after(":").number())});
+          {std::string(file), std::string(function), clamped_to_32_bits(frame.after(":").number())});
       return;
     }
     if (text.empty() || rank || !frame.rest().empty()) awaiting_frames_.reset();
@@ -172,10 +172,9 @@ bool TorchLog::read_watchdog(Cursor text, std::optional<std::int32_t> rank) {
     if (must_agree)
       statement.signature.count =
           text.after(counts_output ? "NumelOut=" : "NumelIn=").number().value_or(trace::kNoCount);
-    statement.timeout_ms = milliseconds(text.after("Timeout(ms)=").number());
+    statement.timeout_ms = clamped_to_32_bits(text.after("Timeout(ms)=").number());
     // A line that was cut off may end within a number.
-    if (statement.sequence == 0 || statement.sequence > kHighestLoggedSequence || !text.has("Timeout(ms)="))
-      return true;
+    if (statement.sequence == 0 || statement.sequence > kHighestSequence || !text.has("Timeout(ms)=")) return true;
   } else {
     if (!text.has("ast completed")) return true;
     statement.enqueued = counter_after(text, "ast enqueued");
@@ -211,7 +210,7 @@ bool TorchLog::read_nameless_timeout(Cursor text, std::optional<std::int32_t> ra
                          .place = *place,
                          .group = GroupPrefix{std::string(name), ""},
                          .sequence = 1,
-                         .timeout_ms = milliseconds(fields.number())});
+                         .timeout_ms = clamped_to_32_bits(fields.number())});
   return true;
 }
 
@@ -226,7 +225,7 @@ void TorchLog::add_fingerprint(Cursor text, bool is_hearsay) {
                       .group = GroupPrefix{"checked", "default_pg"},
                       .backend = trace::Backend::unknown,
                       .is_hearsay = is_hearsay};
-  statement.sequence = std::min(fields.after("SequenceNumber=").number().value_or(0), kHighestLoggedSequence) + 1;
+  statement.sequence = std::min(fields.after("SequenceNumber=").number().value_or(0), kHighestSequence) + 1;
   statement.signature.operation = operation_named(fields.after("OpType=").word(",)"));
   if (Cursor shape = fields.after("TensorShape=["); !shape.rest().empty()) {
     statement.signature.count = 1;
@@ -273,7 +272,7 @@ bool TorchLog::read_debug_checks(Cursor text, std::optional<std::int32_t> rank) 
                            .backend = trace::Backend::gloo,
                            .sequence = 1,
                            .signature = {.operation = Operation::barrier},
-                           .timeout_ms = milliseconds(text.after(kFailed).number()),
+                           .timeout_ms = clamped_to_32_bits(text.after(kFailed).number()),
                            .frames = last_tracebacks_[0]});
     add_absent(list_of_ranks(absent), group, trace::Backend::gloo, 0);
     return true;
@@ -285,7 +284,7 @@ bool TorchLog::read_debug_checks(Cursor text, std::optional<std::int32_t> rank) 
         (last->group && last->group->key != kDefaultGroupKey))
       return true;
     add_absent(list_of_ranks(lead_in(text, "[", kFinished)), {std::string(kDefaultGroupKey), ""}, trace::Backend::nccl,
-               std::min(text.after(kFinished).number().value_or(0), kHighestLoggedSequence));
+               std::min(text.after(kFinished).number().value_or(0), kHighestSequence));
     return true;
   }
   if (const auto peers = text.after("connected peer ranks is :").rank()) note_ranks(*peers + 1);
@@ -340,7 +339,7 @@ void TorchLog::read_traceback(std::string_view text, std::int32_t rank) {
   if (Cursor frame(text); frame.take("File \"") && traceback->second.size() < kMostFramesOfTraceback) {
     const std::string_view file = frame.word("\"");
     traceback->second.push_back(
-        {std::string(file), std::string(frame.after(", in").word()), milliseconds(frame.after("line").number())});
+        {std::string(file), std::string(frame.after(", in").word()), clamped_to_32_bits(frame.after("line").number())});
   }
   if (text[1] == ' ') return;
 
@@ -361,7 +360,7 @@ void TorchLog::read_traceback(std::string_view text, std::int32_t rank) {
                            .group = GroupPrefix{"gloo", "default_pg"},
                            .backend = trace::Backend::gloo,
                            .sequence = 1,
-                           .timeout_ms = milliseconds(error.after("Timed out waiting").number()),
+                           .timeout_ms = clamped_to_32_bits(error.after("Timed out waiting").number()),
                            .frames = last_tracebacks_[rank]});
   }
 }
@@ -384,7 +383,7 @@ void TorchLog::read_launcher(Cursor text) {
     Complaint& complaint = complain(ComplaintKind::killed, static_cast<std::int32_t>(*first_failure_->rank));
     complaint.text = signal->second;
     complaint.host = first_failure_->host;
-    complaint.pid = milliseconds(text.after("(pid:").number());
+    complaint.pid = clamped_to_32_bits(text.after("(pid:").number());
   }
   first_failure_.reset();
 }

@@ -47,6 +47,16 @@ trace::DataType torch_type_named(std::string_view name) {
   return unknown;
 }
 
+bool is_default_group(std::string_view key, std::string_view description) {
+  return key == kDefaultGroupKey || description == "default_pg";
+}
+
+std::string name_group(std::string_view key, std::string_view description) {
+  if (is_default_group(key, description)) return "the default group";
+  const bool is_described = !description.empty() && description != "undefined";
+  return "group \"" + std::string(is_described ? description : key) + "\"";
+}
+
 SeenStack stack_of(std::span<const FrameView> innermost_first) {
   SeenStack stack;
   const FrameView* package_frame = nullptr;

@@ -12,6 +12,10 @@ namespace whyhang {
 trace::Operation operation_named(std::string_view name);
 trace::DataType torch_type_named(std::string_view name);
 
+bool is_default_group(std::string_view key, std::string_view description);
+// "the default group", or by its description if it has one.
+std::string name_group(std::string_view key, std::string_view description);
+
 struct FrameView {
   std::string_view file;
   std::string_view function;

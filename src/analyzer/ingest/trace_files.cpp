@@ -11,7 +11,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "analyzer/ingest/parallel.h"
+#include "analyzer/model/parallel.h"
 #include "trace/reader.h"
 
 namespace whyhang {

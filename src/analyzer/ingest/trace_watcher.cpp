@@ -7,9 +7,9 @@
 
 #include "analyzer/ingest/communicators.h"
 #include "analyzer/ingest/creations.h"
-#include "analyzer/ingest/parallel.h"
 #include "analyzer/ingest/state_line.h"
 #include "analyzer/ingest/trace_refs.h"
+#include "analyzer/model/parallel.h"
 
 namespace whyhang {
 namespace {
@@ -21,8 +21,8 @@ constexpr std::uint64_t kFewestRecordsOfARank = 64;
 // On the writer's own host, the live file behind a snapshot is newer, and whole after a SIGKILL.
 trace::Trace open_freshest(const std::filesystem::path& path, std::uint64_t wanted_records) {
   trace::Trace snapshot(path, wanted_records);
-  const std::filesystem::path live_path(trace::text_of(snapshot.header().live_path));
-  if (!snapshot.is_snapshot() || live_path.filename() != path.filename()) return snapshot;
+  const std::filesystem::path live_path = trace::live_file_behind(path, snapshot.header());
+  if (live_path.empty()) return snapshot;
   try {
     return trace::Trace(live_path, wanted_records);
   } catch (const trace::ReadError&) {

@@ -31,12 +31,6 @@ bool was_part_of_a_hang(const Process& process) {
                              [](const Member& member) { return member.head.duration >= kWaitOfAHang; });
 }
 
-Seconds time_since_last_call(const Process& process) {
-  Seconds quiet = process.calls.empty() ? 0 : process.calls.back().age;
-  for (const Thread& thread : process.threads) quiet = std::max(quiet, thread.stack ? thread.stack->quiet_for : 0);
-  return quiet;
-}
-
 // Gloo aborts the process when a peer sends it more than it expects.
 bool has_own_signal(const Process& process) {
   const int signal = process.obituary.signal;
@@ -84,7 +78,7 @@ std::vector<const Process*> find_plain_deaths(const Job& job) {
 bool has_outlived(const Party& waiter, const Process& gone) {
   if (waiter.process == &gone) return false;
   // The launcher ends ranks because another has ended, and they may have been stuck until then.
-  const Seconds quiet = time_since_last_call(gone);
+  const Seconds quiet = gone.quiet_for();
   if (waiter.waited() >= kWaitOfAHang) return quiet < waiter.waited() / 2;
   if (gone.obituary.sent_by_parent != 0) return false;
   const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) ||

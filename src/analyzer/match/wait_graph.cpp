@@ -78,8 +78,6 @@ bool leads_to_a_rank(const std::vector<Node>& nodes, NodeId waiter) {
   return std::ranges::any_of(nodes[waiter].edges, [&](NodeId meeting) { return !nodes[meeting].edges.empty(); });
 }
 
-bool has_bit(std::uint64_t mask, std::uint8_t slot) { return slot < 64 && ((mask >> slot) & 1U) != 0; }
-
 }  // namespace
 
 WaitGraph::WaitGraph(const Job& job) {
@@ -272,12 +270,12 @@ void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
     nodes_[issuer].needs = Needs::impossible;
     return;
   }
-  bool users_are_known = member.users != 0 && !has_bit(member.users, trace::kPassingThreadSlot);
+  bool users_are_known = member.users != 0 && !member.is_used_by(trace::kPassingThreadSlot);
   bool a_user_is_busy = false;
   bool has_single_thread = false;
   for (const Thread& thread : process.threads) {
     has_single_thread = has_single_thread || (thread.wait && thread.only_python_thread);
-    if (!has_bit(member.users, thread.slot)) continue;
+    if (!member.is_used_by(thread.slot)) continue;
     users_are_known = users_are_known && (thread.alive || thread.wait);
     a_user_is_busy = a_user_is_busy || (thread.alive && !thread.wait);
   }
@@ -285,9 +283,8 @@ void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
   Node& node = nodes_[issuer];
   node.needs = !a_user_is_busy && (users_are_known || has_single_thread) ? Needs::any : Needs::nothing;
   for (const Waiter& waiter : waiters_[&process]) {
-    const bool holds_it_up = waiter.thread
-                                 ? !a_user_is_busy && (!users_are_known || has_bit(member.users, *waiter.thread))
-                                 : node.needs == Needs::nothing && leads_to_a_rank(nodes_, waiter.node);
+    const bool holds_it_up = waiter.thread ? !a_user_is_busy && (!users_are_known || member.is_used_by(*waiter.thread))
+                                           : node.needs == Needs::nothing && leads_to_a_rank(nodes_, waiter.node);
     if (holds_it_up) node.edges.push_back(waiter.node);
   }
 }

@@ -38,7 +38,6 @@ struct Creation {
   std::int32_t size = 0;
   MemberRank awaited{};
   trace::Progress progress{};
-  std::uint8_t thread = 0;
 };
 
 }  // namespace whyhang

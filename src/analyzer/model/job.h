@@ -104,6 +104,7 @@ struct Member {
   trace::Waiting waiting{};
 
   std::uint64_t issued() const { return position.calls(); }
+  bool is_used_by(std::uint8_t slot) const { return slot < 64 && ((users >> slot) & 1U) != 0; }
 };
 
 struct Communicator {
@@ -180,6 +181,12 @@ struct Process {
   std::vector<Wrapping> wrappings;
 
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
+  // The time since its last call.
+  Seconds quiet_for() const {
+    Seconds quiet = calls.empty() ? 0 : calls.back().age;
+    for (const Thread& thread : threads) quiet = std::max(quiet, thread.stack ? thread.stack->quiet_for : 0);
+    return quiet;
+  }
   bool ended_well() const { return life == Life::exited && exit_status == 0; }
 };
 

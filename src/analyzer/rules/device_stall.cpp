@@ -16,7 +16,7 @@ void name_kernels(Finding& finding, const Parties& stalled) {
     const std::optional<KernelLaunch>& kernel = party.process->oldest_unfinished_kernel;
     if (!kernel) continue;
     if (kernel->site != nullptr)
-      add_location(finding, Role::culprit, kernel->site, *party.process, party.rank(), "launched the kernel");
+      add_location(finding, Role::culprit, kernel->site, *party.process, party.rank(), std::string(kLaunchLabel));
     if (finding.kernel) continue;
     attach_launch(finding, *kernel);
     finding.details.push_back(fmt::format("the oldest unfinished kernel on {} is {}{}", name_ranks({party.rank()}),

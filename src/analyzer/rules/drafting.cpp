@@ -154,7 +154,7 @@ void blame_devices(Finding& finding, const Root& root) {
 const Stack* stack_of(const Party& party) {
   const Stack* found = nullptr;
   for (const Thread& thread : party.process->threads) {
-    const bool is_a_user = party.member != nullptr && ((party.member->users >> (thread.slot % 64U)) & 1U) != 0;
+    const bool is_a_user = party.member != nullptr && party.member->is_used_by(thread.slot);
     if (thread.stack && is_a_user) return &*thread.stack;
     if (thread.stack && found == nullptr) found = &*thread.stack;
   }

@@ -16,10 +16,9 @@ namespace {
 constexpr Seconds kLongestGapOfSnapshots = 15;
 
 Seconds time_seen_standing(const Process& process) {
-  Seconds longest = process.calls.empty() ? 0 : process.calls.back().age;
+  Seconds longest = process.quiet_for();
   for (const Thread& thread : process.threads) {
     if (thread.wait) longest = std::max(longest, thread.wait->duration);
-    if (thread.stack) longest = std::max(longest, thread.stack->quiet_for);
   }
   return longest;
 }

@@ -15,7 +15,7 @@ namespace {
 std::string describe_threads(const Member& member) {
   std::vector<std::string> threads;
   for (const Thread& thread : member.process->threads) {
-    if (((member.users >> (thread.slot % 64U)) & 1U) == 0 || !thread.alive) continue;
+    if (!member.is_used_by(thread.slot) || !thread.alive) continue;
     const std::string state = thread.wait    ? "which waits for the others"
                               : thread.stack ? "which is " + describe_activity(*thread.stack)
                                              : "which is in no call";

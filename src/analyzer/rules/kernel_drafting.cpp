@@ -12,7 +12,6 @@ namespace whyhang {
 namespace {
 
 constexpr std::size_t kLongestKernelName = 160;
-constexpr std::string_view kLaunchLabel = "launched the kernel";
 
 bool is_in_kernel(const Location& location) { return location.label != kLaunchLabel; }
 

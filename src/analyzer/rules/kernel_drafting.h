@@ -8,6 +8,8 @@
 
 namespace whyhang {
 
+inline constexpr std::string_view kLaunchLabel = "launched the kernel";
+
 // Short enough for a sentence.
 std::string name_kernel(const KernelLaunch& launch);
 // "scale, with grid (2, 1, 1) and block (128, 1, 1)"

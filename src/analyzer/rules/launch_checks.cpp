@@ -39,13 +39,8 @@ std::string key_of_check(const Process& process, const KernelLaunch& launch) {
 }
 
 barrier::Result launch_not_analysed(const KernelLaunch& launch, const std::string& reason, const std::string& help) {
-  Finding finding{.code = Code::kernel_not_analysed,
-                  .severity = Severity::note,
-                  .summary = fmt::format("the barriers of {} were not checked", launch.name),
-                  .details = {reason},
-                  .help = help,
-                  .kernel = KernelLaunch{.name = launch.name},
-                  .verdict = Verdict::healthy};
+  Finding finding = barrier::describe_skip(launch.name, reason);
+  finding.help = help;
   return {{std::move(finding)}, {.skipped = 1}};
 }
 
@@ -69,9 +64,9 @@ barrier::Result check_afresh(const std::string& path, const KernelLaunch& launch
   struct stat status{};
   const bool is_copy = launch.readable.modified_unix_time_ns == 0;
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    return launch_not_analysed(
-        launch, fmt::format("the code was in {}, which is not there", path),
-        is_copy ? "copy the folder `code` along with the traces" : "analyse the traces where the job ran");
+    return launch_not_analysed(launch, fmt::format("the code was in {}, which is not there", path),
+                               is_copy ? "keep the folder `code` beside the traces, and unpack an archive first"
+                                       : "analyse the traces where the job ran");
   }
   const std::uint64_t modified = (status.st_mtim.tv_sec * 1'000'000'000ULL) + status.st_mtim.tv_nsec;
   if (!is_copy && modified != launch.readable.modified_unix_time_ns) {

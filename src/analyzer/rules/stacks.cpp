@@ -7,8 +7,8 @@
 #include <array>
 #include <map>
 
-#include "analyzer/ingest/native_symbols.h"
 #include "analyzer/rules/drafting.h"
+#include "analyzer/source/native_symbols.h"
 
 namespace whyhang {
 namespace {

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "analyzer/allowance.h"
 #include "analyzer/model/finding.h"
 
 namespace whyhang::cli {
@@ -23,7 +22,6 @@ struct ReportOptions {
   Format format = Format::text;
   std::filesystem::path file;  // empty for stdout
   Severity fail_on = Severity::error;
-  Allowances allowances;
 };
 
 }  // namespace whyhang::cli

@@ -38,7 +38,9 @@ bool has_alarm(const Diagnosis& diagnosis) {
   return !diagnosis.findings.empty() && diagnosis.findings.front().severity != Severity::note;
 }
 
-bool has_evidence(const Diagnosis& diagnosis) { return diagnosis.ranks_recorded != 0 || diagnosis.kernels; }
+bool has_evidence(const Diagnosis& diagnosis) {
+  return diagnosis.ranks_recorded != 0 || diagnosis.kernels || has_alarm(diagnosis);
+}
 
 std::string label_of(const Finding& finding) {
   return fmt::format("{}[{}]", name_of(finding.severity), name_of(finding.code));
@@ -72,7 +74,9 @@ std::string describe_evidence(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   if (is_about_kernels_alone(diagnosis))
     return fmt::format("{}; from {}", describe_tally(*diagnosis.kernels), list_sources(report));
-  return fmt::format("{} of {}; {}{}{} in {}", diagnosis.ranks_recorded, count_of(diagnosis.ranks_expected, "rank"),
+  const std::string ranks =
+      fmt::format("{} of {}; ", diagnosis.ranks_recorded, count_of(diagnosis.ranks_expected, "rank"));
+  return fmt::format("{}{}{}{} in {}", diagnosis.ranks_expected == 0 ? "" : ranks,
                      has_alarm(diagnosis) ? describe_basis(diagnosis.findings.front()) : "",
                      diagnosis.kernels ? describe_tally(*diagnosis.kernels) + "; " : "", report.kind_of_sources,
                      list_sources(report));

@@ -62,8 +62,8 @@ bool descends_from_a_rank() {
 
 bool is_expected_rank() {
   const Unnoticed unnoticed;
-  const trace::Header header = describe_process();
-  return header.rank != trace::kNoRank && header.world_size > 1 && !is_launcher() && !descends_from_a_rank();
+  const std::unique_ptr<trace::Header> header = describe_process();
+  return header->rank != trace::kNoRank && header->world_size > 1 && !is_launcher() && !descends_from_a_rank();
 }
 
 }  // namespace whyhang::interpose

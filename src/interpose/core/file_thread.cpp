@@ -40,14 +40,14 @@ void* serve(void*) {
 
 void close_descriptors_from(int first) {
   if (syscall(kCloseRange, first, ~0U, 0) == 0) return;
-  close(first);  // makes room for the next
-  const trace::Descriptor folder(open(kOwnDescriptors, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  syscall(SYS_close, first);  // makes room for the next
+  const trace::Descriptor folder = trace::Descriptor::open(kOwnDescriptors, O_RDONLY | O_DIRECTORY);
   trace::for_each_name(folder, [&](const char* name) {
     const auto number = static_cast<int>(std::strtol(name, nullptr, 10));
-    if (number > first && number != folder.get()) close(number);
+    if (number > first && number != folder.get()) syscall(SYS_close, number);
   });
   constexpr int kMostGuessedDescriptors = 65536;
-  for (int number = first; !folder && number < kMostGuessedDescriptors; ++number) close(number);
+  for (int number = first; !folder && number < kMostGuessedDescriptors; ++number) syscall(SYS_close, number);
 }
 
 void leave_the_jobs_descriptors() {
@@ -75,10 +75,7 @@ void on_file_thread(void (*work)(const void*), const void* argument) {
 
 std::string_view read_on_file_thread(const char* path, std::span<char> buffer, off_t offset) {
   ssize_t size = 0;
-  on_file_thread([&] {
-    const trace::Descriptor file(open(path, O_RDONLY | O_CLOEXEC));
-    size = pread(file.get(), buffer.data(), buffer.size(), offset);
-  });
+  on_file_thread([&] { size = trace::Descriptor::open(path, O_RDONLY).read_at(buffer.data(), buffer.size(), offset); });
   return {buffer.data(), size < 0 ? 0 : static_cast<std::size_t>(size)};
 }
 

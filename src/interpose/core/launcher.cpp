@@ -62,9 +62,10 @@ std::string job_name() {
 
 }  // namespace
 
-trace::Header describe_process() {
-  trace::Header header =
-      trace::make_header(trace::records_kernels() ? kTablesBytesWithKernels : kTablesBytes, history_length());
+std::unique_ptr<trace::Header> describe_process() {
+  auto described = std::make_unique<trace::Header>(
+      trace::make_header(trace::records_kernels() ? kTablesBytesWithKernels : kTablesBytes, history_length()));
+  trace::Header& header = *described;
   header.pid = getpid();
   header.parent_pid = getppid();
   header.started_unix_time_ns = now_ns(CLOCK_REALTIME);
@@ -76,7 +77,7 @@ trace::Header describe_process() {
   trace::set_text(header.invocation, trace::kInvocationSetting.read());
   trace::set_text(header.job, job_name());
   if (getcwd(header.working_directory, sizeof header.working_directory) == nullptr) header.working_directory[0] = '\0';
-  return header;
+  return described;
 }
 
 }  // namespace whyhang::interpose

@@ -13,6 +13,7 @@
 #include "interpose/core/unnoticed.h"
 #include "trace/atomic.h"
 #include "trace/format.h"
+#include "trace/private_files.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -20,6 +21,7 @@ namespace {
 struct Mapping {
   char* memory;
   std::size_t bytes;
+  const char* path;
   bool is_lost;
   bool is_irreplaceable;
 };
@@ -34,8 +36,10 @@ bool concerns_the_mapping(const siginfo_t& signal) {
     return reinterpret_cast<std::uintptr_t>(signal.si_addr) - reinterpret_cast<std::uintptr_t>(mapping->memory) <
            mapping->bytes;
   }
+  constexpr int kPopulateForWriting = 23;  // since Linux 5.14; before that, only a truncation shows
   const char* last_byte = mapping->memory + mapping->bytes - 1;  // the top of a number, so an empty name
-  return syscall(SYS_faccessat, AT_FDCWD, last_byte, F_OK) != 0 && errno == EFAULT;
+  return (syscall(SYS_faccessat, AT_FDCWD, last_byte, F_OK) != 0 && errno == EFAULT) ||
+         (syscall(SYS_madvise, mapping->memory, mapping->bytes, kPopulateForWriting) != 0 && errno == EFAULT);
 }
 
 void pass_on(int number, siginfo_t* signal, void* context) {
@@ -54,6 +58,7 @@ void pass_on(int number, siginfo_t* signal, void* context) {
 void on_bus_error(int number, siginfo_t* signal, void* context) {
   if (const Unnoticed unnoticed; concerns_the_mapping(*signal)) {
     abandon_mapping();
+    mark_as_given_up(mapping->path);
     return;
   }
   pass_on(number, signal, context);
@@ -61,8 +66,14 @@ void on_bus_error(int number, siginfo_t* signal, void* context) {
 
 }  // namespace
 
-void guard_mapping(void* memory, std::size_t bytes) {
-  *mapping = {static_cast<char*>(memory), bytes};
+void mark_as_given_up(const char* path) {
+  constexpr trace::ProcessState kGaveUp = trace::ProcessState::gave_up;
+  const trace::FilePlace place(path);
+  if (!place.open(O_WRONLY).write_at(&kGaveUp, sizeof kGaveUp, offsetof(trace::Header, state))) place.remove();
+}
+
+void guard_mapping(void* memory, std::size_t bytes, const char* path) {
+  *mapping = {static_cast<char*>(memory), bytes, path};
   static bool is_installed = false;
   if (std::exchange(is_installed, true)) return;
   sigaction(SIGBUS, nullptr, &jobs_action);

@@ -92,10 +92,10 @@ void open_trace(bool is_silent) {
     remember_standard_error();
     prepare_reporter();
     start_file_thread();
-    trace::Header header = describe_process();
-    header.is_silent = is_silent;
-    on_file_thread([&] { header.oom_kills = trace::count_oom_kills(); });
-    auto* file = new TraceFile(header);
+    const std::unique_ptr<trace::Header> header = describe_process();
+    header->is_silent = is_silent;
+    on_file_thread([&] { header->oom_kills = trace::count_oom_kills(); });
+    auto* file = new TraceFile(*header);
     trace::store(state->writer, &file->writer());
     start_watchdog(file->writer());
     has_watchdog = true;
@@ -137,11 +137,11 @@ trace::Writer* start_recording() {
   trace::Writer* writer = open_trace_once(false);
   if (writer == nullptr || trace::load(writer->header().is_silent) == 0) return writer;
   // A script may set the launcher's variables itself, after its imports.
-  const trace::Header now = describe_process();
+  const std::unique_ptr<trace::Header> now = describe_process();
   trace::Header& header = writer->header();
-  trace::set_text(header.job, trace::text_of(now.job));
-  header.rank = now.rank;
-  header.world_size = now.world_size;
+  trace::set_text(header.job, trace::text_of(now->job));
+  header.rank = now->rank;
+  header.world_size = now->world_size;
   trace::store(header.is_silent, 0);
   return writer;
 }

@@ -43,7 +43,9 @@ void* copy_snapshots(void* argument) {
     previous = current;
     snapshots->ending.wait_for(kSnapshotCheckNs);
   }
-  if (is_mapping_lost() || file.write_snapshot()) file.remove_live_file();
+  const bool is_copied = !is_mapping_lost() && file.write_snapshot();
+  if (is_mapping_lost()) mark_as_given_up(file.path().c_str());
+  if (is_copied || is_mapping_lost()) file.remove_live_file();
   snapshots->ended.open();
   // The last thread to end runs the job's exit handlers, and those need the job's descriptors.
   while (true) pause();

@@ -127,7 +127,7 @@ trace::Writer TraceFile::create(const trace::Header& header) const {
     if (!allocate(file, header.file_bytes())) return false;
     void* memory = mmap(nullptr, header.file_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
     if (memory == MAP_FAILED) return false;
-    guard_mapping(memory, header.file_bytes());
+    guard_mapping(memory, header.file_bytes(), live_path_.c_str());
     writer.emplace(static_cast<std::byte*>(memory), header);
     // The descriptor stays open for this lock, which ends with the process and so tells "stopped" from "dead".
     struct flock lock{};

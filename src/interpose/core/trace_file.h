@@ -20,6 +20,7 @@ class TraceFile {
   // Needs the file thread. Throws std::runtime_error with the cause and the remedy.
   explicit TraceFile(const trace::Header& header);
 
+  const std::string& path() const { return path_; }
   trace::Writer& writer() { return writer_; }
   bool needs_snapshots() const { return live_path_ != path_; }
   // For one thread, which has left the job's descriptors.

@@ -7,7 +7,6 @@
 #include "interpose/core/fork_local.h"
 #include "interpose/core/reporter.h"
 #include "interpose/core/threads.h"
-#include "interpose/cuda/lane.h"
 #include "trace/ddp_entries.h"
 
 namespace whyhang::interpose {
@@ -36,6 +35,7 @@ struct Samples {
 struct Watch {
   Samples previous;
   std::uint64_t next_reporter_ns;
+  void (*visit_device_waits)(const WaitVisitor&);
 };
 ForkLocal<Watch> watch;
 
@@ -62,25 +62,21 @@ void count_ended_waits(const trace::Writer& writer, Samples current) {
 
 }  // namespace
 
+void set_device_waits(void (*visit)(const WaitVisitor&)) { trace::store(watch->visit_device_waits, visit); }
+
 void watch_waits(trace::Writer& writer, std::uint64_t now) {
   Samples current{};
   std::uint64_t oldest = now;
+  const WaitVisitor note = [&](trace::Ref communicator, std::uint64_t since_ns) {
+    oldest = std::min(oldest, since_ns);
+    current.add(communicator, since_ns);
+  };
   for (const KnownThread& thread : known_threads()) {
     const trace::ThreadEntry* entry = trace::load(thread.entry);
     if (entry == nullptr || trace::load(entry->wait.kind) == trace::WaitKind::none) continue;
-    const std::uint64_t since = trace::load(entry->wait.since_ns);
-    oldest = std::min(oldest, since);
-    current.add(communicator_of(writer, trace::load(entry->wait.subject)), since);
+    note(communicator_of(writer, trace::load(entry->wait.subject)), trace::load(entry->wait.since_ns));
   }
-  for (cuda::Lane* const& slot : cuda::Lane::all()) {
-    const cuda::Lane* lane = trace::load(slot);
-    if (lane == nullptr || lane->entry().communicator == 0 || lane->entry().state != trace::LaneState::following)
-      continue;
-    const trace::LaneEntry& entry = lane->entry();
-    if (entry.progress % 2 == 0) continue;
-    oldest = std::min(oldest, entry.changed_ns);
-    current.add(entry.communicator, entry.changed_ns);
-  }
+  if (const auto visit_device_waits = trace::load(watch->visit_device_waits)) visit_device_waits(note);
   count_ended_waits(writer, current);
 
   if (now - oldest < kSuspiciousWaitNs || now < watch->next_reporter_ns) return;

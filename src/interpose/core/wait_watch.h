@@ -3,10 +3,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "trace/writer.h"
 
 namespace whyhang::interpose {
+
+using WaitVisitor = std::function<void(trace::Ref communicator, std::uint64_t since_ns)>;
+// Adds the waits of devices to those of threads.
+void set_device_waits(void (*visit)(const WaitVisitor&));
 
 // For the heartbeat's own thread, once in each beat, after refresh_trace().
 void watch_waits(trace::Writer& writer, std::uint64_t now);

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "interpose/core/file_thread.h"
+#include "interpose/core/own_threads.h"
 #include "interpose/core/quiet_watch.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/stack_sampler.h"

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "interpose/core/own_threads.h"
 #include "trace/writer.h"
 
 namespace whyhang::interpose {

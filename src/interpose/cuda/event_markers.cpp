@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "interpose/core/fork_local.h"
+#include "interpose/core/own_threads.h"
 #include "interpose/core/recorder.h"
-#include "interpose/core/watchdog.h"
 #include "interpose/cuda/marker_method.h"
 
 namespace whyhang::interpose::cuda {

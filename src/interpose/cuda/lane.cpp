@@ -6,6 +6,7 @@
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
 #include "interpose/core/recorder.h"
+#include "interpose/core/wait_watch.h"
 #include "interpose/cuda/marker_method.h"
 
 namespace whyhang::interpose::cuda {
@@ -26,6 +27,16 @@ void publish_all() {
 
 bool markers_work() {
   return marker_method() == MarkerMethod::stream_writes || marker_method() == MarkerMethod::events;
+}
+
+void visit_waits(const WaitVisitor& visit) {
+  for (Lane* const& slot : Lane::all()) {
+    const Lane* lane = trace::load(slot);
+    if (lane == nullptr) continue;
+    const trace::LaneEntry& entry = lane->entry();
+    if (entry.communicator != 0 && entry.state == trace::LaneState::following && entry.progress % 2 != 0)
+      visit(entry.communicator, entry.changed_ns);
+  }
 }
 
 }  // namespace
@@ -66,6 +77,7 @@ Lane* Lane::find(trace::Writer& writer, trace::Ref communicator, CUstream stream
   }
   trace::store(state->lanes[index], lane);
   set_refresher(publish_all);
+  set_device_waits(visit_waits);
   return lane;
 }
 

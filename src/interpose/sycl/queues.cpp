@@ -8,10 +8,10 @@
 
 #include "interpose/core/fixed_map.h"
 #include "interpose/core/fork_local.h"
+#include "interpose/core/own_threads.h"
 #include "interpose/core/recorder.h"
 #include "interpose/core/spin_lock.h"
 #include "interpose/core/threads.h"
-#include "interpose/core/watchdog.h"
 #include "trace/entries.h"
 #include "trace/settings.h"
 

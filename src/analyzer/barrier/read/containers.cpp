@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "analyzer/ingest/limits.h"
+#include "analyzer/model/expansion.h"
 #include "trace/fat_binary.h"
 
 namespace whyhang::barrier {

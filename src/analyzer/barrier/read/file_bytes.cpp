@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "analyzer/barrier/check.h"
+#include "analyzer/barrier/ir/request.h"
 
 namespace whyhang::barrier {
 namespace {

@@ -1,7 +1,7 @@
 // Puts a launch's arguments into the memory that a replay starts with.
 #pragma once
 
-#include "analyzer/barrier/check.h"
+#include "analyzer/barrier/ir/request.h"
 #include "analyzer/barrier/replay/threads.h"
 
 namespace whyhang::barrier {

@@ -1,8 +1,8 @@
 // Looks for a witness: in the launch that was given, and among small ones for whatever it leaves open.
 #pragma once
 
-#include "analyzer/barrier/effects.h"
 #include "analyzer/barrier/replay/arguments.h"
+#include "analyzer/barrier/replay/effects.h"
 #include "analyzer/barrier/replay/grid.h"
 
 namespace whyhang::barrier {

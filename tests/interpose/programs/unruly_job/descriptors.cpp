@@ -54,6 +54,16 @@ void reads_its_trace() {
   show("unlocked", is_trace_unlocked());
 }
 
+long file_threads_in_this_table() {
+  long count = 0;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(thread.path() / "comm") >> name;
+    if (name.starts_with("whyhang-") && is_symlink(thread.path() / "fd" / std::to_string(kLandmark))) ++count;
+  }
+  return count;
+}
+
 void owns_its_table() {
   dup2(STDOUT_FILENO, kLandmark);
   std::array<int, 2> ends{};
@@ -63,6 +73,7 @@ void owns_its_table() {
   rest();
   close(ends[1]);
   char byte = 0;
+  show("file threads in this table", file_threads_in_this_table());
   show("read after the writer has closed", read(ends[0], &byte, 1));
   show("closed by other threads", closed_by_other_threads);
 }
@@ -123,10 +134,9 @@ void has_no_descriptor_left() {
 
 }  // namespace
 
+// As in a library that keeps state by the descriptor's number.
 int close(int descriptor) {
-  // A copy of the table is emptied from zero upwards.
-  const bool is_in_jobs_table = fcntl(kLandmark, F_GETFD) >= 0 && fcntl(STDIN_FILENO, F_GETFD) == 0;
-  if (gettid() != getpid() && descriptor != STDIN_FILENO && is_in_jobs_table) ++closed_by_other_threads;
+  if (gettid() != getpid()) ++closed_by_other_threads;
   return static_cast<int>(syscall(SYS_close, descriptor));
 }
 

@@ -95,8 +95,11 @@ void starts_programs_from_threads() {
 void execs_from_a_thread() {
   ncclComm_t communicator = begin();
   std::thread([&] {
-    all_reduce(communicator,
-               [] { execlp("sh", "sh", "-c", "ls /proc/$$/fd; grep ^Sig[BI] /proc/$$/status; exit 5", nullptr); });
+    // The shell reads its signals itself, since it blocks them all while it starts a command.
+    constexpr const char* kScript =
+        "while read -r line; do case $line in Sig[BI]*) echo $line; esac; done </proc/$$/status; ls /proc/$$/fd; exit "
+        "5";
+    all_reduce(communicator, [] { execlp("sh", "sh", "-c", kScript, nullptr); });
   }).detach();
   while (true) all_reduce(communicator, [] { usleep(100); });
 }

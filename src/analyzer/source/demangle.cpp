@@ -1,4 +1,4 @@
-#include "analyzer/ingest/demangle.h"
+#include "analyzer/source/demangle.h"
 
 #include <cxxabi.h>
 

@@ -1,4 +1,4 @@
-#include "analyzer/ingest/parallel.h"
+#include "analyzer/model/parallel.h"
 
 #include <sched.h>
 
@@ -11,11 +11,19 @@
 
 namespace whyhang {
 
-void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
-  constexpr std::size_t kMostThreads = 16;  // a login node is shared
+void run_on_cores(std::size_t most, const std::function<void()>& work) {
+  constexpr std::size_t kMostThreads = 16;  // a login node is shared, and each may hold an unpacked module of 100 MB
   cpu_set_t allowed;
   const std::size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  std::vector<std::jthread> helpers;
+  try {
+    while (helpers.size() + 1 < std::min({cores, most, kMostThreads})) helpers.emplace_back(work);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work
+  }
+  work();
+}
 
+void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
   std::atomic<std::size_t> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
@@ -27,14 +35,7 @@ void for_each_in_parallel(std::size_t count, const std::function<void(std::size_
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };
-  {
-    std::vector<std::jthread> helpers;
-    try {
-      while (helpers.size() + 1 < std::min({cores, count, kMostThreads})) helpers.emplace_back(take_turns);
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work
-    }
-    take_turns();
-  }
+  run_on_cores(count, take_turns);
   if (failure) std::rethrow_exception(failure);
 }
 

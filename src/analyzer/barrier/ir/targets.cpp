@@ -4,7 +4,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "analyzer/barrier/check.h"
+#include "analyzer/barrier/ir/request.h"
 
 namespace whyhang::barrier {
 namespace {
@@ -23,13 +23,13 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
   return std::ranges::find(names, name) != names.end();
 }
 
-}  // namespace
-
-std::string_view name_of(Target target) { return kTargetNames.at(static_cast<std::size_t>(target)); }
-
 Target target_of_compute_capability(int major) {
   return major > 0 && major < kVolta ? Target::nvidia_pascal : Target::nvidia;
 }
+
+}  // namespace
+
+std::string_view name_of(Target target) { return kTargetNames.at(static_cast<std::size_t>(target)); }
 
 std::optional<Target> parse_target(std::string_view spelling) {
   std::string name = in_lower_case(spelling);

@@ -1,7 +1,7 @@
 // Sources number groups and calls each in their own way, so they cannot all be laid into one Job. Dumps and PyTorch's
 // log can, and lend each other ranks. Of the accounts that remain, the one that gets furthest towards a cause is used,
 // and what any of them states outright is added to it.
-#include "analyzer/ingest/evidence.h"
+#include "analyzer/evidence.h"
 
 #include <fmt/format.h>
 
@@ -11,10 +11,10 @@
 
 #include "analyzer/ingest/dump_set.h"
 #include "analyzer/ingest/latest_run.h"
-#include "analyzer/ingest/testimony_job.h"
 #include "analyzer/ingest/trace_watcher.h"
 #include "analyzer/match/roots.h"
 #include "analyzer/model/words.h"
+#include "analyzer/testimony_job.h"
 
 namespace whyhang {
 namespace {

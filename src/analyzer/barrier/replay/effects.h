@@ -1,8 +1,9 @@
 // What a fault does on each target.
 #pragma once
 
-#include "analyzer/barrier/check.h"
+#include "analyzer/barrier/ir/request.h"
 #include "analyzer/barrier/replay/fault.h"
+#include "analyzer/model/finding.h"
 
 namespace whyhang::barrier {
 

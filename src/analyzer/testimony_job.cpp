@@ -1,7 +1,7 @@
 // Dumps and logs are written at a hang, but a file can be missing for an innocent reason. So the job is first built
 // from the ranks that were heard. Only if their waits lead to nobody, and most ranks were heard, are the silent ones
 // added.
-#include "analyzer/ingest/testimony_job.h"
+#include "analyzer/testimony_job.h"
 
 #include <fmt/format.h>
 
@@ -29,9 +29,8 @@ std::int32_t world_size_of(const Account& account) {
 
 // Whether a collective waits for a transfer before it is not recorded, so a cycle through both may not be one.
 bool is_firm_cycle(const Root& root) {
-  const auto is_transfer = [](const Party& party) { return party.call != nullptr && party.call->channel != nullptr; };
-  return root.kind == RootKind::cycle &&
-         (std::ranges::all_of(root.callers, is_transfer) || std::ranges::none_of(root.callers, is_transfer));
+  return root.kind == RootKind::cycle && (std::ranges::all_of(root.callers, &Party::is_in_a_transfer) ||
+                                          std::ranges::none_of(root.callers, &Party::is_in_a_transfer));
 }
 
 bool names_a_cause(const Root& root) {

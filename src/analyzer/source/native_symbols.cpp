@@ -1,4 +1,4 @@
-#include "analyzer/ingest/native_symbols.h"
+#include "analyzer/source/native_symbols.h"
 
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
@@ -6,7 +6,7 @@
 #include <map>
 #include <memory>
 
-#include "analyzer/ingest/demangle.h"
+#include "analyzer/source/demangle.h"
 #include "analyzer/source/source_lines.h"
 
 namespace whyhang {

@@ -1,4 +1,4 @@
-#include "analyzer/barrier/effects.h"
+#include "analyzer/barrier/replay/effects.h"
 
 namespace whyhang::barrier {
 namespace {
