@@ -14,6 +14,7 @@ from live_jobs import Workload, main
 from measure import EMULATE
 
 CALLS_IN_A_BLOCK = 200
+CALLS_UNTIL_BOTH_RINGS_HAVE_WRAPPED = 33_000
 
 
 def prepare() -> Callable[[], float]:
@@ -41,4 +42,6 @@ def prepare() -> Callable[[], float]:
 
 
 if __name__ == "__main__":
-    main(Workload("all_reduce", CALLS_IN_A_BLOCK, 1, prepare, [EMULATE]), __doc__)
+    warm_up_blocks = CALLS_UNTIL_BOTH_RINGS_HAVE_WRAPPED // CALLS_IN_A_BLOCK
+    without_markers = {"no markers": {"WHYHANG_PROGRESS": "off"}}
+    main(Workload("all_reduce", CALLS_IN_A_BLOCK, 1, prepare, [EMULATE], warm_up_blocks, without_markers), __doc__)

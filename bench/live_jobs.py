@@ -17,13 +17,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from measure import SHIM, Spread
 
-WARM_UP_BLOCKS = 5
 PLAIN = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -42,6 +41,8 @@ class Workload:
     ranks: int
     prepare: Callable[[], Callable[[], float]]
     prefix: Sequence[str | Path] = ()
+    warm_up_blocks: int = 5
+    other_settings: Mapping[str, dict[str, str]] = field(default_factory=dict)  # of whyhang's, each for one more job
 
 
 def serve(workload: Workload, channels: list[socket.socket]) -> None:
@@ -65,9 +66,11 @@ class Job:
         self.channels, theirs = zip(*(socket.socketpair() for _ in range(workload.ranks)))
         self.answers = [channel.makefile() for channel in self.channels]
         descriptors = [end.fileno() for end in theirs]
+        # Every getenv scans the environment, and the emulator has several in a call.
+        inherited = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
         self.process = subprocess.Popen(
             [*workload.prefix, *tool, sys.executable, sys.argv[0], "--serve", *map(str, descriptors)],
-            env={**os.environ, **rendezvous, **PLAIN, **variables, "WORLD_SIZE": str(workload.ranks)},
+            env={**inherited, **rendezvous, **PLAIN, **variables, "WORLD_SIZE": str(workload.ranks)},
             pass_fds=descriptors,
         )
         for end in theirs:
@@ -93,23 +96,25 @@ def started_jobs(workload: Workload, tool: Sequence[str] = ()) -> Iterator[dict[
             "whyhang": {"LD_PRELOAD": str(SHIM), "WHYHANG_DIR": traces},
             "Flight Recorder": {"TORCH_FR_BUFFER_SIZE": "2000"},
         }
+        recorders.update({name: {**recorders["whyhang"], **more} for name, more in workload.other_settings.items()})
         jobs = {}
-        for name, variables in recorders.items():
-            jobs[name] = Job(workload, tool, variables)
+        for name in random.sample(list(recorders), len(recorders)):
+            jobs[name] = Job(workload, tool, recorders[name])
             running.callback(jobs[name].end)
-        for job in [*jobs.values()] * WARM_UP_BLOCKS:
+        for job in [*jobs.values()] * workload.warm_up_blocks:
             job.run_block()
-        if len(list(Path(traces).glob("*.whyhang"))) != workload.ranks:
+        if len(list(Path(traces).glob("*.whyhang"))) != workload.ranks * (1 + len(workload.other_settings)):
             sys.exit("the library recorded nothing; run scripts/build first")
-        yield jobs
+        yield {name: jobs[name] for name in recorders}
 
 
 def show(costs: dict[str, list[float]], measure: str) -> None:
-    print(f"{measure}: median (quartiles) of {len(costs['plain'])} rounds; each is compared with plain in its round")
+    print(f"{measure}, in {len(costs['plain'])} rounds; each is compared with plain in its round")
+    print(f"{'':16} {'median':>12}  adds: median (quartiles)  in percent: median (its 95% interval)")
     for name, own in costs.items():
         added = [mine - plain for mine, plain in zip(own, costs["plain"])]
         percent = [100 * more / plain for more, plain in zip(added, costs["plain"])]
-        print(f"{name:16} {statistics.median(own):12.2f}  adds {Spread.of(added):+.2f}  {Spread.of(percent):+.2f} %")
+        print(f"{name:16} {statistics.median(own):12.2f}  {Spread.of(added):+.2f}  {Spread.of_median(percent):+.2f}")
 
 
 def compare_times(workload: Workload, launches: int, rounds: int) -> None:
@@ -149,13 +154,13 @@ def compare_instructions(workload: Workload, rounds: int) -> None:
 def main(workload: Workload, description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--instructions", action="store_true", help="count them with Callgrind, in place of time")
-    parser.add_argument("--launches", type=int, default=5, help="when timing")
-    parser.add_argument("--rounds", type=int, help="in each launch; default: 100 when timing, 7 when counting")
+    parser.add_argument("--launches", type=int, default=10, help="when timing")
+    parser.add_argument("--rounds", type=int, help="in each launch; default: 100 when timing, 15 when counting")
     parser.add_argument("--serve", type=int, nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
         serve(workload, [socket.socket(fileno=descriptor) for descriptor in options.serve])
     elif options.instructions:
-        compare_instructions(workload, options.rounds or 7)
+        compare_instructions(workload, options.rounds or 15)
     else:
         compare_times(workload, options.launches, options.rounds or 100)

@@ -26,6 +26,13 @@ class Spread:
     def of(cls, values: Iterable[float]) -> Spread:
         return cls(*statistics.quantiles(values, n=4))
 
+    @classmethod
+    def of_median(cls, values: Iterable[float]) -> Spread:
+        """Its 95% confidence interval: the number of values below the true median is binomial."""
+        ordered = sorted(values)
+        outside = max(0, int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5))
+        return cls(ordered[outside], statistics.median(ordered), ordered[-1 - outside])
+
     def __format__(self, specification: str) -> str:
         return f"{self.median:{specification}} ({self.low:{specification}} to {self.high:{specification}})"
 

@@ -28,6 +28,10 @@ class FixedMap {
     const Value* value = find(key);
     return value == nullptr ? Value{} : *value;
   }
+  void prefetch(std::uint64_t key) const {
+    __builtin_prefetch(&keys_[key % Capacity]);
+    __builtin_prefetch(&values_[key % Capacity]);
+  }
 
   // False when there is no room.
   bool set(std::uint64_t key, const Value& value) {

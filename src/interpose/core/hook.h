@@ -73,7 +73,7 @@ class alignas(64) Hook {
   // Where a call of the exported symbol goes. Null if the job has no definition.
   void* target_for(const void* return_address) {
     // A real function that ends by jumping to another one returns straight to us.
-    const void* caller = running_target != nullptr && is_ours(return_address) ? running_target : return_address;
+    const void* caller = is_ours(return_address) && running_target != nullptr ? running_target : return_address;
     for (const Route* route = routes_.load(std::memory_order_acquire); route != nullptr; route = route->next) {
       if (route->callers.contains(caller)) [[likely]]
         return route->target;
@@ -92,7 +92,7 @@ class alignas(64) Hook {
     const Route* next;
   };
 
-  void* add_route(const void* caller);
+  [[gnu::cold]] void* add_route(const void* caller);
   // kMostCopies if there is no room.
   std::size_t number_copy(void* target);
 

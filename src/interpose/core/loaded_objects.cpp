@@ -11,10 +11,6 @@
 
 namespace whyhang::interpose {
 
-// The linker defines both.
-[[gnu::visibility("hidden")]] extern const char start_of_library[] __asm__("__ehdr_start");
-[[gnu::visibility("hidden")]] extern const char end_of_library[] __asm__("_end");
-
 namespace {
 
 template <typename T>
@@ -195,12 +191,6 @@ std::uint64_t count_of_unloads() {
     return true;
   });
   return count;
-}
-
-bool is_ours(const void* address) {
-  return AddressRange{reinterpret_cast<std::uintptr_t>(start_of_library),
-                      reinterpret_cast<std::uintptr_t>(end_of_library)}
-      .contains(address);
 }
 
 }  // namespace whyhang::interpose

@@ -36,7 +36,15 @@ std::vector<const char*> imported_names(const void* address);
 // Grows whenever an object is unloaded.
 std::uint64_t count_of_unloads();
 
-// Whether the address is in this library. It costs two comparisons.
-bool is_ours(const void* address);
+// The linker defines both.
+[[gnu::visibility("hidden")]] extern const char start_of_library[] __asm__("__ehdr_start");
+[[gnu::visibility("hidden")]] extern const char end_of_library[] __asm__("_end");
+
+// Whether the address is in this library.
+inline bool is_ours(const void* address) {
+  return AddressRange{reinterpret_cast<std::uintptr_t>(start_of_library),
+                      reinterpret_cast<std::uintptr_t>(end_of_library)}
+      .contains(address);
+}
 
 }  // namespace whyhang::interpose

@@ -47,9 +47,10 @@ ForkLocal<State> state;
   }
 }
 
-[[gnu::cold, gnu::noinline]] void say_why_trace_gave_up() {
+[[gnu::cold, gnu::noinline]] trace::Writer* say_why_trace_gave_up() {
   say_why_stopped(is_mapping_lost() ? "its trace was truncated, or the disk under it is full or has failed"
                                     : "the trace's tables are full");
+  return nullptr;
 }
 
 // It may run in a signal handler, or in a child of vfork.
@@ -126,10 +127,8 @@ trace::Writer* open_trace_once(bool is_silent) {
 
 trace::Writer* recorder() {
   trace::Writer* writer = trace::load(state->writer);
-  if (writer != nullptr && trace::load(writer->header().state) == trace::ProcessState::gave_up) [[unlikely]] {
-    say_why_trace_gave_up();
-    return nullptr;
-  }
+  if (writer != nullptr && trace::load(writer->header().state) == trace::ProcessState::gave_up) [[unlikely]]
+    return say_why_trace_gave_up();
   return writer;
 }
 

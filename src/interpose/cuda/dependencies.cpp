@@ -70,6 +70,10 @@ void note_launch(std::span<Lane* const> lanes) {
   }
 }
 
+void expect_event_record(CUevent event) {
+  if (has_lanes()) state->clocks.prefetch(key_of(event));
+}
+
 // Under capture, records and waits shape the graph and order nothing yet.
 void note_event_record(CUevent event, CUstream stream) {
   if (!has_lanes()) return;

@@ -10,6 +10,8 @@ namespace whyhang::interpose::cuda {
 
 // For the lanes of one batch, whose markers have been counted.
 void note_launch(std::span<Lane* const> lanes);
+// A job goes through many events, so an event's entry is seldom in the cache. It can load during the real call.
+void expect_event_record(CUevent event);
 void note_event_record(CUevent event, CUstream stream);
 void note_stream_wait(CUstream stream, CUevent event);
 void forget_event(CUevent event);

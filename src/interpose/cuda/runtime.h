@@ -46,6 +46,7 @@ struct Streams {
   template <typename... Flags>
   static cudaError_t record_event(Runtime<cudaEvent_t, cudaStream_t, Flags...> real, cudaEvent_t event,
                                   cudaStream_t stream, Flags... flags) {
+    expect_event_record(event);
     const cudaError_t result = real(event, stream, flags...);
     if (result == cudaSuccess) note_event_record(event, meant_by(stream));
     return result;

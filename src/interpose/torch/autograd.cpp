@@ -11,7 +11,7 @@ ForkLocal<std::uint32_t> running_backwards;
 
 }  // namespace
 
-Returned<1> grad_accumulator(Returned<1> (*real)(const Tensor*), const Tensor* leaf) {
+[[gnu::hot]] Returned<1> grad_accumulator(Returned<1> (*real)(const Tensor*), const Tensor* leaf) {
   ddp::note_use_of(*leaf);
   return real(leaf);  // built straight in the caller's storage, so its size does not matter here
 }

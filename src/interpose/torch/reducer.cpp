@@ -1,5 +1,6 @@
 #include "interpose/torch/reducer.h"
 
+#include <algorithm>
 #include <array>
 
 #include "interpose/core/fixed_map.h"
@@ -16,17 +17,21 @@ struct LiveReplica {
   Replica* replica;     // never freed: another thread's backward may be looking at it
 };
 
+// Never freed, like its replica.
 struct Parameter {
+  const void* tensor;  // null once a later wrapper has taken it over
   const LiveReplica* slot;
   Replica* replica;
   std::size_t index;
+  Parameter* used_next;  // the last time
 };
 
 struct State {
-  std::array<LiveReplica, 256> live;
+  Parameter* used_last;
   std::uint32_t slots_used;
   std::uint32_t adapter_keys;
-  FixedMap<Parameter, 32768> parameters;
+  std::array<LiveReplica, 256> live;
+  FixedMap<Parameter*, 32768> parameters;
 };
 ForkLocal<State> state;
 
@@ -38,17 +43,20 @@ ForkLocal<State> state;
 std::span<LiveReplica> live_replicas() { return std::span(state->live).first(trace::load(state->slots_used)); }
 
 LiveReplica* slot_of(const void* reducer) {
-  if (recorder() == nullptr) return nullptr;
   for (LiveReplica& slot : live_replicas()) {
     if (trace::load(slot.reducer) == reducer) return &slot;
   }
   return nullptr;
 }
 
-Replica* replica_of(const void* reducer) {
+// For the hooks that run for each parameter. They add nothing to the trace, so they need not ask whether it has given
+// up.
+[[gnu::always_inline, gnu::flatten]] inline Replica* known_replica_of(const void* reducer) {
   const LiveReplica* slot = slot_of(reducer);
   return slot == nullptr ? nullptr : slot->replica;
 }
+
+Replica* replica_of(const void* reducer) { return recorder() == nullptr ? nullptr : known_replica_of(reducer); }
 
 LiveReplica* claim_slot(const void* reducer) {
   for (std::uint32_t index = 0; index < state->live.size(); ++index) {
@@ -72,10 +80,27 @@ void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
   record_model_source(writer, replica->ref());
   trace::store(slot->replica, replica);
   const std::vector<Value>& tensors = description[kTensors].items;
-  for (std::size_t index = 0; index < tensors.size() && index < replica->parameter_count(); ++index) {
-    const auto* address = reinterpret_cast<const void*>(tensors[index].number);
-    if (state->parameters.set(key_of(address), {slot, replica, index})) replica->watch_use_of(index);
+  const std::size_t count = std::min(tensors.size(), replica->parameter_count());
+  auto* parameters = new Parameter[count];
+  for (std::size_t index = 0; index < count; ++index) {
+    const auto* tensor = reinterpret_cast<const void*>(tensors[index].number);
+    parameters[index] = {tensor, slot, replica, index};
+    if (Parameter* earlier = state->parameters.get(key_of(tensor))) trace::store(earlier->tensor, nullptr);
+    if (state->parameters.set(key_of(tensor), &parameters[index])) replica->watch_use_of(index);
   }
+}
+
+// Each forward mostly uses the parameters in the order of the one before, and a guess spares the table's cache misses.
+const Parameter* find_parameter(const void* tensor) {
+  Parameter* previous = trace::load(state->used_last);
+  Parameter* parameter = previous == nullptr ? nullptr : trace::load(previous->used_next);
+  if (parameter == nullptr || trace::load(parameter->tensor) != tensor) [[unlikely]] {
+    parameter = state->parameters.get(key_of(tensor));
+    if (parameter == nullptr) return nullptr;
+    if (previous != nullptr) trace::store(previous->used_next, parameter);
+  }
+  trace::store(state->used_last, parameter);
+  return parameter;
 }
 
 trace::Mark mark_for(const Replica& replica, std::size_t parameter) {
@@ -160,14 +185,13 @@ void prepare_for_backward(void (*real)(void*, void*), void* reducer, void* outpu
   if (Replica* replica = replica_of(reducer)) replica->end_forward();
 }
 
-void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
-  trace::Writer* writer = recorder();
-  Replica* replica = writer == nullptr ? nullptr : replica_of(reducer);
+[[gnu::hot]] void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
+  Replica* replica = known_replica_of(reducer);
   if (replica == nullptr) {
     real(reducer, parameter);
     return;
   }
-  registered_thread(*writer);
+  registered_thread(replica->writer());
   hooked_parameter = parameter;
   marking_raised = false;
   const trace::Mark mark = mark_for(*replica, parameter);
@@ -179,8 +203,8 @@ void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t 
   leave.returned();
 }
 
-void mark_variable_ready(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
-  Replica* replica = replica_of(reducer);
+[[gnu::hot]] void mark_variable_ready(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
+  Replica* replica = known_replica_of(reducer);
   const trace::Mark mark = replica == nullptr ? trace::Mark::unknown : mark_for(*replica, parameter);
   const bool again = replica != nullptr && replica->mark_ready(parameter, mark);
   OnLeave leave([&](bool raised) {
@@ -227,11 +251,10 @@ void finalize_backward(void (*real)(void*), void* reducer) {
 }
 
 void note_use_of(const Tensor& leaf) {
-  trace::Writer* writer = trace::load(state->slots_used) == 0 ? nullptr : recorder();
-  if (writer == nullptr) return;
-  const Parameter* parameter = state->parameters.find(key_of(leaf.implementation));
+  if (trace::load(state->slots_used) == 0) return;
+  const Parameter* parameter = find_parameter(leaf.implementation);
   if (parameter == nullptr || trace::load(parameter->slot->replica) != parameter->replica) return;
-  const ThreadState& thread = registered_thread(*writer);
+  const ThreadState& thread = registered_thread(parameter->replica->writer());
   parameter->replica->note_use(parameter->index, thread.backward_depth > 0 || thread.is_autograd_worker);
 }
 

@@ -126,7 +126,7 @@ void Replica::note_use(std::size_t parameter, bool in_backward) {
   if (in_forward_ && !in_backward) entry.used_until_step = model_.steps;
   if (!in_forward_ && !is_round_open()) return;
   trace::Ref& site = in_backward ? entry.nested_use_site : in_forward_ ? entry.use_site : entry.outside_use_site;
-  if (site == 0) site = read_python_stack(writer_).site;
+  if (site == 0 && recorder() != nullptr) site = read_python_stack(writer_).site;
 }
 
 void Replica::note_gradient_hook(std::size_t parameter, trace::Mark mark) {

@@ -54,6 +54,7 @@ class Replica {
   void end_backward(const Caller& caller, bool raised, bool restricted_inputs);
 
   CallPurpose purpose(trace::Purpose purpose) const;
+  trace::Writer& writer() const { return writer_; }
   trace::Ref ref() const { return writer_.ref_of(&model_); }
   bool is_past_first_backward() const { return backward_calls_ > 0; }
   std::size_t parameter_count() const { return parameters_.size(); }

@@ -29,6 +29,9 @@ class Place(NamedTuple):
     sealed_in: str
 
 
+WHOLE_OUTPUT = Place("output", "", "")
+
+
 class Found(NamedTuple):
     place: Place
     tensor: torch.Tensor
@@ -101,7 +104,7 @@ def can_take_gradient(tensor: torch.Tensor) -> bool:
 def find_outputs(output: object, static_graph: bool) -> list[Found]:
     """Those that require a gradient. Breadth first, so that a long list of numbers cannot use up the budget."""
     found: list[Found] = []
-    queue: list[tuple[Place, int, Any]] = [(Place("output", "", ""), 0, output)]
+    queue: list[tuple[Place, int, Any]] = [(WHOLE_OUTPUT, 0, output)]
     opened: set[int] = set()
     for place, depth, value in queue:
         if issubclass(type(value), torch.Tensor):
