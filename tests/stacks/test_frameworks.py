@@ -12,6 +12,7 @@ pytestmark = pytest.mark.stacks
 
 JOBS = ROOT / "tests/stacks/jobs"
 UNUSED, LEFT_OUT, MISMATCH = "unused-parameter", "output-not-in-loss", "collective-mismatch"
+TIE = [0, 1]  # two ranks make no majority
 POOLER = ["pooler.dense.weight", "pooler.dense.bias"]
 SETTINGS = {
     "MASTER_ADDR": "127.0.0.1",
@@ -94,7 +95,7 @@ def test_trainer_whose_default_hides_a_field_that_never_trains():
 
 
 def test_trainer_that_evaluates_on_one_rank():
-    outcome = diagnose(job(JOBS / "with_trainer.py", "evaluates_on_one_rank"), MISMATCH, [0], "trainer.evaluate()")
+    outcome = diagnose(job(JOBS / "with_trainer.py", "evaluates_on_one_rank"), MISMATCH, TIE, "trainer.evaluate()")
     assert "is_world_process_zero" in outcome.sources("origin")
 
 
@@ -146,7 +147,10 @@ def test_lightning_with_a_layer_skipped_on_one_rank(strategy, module, line):
 
 
 def test_lightning_that_syncs_a_metric_on_one_rank():
-    diagnose(lightning("ddp", "LogsOnOneRank"), MISMATCH, [0], 'self.log("epoch_loss"')
+    # Lightning syncs the metric later, from its own loop.
+    assert (
+        "rank_zero_only=True" in diagnose(lightning("ddp", "LogsOnOneRank"), MISMATCH, TIE, "trainer.fit(").root["help"]
+    )
 
 
 def deepspeed(port, scenario):
@@ -159,15 +163,15 @@ def test_deepspeed_is_left_alone(port):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "culprits", "line", "advice"),
+    ("scenario", "code", "culprits", "line", "advice"),
     [
-        ("skips_a_layer", [0, 1], "engine.backward(", "ZeRO"),
-        ("skips_a_sharded_layer", [1], "return self.head(", "ZeRO"),
-        ("saves_on_one_rank", [0], "engine.save_checkpoint(", "every rank"),
+        ("skips_a_layer", MISMATCH, TIE, "engine.backward(", "ZeRO"),
+        ("skips_a_sharded_layer", MISMATCH, [1], "return self.head(", "ZeRO"),
+        ("saves_on_one_rank", "collective-missing", TIE, "engine.save_checkpoint(", "every rank"),
     ],
 )
-def test_deepspeed_with_ranks_that_part(port, scenario, culprits, line, advice):
-    assert advice in diagnose(deepspeed(port, scenario), MISMATCH, culprits, line).root["help"]
+def test_deepspeed_with_ranks_that_part(port, scenario, code, culprits, line, advice):
+    assert advice in diagnose(deepspeed(port, scenario), code, culprits, line).root["help"]
 
 
 def geometric(scenario):

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/rules/drafting.h"
+#include "analyzer/rules/framework_terms.h"
 #include "analyzer/rules/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -28,6 +29,15 @@ bool is_of_zero(const Call& call) {
   return call.purpose == trace::Purpose::zero_parameters || call.purpose == trace::Purpose::zero_gradients;
 }
 
+// The line that starts a framework's loop is the site of many calls, whose arguments are not the user's to change.
+std::string_view advice_of_framework(const Call& call) {
+  for (const Replica& replica : call.member->process->replicas) {
+    if (replica.site == call.site && replica.source.loss != nullptr)
+      return terms_of(replica.source.framework).own_collectives;
+  }
+  return {};
+}
+
 std::string_view advise(const Call& left, const Call& right) {
   const trace::Signature& one = left.signature;
   const trace::Signature& other = right.signature;
@@ -39,6 +49,7 @@ std::string_view advise(const Call& left, const Call& right) {
   if (left.purpose == trace::Purpose::buffers && left.replica == nullptr && right.purpose != left.purpose)
     return "where only some ranks evaluate, call model.module: the wrapper broadcasts its buffers even under no_grad";
   if (is_graph_cut(left, right)) return kAdviceOnCutGraph;
+  if (left.site == right.site && !advice_of_framework(left).empty()) return advice_of_framework(left);
   const bool are_other_tensors = one.type != other.type && one.count != other.count;
   if (left.site != right.site || one.operation != other.operation || left.purpose != right.purpose || are_other_tensors)
     return "make the same calls in the same order on every rank: look for a branch or a loop that differs between "

@@ -10,24 +10,31 @@ namespace whyhang {
 struct FrameworkTerms {
   std::string_view find_unused;  // after "pass"
   std::string_view stop_finding_unused;
-  std::string_view wrapping;  // after "before"
+  std::string_view wrapping;         // after "before"
+  std::string_view own_collectives;  // advice where its loop makes different calls on different ranks
 };
 
 constexpr FrameworkTerms terms_of(trace::Framework framework) {
   constexpr std::string_view kPlainStrategy = "drop find_unused_parameters from the strategy";
+  constexpr std::string_view kOnLogging =
+      "call self.log(..., sync_dist=True) on every rank or on none; under is_global_zero, pass rank_zero_only=True "
+      "instead";
   switch (framework) {
     case trace::Framework::accelerate:
       return {"kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)] to Accelerator",
               "drop find_unused_parameters=True from DistributedDataParallelKwargs", "accelerator.prepare()"};
     case trace::Framework::trainer:
       return {"ddp_find_unused_parameters=True to TrainingArguments",
-              "pass ddp_find_unused_parameters=False to TrainingArguments", "trainer.train()"};
+              "pass ddp_find_unused_parameters=False to TrainingArguments", "trainer.train()",
+              "train, evaluate and save at the same steps on every rank: look for a callback that decides by rank"};
     case trace::Framework::lightning:
-      return {"strategy=\"ddp_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()"};
+      return {"strategy=\"ddp_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()", kOnLogging};
     case trace::Framework::lightning_spawn:
-      return {"strategy=\"ddp_spawn_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()"};
+      return {"strategy=\"ddp_spawn_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()",
+              kOnLogging};
     case trace::Framework::lightning_fork:
-      return {"strategy=\"ddp_fork_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()"};
+      return {"strategy=\"ddp_fork_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()",
+              kOnLogging};
     default: return {"find_unused_parameters=True", "drop find_unused_parameters=True", "wrapping the model in DDP"};
   }
 }

@@ -119,7 +119,7 @@ void parameter_never_used(const Model& model, Findings& findings) {
   for (std::uint32_t index = 0; index < first.parameters.size(); ++index) {
     const auto never_used_by = [&](const Replica* replica) {
       return replica->finished_rounds > 0 && index < replica->parameters.size() &&
-             !replica->parameters[index].ever_hooked && !replica->parameters[index].ever_used;
+             !replica->parameters[index].ever_hooked && !replica->parameters[index].starved;  // that is an output's
     };
     if (std::ranges::all_of(model, never_used_by)) indices.insert(index);
   }
@@ -130,8 +130,10 @@ void parameter_never_used(const Model& model, Findings& findings) {
                   .culprit_ranks = ranks_of(model),
                   .parameters = names_of(first, indices),
                   .verdict = Verdict::healthy};
-  finding.summary = fmt::format("no rank used {} in {}: {}", count_of(indices.size(), "parameter"),
-                                count_of(first.steps, "step"), list_some(finding.parameters));
+  const bool were_called = std::ranges::any_of(indices, [&](auto index) { return first.parameters[index].ever_used; });
+  finding.summary =
+      fmt::format("no rank used {}{} in {}: {}", were_called ? "the result of " : "",
+                  count_of(indices.size(), "parameter"), count_of(first.steps, "step"), list_some(finding.parameters));
   finding.details.push_back(fmt::format("{}=True makes that legal, and they do not train",
                                         first.static_graph ? "static_graph" : "find_unused_parameters"));
   finding.help = fmt::format("if that is meant, call requires_grad_(False) on them {}, which saves reducing them",
