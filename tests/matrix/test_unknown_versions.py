@@ -61,8 +61,6 @@ def assert_only_detail_is_lost(outcomes, remark, plain_digests):
 NO_NAMES = "parameter names and outputs are not seen"
 # a function of jobs/changes.py: words of the remark, jobs
 CHANGES = {
-    "later_python": ("call sites, stacks and exceptions are not seen in Python 3.99.0", [DDP, COLLECTIVES, FAULT]),
-    "free_threaded_python": ("not seen in free-threaded Python 3.13.0", [DDP]),
     "other_name_for_parameters": (NO_NAMES, [DDP, FAULT]),
     "other_name_for_output": (NO_NAMES, [DDP]),
     "other_name_for_loss": (NO_NAMES, [DDP]),
@@ -74,8 +72,6 @@ CHANGES = {
 
 @pytest.fixture(scope="module")
 def changed(tmp_path_factory):
-    if PYTHON < (3, 11):
-        pytest.skip("this Python cannot be given another version")
     codes = {f"{change}+{name}": None for change, (_, names) in CHANGES.items() for name in names}
     return run_jobs(tmp_path_factory.mktemp("changed"), codes)
 
@@ -85,6 +81,22 @@ def changed(tmp_path_factory):
 def test_a_change_on_pythons_side(change, changed, plain_digests):
     remark, names = CHANGES[change]
     assert_only_detail_is_lost({name: changed[f"{change}+{name}"] for name in names}, remark, plain_digests)
+
+
+@pytest.mark.matrix
+@pytest.mark.long
+@pytest.mark.skipif(PYTHON < (3, 12), reason="this Python cannot be given another version")
+@pytest.mark.parametrize(
+    ("change", "remark", "names"),
+    [
+        ("later_python", "call sites, stacks and exceptions are not seen in Python 3.99.0", [DDP, COLLECTIVES, FAULT]),
+        ("free_threaded_python", "not seen in free-threaded Python 3.13.0", [DDP]),
+    ],
+    ids=["later", "free-threaded"],
+)
+def test_an_unknown_python(change, remark, names, plain_digests, tmp_path):
+    outcomes = run_jobs(tmp_path, {f"{change}+{name}": None for name in names})
+    assert_only_detail_is_lost({name: outcomes[f"{change}+{name}"] for name in names}, remark, plain_digests)
 
 
 def shim_that_misses(names, folder):

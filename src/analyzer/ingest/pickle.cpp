@@ -104,7 +104,7 @@ class Unpickler {
   }
 
   void push(Value value) {
-    if (stack_.size() == stack_.capacity()) Document::check_count(stack_.size());
+    if (stack_.size() > kMostValuesInDump) Document::check_count(stack_.size());
     stack_.push_back(value);
   }
   template <typename Length>

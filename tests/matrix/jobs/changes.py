@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 
 def claim_to_be(version):
-    """From 3.11 on, Python fills this buffer only once."""
+    """From 3.12 on, Python fills this buffer only once."""
     ctypes.pythonapi.Py_GetVersion.restype = ctypes.c_void_p
     ctypes.memmove(ctypes.pythonapi.Py_GetVersion(), version + b"\0", len(version) + 1)
 

@@ -47,6 +47,8 @@ def run(operator: torch._ops.OpOverload, /, *positional: Any, **named: Any) -> A
                     target.copy_(result)
 
         streams.launch(device, kernel)
+        if operator._schema.name.startswith("aten::_foreach_") and operator._schema.name.endswith("_"):
+            torch.autograd.graph.increment_version(arguments["self"])  # PyTorch leaves this to those kernels
         return outputs
 
 
