@@ -42,10 +42,12 @@ class Descriptor {
     errno = error;
   }
 
-  static Descriptor open_at(int folder, const char* name, int flags, mode_t mode = 0) {
+  static Descriptor open_at(int folder, const char* name, unsigned flags, mode_t mode = 0) {
     return Descriptor(static_cast<int>(syscall(SYS_openat, folder, name, flags | O_CLOEXEC, mode)));
   }
-  static Descriptor open(const char* path, int flags, mode_t mode = 0) { return open_at(AT_FDCWD, path, flags, mode); }
+  static Descriptor open(const char* path, unsigned flags, mode_t mode = 0) {
+    return open_at(AT_FDCWD, path, flags, mode);
+  }
   static Descriptor failure(int error) {
     errno = error;
     return Descriptor();
@@ -79,7 +81,7 @@ class PathWalk {
   bool trusts(const struct stat& link) const { return !is_exposed_ || link.st_uid == geteuid() || link.st_uid == 0; }
 
  private:
-  static constexpr int kFolderFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
+  static constexpr unsigned kFolderFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
   static constexpr int kMostLinks = 16;
 
   // NOLINTBEGIN(misc-no-recursion): as deep as kMostLinks
@@ -125,7 +127,7 @@ class FilePlace {
         folder_error_(errno) {}
 
   // Only a regular file that has no other name.
-  Descriptor open(int flags) const { return open_private(name_, flags); }
+  Descriptor open(unsigned flags) const { return open_private(name_, flags); }
   void remove() const { unlinkat(folder_.get(), name_, 0); }
 
   // Has `fill` write a new file, which takes the name only once it is whole. `fill` may release the descriptor.
@@ -146,7 +148,7 @@ class FilePlace {
 
   // For output that the user names: it may be a device or the user's own link, and its mode follows the umask.
   Descriptor open_for_output() const {
-    constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC;
+    constexpr unsigned kFlags = O_WRONLY | O_CREAT | O_TRUNC;
     Descriptor file = open_in_folder(name_, kFlags | O_NOFOLLOW, 0666);
     struct stat link{};
     if (file || !folder_ || fstatat(folder_.get(), name_, &link, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISLNK(link.st_mode))
@@ -156,14 +158,14 @@ class FilePlace {
 
  private:
   // If stdout is closed, what the process prints must not land in the file.
-  Descriptor open_in_folder(const char* name, int flags, mode_t mode) const {
+  Descriptor open_in_folder(const char* name, unsigned flags, mode_t mode) const {
     if (!folder_) return Descriptor::failure(folder_error_);
     Descriptor file = Descriptor::open_at(folder_.get(), name, flags, mode);
     if (!file || file.get() > STDERR_FILENO) return file;
     return Descriptor(static_cast<int>(syscall(SYS_fcntl, file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
   }
 
-  Descriptor open_private(const char* name, int flags) const {
+  Descriptor open_private(const char* name, unsigned flags) const {
     Descriptor file = open_in_folder(name, flags | O_NOFOLLOW | O_NONBLOCK, 0600);
     struct stat status{};
     if (!file || fstat(file.get(), &status) != 0) return Descriptor();

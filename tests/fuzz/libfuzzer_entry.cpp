@@ -27,7 +27,8 @@ extern "C" int LLVMFuzzerInitialize(const int* argument_count, char*** arguments
       chosen_target = &target;
   }
   if (chosen_target == nullptr) {
-    for (const whyhang::fuzz::Target& target : whyhang::fuzz::all_targets()) std::puts(target.name.data());
+    for (const whyhang::fuzz::Target& target : whyhang::fuzz::all_targets())
+      std::puts(std::string(target.name).c_str());
     std::fputs("choose one of these with --target=NAME\n", stderr);
     std::exit(2);
   }

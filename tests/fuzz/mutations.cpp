@@ -11,7 +11,7 @@ namespace {
 
 // Small, or next to a power of two.
 std::uint64_t edge_value(std::minstd_rand& random) {
-  constexpr std::array kBits{5, 6, 8, 10, 16, 20, 24, 31, 31, 32, 32, 40, 63, 63};
+  constexpr std::array<unsigned, 14> kBits{5, 6, 8, 10, 16, 20, 24, 31, 31, 32, 32, 40, 63, 63};
   if (random() % 2 == 0) return (random() % 10) - 1;
   return (1ULL << kBits[random() % kBits.size()]) - (random() % 2);
 }

@@ -48,7 +48,7 @@ void pass_on(int number, siginfo_t* signal, void* context) {
   if (jobs_action.sa_handler == SIG_IGN || jobs_action.sa_handler == SIG_DFL) {
     std::signal(number, SIG_DFL);
     if (!comes_again) raise(number);
-  } else if ((jobs_action.sa_flags & SA_SIGINFO) != 0) {
+  } else if ((static_cast<unsigned>(jobs_action.sa_flags) & SA_SIGINFO) != 0) {
     jobs_action.sa_sigaction(number, signal, context);
   } else {
     jobs_action.sa_handler(number);
@@ -79,7 +79,7 @@ void guard_mapping(void* memory, std::size_t bytes, const char* path) {
   sigaction(SIGBUS, nullptr, &jobs_action);
   struct sigaction action = jobs_action;
   action.sa_sigaction = on_bus_error;
-  action.sa_flags |= SA_SIGINFO;
+  action.sa_flags = static_cast<int>(static_cast<unsigned>(action.sa_flags) | SA_SIGINFO);
   sigaction(SIGBUS, &action, nullptr);
 }
 

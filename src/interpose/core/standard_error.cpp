@@ -19,7 +19,7 @@ namespace {
 struct OpenFile {
   dev_t device;
   ino_t inode;
-  int access;
+  unsigned access;
 
   bool operator==(const OpenFile&) const = default;
 };
@@ -33,7 +33,7 @@ ForkLocal<Remembered> remembered;
 OpenFile file_behind(int descriptor) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) return {};
-  return {status.st_dev, status.st_ino, fcntl(descriptor, F_GETFL) & O_ACCMODE};
+  return {status.st_dev, status.st_ino, static_cast<unsigned>(fcntl(descriptor, F_GETFL)) & O_ACCMODE};
 }
 
 // As after dup2, with which a job redirects its messages on purpose.

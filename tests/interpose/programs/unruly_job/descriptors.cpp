@@ -39,8 +39,8 @@ bool is_trace_unlocked() {
 void closes_and_reuses_all() {
   ncclComm_t communicator = begin();
   for (int descriptor = 3; descriptor < 1024; ++descriptor) close(descriptor);
-  std::vector<int> files;
-  for (int file = 0; file < 16; ++file) files.push_back(open_data("data" + std::to_string(file)));
+  std::vector<int> files(16);
+  for (int number = 0; int& file : files) file = open_data("data" + std::to_string(number++));
   all_reduce(communicator);
   rest();
   for (const int file : files) show(("size behind " + std::to_string(file)).c_str(), size_of(file));

@@ -8,7 +8,7 @@ namespace {
 // The argument is a command for the shell, which runs between the first call and enough others to fill the ring.
 void runs() {
   ncclComm_t communicator = begin();
-  [[maybe_unused]] const int status = std::system(argument.c_str());
+  run_in_shell(argument);
   long sum = 0;
   for (int call = 0; call < 40'000; ++call) all_reduce(communicator, [&] { sum += call; });
   all_reduce(make_communicator());

@@ -65,7 +65,8 @@ void forks_inside_a_call() {
   pid_t child = 0;
   all_reduce(begin(), [&] {
     const std::string before = tables_of_own_trace();
-    if ((child = fork()) == 0) return;
+    child = fork();
+    if (child == 0) return;
     show("child", status_of(child));
     show("the child wrote into the trace", tables_of_own_trace() != before);
   });
@@ -76,7 +77,7 @@ void starts_programs_from_threads() {
   ncclComm_t communicator = begin();
   std::jthread([&] {
     all_reduce(communicator, [] {
-      const pid_t borrower = vfork();  // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+      const pid_t borrower = vfork();  // NOLINT(bugprone-unsafe-functions): jobs do call it
       if (borrower == 0) _exit(9);
       show("vfork", status_of(borrower));
       const auto bare = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));  // runs no fork handler
@@ -86,7 +87,7 @@ void starts_programs_from_threads() {
       const std::array<const char*, 4> command{"sh", "-c", "ls /proc/$$/fd; kill -9 $$", nullptr};
       posix_spawnp(&spawned, "sh", nullptr, nullptr, const_cast<char* const*>(command.data()), environ);
       show("posix_spawn", status_of(spawned));
-      show("system", std::system("exit 7"));
+      show("system", run_in_shell("exit 7"));
     });
   }).join();
   all_reduce(communicator);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -21,6 +22,10 @@ extern const Scenarios kWithThreads;
 inline std::string argument;
 
 inline void show(const char* what, long value) { std::printf("%s: %ld\n", what, value); }
+
+inline int run_in_shell(const std::string& command) {
+  return std::system(command.c_str());  // NOLINT(bugprone-command-processor): the tests pass shell commands
+}
 
 inline ncclComm_t begin() {
   ncclComm_t communicator = make_communicator();

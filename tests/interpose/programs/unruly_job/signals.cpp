@@ -51,7 +51,7 @@ void reports_faults_and_loses_its_trace() {
     raise(number);
   };
   sigaction(SIGBUS, &action, &previous);
-  [[maybe_unused]] const int status = std::system(argument.c_str());
+  run_in_shell(argument);
   for (int call = 0; call < 40'000; ++call) all_reduce(communicator);
   show("result", all_reduce(communicator));
 }

@@ -95,7 +95,7 @@ void throws_through_a_call() {
     std::puts(error.what());
   }
   show("uncaught", std::uncaught_exceptions());
-  [[maybe_unused]] const int status = std::system(argument.c_str());
+  run_in_shell(argument);
   show("result", all_reduce(communicator));
 }
 
