@@ -104,7 +104,8 @@ add_executable(emulator_test unit/capture_test.cpp unit/driver_test.cpp unit/ncc
 target_link_libraries(emulator_test PRIVATE emulated_cuda emulated_cudart emulated_nccl nvidia_headers
                                             GTest::gtest_main)
 add_test(NAME emulator_test COMMAND emulator_test)
-set_tests_properties(emulator_test PROPERTIES TIMEOUT 60)
+# Like most CUDA programs, the tests leave their streams and events to the end of the process.
+set_tests_properties(emulator_test PROPERTIES TIMEOUT 60 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
 if(TARGET emulated_cupti)
   target_sources(emulator_test PRIVATE unit/cupti_test.cpp)

@@ -24,8 +24,8 @@ KernelRunner runner = nullptr;
 extern "C" {
 
 void emulator_attach_python(KernelRunner run, int (*is_held)(), void* (*release)(), void (*acquire)(void*)) {
-  static const InterpreterLock interpreter_lock{is_held, release, acquire};
-  release_during_host_waits(&interpreter_lock);
+  static const InterpreterLock gil{is_held, release, acquire};
+  release_during_host_waits(&gil);
   std::unique_lock lock(runner_mutex);
   runner = run;
 }

@@ -46,6 +46,8 @@ size_t segment_bytes(int ranks) { return mailbox_offset(ranks, Lane::kCount, 0, 
 
 constexpr int kMostRanks = 256;
 
+std::mutex descriptors_mutex;  // Several ranks may live in this process.
+
 }  // namespace
 
 void Doorbell::ring() {
@@ -56,6 +58,7 @@ void Doorbell::ring() {
 void Doorbell::sleep(uint32_t seen) { syscall(SYS_futex, &rings_, FUTEX_WAIT, seen, nullptr, nullptr, 0); }
 
 bool Segment::create(ncclUniqueId& id) {
+  std::lock_guard lock(descriptors_mutex);
   std::random_device random;
   const Address address{std::uniform_int_distribution<uint64_t>(1)(random), getpid(),
                         memfd_create("emulated-nccl", MFD_CLOEXEC)};
@@ -86,8 +89,7 @@ std::unique_ptr<Segment> Segment::attach(const ncclUniqueId& id, int ranks) {
 }
 
 void Segment::retire(const ncclUniqueId& id) {
-  static std::mutex mutex;  // Several ranks may live in this process.
-  std::lock_guard lock(mutex);
+  std::lock_guard lock(descriptors_mutex);
   const Address address = address_in(id);
   if (address.process == getpid() && has_key(address.descriptor, address.key)) close(address.descriptor);
 }
