@@ -10,6 +10,9 @@ if(WHYHANG_SANITIZE)  # a sanitizer calls dlsym as it starts, before any code th
   list(FILTER sources EXCLUDE REGEX "/dlsym\\.cpp$")
 endif()
 add_library(whyhang_shim SHARED ${sources})
+if(WHYHANG_SANITIZE)  # hooks pass the job's opaque types as void*
+  target_compile_options(whyhang_shim PRIVATE -fno-sanitize=function)
+endif()
 target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer llvm_unwind nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)

@@ -1,6 +1,7 @@
 """What a running job's stderr is told, by `whyhang run` and under LD_PRELOAD alone."""
 
 import os
+import platform
 import signal
 
 import pytest
@@ -82,3 +83,22 @@ def test_an_unknown_code_is_refused_before_the_job_runs(tmp_path):
     result = execute(WHYHANG, "check", "--allow", "unused", "--", "touch", tmp_path / "ran")
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "unused-parameter" in result.stderr
+
+
+SPINS_RIGHT_AFTER_A_PUSH = """.globl spin
+spin: .cfi_startproc
+  push $0
+  .cfi_adjust_cfa_offset 8
+1: jmp 1b
+  .cfi_endproc
+.section .note.GNU-stack, ""
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the library is in x86-64 assembly")
+def test_a_native_stack_is_whole_where_the_rules_of_unwinding_change(tmp_path):
+    (tmp_path / "spin.s").write_text(SPINS_RIGHT_AFTER_A_PUSH)
+    assert execute("g++", "-shared", "spin.s", "-o", "spin.so", cwd=tmp_path).returncode == 0
+    command = job("rank_faults.py", "spins_in_a_library", tmp_path / "spin.so")
+    (stack,) = check(tmp_path / "traces", command, "--timeout=2").root["stacks"]
+    assert any("_PyEval_EvalFrameDefault" in frame for frame in stack["native"]), stack

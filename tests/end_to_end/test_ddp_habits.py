@@ -22,7 +22,7 @@ def errors_of(outcome):
 
 # scenario: code, culprits, step, parameters, words in the finding
 FAULTS = {
-    "model_output_with_loss": (LEFT_OUT, BOTH, 0, AUX, "output.pooled"),
+    "model_output_with_loss": (LEFT_OUT, BOTH, 0, AUX, 'output["pooled"]'),
     "last_micro_step": (LEFT_OUT, [1], 5, AUX, "output[1]"),
     "gan_critic_drops_a_head": (LEFT_OUT, [1], 7, AUX, "output[1]"),
     "refusal_is_swallowed": (LEFT_OUT, [1], 2, AUX, "output[1]"),

@@ -60,6 +60,10 @@ def raises_beside_a_thread():
     int("seven")
 
 
+def spins_in_a_library():
+    ctypes.PyDLL(sys.argv[2]).spin()
+
+
 def spins_with_the_gil():
     re.match(r"(a+)+$", "a" * 64 + "?")
 

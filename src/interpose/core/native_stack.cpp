@@ -28,6 +28,20 @@ struct Unwinding {
   std::size_t count;
 } unwinding;
 
+// LLVM's libunwind takes every address for one that a call returns to, and so reads the rules of the byte before it. An
+// interrupted instruction that follows a push or a pop needs its own. False in a function's last byte, which has no
+// next.
+bool aim_at_interrupted(unw_cursor_t& cursor, unw_word_t address) {
+  unw_word_t stack_pointer = 0;
+  unw_get_reg(&cursor, UNW_REG_SP, &stack_pointer);
+  unw_set_reg(&cursor, UNW_REG_IP, address);
+  unw_proc_info_t function{};
+  if (unw_get_proc_info(&cursor, &function) != 0 || address + 1 >= function.end_ip) return false;
+  unw_set_reg(&cursor, UNW_REG_IP, address + 1);
+  unw_set_reg(&cursor, UNW_REG_SP, stack_pointer);  // setting the address may move it
+  return true;
+}
+
 // The frames up to the kernel's signal frame are the handler's own.
 void unwind_from(std::uintptr_t interrupted) {
   unw_context_t context;
@@ -39,6 +53,7 @@ void unwind_from(std::uintptr_t interrupted) {
     unw_get_reg(&cursor, UNW_REG_IP, &address);
     if (address == interrupted) unwinding.count = 0;
     unwinding.addresses[unwinding.count++] = address == interrupted ? address : address - 1;  // within the call
+    if (address == interrupted && !aim_at_interrupted(cursor, address)) return;
   }
 }
 

@@ -55,9 +55,9 @@ void register_thread(trace::Writer& writer) {
 }
 
 void show(trace::Wait& place, const trace::Wait& wait) {
-  place.since_ns = wait.since_ns;
+  trace::store(place.since_ns, wait.since_ns);
   place.index = wait.index;
-  place.subject = wait.subject;
+  trace::store(place.subject, wait.subject);
   place.site = wait.site;
   place.behind = wait.behind;
   place.has_timeout = wait.has_timeout;

@@ -34,8 +34,9 @@ void visit_waits(const WaitVisitor& visit) {
     const Lane* lane = trace::load(slot);
     if (lane == nullptr) continue;
     const trace::LaneEntry& entry = lane->entry();
-    if (entry.communicator != 0 && entry.state == trace::LaneState::following && entry.progress % 2 != 0)
-      visit(entry.communicator, entry.changed_ns);
+    if (entry.communicator != 0 && trace::load(entry.state) == trace::LaneState::following &&
+        trace::load(entry.progress) % 2 != 0)
+      visit(entry.communicator, trace::load(entry.changed_ns));
   }
 }
 

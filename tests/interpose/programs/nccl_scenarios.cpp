@@ -4,6 +4,7 @@
 #include <nccl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -396,6 +397,7 @@ int main(int argument_count, char** arguments) {
   const auto scenario = kScenarios.find(arguments[1]);
   if (scenario == kScenarios.end()) return NCCL_VERSION_CODE < NCCL_VERSION(2, 29, 2) ? kNcclTooOld : 2;
   plants_mismatch = argument_count > 2;
+  unsetenv("LD_PRELOAD");  // a sanitizer's symbolizer cannot load a sanitized library
 
   shared =
       static_cast<Shared*>(mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
@@ -406,6 +408,7 @@ int main(int argument_count, char** arguments) {
 
   for (rank = 0; rank < kRanks; ++rank) {
     if (fork() != 0) continue;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);  // or the peers of one that fails would wait for ever
     run_rank(scenario->second);
     return 0;
   }
