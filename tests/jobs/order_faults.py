@@ -1,5 +1,6 @@
 """order_faults.py SCENARIO: groups that the last rank forms or uses out of turn."""
 
+import os
 import sys
 import time
 
@@ -36,6 +37,15 @@ def leaves_out_a_group():
     reduce_in(None)
     if not odd:
         reduce_in(dist.new_group())
+
+
+def leaves_out_a_group_and_gets_through_the_next():
+    """Gloo lets it through when the ports happen to be in the right order, and always when it connects lazily."""
+    if odd:
+        os.environ["TORCH_GLOO_LAZY_INIT"] = "1"
+    else:
+        dist.new_group([0, 1], backend="gloo")
+    dist.new_group([0, 1, 2], backend="gloo")
 
 
 def makes_a_group_alone():

@@ -4,19 +4,39 @@
 #include <set>
 
 namespace whyhang {
+namespace {
+
+const ProcessGroup* named_like(const ProcessGroup& group, const Process& process) {
+  const auto found = std::ranges::find_if(process.groups, [&](const ProcessGroup& other) {
+    return other.name == group.name && other.generation == group.generation;
+  });
+  return found == process.groups.end() ? nullptr : &*found;
+}
+
+}  // namespace
 
 std::vector<GroupDefinition> find_namesakes(const ProcessGroup& group, const Job& job) {
   std::vector<GroupDefinition> definitions;
   for (const Process& process : job.processes) {
-    const auto own = std::ranges::find_if(process.groups, [&](const ProcessGroup& other) {
-      return other.name == group.name && other.generation == group.generation;
-    });
-    if (own == process.groups.end()) continue;
+    const ProcessGroup* own = named_like(group, process);
+    if (own == nullptr) continue;
     const auto known = std::ranges::find_if(
         definitions, [&](const GroupDefinition& other) { return other.group->ranks == own->ranks; });
-    (known != definitions.end() ? *known : definitions.emplace_back(GroupDefinition{&*own, {}})).by.push_back(&process);
+    (known != definitions.end() ? *known : definitions.emplace_back(GroupDefinition{own, {}})).by.push_back(&process);
   }
   return definitions;
+}
+
+const ProcessGroup& find_disputed_group(const Party& waiter, const Job& job) {
+  const ProcessGroup& awaited = *waiter.wait->creation->group;
+  for (const Process& process : job.processes) {
+    if (process.groups.empty() || !awaited.holds(process.rank)) continue;
+    const ProcessGroup& latest = process.groups.back();
+    if (latest.ranks != awaited.ranks || latest.name == awaited.name || named_like(awaited, process) != nullptr) continue;
+    const ProcessGroup* earlier = named_like(latest, *waiter.process);
+    if (earlier != nullptr && earlier->generation == awaited.generation && earlier->ranks != latest.ranks) return latest;
+  }
+  return awaited;
 }
 
 std::optional<Root> find_group_conflict(const Job& job) {
@@ -29,8 +49,9 @@ std::optional<Root> find_group_conflict(const Job& job) {
   }
   std::set<std::pair<std::string_view, std::vector<GlobalRank>>> examined;
   for (Party& waiter : waiters) {
-    const ProcessGroup& group = *waiter.wait->creation->group;
-    if (group.is_default() || !examined.emplace(group.name, group.ranks).second) continue;
+    const ProcessGroup& awaited = *waiter.wait->creation->group;
+    if (awaited.is_default() || !examined.emplace(awaited.name, awaited.ranks).second) continue;
+    const ProcessGroup& group = find_disputed_group(waiter, job);
     const auto excludes_a_member = [&](const GroupDefinition& other) {
       return other.group->ranks != group.ranks &&
              std::ranges::any_of(other.by, [&](const Process* process) { return group.holds(process->rank); });

@@ -17,8 +17,11 @@ struct GroupDefinition {
 // The different groups that go by this one's name.
 std::vector<GroupDefinition> find_namesakes(const ProcessGroup& group, const Job& job);
 
-// For a group that is waited for, and of which a member knows another group by the same name. The first caller waits
-// for it.
+// The group that the waiter is creating, unless a member has already got through it under an earlier group's name, as
+// Gloo may let it. Then it is that member's.
+const ProcessGroup& find_disputed_group(const Party& waiter, const Job& job);
+
+// For a disputed group of which a member knows another by the same name. The first caller waits for it.
 std::optional<Root> find_group_conflict(const Job& job);
 
 }  // namespace whyhang
