@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from live_jobs import Workload, main
 from measure import EMULATE
@@ -41,7 +42,25 @@ def prepare() -> Callable[[], float]:
     return time_a_call
 
 
+def prepare_on_a_gpu() -> Callable[[], float]:
+    """One rank's all_reduce launches nothing, so the time until the stream is idle has all that the markers cost."""
+    import torch
+
+    torch.distributed.init_process_group("nccl", device_id=torch.device("cuda", 0))
+    tensor = torch.empty(16, device="cuda")
+
+    def time_a_call() -> float:
+        started = time.perf_counter()
+        for _ in range(CALLS_IN_A_BLOCK):
+            torch.distributed.all_reduce(tensor)
+        torch.cuda.synchronize()
+        return (time.perf_counter() - started) / CALLS_IN_A_BLOCK
+
+    return time_a_call
+
+
 if __name__ == "__main__":
     warm_up_blocks = CALLS_UNTIL_BOTH_RINGS_HAVE_WRAPPED // CALLS_IN_A_BLOCK
     without_markers = {"no markers": {"WHYHANG_PROGRESS": "off"}}
-    main(Workload("all_reduce", CALLS_IN_A_BLOCK, 1, prepare, [EMULATE], warm_up_blocks, without_markers), __doc__)
+    emulated = Workload("all_reduce", CALLS_IN_A_BLOCK, 1, prepare, [EMULATE], warm_up_blocks, without_markers)
+    main(emulated, replace(emulated, prepare=prepare_on_a_gpu, prefix=()), __doc__)

@@ -69,7 +69,7 @@ class Job:
         # Every getenv scans the environment, and the emulator has several in a call.
         inherited = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
         self.process = subprocess.Popen(
-            [*workload.prefix, *tool, sys.executable, sys.argv[0], "--serve", *map(str, descriptors)],
+            [*workload.prefix, *tool, sys.executable, *sys.argv, "--serve", *map(str, descriptors)],
             env={**inherited, **rendezvous, **PLAIN, **variables, "WORLD_SIZE": str(workload.ranks)},
             pass_fds=descriptors,
         )
@@ -151,13 +151,15 @@ def compare_instructions(workload: Workload, rounds: int) -> None:
     show(counts, f"thousands of instructions for each {workload.unit}, in all threads of rank 0")
 
 
-def main(workload: Workload, description: str | None) -> None:
+def main(workload: Workload, on_a_gpu: Workload, description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--instructions", action="store_true", help="count them with Callgrind, in place of time")
+    parser.add_argument("--gpu", action="store_true", help="run one rank over NVIDIA's NCCL")
     parser.add_argument("--launches", type=int, default=10, help="when timing")
     parser.add_argument("--rounds", type=int, help="in each launch; default: 100 when timing, 15 when counting")
     parser.add_argument("--serve", type=int, nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    workload = on_a_gpu if options.gpu else workload
     if options.serve:
         serve(workload, [socket.socket(fileno=descriptor) for descriptor in options.serve])
     elif options.instructions:

@@ -12,25 +12,28 @@ LAYERS = 150
 STEPS_IN_A_BLOCK = 3
 
 
-def prepare() -> Callable[[], float]:
+def prepare(device: str) -> Callable[[], float]:
     import torch
 
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group("gloo" if device == "cpu" else "nccl")
     torch.manual_seed(0)
-    layers = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(LAYERS)))
+    layers = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(LAYERS))).to(device)
     model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.04)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
-    batch = torch.randn(8, 16)
+    batch = torch.randn(8, 16, device=device)
 
     def time_a_step() -> float:
         started = time.perf_counter()
         optimizer.zero_grad()
         model(batch).sum().backward()
         optimizer.step()
+        if device == "cuda":
+            torch.cuda.synchronize()
         return time.perf_counter() - started
 
     return lambda: statistics.median(time_a_step() for _ in range(STEPS_IN_A_BLOCK))
 
 
 if __name__ == "__main__":
-    main(Workload("step", STEPS_IN_A_BLOCK, ranks=2, prepare=prepare), __doc__)
+    on_the_cpu = Workload("step", STEPS_IN_A_BLOCK, 2, lambda: prepare("cpu"))
+    main(on_the_cpu, Workload("step", STEPS_IN_A_BLOCK, 1, lambda: prepare("cuda")), __doc__)

@@ -1,7 +1,7 @@
 """Faults in collectives, sends and receives, on real PyTorch."""
 
 import pytest
-from harness import BACKENDS, analyze, check, job, quick_and_long
+from harness import BACKENDS, GPU, analyze, check, job, quick_and_long
 
 # scenario: words in the text, the culprit's source
 MISMATCHES = {
@@ -49,7 +49,7 @@ def test_a_cycle_of_sends_blames_everyone(backend, tmp_path):
     assert (root["code"], root["culprit_ranks"]) == ("p2p-deadlock", [0, 1, 2])
 
 
-@pytest.mark.parametrize("backend", quick_and_long(reversed(BACKENDS)))
+@pytest.mark.parametrize("backend", quick_and_long(["nccl", "gloo", GPU]))
 def test_a_long_wait_is_a_stall_and_no_proof(backend, tmp_path):
     root = check(tmp_path, fault("sleeps", backend=backend), "--timeout=3").root
     assert (root["culprit_ranks"], root["waiting_ranks"], root["proven"]) == ([2], [0, 1], False)

@@ -1,4 +1,4 @@
-"""DDP's faults on real PyTorch: over Gloo on the CPU, and over NCCL on the emulator."""
+"""DDP's faults on real PyTorch: over Gloo on the CPU, and over NCCL on the emulator or a GPU."""
 
 import re
 
@@ -185,7 +185,8 @@ def test_buckets_show_the_rebuilt_layout_and_what_each_rank_lacks(tmp_path):
 @pytest.mark.parametrize("sample", quick_and_long(["output_not_in_loss", "unused_parameter"]))
 def test_samples_under_torchrun(sample, backend, tmp_path):
     def run(name):
-        return check(tmp_path, torchrun(ROOT / "samples" / sample / name, "--backend", backend, backend=backend))
+        flag = "--backend=gloo" if backend == "gloo" else "--backend=nccl"
+        return check(tmp_path, torchrun(ROOT / "samples" / sample / name, flag, backend=backend))
 
     broken = run("broken.py")
     assert (broken.verdict, broken.root["code"], broken.root["culprit_ranks"]) == (

@@ -1,7 +1,7 @@
 """Each sample gives its finding, and its fix gives none."""
 
 import pytest
-from harness import BACKENDS, ROOT, check, emulator, quick_and_long, torchrun, watch_each
+from harness import GPU, ROOT, check, emulator, quick_and_long, torchrun, watch_each
 from reports import assert_reads_well
 
 # sample: code, culprits
@@ -16,7 +16,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("backend", quick_and_long(reversed(BACKENDS)))
+@pytest.mark.parametrize("backend", quick_and_long(["nccl", "gloo", GPU]))
 def test_python_samples(backend, tmp_path):
     codes = {f"{name}/{variant}": code for name, (code, _) in SAMPLES.items() for variant in ("broken", "fixed")}
     outcomes = watch_each(tmp_path, ROOT / "samples/{}.py", codes, backend=backend)

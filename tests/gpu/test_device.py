@@ -27,7 +27,7 @@ def test_a_stuck_kernel_blames_its_rank_and_is_named(machine, tmp_path):
         )
         assert "spin_kernel" in root["kernel"]
         assert (root["launch"]["grid"], root["launch"]["block"]) == ([1, 1, 1], [1, 1, 1])
-        assert root["launch"]["arguments"] == [{"bytes": 8, "bits": 2**62}]
+        assert root["launch"]["arguments"] == [{"bytes": 8, "bits": 2**39}]
         assert b"spin_kernel" in (tmp_path / root["launch"]["code"]).read_bytes()
         assert "torch.cuda._sleep" in outcome.sources("culprit")
         assert ".item()" in outcome.sources("waiting")

@@ -12,7 +12,7 @@ from ranks import start
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
-FOREVER = 2**62  # cycles
+FOREVER = 2**39  # cycles: minutes, so that a test which is cut off leaves no GPU busy for good
 
 
 def hang_the_device():

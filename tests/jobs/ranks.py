@@ -9,10 +9,7 @@ import torch.distributed as dist
 def start():
     backend = os.environ.get("BACKEND", "gloo")
     if backend == "nccl":
-        if torch.cuda.device_count() < int(os.environ["WORLD_SIZE"]):
-            # NCCL refuses two ranks on one GPU unless it takes them for different hosts, and then it uses sockets.
-            os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_IB_DISABLE="1")
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         torch.set_default_device("cuda")
     dist.init_process_group(backend)
     torch.manual_seed(dist.get_rank())

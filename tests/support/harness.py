@@ -17,8 +17,9 @@ JOBS = ROOT / "tests" / "jobs"
 WHYHANG = ROOT / "build" / "bin" / "whyhang"
 SHIM = ROOT / "build" / "lib" / "libwhyhang.so"
 EMULATE = ROOT / "build" / "emulator" / "emulate"
-BACKENDS = ["gloo", "nccl"]
-MACHINES = [pytest.param("nccl", id="emulator"), pytest.param("gpu", marks=pytest.mark.gpu)]
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)  # NVIDIA's NCCL, where "nccl" is the emulator's
+BACKENDS = ["gloo", "nccl", GPU]
+MACHINES = [pytest.param("nccl", id="emulator"), GPU]
 LONGEST_RUN_S = 180
 
 ENVIRONMENT = {
@@ -54,14 +55,15 @@ def gpu_count():
 def quick_and_long(cases, quick=1):
     """Parameters of which only the first few run on every commit."""
     cases = list(cases)
-    return [*cases[:quick], *(pytest.param(case, marks=pytest.mark.long) for case in cases[quick:])]
+    later = (case if case is GPU else pytest.param(case, marks=pytest.mark.long) for case in cases[quick:])
+    return [*cases[:quick], *later]
 
 
 def prefix_for(backend):
     if backend == "gpu":
         if gpu_count() == 0:
             pytest.skip("there is no GPU")
-        return ["env", "BACKEND=nccl"]
+        return ["env", "BACKEND=nccl", f"GPU_COUNT={gpu_count()}"]
     return ["env", "BACKEND=nccl", *emulator("--numerics")] if backend == "nccl" else []
 
 
@@ -73,7 +75,8 @@ def torchrun(script, *arguments, ranks=2, backend="gloo"):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
-    return [*prefix_for(backend), *launcher, script, *arguments]
+    entry = [ROOT / "tests/support/rank_entry.py"] if backend == "gpu" else []
+    return [*prefix_for(backend), *launcher, *entry, script, *arguments]
 
 
 def start(*command, cwd=None, **variables):

@@ -1,13 +1,12 @@
 """launch.py RANKS SCRIPT [ARGUMENT...]: like torchrun, but it imports PyTorch once and forks, which saves seconds."""
 
 import os
-import runpy
 import signal
 import socket
 import sys
-from pathlib import Path
 
 import torch._dynamo  # noqa: F401  (every optimizer imports it)
+from rank_entry import become_rank
 
 ranks, script = int(sys.argv[1]), sys.argv[2]
 with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -18,10 +17,7 @@ for rank in range(ranks):
     if child := os.fork():
         children.add(child)
         continue
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
-    sys.argv, sys.path[0] = sys.argv[2:], str(Path(script).parent)
-    runpy.run_path(script, run_name="__main__")
-    sys.exit(0)
+    become_rank(rank, script, sys.argv[3:])
 
 while children:
     child, status = os.wait()

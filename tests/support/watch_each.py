@@ -7,7 +7,6 @@ backend instead.
 
 import json
 import os
-import runpy
 import signal
 import socket
 import subprocess
@@ -16,22 +15,19 @@ import time
 from pathlib import Path
 
 import torch._dynamo  # noqa: F401  (every optimizer imports it)
+from rank_entry import become_rank
 
 whyhang, ranks, script = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 live = Path(os.environ["WHYHANG_DIR"])
 
 
-def become_rank(rank, scenario):
+def run_rank(rank, scenario):
     log = os.open(live.with_name("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.setsid()
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
     path = script.format(scenario)
-    sys.argv = [path, scenario if path == script else f"--backend={os.environ.get('BACKEND', 'gloo')}"]
-    sys.path[0] = str(Path(path).parent)
-    runpy.run_path(path, run_name="__main__")
-    sys.exit(0)
+    become_rank(rank, path, [scenario if path == script else f"--backend={os.environ.get('BACKEND', 'gloo')}"])
 
 
 def watch(children, code):
@@ -58,7 +54,7 @@ for case in sys.argv[4:]:
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]), WORLD_SIZE=str(ranks))
     children = set()
     for rank in range(ranks):
-        children.add(os.fork() or become_rank(rank, scenario))
+        children.add(os.fork() or run_rank(rank, scenario))
     outcome, text = watch(children, code)
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for child in children:
