@@ -120,6 +120,10 @@ RARE = {
     "used_outside_forward": (TWICE, [0, 1], "failed", ["aux.weight"], [], "used outside forward"),
     "checkpoint_hides_from_search": (TWICE, [0, 1], "failed", ["aux.bias"], [], "checkpoint hides it"),
     "backward_twice": (TWICE, [0, 1], "failed", ["trunk.bias"], [], "backward was called twice"),
+    # From the second step on, the hooks of most parameters take shortcuts.
+    "checkpointed_twice_in_a_later_step": (TWICE, [0, 1], "failed", ["aux.bias"], [], "re-entrant checkpoint"),
+    "used_outside_a_later_forward": (TWICE, [0, 1], "failed", ["aux.weight"], [], "used outside forward"),
+    "backwards_that_queue_for_the_reducer": (TWICE, [0, 1], "failed", ["trunk.bias"], [], "step 2"),
 }
 
 

@@ -1,7 +1,10 @@
 """ddp_faults.py SCENARIO: the less common ways to leave DDP short of gradients."""
 
 import sys
+import threading
+import time
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import torch
@@ -111,6 +114,57 @@ def backward_twice():
     main, aux = model(0)
     main.sum().backward(retain_graph=True)
     aux.sum().backward()
+
+
+def checkpointed_twice_in_a_later_step():
+    def body(net, hidden, step):
+        aux = sum(checkpoint(net.aux, hidden, use_reentrant=True) for _ in range(2 if step == 2 else 1))
+        return aux + net.main(hidden)
+
+    train(body, lambda out, step, net: out.sum())
+
+
+def used_outside_a_later_forward():
+    def loss_of(out, step, net):
+        penalty = net.aux.weight.square().sum() if step == 2 else 0
+        return out.sum() + penalty
+
+    def body(net, hidden, step):
+        return net.main(hidden) + (0 if step == 2 else net.aux(hidden))
+
+    train(body, loss_of, find_unused_parameters=True)
+
+
+def backwards_that_queue_for_the_reducer():
+    """Two threads come to one parameter while a third holds the Reducer's lock, in a communication hook."""
+    everyone = threading.Barrier(3, timeout=20)
+
+    def gated(tensor, meetings):
+        def wait(_):
+            for _ in range(meetings):
+                everyone.wait()
+
+        tensor.register_hook(wait)
+        return tensor
+
+    def body(net, hidden, step):
+        if step < 2:
+            return [(net.main(hidden) + net.aux(hidden)).sum()]
+        # They meet when all have started, when the two have each marked a parameter, and when the lock is held.
+        racers = [gated((gated(net.trunk.bias.sum(), 2) * own).sum(), 1) for own in net.main.parameters()]
+        return [*racers, gated(net.aux.bias.sum(), 2)]
+
+    def hold(_, bucket):
+        if step == 2 and bucket.index() == 0:
+            everyone.wait()
+            time.sleep(0.5)
+        return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(lambda done: done.value()[0])
+
+    model = DDP(Net(body), bucket_cap_mb=1e-6)
+    model.register_comm_hook(None, hold)
+    for step in range(3):
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(torch.Tensor.backward, model(step)))
 
 
 def backward_raises():

@@ -15,6 +15,7 @@
 #include <span>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
 
 #include "interpose/core/loaded_objects.h"
 #include "interpose/core/scoped.h"
@@ -70,6 +71,8 @@ class alignas(64) Hook {
   // Another object may be loaded at the same address.
   static void forget_unloaded_objects();
 
+  const char* symbol() const { return symbol_; }
+
   // Where a call of the exported symbol goes. Null if the job has no definition.
   void* target_for(const void* return_address) {
     // A real function that ends by jumping to another one returns straight to us.
@@ -104,6 +107,11 @@ class alignas(64) Hook {
   std::array<std::atomic<void*>, kMostCopies> copies_{};
 };
 
+// A handler may specialize this with a function of the same arguments. That either does the handler's work and returns
+// the real function, or returns null.
+template <auto kHandler>
+inline constexpr auto kShortcutOf = nullptr;
+
 template <typename Handler>
 struct HandlerTraits;
 template <typename ResultType, typename... Args>
@@ -118,6 +126,31 @@ struct HandlerTraits<ResultType(ResultType (*)(Args...), Args...)> {
   [[gnu::noinline]] static Result run(void* target, Args... arguments) {
     const ScopedValue<const void*> running(running_target, target);
     return kHandler(reinterpret_cast<Function*>(target), arguments...);
+  }
+
+  template <Handler* kHandler, Hook* kHook, Result (*kWithoutTarget)(const char*)>
+  [[gnu::always_inline]] static Result route(Args... arguments, const void* return_address) {
+    void* target = kHook->target_for(return_address);
+    if (target == nullptr) [[unlikely]]
+      return kWithoutTarget(kHook->symbol());
+    return run<kHandler>(target, arguments...);
+  }
+
+  // Out of line, so that a shortcut saves no registers.
+  template <Handler* kHandler, Hook* kHook, Result (*kWithoutTarget)(const char*)>
+  [[gnu::noinline]] static Result route_apart(Args... arguments, const void* return_address) {
+    return route<kHandler, kHook, kWithoutTarget>(arguments..., return_address);
+  }
+
+  template <Handler* kHandler, Hook* kHook, Result (*kWithoutTarget)(const char*)>
+  [[gnu::always_inline]] static Result enter(const void* return_address, Args... arguments) {
+    if constexpr (std::is_null_pointer_v<decltype(kShortcutOf<kHandler>)>) {
+      return route<kHandler, kHook, kWithoutTarget>(arguments..., return_address);
+    } else {
+      if (Function* real = kShortcutOf<kHandler>(arguments...)) [[likely]]
+        return real(arguments...);
+      return route_apart<kHandler, kHook, kWithoutTarget>(arguments..., return_address);
+    }
   }
 
   template <Handler* kHandler, const Hook* kHook, std::size_t kCopy>
@@ -172,11 +205,8 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
       symbol, kLibrary, WHYHANG_TRAITS(handler)::entry_of_copy<handler, &row##number>);                            \
   [[gnu::visibility("default"), gnu::aligned(16)]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol); \
   WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) {                 \
-    void* target = row##number.target_for(__builtin_return_address(0));                                            \
-    if (target == nullptr) [[unlikely]]                                                                            \
-      return without_target<WHYHANG_TRAITS(handler)::Result>(symbol);                                              \
-    return WHYHANG_CALL(WHYHANG_TRAITS(handler)::run<handler>, target,                                             \
-                        WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));                                          \
+    constexpr auto kEnter = WHYHANG_TRAITS(handler)::enter<handler, &row##number, without_target>; \
+    return WHYHANG_CALL(kEnter, __builtin_return_address(0), WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler)); \
   }
 #define WHYHANG_EXPAND_NUMBER(number, ...) WHYHANG_DEFINE_NUMBERED_HOOK(number, __VA_ARGS__)
 

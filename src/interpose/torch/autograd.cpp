@@ -12,11 +12,12 @@ ForkLocal<std::uint32_t> running_backwards;
 }  // namespace
 
 [[gnu::hot]] Returned<1> grad_accumulator(Returned<1> (*real)(const Tensor*), const Tensor* leaf) {
-  ddp::note_use_of(*leaf);
+  ddp::note_use_of(*leaf, real);
   return real(leaf);  // built straight in the caller's storage, so its size does not matter here
 }
 
 ScopedBackward::ScopedBackward(bool restricted_inputs) : restricted_inputs_(restricted_inputs) {
+  close_shortcuts();
   trace::Writer* writer = recorder();
   if (++this_thread().backward_depth > 1 || writer == nullptr || registered_thread(*writer).is_autograd_worker) return;
   outermost_caller_ = find_caller(*writer);
@@ -30,6 +31,7 @@ ScopedBackward::~ScopedBackward() {
   if (outermost_caller_ && trace::fetch_add(*running_backwards, -1U) == 1 && recorder() != nullptr) {
     ddp::note_end_of_backward(*outermost_caller_, !returned_, restricted_inputs_);
   }
+  close_shortcuts();
 }
 
 }  // namespace whyhang::interpose::torch

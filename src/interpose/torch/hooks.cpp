@@ -16,7 +16,19 @@
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hook_table.h"
 #include "interpose/torch/reducer.h"
+#include "interpose/torch/shortcuts.h"
 #include "interpose/torch/startup.h"
+
+namespace whyhang::interpose {
+
+template <>
+inline constexpr auto kShortcutOf<torch::grad_accumulator> = torch::shorten_use;
+template <>
+inline constexpr auto kShortcutOf<torch::ddp::autograd_hook> = torch::shorten_gradient_hook;
+template <>
+inline constexpr auto kShortcutOf<torch::ddp::mark_variable_ready> = torch::shorten_marking;
+
+}  // namespace whyhang::interpose
 
 namespace whyhang::interpose::torch {
 namespace {

@@ -17,27 +17,15 @@ struct LiveReplica {
   Replica* replica;     // never freed: another thread's backward may be looking at it
 };
 
-// Never freed, like its replica.
-struct Parameter {
-  const void* tensor;  // null once a later wrapper has taken it over
-  const LiveReplica* slot;
-  Replica* replica;
-  std::size_t index;
-  Parameter* used_next;  // the last time
-};
-
 struct State {
-  Parameter* used_last;
   std::uint32_t slots_used;
   std::uint32_t adapter_keys;
   std::array<LiveReplica, 256> live;
-  FixedMap<Parameter*, 32768> parameters;
+  FixedMap<WatchedParameter*, 32768> parameters;
 };
 ForkLocal<State> state;
 
-// The parameter whose gradient hook is running. Any other that DDP marks meanwhile is one it takes for unused.
-[[gnu::tls_model("initial-exec")]] constinit thread_local std::size_t hooked_parameter = 0;
-// Whether an error in that hook came from marking a parameter, which may also launch a bucket.
+// Whether an error in a gradient hook came from marking a parameter, which may also launch a bucket.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool marking_raised = false;
 
 std::span<LiveReplica> live_replicas() { return std::span(state->live).first(trace::load(state->slots_used)); }
@@ -81,30 +69,30 @@ void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
   trace::store(slot->replica, replica);
   const std::vector<Value>& tensors = description[kTensors].items;
   const std::size_t count = std::min(tensors.size(), replica->parameter_count());
-  auto* parameters = new Parameter[count];
+  auto* parameters = new WatchedParameter[count];
   for (std::size_t index = 0; index < count; ++index) {
     const auto* tensor = reinterpret_cast<const void*>(tensors[index].number);
-    parameters[index] = {tensor, slot, replica, index};
-    if (Parameter* earlier = state->parameters.get(key_of(tensor))) trace::store(earlier->tensor, nullptr);
-    if (state->parameters.set(key_of(tensor), &parameters[index])) replica->watch_use_of(index);
+    parameters[index] = {tensor, replica, &replica->parameter(index), &parameters[index], &slot->replica};
+    if (WatchedParameter* earlier = state->parameters.get(key_of(tensor))) trace::store(earlier->tensor, nullptr);
+    if (state->parameters.set(key_of(tensor), &parameters[index])) replica->parameter(index).use_is_watched = 1;
   }
 }
 
 // Each forward mostly uses the parameters in the order of the one before, and a guess spares the table's cache misses.
-const Parameter* find_parameter(const void* tensor) {
-  Parameter* previous = trace::load(state->used_last);
-  Parameter* parameter = previous == nullptr ? nullptr : trace::load(previous->used_next);
+const WatchedParameter* find_parameter(const void* tensor) {
+  WatchedParameter* previous = trace::load(shortcuts->used_last);
+  WatchedParameter* parameter = previous == nullptr ? nullptr : trace::load(previous->used_next);
   if (parameter == nullptr || trace::load(parameter->tensor) != tensor) [[unlikely]] {
     parameter = state->parameters.get(key_of(tensor));
     if (parameter == nullptr) return nullptr;
     if (previous != nullptr) trace::store(previous->used_next, parameter);
   }
-  trace::store(state->used_last, parameter);
+  trace::store(shortcuts->used_last, parameter);
   return parameter;
 }
 
 trace::Mark mark_for(const Replica& replica, std::size_t parameter) {
-  if (parameter != hooked_parameter) return trace::Mark::presumed_unused;
+  if (parameter != backward_shortcut.hooked) return trace::Mark::presumed_unused;
   const ThreadState& thread = this_thread();
   if (thread.backward_depth > (thread.is_autograd_worker ? 0 : 1)) return trace::Mark::nested_gradient;
   return replica.is_past_first_backward() ? trace::Mark::later_gradient : trace::Mark::gradient;
@@ -145,6 +133,7 @@ void destroy(void (*real)(void*), void* reducer) {
     trace::store(slot->replica, nullptr);
     trace::store(slot->reducer, nullptr);
   }
+  close_shortcuts();
   real(reducer);
 }
 
@@ -186,13 +175,13 @@ void prepare_for_backward(void (*real)(void*, void*), void* reducer, void* outpu
 }
 
 [[gnu::hot]] void autograd_hook(void (*real)(void*, std::size_t), void* reducer, std::size_t parameter) {
+  backward_shortcut = {.real_hook = real, .hooked = parameter};
   Replica* replica = known_replica_of(reducer);
   if (replica == nullptr) {
     real(reducer, parameter);
     return;
   }
   registered_thread(replica->writer());
-  hooked_parameter = parameter;
   marking_raised = false;
   const trace::Mark mark = mark_for(*replica, parameter);
   replica->note_gradient_hook(parameter, mark);
@@ -207,6 +196,8 @@ void prepare_for_backward(void (*real)(void*, void*), void* reducer, void* outpu
   Replica* replica = known_replica_of(reducer);
   const trace::Mark mark = replica == nullptr ? trace::Mark::unknown : mark_for(*replica, parameter);
   const bool again = replica != nullptr && replica->mark_ready(parameter, mark);
+  if (!again && (mark == trace::Mark::gradient || mark == trace::Mark::later_gradient))
+    replica->open_backward_shortcut(reducer, mark, real);
   OnLeave leave([&](bool raised) {
     marking_raised = raised;
     if (raised && again) replica->note_marked_twice(parameter, mark);
@@ -250,12 +241,12 @@ void finalize_backward(void (*real)(void*), void* reducer) {
   replica->finish_round();
 }
 
-void note_use_of(const Tensor& leaf) {
+void note_use_of(const Tensor& leaf, AccumulatorLookup* real) {
   if (trace::load(state->slots_used) == 0) return;
-  const Parameter* parameter = find_parameter(leaf.implementation);
-  if (parameter == nullptr || trace::load(parameter->slot->replica) != parameter->replica) return;
+  const WatchedParameter* parameter = find_parameter(leaf.implementation);
+  if (parameter == nullptr || trace::load(*parameter->live_replica) != parameter->replica) return;
   const ThreadState& thread = registered_thread(parameter->replica->writer());
-  parameter->replica->note_use(parameter->index, thread.backward_depth > 0 || thread.is_autograd_worker);
+  parameter->replica->note_use(*parameter->entry, thread.backward_depth > 0 || thread.is_autograd_worker, real);
 }
 
 void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inputs) {

@@ -25,7 +25,7 @@ void all_reduce_used_map(void (*real)(void*), void* reducer);
 void finalize_backward(void (*real)(void*), void* reducer);
 
 // What autograd tells every replica.
-void note_use_of(const Tensor& leaf);
+void note_use_of(const Tensor& leaf, AccumulatorLookup* real);
 void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inputs);
 
 }  // namespace whyhang::interpose::torch::ddp

@@ -73,6 +73,7 @@ bool Replica::is_round_open() const {
 
 void Replica::set_state(RoundState state) {
   if (!is_frozen()) trace::store(model_.round.state, state);
+  close_shortcuts();
 }
 
 CallPurpose Replica::purpose(trace::Purpose purpose) const {
@@ -88,6 +89,7 @@ void Replica::begin_forward(trace::Ref site) {
   if (!synchronizes) note(model_.no_sync, step, site);
   forward_site_ = site;
   in_forward_ = true;
+  close_shortcuts();
   writer_.append({.kind = trace::RecordKind::forward,
                   .flags = synchronizes ? std::uint8_t{0} : trace::kNoSyncRecord,
                   .time_ns = now_ns(),
@@ -102,6 +104,7 @@ void Replica::forward_refused() {
   const RoundState state = model_.round.state;
   if (state == RoundState::short_of_gradients || state == RoundState::backward_raised) {
     trace::store(model_.round.abandoned, 1);
+    close_shortcuts();
   }
 }
 
@@ -120,10 +123,13 @@ void Replica::end_forward() {
   if (!answer.items.empty()) record_review(answer, false);
 }
 
-void Replica::note_use(std::size_t parameter, bool in_backward) {
+void Replica::note_use(trace::ParameterEntry& entry, bool in_backward, AccumulatorLookup* real) {
+  const std::uint64_t epoch = trace::load(shortcuts->epoch);
   if (is_frozen()) return;
-  trace::ParameterEntry& entry = parameters_[parameter];
-  if (in_forward_ && !in_backward) entry.used_until_step = model_.steps;
+  if (in_forward_ && !in_backward) {
+    entry.used_until_step = model_.steps;
+    forward_shortcut = {epoch, this, real, model_.steps};
+  }
   if (!in_forward_ && !is_round_open()) return;
   trace::Ref& site = in_backward ? entry.nested_use_site : in_forward_ ? entry.use_site : entry.outside_use_site;
   if (site == 0 && recorder() != nullptr) site = read_python_stack(writer_).site;
@@ -149,12 +155,26 @@ bool Replica::mark_ready(std::size_t parameter, trace::Mark mark) {
   return false;
 }
 
+void Replica::open_backward_shortcut(const void* reducer, trace::Mark mark, ReducerHook* real_marking) const {
+  const std::uint64_t epoch = trace::load(shortcuts->epoch);
+  if (!is_round_open() || !in_this_backward_) return;
+  BackwardShortcut& open = backward_shortcut;
+  open.epoch = epoch;
+  open.reducer = reducer;
+  open.entries = parameters_.data();
+  open.count = parameters_.size();
+  open.round = model_.round.number;
+  open.mark = mark;
+  open.real_marking = real_marking;
+}
+
 void Replica::note_marked_twice(std::size_t parameter, trace::Mark mark) {
   // The round's first hook marks the unused parameters, its own included, before it marks its own for the gradient.
   if (!ready_before_hook_) parameters_[parameter].mark = trace::Mark::presumed_unused;
   model_.round.second_mark = mark;
   model_.round.backward_site = running_backward_site();
   trace::store(model_.round.marked_twice, static_cast<std::uint32_t>(parameter + 1));
+  close_shortcuts();
 }
 
 // static_graph counts gradients, and raises at one too many before it would mark the parameter again.

@@ -9,6 +9,7 @@
 #include "interpose/core/threads.h"
 #include "interpose/torch/abi.h"
 #include "interpose/torch/adapter.h"
+#include "interpose/torch/shortcuts.h"
 #include "trace/ddp_entries.h"
 #include "trace/writer.h"
 
@@ -42,11 +43,12 @@ class Replica {
   void begin_forward(trace::Ref site);
   void forward_refused();
   void end_forward();
-  void note_use(std::size_t parameter, bool in_backward);
+  void note_use(trace::ParameterEntry& entry, bool in_backward, AccumulatorLookup* real);
 
   void note_gradient_hook(std::size_t parameter, trace::Mark mark);
   // Returns whether it was marked before in this round.
   bool mark_ready(std::size_t parameter, trace::Mark mark);
+  void open_backward_shortcut(const void* reducer, trace::Mark mark, ReducerHook* real_marking) const;
   void note_marked_twice(std::size_t parameter, trace::Mark mark);
   void note_refused_gradient(std::size_t parameter, trace::Mark mark);
   CallPurpose launch_bucket();
@@ -58,7 +60,7 @@ class Replica {
   trace::Ref ref() const { return writer_.ref_of(&model_); }
   bool is_past_first_backward() const { return backward_calls_ > 0; }
   std::size_t parameter_count() const { return parameters_.size(); }
-  void watch_use_of(std::size_t parameter) { parameters_[parameter].use_is_watched = 1; }
+  trace::ParameterEntry& parameter(std::size_t index) const { return parameters_[index]; }
 
  private:
   // DDP cannot go on after a fault, and the trace keeps the picture of the first.

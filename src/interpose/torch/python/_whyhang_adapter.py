@@ -9,6 +9,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Mapping
+from types import CodeType
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 # The weak reference drops the tracker, and its hold on the parameters, along with the wrapper.
 trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
+
+# The code that holds a forward's output, once it has been found.
+ending_forward: list[CodeType | None] = [None]
 
 
 def raised_by_signal_handler(error: Exception) -> bool:
@@ -171,7 +175,13 @@ def name_sharded_modules() -> list[tuple[int, str]]:
 
 @entry_point
 def after_forward(key: int, joins_earlier_forwards: int) -> Answer | None:
-    found = locals_of("nn/parallel/distributed.py", "output", due_in="_post_forward")
+    caller = sys._getframe(1).f_back  # beyond the entry point's own frame
+    if caller is not None and caller.f_code is ending_forward[0]:
+        found: Mapping[str, Any] | None = caller.f_locals
+    elif (found := locals_of("nn/parallel/distributed.py", "output", due_in="_post_forward")) and caller:
+        code = caller.f_code
+        if code.co_name == "_post_forward" and code.co_filename.endswith("nn/parallel/distributed.py"):
+            ending_forward[0] = code
     if found is None or key not in trackers:
         return None
     tracker, wrapper = trackers[key]

@@ -32,9 +32,7 @@ class Place(NamedTuple):
 WHOLE_OUTPUT = Place("output", "", "")
 
 
-class Found(NamedTuple):
-    place: Place
-    tensor: torch.Tensor
+Found = tuple[Place, torch.Tensor, Any]  # and its grad_fn, which is dear to ask for
 
 
 def subscript(key: object) -> str:
@@ -93,23 +91,27 @@ def pass_on_if_foreign(error: Exception) -> None:
         raise error
 
 
-def can_take_gradient(tensor: torch.Tensor) -> bool:
+def as_output(place: Place, tensor: torch.Tensor) -> list[Found]:
+    """Nothing if it cannot take a gradient."""
     try:
-        return bool(tensor.requires_grad and (tensor.grad_fn is not None or tensor.is_leaf))
+        node = tensor.grad_fn
+        return [(place, tensor, node)] if node is not None or (tensor.requires_grad and tensor.is_leaf) else []
     except RuntimeError as error:  # one of several views of a tensor that was since changed in place
         pass_on_if_foreign(error)
-        return False
+        return []
 
 
 def find_outputs(output: object, static_graph: bool) -> list[Found]:
     """Those that require a gradient. Breadth first, so that a long list of numbers cannot use up the budget."""
+    if type(output) is torch.Tensor:
+        return as_output(WHOLE_OUTPUT, output)
     found: list[Found] = []
     queue: list[tuple[Place, int, Any]] = [(WHOLE_OUTPUT, 0, output)]
     opened: set[int] = set()
     for place, depth, value in queue:
         if issubclass(type(value), torch.Tensor):
-            if len(found) < MOST_OUTPUTS and can_take_gradient(value):
-                found.append(Found(place, value))
+            if len(found) < MOST_OUTPUTS:
+                found += as_output(place, value)
         elif depth < DEEPEST and not (place.hidden_in and id(value) in opened):
             opened.add(id(value))
             path, hidden_in, sealed_in = place_within(place, value, static_graph)

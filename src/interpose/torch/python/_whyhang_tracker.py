@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from _whyhang_graph import Edge, edge_key, parameters_behind, reached_from, stored_parameters
-from _whyhang_outputs import Found, Place, can_take_gradient, find_outputs
+from _whyhang_graph import Edge, parameters_behind, reached_from, stored_parameters
+from _whyhang_outputs import Found, Place, as_output, find_outputs
 
 UNKNOWN, IN_LOSS, LEFT_OUT = range(3)  # trace::OutputUse
 FROZEN, REPLACED, BYPASSES_OUTPUTS, RETURNED = 1, 2, 4, 8  # trace::ParameterFacts
@@ -38,15 +38,9 @@ class Answer(NamedTuple):
     facts: Sequence[int] = ()  # for each parameter, if they were looked at
 
 
-class Returned(NamedTuple):
-    place: Place
-    key: tuple[int, int]
-    tensor: weakref.ref[torch.Tensor]
-
-
-def key_of(tensor: torch.Tensor) -> tuple[int, int]:
-    node = tensor.grad_fn
-    return (tensor._cdata, -1) if node is None else edge_key(node, tensor.output_nr)
+# An output's place, the key of its edge, and the tensor. It is made at every step, and a named tuple is slow to make.
+Returned = tuple[Place, tuple[int, int], "weakref.ref[torch.Tensor]"]
+Shape = tuple[object, ...]  # each output's place and kind of node
 
 
 class Tracker:
@@ -55,7 +49,7 @@ class Tracker:
         self.index_of = {parameter._cdata: index for index, parameter in enumerate(parameters)}
         self.forwards: deque[list[Returned]] = deque(maxlen=MOST_FORWARDS_IN_ONE_LOSS)
         self.in_loss: set[Place] = set()
-        self.shapes: set[tuple[tuple[Place, str], ...]] = set()
+        self.shapes: set[Shape] = set()
         self.behind: dict[Place, set[int]] = defaultdict(set)
         self.has_new_shape = False
         self.starving: set[int] = set()
@@ -66,23 +60,28 @@ class Tracker:
             self.forwards.clear()
             self.in_loss.clear()
         found = find_outputs(output, static_graph)
-        self.forwards.append([Returned(place, key_of(tensor), weakref.ref(tensor)) for place, tensor in found])
-        shape = tuple((place, type(tensor.grad_fn).__name__) for place, tensor in found)
+        forward: list[Returned] = []
+        shape: Shape = ()
+        for place, tensor, node in found:
+            key = (tensor._cdata, -1) if node is None else (node._sequence_nr(), tensor.output_nr)
+            forward.append((place, key, weakref.ref(tensor)))
+            shape += (place, type(node).__name__)
+        self.forwards.append(forward)
         if shape in self.shapes or len(self.shapes) >= MOST_SHAPES:
             return None
         self.shapes.add(shape)
         self.has_new_shape = True
-        self.returned.update(self.index_of[tensor._cdata] for _, tensor in found if tensor._cdata in self.index_of)
+        self.returned.update(self.index_of[tensor._cdata] for _, tensor, _ in found if tensor._cdata in self.index_of)
         facts = [RETURNED * (index in self.returned) for index in range(len(self.parameters))]
         return Answer(True, self.survey(found), facts=facts)
 
     def survey(self, found: Sequence[Found]) -> list[OutputReport]:
         """Remembers what is behind each output, and reports the hidden ones."""
         hidden = []
-        for output, behind in zip(found, parameters_behind([output.tensor for output in found], self.index_of)):
-            self.behind[output.place] |= behind
-            if output.place.hidden_in:
-                hidden.append(OutputReport(*output.place, UNKNOWN, sorted(behind)))
+        for (place, _, _), behind in zip(found, parameters_behind([tensor for _, tensor, _ in found], self.index_of)):
+            self.behind[place] |= behind
+            if place.hidden_in:
+                hidden.append(OutputReport(*place, UNKNOWN, sorted(behind)))
         return hidden
 
     def after_unfinished_backward(self, roots: Sequence[Edge], model: torch.nn.Module) -> Answer:
@@ -106,9 +105,9 @@ class Tracker:
         if not self.forwards:  # Lightning's manual_backward starts the search from the loss itself
             return set()
         edges, reached = reached_from(roots, self.index_of)
-        searched = [output for output in self.forwards[-1] if not output.place.hidden_in]
-        _, found = reached_from([edges[output.key] for output in searched if output.key in edges], self.index_of)
-        return reached.difference(found, *(self.behind[output.place] for output in searched if output.key not in edges))
+        searched = [(place, key) for place, key, _ in self.forwards[-1] if not place.hidden_in]
+        _, found = reached_from([edges[key] for _, key in searched if key in edges], self.index_of)
+        return reached.difference(found, *(self.behind[place] for place, key in searched if key not in edges))
 
     def after_finished_backward(self, roots: Sequence[Edge]) -> Answer:
         fed = [index for index in self.starving if self.parameters[index].grad is not None]
@@ -129,11 +128,11 @@ class Tracker:
             return []
         edges, reached = reached_from(roots, self.index_of)
         # An earlier forward that has no part in this loss was for something else, such as an evaluation.
-        forwards = [forward for forward in self.forwards if any(output.key in edges for output in forward)]
+        forwards = [forward for forward in self.forwards if any(key in edges for _, key, _ in forward)]
         returned = [output for forward in forwards or list(self.forwards)[-1:] for output in forward]
-        self.in_loss.update(output.place for output in returned if output.key in edges)
-        left_out = [(output.place, output.tensor()) for output in returned if output.place not in self.in_loss]
-        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and can_take_gradient(tensor)]
+        self.in_loss.update(place for place, key, _ in returned if key in edges)
+        left_out = [(place, tensor()) for place, _, tensor in returned if place not in self.in_loss]
+        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and as_output(place, tensor)]
 
         own: dict[Place, set[int]] = defaultdict(set)
         for (place, _), behind in zip(alive, parameters_behind([tensor for _, tensor in alive], self.index_of)):
@@ -144,5 +143,5 @@ class Tracker:
             own[place] = self.behind[place] - shared
         return [
             OutputReport(*place, IN_LOSS if place in self.in_loss else LEFT_OUT, sorted(own[place] - reached))
-            for place in dict.fromkeys(output.place for output in returned)
+            for place in dict.fromkeys(place for place, _, _ in returned)
         ]
