@@ -93,13 +93,13 @@ def started_jobs(workload: Workload, tool: Sequence[str] = ()) -> Iterator[dict[
         recorders: dict[str, dict[str, str]] = {
             "plain": {},
             "plain again": {},
-            "whyhang": {"LD_PRELOAD": str(SHIM), "WHYHANG_DIR": traces},
+            "whyhang": {"LD_PRELOAD": str(SHIM)},
             "Flight Recorder": {"TORCH_FR_BUFFER_SIZE": "2000"},
         }
         recorders.update({name: {**recorders["whyhang"], **more} for name, more in workload.other_settings.items()})
         jobs = {}
         for name in random.sample(list(recorders), len(recorders)):
-            jobs[name] = Job(workload, tool, recorders[name])
+            jobs[name] = Job(workload, tool, {"WHYHANG_DIR": traces, **recorders[name]})
             running.callback(jobs[name].end)
         for job in [*jobs.values()] * workload.warm_up_blocks:
             job.run_block()

@@ -20,12 +20,13 @@ target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 # and sections to stay as they are written.
 if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
   set_source_files_properties(core/calls.cpp core/python_frames.cpp core/python_stack.cpp core/threads.cpp cuda/batch.cpp
-                              cuda/dependencies.cpp cuda/driver.cpp cuda/lane.cpp core/recorder.cpp nccl/communicators.cpp
+                              cuda/dependencies.cpp cuda/driver.cpp cuda/lane.cpp cuda/marker_method.cpp core/recorder.cpp nccl/communicators.cpp
                               nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp torch/replica.cpp
                               PROPERTIES COMPILE_OPTIONS "-flto;-O3")
 endif()
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
 target_link_options(whyhang_shim PRIVATE -flto $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one> -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
+                    -ffunction-sections LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/busy_code.ld
                     LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(whyhang_shim PROPERTIES OUTPUT_NAME whyhang CXX_VISIBILITY_PRESET hidden
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map;${CMAKE_CURRENT_SOURCE_DIR}/busy_code.ld")

@@ -61,9 +61,7 @@ struct State {
 };
 ForkLocal<State> state;
 
-CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
-  const std::uint64_t key = place.code_key();
-  if (const CodeFacts* known = state->codes.find(key)) return *known;
+[[gnu::cold, gnu::noinline]] CodeFacts learn_facts(trace::Writer& writer, PythonLine place) {
   const std::string file = place.file();
   const std::string function = place.function();
   CodeFacts facts{.kind = kind_of_file(file), .imitates_forward = imitates_forward(file, function)};
@@ -73,8 +71,23 @@ CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
   for (const PurposefulFunction& known : kPurposefulFunctions) {
     if (function == known.name && file.ends_with(known.end_of_path)) facts.purpose = known.purpose;
   }
-  state->codes.set(key, facts);
+  state->codes.set(place.code_key(), facts);
   return facts;
+}
+
+CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
+  const CodeFacts* known = state->codes.find(place.code_key());
+  return known != nullptr ? *known : learn_facts(writer, place);
+}
+
+// With the table of sites full, a new line gets no site, rather than a new entry on every call.
+[[gnu::cold, gnu::noinline]] trace::Ref add_site(trace::Writer& writer, std::uint64_t key, const PythonLine& place,
+                                                 trace::Ref caller) {
+  if (!state->sites.set(key, 0)) return 0;
+  const trace::Ref site = writer.ref_of(&writer.add(
+      trace::SiteEntry{intern(writer, place.file()), intern(writer, place.function()), place.line(), caller}));
+  state->sites.set(key, site);
+  return site;
 }
 
 trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
@@ -88,18 +101,14 @@ trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
 
 FrameKind kind_of(trace::Writer& writer, const PythonLine& place) { return facts_of(writer, place).kind; }
 
-// A site is a frame and its caller's site, so they are made from the outside in. With the table of sites full, a new
-// line gets no site, rather than a new entry on every call.
+// A site is a frame and its caller's site, so they are made from the outside in.
 trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_first) {
   trace::Ref site = 0;
   for (const PythonLine& place : std::views::reverse(innermost_first)) {
     const std::uint64_t key = trace::Hash().add(place.line_key()).add(site).value();
     const trace::Ref caller = std::exchange(site, state->sites.get(key));
-    if (site != 0) continue;
-    if (!state->sites.set(key, 0)) return 0;
-    site = writer.ref_of(&writer.add(
-        trace::SiteEntry{intern(writer, place.file()), intern(writer, place.function()), place.line(), caller}));
-    state->sites.set(key, site);
+    if (site == 0) site = add_site(writer, key, place, caller);
+    if (site == 0) break;
   }
   return site;
 }

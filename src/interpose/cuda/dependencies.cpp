@@ -18,7 +18,7 @@ struct Point {
   bool is_pending() const { return lane != nullptr && !lane->has_passed(value); }
 };
 
-struct Clock {
+struct alignas(64) Clock {
   std::array<Point, std::tuple_size_v<trace::Dependencies>> points;
 
   bool is_empty() const { return std::ranges::none_of(points, &Point::is_pending); }
@@ -51,6 +51,9 @@ std::uint64_t key_in_current_context(CUstream stream) {
   return key_of_stream(stream, is_default(stream) ? current_context() : nullptr);
 }
 
+// For a call that has succeeded. The legacy stream cannot be captured, and a call on it that touches a capture fails.
+bool was_captured(CUstream stream) { return stream != nullptr && stream != CU_STREAM_LEGACY && capture_on(stream); }
+
 Clock clock_of(std::uint64_t key) {
   const std::lock_guard lock(state->lock);
   return state->clocks.get(key);
@@ -78,7 +81,7 @@ void expect_event_record(CUevent event) {
 void note_event_record(CUevent event, CUstream stream) {
   if (!has_lanes()) return;
   const Clock clock = clock_of(key_in_current_context(stream));
-  const bool orders_something = !clock.is_empty() && !capture_on(stream);
+  const bool orders_something = !clock.is_empty() && !was_captured(stream);
   const std::lock_guard lock(state->lock);
   if (orders_something) {
     state->clocks.set(key_of(event), clock);
@@ -89,7 +92,7 @@ void note_event_record(CUevent event, CUstream stream) {
 
 void note_stream_wait(CUstream stream, CUevent event) {
   const Clock awaited = has_lanes() ? clock_of(key_of(event)) : Clock{};
-  if (awaited.is_empty() || capture_on(stream)) return;
+  if (awaited.is_empty() || was_captured(stream)) return;
   const std::uint64_t key = key_in_current_context(stream);
   const std::lock_guard lock(state->lock);
   Clock clock = state->clocks.get(key);

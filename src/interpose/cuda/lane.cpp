@@ -63,8 +63,11 @@ Lane::Lane(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUco
 Lane* Lane::find(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context) {
   if (marker_method() == MarkerMethod::off) return nullptr;
   const std::uint64_t key = trace::Hash().add(communicator).add(key_of_stream(stream, context)).value();
-  if (Lane* known = state->by_key.get(key)) return known;
+  Lane* known = state->by_key.get(key);
+  return known != nullptr ? known : create(writer, key, communicator, stream, context);
+}
 
+Lane* Lane::create(trace::Writer& writer, std::uint64_t key, trace::Ref communicator, CUstream stream, CUcontext context) {
   const CUresult error = is_default(stream) ? CUDA_SUCCESS : driver()->stream_context(stream, &context);
   if (error != CUDA_SUCCESS || context == nullptr) return nullptr;  // the call itself will fail
   const ScopedContext scope(context);
