@@ -25,7 +25,9 @@ LAUNCHES = {
 
 @pytest.mark.parametrize("flag", ["-cudart=static", "-cudart=shared", "-rdc=true"])
 def test_a_launch_is_replayed_with_its_own_arguments(flag, tmp_path):
-    outcome = check(tmp_path, [*prefix_for("gpu"), nvcc(SOURCE, tmp_path / "program", flag), "threads_leave"], "--barriers")
+    outcome = check(
+        tmp_path, [*prefix_for("gpu"), nvcc(SOURCE, tmp_path / "program", flag), "threads_leave"], "--barriers"
+    )
     (finding,) = outcome.report["findings"]
     assert (outcome.status, finding["code"], finding["severity"]) == (0, "exit-before-barrier", "note")
     assert (finding["witness"]["arrived"], finding["witness"]["absent"]) == (96, 32)

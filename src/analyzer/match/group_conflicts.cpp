@@ -32,9 +32,11 @@ const ProcessGroup& find_disputed_group(const Party& waiter, const Job& job) {
   for (const Process& process : job.processes) {
     if (process.groups.empty() || !awaited.holds(process.rank)) continue;
     const ProcessGroup& latest = process.groups.back();
-    if (latest.ranks != awaited.ranks || latest.name == awaited.name || named_like(awaited, process) != nullptr) continue;
+    if (latest.ranks != awaited.ranks || latest.name == awaited.name || named_like(awaited, process) != nullptr)
+      continue;
     const ProcessGroup* earlier = named_like(latest, *waiter.process);
-    if (earlier != nullptr && earlier->generation == awaited.generation && earlier->ranks != latest.ranks) return latest;
+    if (earlier != nullptr && earlier->generation == awaited.generation && earlier->ranks != latest.ranks)
+      return latest;
   }
   return awaited;
 }

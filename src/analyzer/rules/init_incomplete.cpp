@@ -184,7 +184,8 @@ std::optional<Finding> init_incomplete(const Root& root) {
   const ProcessGroup* group = waiter->wait->creation == nullptr ? nullptr : waiter->wait->creation->group;
   const Parties unjoined = find_unjoined(root, *waiter);
   if (group != nullptr && (root.kind == RootKind::group_conflict || unjoined.empty())) {
-    const ProcessGroup& disputed = root.kind == RootKind::group_conflict ? find_disputed_group(*waiter, *root.job) : *group;
+    const ProcessGroup& disputed =
+        root.kind == RootKind::group_conflict ? find_disputed_group(*waiter, *root.job) : *group;
     if (auto definitions = find_namesakes(disputed, *root.job); definitions.size() > 1)
       return explain_namesakes(root, std::move(definitions));
   }

@@ -205,8 +205,8 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
       symbol, kLibrary, WHYHANG_TRAITS(handler)::entry_of_copy<handler, &row##number>);                            \
   [[gnu::visibility("default"), gnu::aligned(16)]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol); \
   WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) {                 \
-    constexpr auto kEnter = WHYHANG_TRAITS(handler)::enter<handler, &row##number, without_target>; \
-    return WHYHANG_CALL(kEnter, __builtin_return_address(0), WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler)); \
+    constexpr auto kEnter = WHYHANG_TRAITS(handler)::enter<handler, &row##number, without_target>;                 \
+    return WHYHANG_CALL(kEnter, __builtin_return_address(0), WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));     \
   }
 #define WHYHANG_EXPAND_NUMBER(number, ...) WHYHANG_DEFINE_NUMBERED_HOOK(number, __VA_ARGS__)
 

@@ -67,7 +67,8 @@ Lane* Lane::find(trace::Writer& writer, trace::Ref communicator, CUstream stream
   return known != nullptr ? known : create(writer, key, communicator, stream, context);
 }
 
-Lane* Lane::create(trace::Writer& writer, std::uint64_t key, trace::Ref communicator, CUstream stream, CUcontext context) {
+Lane* Lane::create(trace::Writer& writer, std::uint64_t key, trace::Ref communicator, CUstream stream,
+                   CUcontext context) {
   const CUresult error = is_default(stream) ? CUDA_SUCCESS : driver()->stream_context(stream, &context);
   if (error != CUDA_SUCCESS || context == nullptr) return nullptr;  // the call itself will fail
   const ScopedContext scope(context);

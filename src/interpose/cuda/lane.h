@@ -38,7 +38,8 @@ class Lane {
 
  private:
   Lane(trace::Writer& writer, trace::Ref communicator, CUstream stream, CUcontext context, std::size_t index);
-  [[gnu::cold, gnu::noinline]] static Lane* create(trace::Writer& writer, std::uint64_t key, trace::Ref communicator, CUstream stream, CUcontext context);
+  [[gnu::cold, gnu::noinline]] static Lane* create(trace::Writer& writer, std::uint64_t key, trace::Ref communicator,
+                                                   CUstream stream, CUcontext context);
 
   trace::LaneEntry& entry_;
   trace::Ref ref_;

@@ -23,7 +23,7 @@ struct WatchedParameter {
   const void* tensor;  // null once a later wrapper has taken it over
   Replica* replica;
   trace::ParameterEntry* entry;
-  WatchedParameter* used_next;  // the last time, and at first itself
+  WatchedParameter* used_next;   // the last time, and at first itself
   Replica* const* live_replica;  // no longer `replica` once the wrapper is gone
 };
 
@@ -90,7 +90,8 @@ inline ReducerHook* shorten_gradient_hook(void* reducer, std::size_t parameter) 
   return open.real_hook;
 }
 
-// DDP marks a parameter only from within a gradient hook. That has since waited for a lock, perhaps behind another thread.
+// DDP marks a parameter only from within a gradient hook. That has since waited for a lock, perhaps behind another
+// thread.
 inline ReducerHook* shorten_marking(void* /*reducer*/, std::size_t parameter) {
   BackwardShortcut& open = backward_shortcut;
   trace::ParameterEntry* entry = open.unmarked;
