@@ -57,6 +57,7 @@ RANKS = {
 ORDERS = {
     "leaves_out_a_group": ("init-incomplete", LAST, "rank 2 has not reached", "every new_group on every rank"),
     "leaves_out_a_group_and_gets_through_the_next": ("init-incomplete", LAST, "rank 2 skipped a new_group call"),
+    "leaves_out_a_group_without_rank_0": ("init-incomplete", LAST, "rank 2 skipped a new_group call"),
     "makes_a_group_alone": ("init-incomplete", LAST, "only rank 2 called"),
 }
 NCCL_ORDERS = {

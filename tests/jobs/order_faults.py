@@ -39,13 +39,17 @@ def leaves_out_a_group():
         reduce_in(dist.new_group())
 
 
-def leaves_out_a_group_and_gets_through_the_next():
+def leaves_out_a_group_and_gets_through_the_next(skipped=(0, 1)):
     """Gloo lets it through when the ports happen to be in the right order, and always when it connects lazily."""
     if odd:
         os.environ["TORCH_GLOO_LAZY_INIT"] = "1"
     else:
-        dist.new_group([0, 1], backend="gloo")
+        dist.new_group(skipped, backend="gloo")
     dist.new_group([0, 1, 2], backend="gloo")
+
+
+def leaves_out_a_group_without_rank_0():
+    leaves_out_a_group_and_gets_through_the_next([1])
 
 
 def makes_a_group_alone():

@@ -34,9 +34,12 @@ const ProcessGroup& find_disputed_group(const Party& waiter, const Job& job) {
     const ProcessGroup& latest = process.groups.back();
     if (latest.ranks != awaited.ranks || latest.name == awaited.name || named_like(awaited, process) != nullptr)
       continue;
-    const ProcessGroup* earlier = named_like(latest, *waiter.process);
-    if (earlier != nullptr && earlier->generation == awaited.generation && earlier->ranks != latest.ranks)
-      return latest;
+    // Only its members have a record of the group that was skipped, and the waiter need not be one.
+    const auto knows_another = [&](const Process& peer) {
+      const ProcessGroup* earlier = named_like(latest, peer);
+      return earlier != nullptr && earlier->ranks != latest.ranks && named_like(awaited, peer) != nullptr;
+    };
+    if (latest.generation == awaited.generation && std::ranges::any_of(job.processes, knows_another)) return latest;
   }
   return awaited;
 }
