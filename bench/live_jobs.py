@@ -23,6 +23,7 @@ from pathlib import Path
 
 from measure import SHIM, Spread
 
+INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 PLAIN = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -67,7 +68,7 @@ class Job:
         self.answers = [channel.makefile() for channel in self.channels]
         descriptors = [end.fileno() for end in theirs]
         # Every getenv scans the environment, and the emulator has several in a call.
-        inherited = {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
+        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.process = subprocess.Popen(
             [*workload.prefix, *tool, sys.executable, *sys.argv, "--serve", *map(str, descriptors)],
             env={**inherited, **rendezvous, **PLAIN, **variables, "WORLD_SIZE": str(workload.ranks)},

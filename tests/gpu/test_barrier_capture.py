@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from compilers import built_once, nvcc
+from compilers import built_once, nvcc, tool
 from harness import check, prefix_for
 
 pytestmark = pytest.mark.gpu
@@ -25,9 +25,9 @@ LAUNCHES = {
 
 @pytest.mark.parametrize("flag", ["-cudart=static", "-cudart=shared", "-rdc=true"])
 def test_a_launch_is_replayed_with_its_own_arguments(flag, tmp_path):
-    outcome = check(
-        tmp_path, [*prefix_for("gpu"), nvcc(SOURCE, tmp_path / "program", flag), "threads_leave"], "--barriers"
-    )
+    prefix = prefix_for("gpu")
+    program = nvcc(SOURCE, tmp_path / "program", flag, f"-Xlinker=-rpath={tool('nvcc').parents[1] / 'lib64'}")
+    outcome = check(tmp_path, [*prefix, program, "threads_leave"], "--barriers")
     (finding,) = outcome.report["findings"]
     assert (outcome.status, finding["code"], finding["severity"]) == (0, "exit-before-barrier", "note")
     assert (finding["witness"]["arrived"], finding["witness"]["absent"]) == (96, 32)

@@ -1,5 +1,6 @@
 """NVIDIA's own NCCL under the library, on a GPU, and the same tests on the emulator to keep them sound."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -20,7 +21,8 @@ SCENARIOS = [
 def test_members_are_matched_however_they_met(scenario, machine, tmp_path):
     command = [*prefix_for(machine), ROOT / "build/test_programs/nccl_scenarios", scenario]
     # The program is linked against the stand-ins. The emulator puts them first again.
-    real = ":".join(str(folder) for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib"))
+    folders = [str(folder) for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
+    real = ":".join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
     healthy = check(tmp_path, command, LD_LIBRARY_PATH=real)
     if "the command exited with status 77" in healthy.report["evidence"]["remarks"]:
         pytest.skip("the installed nccl.h is older than 2.29")
