@@ -26,7 +26,12 @@ if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
 endif()
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
 target_link_options(whyhang_shim PRIVATE -flto $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one> -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs
-                    -ffunction-sections LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/busy_code.ld
                     LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+include(CheckLinkerFlag)
+set(busy_code "LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/busy_code.ld")
+check_linker_flag(CXX "${busy_code}" WHYHANG_LINKER_INSERTS_SECTIONS)  # gold does not
+if(WHYHANG_LINKER_INSERTS_SECTIONS)
+  target_link_options(whyhang_shim PRIVATE -ffunction-sections "${busy_code}")
+endif()
 set_target_properties(whyhang_shim PROPERTIES OUTPUT_NAME whyhang CXX_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map;${CMAKE_CURRENT_SOURCE_DIR}/busy_code.ld")
