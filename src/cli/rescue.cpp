@@ -31,9 +31,8 @@ void record_own_kill(const JobFiles& files, std::string_view invocation) {
     const trace::Descriptor file = trace::FilePlace(path.c_str()).open(O_RDWR);
     trace::Header header{};
     const trace::Obituary obituary{.signal = SIGKILL, .sent_by_parent = 1};
-    if (pread(file.get(), &header, sizeof header, 0) == sizeof header &&
-        trace::text_of(header.invocation) == invocation && header.state == trace::ProcessState::recording &&
-        header.obituary.signal == 0) {
+    if (file.read_at(&header, sizeof header) == sizeof header && trace::text_of(header.invocation) == invocation &&
+        header.state == trace::ProcessState::recording && header.obituary.signal == 0) {
       file.write_at(&obituary, sizeof obituary, offsetof(trace::Header, obituary));
     }
   }

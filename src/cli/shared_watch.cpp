@@ -38,7 +38,7 @@ std::string WatchLease::read() const {
   constexpr off_t kLargestLease = 16 << 20;
   const trace::Descriptor file = trace::FilePlace(path_.c_str()).open(O_RDONLY);
   std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, kLargestLease), '\0');
-  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
+  text.resize(std::max<ssize_t>(file.read_at(text.data(), text.size()), 0));
   return text;
 }
 

@@ -14,8 +14,7 @@
 namespace whyhang::cli {
 namespace {
 
-constexpr std::chrono::milliseconds kTimeBetweenFrames{700};  // for a heartbeat, and for a snapshot of one
-constexpr int kRestPerFrameTime = 4;                          // the job may need the cores
+constexpr int kRestPerFrameTime = 4;  // the job may need the cores
 constexpr std::size_t kLinesBesideRows = 7;
 
 struct Screen {
@@ -131,7 +130,7 @@ int watch(const JobOptions& options, bool once) {
       }
       if (once || look.has_ended) return exit_code_for(look.report.diagnosis, Severity::error);
     }
-    std::this_thread::sleep_for(kTimeBetweenFrames + (is_first ? 0 : kRestPerFrameTime) * spent);
+    std::this_thread::sleep_for(kTimeBetweenReads + (is_first ? 0 : kRestPerFrameTime) * spent);
   }
 }
 

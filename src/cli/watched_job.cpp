@@ -28,7 +28,6 @@ constexpr auto kShortestPause = 200ms;  // two heartbeats
 constexpr int kPausePerReadingTime = 10;
 constexpr auto kPauseAmongSnapshots = 1000ms;
 constexpr auto kPauseOfAFollower = 1000ms;
-constexpr auto kTimeForASnapshot = 700ms;
 
 std::string make_invocation_id() {
   std::random_device random;
@@ -139,7 +138,7 @@ std::optional<Diagnosis> WatchedJob::conclude_for_all() {
   lease_->release();
   Diagnosis diagnosis = conclude();
   if (!is_shared()) return diagnosis;
-  std::this_thread::sleep_for(kTimeForASnapshot);
+  std::this_thread::sleep_for(kTimeBetweenReads);
   diagnosis = conclude();
   const bool has_error = root_cause_in(diagnosis) != nullptr;
   return (has_error || !diagnosis.running) && claim_the_last_word() ? std::optional(diagnosis) : std::nullopt;

@@ -27,10 +27,10 @@ struct Death {
 
 // If the trace is that child's. One header serves all, since the job's thread may have little stack.
 bool annotate(int folder, const char* name, const Death& death, Header& header) {
-  const Descriptor file(openat(folder, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  const Descriptor file = Descriptor::open_at(folder, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
   std::array<char, sizeof header.host> host{};
   gethostname(host.data(), host.size() - 1);
-  const bool is_its = pread(file.get(), &header, sizeof header, 0) == sizeof header && header.magic == kMagic &&
+  const bool is_its = file.read_at(&header, sizeof header) == sizeof header && header.magic == kMagic &&
                       header.pid == static_cast<std::uint32_t>(death.child) &&
                       header.parent_pid == static_cast<std::uint32_t>(getpid()) &&
                       text_of(header.host) == host.data() && header.obituary.signal == 0;

@@ -49,7 +49,7 @@ std::vector<Parameter> read_parameters(TraceRefs& refs, const trace::ModelEntry&
 
 Layout read_layout(const TraceRefs& refs, const trace::LayoutEntry& entry, const Replica& replica) {
   const ParameterIndices indices = read_indices(refs, entry.parameters, replica);
-  Layout layout{entry.first_step, {}};
+  Layout layout;
   auto next = indices.begin();
   for (const std::uint32_t size : refs.trace().array<std::uint32_t>(entry.bucket_sizes)) {
     const auto end = next + std::min<std::ptrdiff_t>(size, indices.end() - next);

@@ -57,7 +57,6 @@ struct Review {
 };
 
 struct Layout {
-  std::uint32_t first_step = 0;
   std::vector<ParameterIndices> buckets;
 };
 

@@ -49,7 +49,8 @@ std::string_view advise(const Call& left, const Call& right) {
   if (left.purpose == trace::Purpose::buffers && left.replica == nullptr && right.purpose != left.purpose)
     return "where only some ranks evaluate, call model.module: the wrapper broadcasts its buffers even under no_grad";
   if (is_graph_cut(left, right)) return kAdviceOnCutGraph;
-  if (left.site == right.site && !advice_of_framework(left).empty()) return advice_of_framework(left);
+  if (const std::string_view advice = advice_of_framework(left); left.site == right.site && !advice.empty())
+    return advice;
   const bool are_other_tensors = one.type != other.type && one.count != other.count;
   if (left.site != right.site || one.operation != other.operation || left.purpose != right.purpose || are_other_tensors)
     return "make the same calls in the same order on every rank: look for a branch or a loop that differs between "
