@@ -58,6 +58,9 @@ ORDERS = {
     "leaves_out_a_group": ("init-incomplete", LAST, "rank 2 has not reached", "every new_group on every rank"),
     "leaves_out_a_group_and_gets_through_the_next": ("init-incomplete", LAST, "rank 2 skipped a new_group call"),
     "leaves_out_a_group_without_rank_0": ("init-incomplete", LAST, "rank 2 skipped a new_group call"),
+    "leaves_out_a_group_and_uses_the_next": ("init-incomplete", LAST, "rank 2 skipped a new_group call"),
+    "leaves_out_a_group_and_all_use_the_next": ("init-incomplete", LAST, "rank 2 skipped a new_group call"),
+    "most_leave_out_a_group_and_use_a_later_one": ("init-incomplete", [0, 1], "ranks 0, 1 skipped a new_group call"),
     "makes_a_group_alone": ("init-incomplete", LAST, "only rank 2 called"),
 }
 NCCL_ORDERS = {
@@ -115,6 +118,9 @@ def test_a_rank_that_cannot_speak_is_spoken_for(backend, tmp_path):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_groups_that_are_formed_or_used_out_of_turn(backend, tmp_path):
     assert_each(tmp_path, "order_faults.py", ORDERS | ({} if backend == "gloo" else NCCL_ORDERS), backend)
+    # Past the timeout, the wait of the rank that got through is no second finding.
+    overdue = analyze(tmp_path / "leaves_out_a_group_and_uses_the_next", "--timeout=0.01")
+    assert overdue.root["code"] == "init-incomplete"
 
 
 def test_of_two_ranks_under_no_sync_the_one_that_broke_the_rhythm_is_blamed(tmp_path):

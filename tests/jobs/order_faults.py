@@ -45,11 +45,29 @@ def leaves_out_a_group_and_gets_through_the_next(skipped=(0, 1)):
         os.environ["TORCH_GLOO_LAZY_INIT"] = "1"
     else:
         dist.new_group(skipped, backend="gloo")
-    dist.new_group([0, 1, 2], backend="gloo")
+    return dist.new_group([0, 1, 2], backend="gloo")
 
 
 def leaves_out_a_group_without_rank_0():
     leaves_out_a_group_and_gets_through_the_next([1])
+
+
+def leaves_out_a_group_and_uses_the_next():
+    reduce_in(leaves_out_a_group_and_gets_through_the_next(), "cpu")
+
+
+def leaves_out_a_group_and_all_use_the_next():
+    os.environ["TORCH_GLOO_LAZY_INIT"] = "1"
+    leaves_out_a_group_and_uses_the_next()
+
+
+def most_leave_out_a_group_and_use_a_later_one():
+    """The later names are in dispute too, and there the rank that did right is in the minority."""
+    os.environ["TORCH_GLOO_LAZY_INIT"] = "1"
+    if odd:
+        dist.new_group([rank], backend="gloo")
+    groups = [dist.new_group(ranks, backend="gloo") for ranks in ([0, 1, 2], [0, 1], [0, 1, 2], [0, 1])]
+    reduce_in(groups[2], "cpu")
 
 
 def makes_a_group_alone():

@@ -108,9 +108,8 @@ class Former {
 
 }  // namespace
 
-std::unordered_map<trace::Ref, const Creation*> read_creations(
-    TraceRefs& refs, Process& process, const std::function<const Member*(trace::Ref)>& member_at) {
-  std::unordered_map<trace::Ref, const ProcessGroup*> groups;
+GroupsByRef read_groups(TraceRefs& refs, Process& process) {
+  GroupsByRef groups;
   std::map<std::string_view, const ProcessGroup*> latest_named;
   std::uint32_t generation = 0;
   for (const auto& [ref, entry] : refs.trace().all<trace::GroupEntry>()) {
@@ -124,6 +123,12 @@ std::unordered_map<trace::Ref, const Creation*> read_creations(
     }
     groups[ref] = value_at(latest_named, name);
   }
+  return groups;
+}
+
+std::unordered_map<trace::Ref, const Creation*> read_creations(
+    TraceRefs& refs, Process& process, const GroupsByRef& groups,
+    const std::function<const Member*(trace::Ref)>& member_at) {
   std::unordered_map<trace::Ref, const Creation*> creations;
   for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
     creations[ref] = &process.creations.emplace_back(Creation{

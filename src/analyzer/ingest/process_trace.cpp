@@ -62,6 +62,7 @@ class ProcessReader {
 
   // Without a launcher's word, a rank is what it is in its first communicator, and each device of a process is one.
   void read_members(std::vector<Membership>& memberships) {
+    groups_ = read_groups(refs_, process_);
     auto entries = trace_.all<trace::CommunicatorEntry>();
     for (auto& [ref, entry] : entries) {
       entry.rank = plausible_rank(entry.rank);
@@ -84,7 +85,8 @@ class ProcessReader {
                  .position = entry.position,
                  .error = entry.error,
                  .device = entry.device > 0 ? std::optional(entry.device - 1) : std::nullopt,
-                 .waiting = entry.waiting});
+                 .waiting = entry.waiting,
+                 .group = value_at(groups_, entry.group)});
       subjects_[ref] = {&member, nullptr};
       memberships.push_back({&member, entry, name_traced_group(trace_, entry.group)});
     }
@@ -186,7 +188,7 @@ class ProcessReader {
     const std::set<std::uint64_t> seen_before = std::exchange(sighting.waits_since_ns, {});
     if (process_.life == Life::unrecorded) return;
     const auto creations =
-        read_creations(refs_, process_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
+        read_creations(refs_, process_, groups_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
     for (const auto& [ref, entry] : trace_.all<trace::ThreadEntry>()) {
       Thread& thread = process_.threads.emplace_back(Thread{entry.slot,
                                                             entry.id != 0,
@@ -232,6 +234,7 @@ class ProcessReader {
   TraceRefs refs_;
   Process& process_;
   bool heartbeat_advanced_ = false;
+  GroupsByRef groups_;
   std::unordered_map<trace::Ref, Subject> subjects_;
   std::unordered_map<trace::Ref, Replica*> replicas_;
   std::unordered_map<trace::Ref, const std::string_view*> modules_;

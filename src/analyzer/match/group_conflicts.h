@@ -17,11 +17,15 @@ struct GroupDefinition {
 // The different groups that go by this one's name.
 std::vector<GroupDefinition> find_namesakes(const ProcessGroup& group, const Job& job);
 
-// The group that the waiter is creating, unless a member has already got through it under an earlier group's name, as
-// Gloo may let it. Then it is that member's.
-const ProcessGroup& find_disputed_group(const Party& waiter, const Job& job);
+// The makers of `own` have left out the call that made `other`, of which they are no members, and have given its name
+// to the next.
+bool has_skipped(const GroupDefinition& own, const GroupDefinition& other);
 
-// For a disputed group of which a member knows another by the same name. The first caller waits for it.
+// The namesakes that keep a member out of this group for good, if there are any. Since a skipped call shifts every
+// later name, they are the first that show one, and otherwise those of the group itself.
+std::vector<GroupDefinition> find_dispute(const ProcessGroup& awaited, const Job& job);
+
+// For a disputed group that a rank is creating. The first caller waits for it.
 std::optional<Root> find_group_conflict(const Job& job);
 
 }  // namespace whyhang

@@ -102,6 +102,7 @@ struct Member {
   std::uint8_t error = 0;  // ncclResult_t
   std::optional<int> device;
   trace::Waiting waiting{};
+  const ProcessGroup* group = nullptr;  // known from traces alone
 
   std::uint64_t issued() const { return position.calls(); }
   bool is_used_by(std::uint8_t slot) const { return slot < 64 && ((users >> slot) & 1U) != 0; }

@@ -24,20 +24,8 @@ Ranks ranks_that_defined(const GroupDefinition& definition) {
   return ranks;
 }
 
-// They have left out the call that made `other`, of which they are no members, and have given its name to the next.
-bool has_skipped(const GroupDefinition& own, const GroupDefinition& other) {
-  const auto has_own_later = [&](const Process* process) {
-    return std::ranges::any_of(process->groups, [&](const ProcessGroup& group) {
-      return group.ranks == own.group->ranks && group.name != own.group->name;
-    });
-  };
-  return &own != &other &&
-         std::ranges::none_of(own.by, [&](const Process* process) { return other.group->holds(process->rank); }) &&
-         std::ranges::any_of(other.by, [&](const Process* process) { return own.group->holds(process->rank); }) &&
-         (own.group->site != other.group->site || std::ranges::any_of(other.by, has_own_later));
-}
-
-Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definitions) {
+// Outside a dispute the namesakes may be groups of other ranks, and their sizes say nothing.
+Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definitions, bool is_dispute) {
   std::ranges::stable_sort(definitions, std::greater{},
                            [](const GroupDefinition& definition) { return definition.by.size(); });
   Ranks blamed;
@@ -49,8 +37,7 @@ Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definit
     blamed.merge(ranks_that_defined(own));
     skipped = &*other;
   }
-  const bool has_majority =
-      root.kind == RootKind::group_conflict && 2 * std::ssize(definitions.front().by) > root.job->world_size;
+  const bool has_majority = is_dispute && 2 * std::ssize(definitions.front().by) > root.job->world_size;
   for (const GroupDefinition& definition : std::span(definitions).subspan(has_majority ? 1 : 0)) {
     if (skipped == nullptr) blamed.merge(ranks_that_defined(definition));
   }
@@ -176,20 +163,37 @@ Finding explain_untraced(const Root& root, const Party& waiter) {
   return finding;
 }
 
+std::optional<Finding> explain_dispute(const Root& root, const ProcessGroup& awaited) {
+  auto dispute = find_dispute(awaited, *root.job);
+  if (dispute.empty()) return std::nullopt;
+  return explain_namesakes(root, std::move(dispute), true);
+}
+
+// Gloo may let a rank through new_group without its peers. It then waits in its first call on that group.
+std::optional<Finding> explain_call_in_disputed_group(const Root& root) {
+  if (root.kind != RootKind::no_progress) return std::nullopt;
+  const Member* member = root.callers.front().member;
+  if (member == nullptr || member->group == nullptr ||
+      std::ssize(member->communicator->members) == member->communicator->size)
+    return std::nullopt;
+  return explain_dispute(root, *member->group);
+}
+
 }  // namespace
 
 std::optional<Finding> init_incomplete(const Root& root) {
+  if (root.kind == RootKind::death) return std::nullopt;
   const auto waiter = std::ranges::find_if(root.callers, is_creating);
-  if (waiter == root.callers.end() || root.kind == RootKind::death) return std::nullopt;
+  if (waiter == root.callers.end()) return explain_call_in_disputed_group(root);
   const ProcessGroup* group = waiter->wait->creation == nullptr ? nullptr : waiter->wait->creation->group;
+  if (group != nullptr && root.kind == RootKind::group_conflict) return explain_dispute(root, *group);
   const Parties unjoined = find_unjoined(root, *waiter);
-  if (group != nullptr && (root.kind == RootKind::group_conflict || unjoined.empty())) {
-    const ProcessGroup& disputed =
-        root.kind == RootKind::group_conflict ? find_disputed_group(*waiter, *root.job) : *group;
-    if (auto definitions = find_namesakes(disputed, *root.job); definitions.size() > 1)
-      return explain_namesakes(root, std::move(definitions));
+  if (!unjoined.empty()) return explain_unjoined(root, *waiter, unjoined);
+  if (group != nullptr) {
+    if (auto definitions = find_namesakes(*group, *root.job); definitions.size() > 1)
+      return explain_namesakes(root, std::move(definitions), false);
   }
-  return unjoined.empty() ? explain_untraced(root, *waiter) : explain_unjoined(root, *waiter, unjoined);
+  return explain_untraced(root, *waiter);
 }
 
 }  // namespace whyhang
