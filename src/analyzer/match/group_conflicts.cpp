@@ -14,9 +14,8 @@ const ProcessGroup* named_like(const ProcessGroup& group, const Process& process
   return found == process.groups.end() ? nullptr : &*found;
 }
 
-// The awaited group, unless a member has already got through it under an earlier group's name, as Gloo may let it. Then
-// it is that member's.
-const ProcessGroup& find_disputed_group(const ProcessGroup& awaited, const Job& job) {
+// The awaited group as a member has it that got through under an earlier group's name, as Gloo may let it.
+const ProcessGroup* find_misnamed_group(const ProcessGroup& awaited, const Job& job) {
   for (const Process& process : job.processes) {
     if (process.groups.empty() || !awaited.holds(process.rank)) continue;
     const ProcessGroup& latest = process.groups.back();
@@ -27,9 +26,9 @@ const ProcessGroup& find_disputed_group(const ProcessGroup& awaited, const Job& 
       const ProcessGroup* earlier = named_like(latest, peer);
       return earlier != nullptr && earlier->ranks != latest.ranks && named_like(awaited, peer) != nullptr;
     };
-    if (latest.generation == awaited.generation && std::ranges::any_of(job.processes, knows_another)) return latest;
+    if (latest.generation == awaited.generation && std::ranges::any_of(job.processes, knows_another)) return &latest;
   }
-  return awaited;
+  return nullptr;
 }
 
 // Names are numbers, so the shorter comes first.
@@ -79,7 +78,8 @@ bool has_skipped(const GroupDefinition& own, const GroupDefinition& other) {
 
 std::vector<GroupDefinition> find_dispute(const ProcessGroup& awaited, const Job& job) {
   if (awaited.is_default()) return {};
-  const ProcessGroup& group = find_disputed_group(awaited, job);
+  const ProcessGroup* misnamed = find_misnamed_group(awaited, job);
+  const ProcessGroup& group = misnamed != nullptr ? *misnamed : awaited;
   std::vector<GroupDefinition> definitions = find_namesakes(group, job);
   const auto excludes_a_member = [&](const GroupDefinition& other) {
     return other.group->ranks != group.ranks &&
