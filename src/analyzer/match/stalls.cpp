@@ -25,7 +25,7 @@ bool is_only_unretired(const Root& root) {
   const Party& first = root.callers.front();
   if (first.process->life != Life::reported || first.call == nullptr || first.call->channel != nullptr) return false;
   const Communicator& communicator = *first.member->communicator;
-  return communicator.backend == trace::Backend::gloo && std::ssize(communicator.members) == communicator.size &&
+  return communicator.backend == trace::Backend::gloo && communicator.has_all_members() &&
          std::ranges::any_of(communicator.members, [&](const Member* member) {
            const Call* call = member->collectives.at(first.call->index());
            return call != nullptr && call->progress == trace::Progress::finished;

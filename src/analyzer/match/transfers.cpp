@@ -17,7 +17,7 @@ const Channel& channel_of(const Member& member, Operation operation, std::option
 std::optional<std::vector<const Member*>> awaited_by_any_source(const Member& member, std::int32_t tag,
                                                                 std::uint64_t index) {
   const Communicator& communicator = *member.communicator;
-  if (communicator.members.size() != static_cast<std::size_t>(communicator.size)) return std::nullopt;
+  if (!communicator.has_all_members()) return std::nullopt;
   std::vector<const Member*> peers;
   std::uint64_t available = 0;
   for (const Member* peer : communicator.members) {

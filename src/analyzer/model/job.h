@@ -116,6 +116,7 @@ struct Communicator {
   // One that is still being formed has a single call, which is to join it. Its members are all who must.
   bool is_forming = false;
 
+  bool has_all_members() const { return std::ssize(members) == size; }
   const Member* member_at(MemberRank place) const {
     const auto found = std::ranges::lower_bound(members, place, {}, &Member::place);
     return found != members.end() && (*found)->place == place ? *found : nullptr;

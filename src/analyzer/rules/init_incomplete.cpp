@@ -173,9 +173,7 @@ std::optional<Finding> explain_dispute(const Root& root, const ProcessGroup& awa
 std::optional<Finding> explain_call_in_disputed_group(const Root& root) {
   if (root.kind != RootKind::no_progress) return std::nullopt;
   const Member* member = root.callers.front().member;
-  if (member == nullptr || member->group == nullptr ||
-      std::ssize(member->communicator->members) == member->communicator->size)
-    return std::nullopt;
+  if (member == nullptr || member->group == nullptr || member->communicator->has_all_members()) return std::nullopt;
   return explain_dispute(root, *member->group);
 }
 

@@ -35,9 +35,9 @@ bool have_all_arrived(const Party& party) {
   const Call& call = *party.call;
   if (call.channel != nullptr) return has_arrived(counterpart_of(*party.member, *call.channel, call.index()));
   const Communicator& communicator = *party.member->communicator;
-  return communicator.members.size() == static_cast<std::size_t>(communicator.size) &&
-         std::ranges::all_of(communicator.members,
-                             [&](const Member* member) { return has_arrived(member->collectives.at(call.index())); });
+  return communicator.has_all_members() && std::ranges::all_of(communicator.members, [&](const Member* member) {
+           return has_arrived(member->collectives.at(call.index()));
+         });
 }
 
 // A remote error is about someone else, and NCCL does not say whom.
