@@ -55,8 +55,10 @@ void add_recording_options(CLI::App& command, JobOptions& job, double default_ti
   command.add_flag("--kernels", job.kernels, "Record CUDA and SYCL launches, to name one that never ends");
   command.add_flag("--barriers", job.barriers, "Check the barriers of each CUDA or SYCL launch; implies --kernels");
   command.add_option("--progress", job.progress, "How to follow the GPU through NCCL calls (default: auto)")
-      ->check(CLI::IsMember({"auto", "events", "off"}))
-      ->option_text("auto|events|off");
+      ->check(CLI::IsMember({"auto", "events", "writes", "off"}))
+      ->option_text("auto|events|writes|off");
+  command.add_flag("--nccl-profiler", job.nccl_profiler,
+                   "Listen to NCCL's profiler interface, to name the hosts of a stalled transfer");
 }
 
 void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {

@@ -19,6 +19,7 @@ struct JobOptions {
   bool kernels = false;
   bool barriers = false;
   bool native_stacks = false;
+  bool nccl_profiler = false;
   Allowances allowances;
   std::string progress;  // empty leaves it to the environment
 };

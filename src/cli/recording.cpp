@@ -29,6 +29,7 @@ std::map<std::string, std::string> recording_variables(const JobOptions& job) {
   if (job.barriers) variables[trace::kBarriersSetting.variable] = "1";
   if ((job.kernels || job.barriers || trace::records_kernels()) && trace::kInjectionSetting.read().empty())
     variables[trace::kInjectionSetting.variable] = library;
+  if (job.nccl_profiler) variables[trace::kNcclProfilerSetting.variable] = "1";
   if (!job.progress.empty()) variables[trace::kProgressSetting.variable] = job.progress;
   return variables;
 }

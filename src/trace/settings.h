@@ -34,7 +34,11 @@ struct Setting {
   X(kBarriersSetting, "WHYHANG_BARRIERS", "0", "--barriers", \
     "`1` checks the barriers of each distinct launch. It implies `WHYHANG_KERNELS`.") \
   X(kProgressSetting, "WHYHANG_PROGRESS", "auto", "--progress", \
-    "How the GPU is followed through NCCL calls: `auto` (stream writes, else events), `events` or `off`.") \
+    "How the GPU is followed through NCCL calls: `events`, `writes` (stream writes, else events) or `off`. `auto` " \
+    "takes events.") \
+  X(kNcclProfilerSetting, "WHYHANG_NCCL_PROFILER", "auto", "--nccl-profiler", \
+    "`1` listens to NCCL's profiler interface, to name the hosts of a stalled transfer. `auto` does so only for an " \
+    "NCCL whose calls cannot be seen otherwise, and `0` never.") \
   X(kNativeStacksSetting, "WHYHANG_NATIVE_STACKS", "0", "--native-stacks", \
     "`1` lets a stalled rank be sent one signal, in whose handler its native stack is read.") \
   X(kHistorySetting, "WHYHANG_HISTORY", "32768", "", \

@@ -75,7 +75,7 @@ void run_tests(bool tries_stream_writes) {
   if (writes.empty()) {
     settle(MarkerMethod::stream_writes, "by stream writes");
   } else if (events.empty()) {
-    settle(MarkerMethod::events, "by events (stream writes: " + writes + ")");
+    settle(MarkerMethod::events, tries_stream_writes ? "by events (stream writes: " + writes + ")" : "by events");
   } else {
     turn_markers_off("its self-tests failed (stream writes: " + writes + "; events: " + events + ")");
   }
@@ -93,12 +93,12 @@ void choose_marker_method() {
   const std::string_view wanted = trace::kProgressSetting.read();
   if (wanted == "off") {
     settle(MarkerMethod::off, variable + "=off");
-  } else if (wanted != "auto" && wanted != "events") {
-    turn_markers_off(variable + " is none of auto, events and off");
+  } else if (wanted != "auto" && wanted != "events" && wanted != "writes") {
+    turn_markers_off(variable + " is none of auto, events, writes and off");
   } else if (driver() == nullptr) {
     settle(MarkerMethod::off, "the job has not loaded NVIDIA's driver");
   } else {
-    run_tests(wanted == "auto");
+    run_tests(wanted == "writes");
   }
 }
 
