@@ -36,6 +36,12 @@ bool has_recorded_call(const Examination& seen, trace::Backend backend) {
          });
 }
 
+bool has_nccl_communicator(const Examination& seen) {
+  return seen.trace && std::ranges::any_of(seen.trace->all<trace::CommunicatorEntry>(), [](const auto& communicator) {
+           return communicator.second.backend == trace::Backend::nccl;
+         });
+}
+
 bool has_recorded_step(const Examination& seen) {
   return seen.trace && std::ranges::any_of(seen.trace->all<trace::ModelEntry>(), [](const auto& model) {
            return model.second.round.state == trace::RoundState::finished;
@@ -103,9 +109,17 @@ Result judge_nccl(const Examination& seen) {
       seen.fact("nccl") + (seen.has("nccl_static") ? ", linked statically into " + seen.fact("nccl_static")
                                                    : ", shared library " + seen.fact("nccl_path"));
   const bool recorded = has_recorded_call(seen, trace::Backend::nccl);
+  // A communicator of one rank tells the profiler of no call.
+  if (!recorded && has_nccl_communicator(seen) && seen.has("nccl_ran")) {
+    return {kLimited, found + ": seen through its profiler interface", "reductions, creations, errors and graphs",
+            "use a build that links libnccl.so to see those too"};
+  }
+  if (!recorded && seen.has("nccl_static") && !seen.has("nccl_ran") && seen.has("nccl_has_profiler"))
+    return {kUntested, found + ": its profiler interface needs a GPU"};
   if (!recorded && (seen.has("nccl_static") || (seen.has("nccl_ran") && seen.trace))) {
     return {kFails, found + ": its calls bypass the library", "NCCL's calls, and the GPU's progress through them",
-            "use a build that links libnccl.so: PyTorch's wheels on PyPI, or USE_SYSTEM_NCCL=1 from source"};
+            "use NCCL 2.28 or later, or a build that links libnccl.so: PyTorch's wheels on PyPI, or USE_SYSTEM_NCCL=1 "
+            "from source"};
   }
   if (seen.has("nccl_error"))
     return {kFails, found + ": " + seen.fact("nccl_error"), "", "run your job with NCCL_DEBUG=WARN for NCCL's reason"};

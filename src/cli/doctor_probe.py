@@ -48,6 +48,8 @@ def import_pytorch() -> None:
         tell("cupti_path", cupti)
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():
         tell("nccl", ".".join(map(str, torch.cuda.nccl.version())))
+        if torch.cuda.nccl.version() >= (2, 28):
+            tell("nccl_has_profiler", "yes")
         path = loaded_library("libnccl.so") or loaded_library("libnccl-") or loaded_library("librccl")
         tell("nccl_path" if path else "nccl_static", path or "PyTorch")
 

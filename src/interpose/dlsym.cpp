@@ -2,11 +2,12 @@
 // do not make a function seem to exist.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 
 #include "interpose/core/hook.h"
-#include "interpose/nccl/static_linking.h"
+#include "interpose/nccl/profiler/loading.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -25,6 +26,11 @@ Function* next_definition(std::atomic<Function*>& known, const char* symbol) {
     known.store(function, std::memory_order_relaxed);
   }
   return function;
+}
+
+// The C library's functions may not be safe to call yet.
+bool starts_with(const char* symbol, std::string_view prefix) {
+  return std::ranges::all_of(prefix, [&](char letter) { return *symbol++ == letter; });
 }
 
 // For a search that starts in the global scope, where our export hides whether the job has the symbol.
@@ -57,9 +63,12 @@ Answer answer_dlsym(void* handle, const char* symbol, const void* caller) {
   Dlsym* next = next_definition(known, "dlsym");
   if (symbol == nullptr) return {nullptr, next};
   const std::uint64_t hash = hash_of_symbol(symbol);
-  constexpr std::uint64_t kTelltaleHash = hash_of_symbol(nccl::kTelltaleLookup);
+  constexpr std::uint64_t kTelltaleHash = hash_of_symbol(nccl::profiler::kTelltaleLookup);
   try {
-    if (hash == kTelltaleHash) nccl::report_if_out_of_sight(symbol, caller);
+    if (hash == kTelltaleHash) nccl::profiler::prepare_loading(symbol, caller);
+    if (starts_with(symbol, nccl::profiler::kPluginLookup)) {
+      if (const auto plugin = nccl::profiler::look_up_plugin(handle, symbol, next)) return {*plugin, nullptr};
+    }
     Hook* hook = Hook::named(symbol, hash);
     if (hook != nullptr) return answer_for_hook(*hook, handle, symbol, caller, next);
   } catch (const std::exception&) {  // out of memory

@@ -42,6 +42,22 @@ struct LaneEntry {
   }
 };
 
+// One end of a network connection of NCCL's. Its messages are called steps, and pair first in, first out. So the
+// network holds a step up if both ends have been ready for more of them than have been received.
+struct ConnectionEntry {
+  static constexpr EntryKind kKind = EntryKind::connection;
+  std::uint64_t changed_ns;
+  std::uint64_t communicator;  // equal on all members, but not CommunicatorEntry::identity
+  std::int32_t sender;         // in the communicator
+  std::int32_t receiver;
+  std::uint32_t steps_ready;     // the GPU has produced them, or has room for them
+  std::uint32_t steps_received;  // at the receiver's end
+  std::uint8_t channel;
+  std::uint8_t is_of_transfers;  // sends and receives have connections of their own
+  std::uint8_t is_senders;
+  std::uint8_t is_relayed;  // this process sends for another on its host, as under PXN
+};
+
 struct KernelEntry {
   static constexpr EntryKind kKind = EntryKind::kernel;
   Ref name;      // mangled
@@ -94,7 +110,7 @@ struct LaunchEntry {
   std::uint8_t is_behind_complete;
 };
 
-static_assert(sizeof(LaneEntry) == 48 && sizeof(KernelEntry) == 12 && sizeof(LaunchEntry) == 240 &&
-              sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 72);
+static_assert(sizeof(LaneEntry) == 48 && sizeof(ConnectionEntry) == 40 && sizeof(KernelEntry) == 12 &&
+              sizeof(LaunchEntry) == 240 && sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 72);
 
 }  // namespace whyhang::trace

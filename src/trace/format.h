@@ -131,6 +131,7 @@ enum class EntryKind : std::uint16_t {
   jumps,
   gap,  // where entries were dropped
   order,
+  connection,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.

@@ -41,6 +41,79 @@ TEST_F(Device, ACallThatAllHaveReachedBlamesNobody) {
   EXPECT_EQ(job.blame(), "transport-stall ");
 }
 
+TEST_F(Device, AGraphOnAnyRankMayHoldAStuckKernel) {
+  peers_wait(100);
+  job[2].launch({{world, all_reduce()}}, 0, trace::kReplayedRecord).reach(world).idle(100);
+  EXPECT_EQ(job.blame(), "stall-unexplained ");
+  job[0].member_of(world).error = 6;  // a peer has gone
+  EXPECT_EQ(job.blame(), "stall-unexplained ");
+  job[0].member_of(world).error = 2;  // a system error
+  EXPECT_EQ(job.blame(), "transport-stall ");
+}
+
+class Ring : public Device {
+ protected:
+  Ring() {
+    peers_wait(100);
+    job[2].launch(world, all_reduce()).reach(world).idle(100);
+    for (const int rank : {0, 1, 2}) trace::set_text(job[rank].file().header().host, "node-" + std::to_string(rank));
+  }
+
+  struct Steps {
+    std::uint32_t offered;
+    std::uint32_t awaited;
+    std::uint32_t received;
+  };
+  void connect(int sender, Steps steps, trace::ConnectionEntry end = {}) {
+    end.sender = sender;
+    end.receiver = (sender + 1) % 3;
+    trace::ConnectionEntry sending = end;
+    sending.is_senders = 1;
+    sending.steps_ready = steps.offered;
+    job[end.is_relayed != 0 ? 0 : sender].file().writer().add(sending);
+    end.is_relayed = 0;
+    end.steps_ready = steps.awaited;
+    end.steps_received = steps.received;
+    job[end.receiver].file().writer().add(end);
+  }
+
+  static constexpr Steps kWithoutData{5, 9, 5};
+  static constexpr Steps kWithoutRoom{9, 5, 5};
+  static constexpr Steps kDead{9, 9, 5};
+};
+
+TEST_F(Ring, OnlyTheDeadLinkIsNamed) {
+  connect(0, kWithoutRoom);
+  connect(1, kDead);
+  connect(2, kWithoutData);
+  EXPECT_EQ(job.blame(), "transport-stall ");
+  EXPECT_THAT(root().hosts, ::testing::ElementsAre("node-1", "node-2"));
+}
+
+TEST_F(Ring, CountsOfOtherConnectionsDoNotAddUpToADeadOne) {
+  connect(1, kWithoutRoom);
+  connect(1, kWithoutData, {.channel = 1});
+  connect(1, kWithoutData, {.is_of_transfers = 1});
+  connect(1, kWithoutData, {.communicator = 7});
+  EXPECT_THAT(root().hosts, ::testing::IsEmpty());
+}
+
+TEST_F(Ring, AStepUnderWayIsNoDeadLink) {
+  connect(1, kDead, {.changed_ns = job[1].file().header().heartbeat_ns});
+  EXPECT_THAT(root().hosts, ::testing::IsEmpty());
+}
+
+TEST_F(Ring, CountsMayWrap) {
+  connect(1, {2, 2, ~0U});
+  EXPECT_THAT(root().hosts, ::testing::ElementsAre("node-1", "node-2"));
+}
+
+TEST_F(Ring, ARelayedSendIsItsOwnRanks) {
+  connect(0, kWithoutRoom);
+  connect(1, kDead, {.is_relayed = 1});
+  EXPECT_THAT(root().details, Contains(HasSubstr("what rank 1 on node-1 sends does not reach rank 2")));
+}
+
 TEST_F(Device, OppositeOrdersAreAProofOnOneStreamOnly) {
   for (const int second_stream : {0, 1}) {
     Scenario pair(2, kHistory, kNccl);

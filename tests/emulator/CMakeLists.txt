@@ -65,6 +65,15 @@ target_include_directories(emulated_cublas SYSTEM PRIVATE ${cublas_v2_folder})
 target_include_directories(emulated_cublasLt SYSTEM PRIVATE ${cublasLt_folder})
 add_custom_target(emulator DEPENDS emulated_cudart emulated_cuda emulated_cublas emulated_cublasLt emulated_nccl)
 
+# It is preloaded under --real-nccl, where NCCL finds it by its name.
+add_library(emulator_for_real_nccl SHARED
+            real_nccl/embedded_runtime.cpp real_nccl/nvml.cpp real_nccl/proxies.cpp real_nccl/sockets.cpp)
+compile_by_folder(emulator_for_real_nccl)
+target_compile_definitions(emulator_for_real_nccl PRIVATE EMULATED_RUNTIME="libcudart.so.${cuda_major}")
+target_link_libraries(emulator_for_real_nccl PRIVATE emulator_core emulated_cudart elf)
+set_target_properties(emulator_for_real_nccl PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                                                        LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_DIR}/real_nccl)
+
 set(links cuda_runtime/lib/libcudart.so.${cuda_major} cublas/lib/libcublas.so.${cuda_major}
           cublas/lib/libcublasLt.so.${cuda_major} nccl/lib/libnccl.so.2)
 

@@ -85,6 +85,15 @@ def test_a_kernel_that_may_be_behind_a_dead_link_is_not_blamed(where, variables,
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("flags", quick_and_long([(), ("--kernels",)]), ids=str)
+@pytest.mark.parametrize("where", ["before", "after"])
+def test_a_kernel_that_sticks_in_a_graph_is_not_put_down_to_the_network(where, flags, run):
+    outcome = run("kernel_in_a_graph", where, flags=flags)
+    assert (blame(outcome), outcome.root["hosts"]) == (("stall-unexplained", [], [0, 1, 2]), [])
+    assert "a kernel in a CUDA graph may be stuck" in outcome.text
+
+
+@pytest.mark.long
 def test_a_stuck_graph_is_not_put_down_to_the_network(run):
     assert blame(run("stuck_in_a_graph")) == ("stall-unexplained", [], [0, 1, 2])
 

@@ -2,6 +2,7 @@
 
 import pytest
 from harness import check, job, quick_and_long
+from real_nccl import PROGRAMS, over
 
 
 def run(script, scenario, folder, *flags, ranks=2, **switches):
@@ -38,19 +39,37 @@ def test_only_an_error_of_its_own_points_at_a_host(switch, hosts, tmp_path):
     ids=str,
 )
 def test_events_take_over_from_stream_writes(switch, tmp_path):
-    outcome = run("device_faults.py", "stuck_kernel", tmp_path, "--timeout=3", **switch)
+    outcome = run("device_faults.py", "stuck_kernel", tmp_path, "--timeout=3", "--progress=writes", **switch)
     assert (outcome.root["code"], outcome.root["culprit_ranks"], own_lines(outcome)) == ("device-stall", [1], [])
 
 
 @pytest.mark.parametrize(
-    "switches",
-    quick_and_long([{"STREAM_WRITE_LIMIT": 6}, {"STREAM_WRITES": "unsupported", "DRIVER_EVENTS": "query"}]),
+    "method",
+    quick_and_long(["auto", "writes"]),
     ids=str,
 )
-def test_markers_go_off_at_the_first_error_and_the_job_goes_on(switches, tmp_path):
-    outcome = run("device_faults.py", "healthy", tmp_path, **switches)
+def test_markers_go_off_at_the_first_error_and_the_job_goes_on(method, tmp_path):
+    fault = {"DRIVER_EVENTS": "query"} if method == "auto" else {"STREAM_WRITE_LIMIT": 6}
+    outcome = run("device_faults.py", "healthy", tmp_path, f"--progress={method}", **fault)
     assert (outcome.status, outcome.alarms, len(own_lines(outcome))) == (0, [], 2)
     assert "stream progress is off" in outcome.report["evidence"]["remarks"][0]
+
+
+@pytest.mark.parametrize("flags", [[], ["--kernels"]], ids=str)
+def test_by_default_no_stream_gets_a_write(flags, tmp_path):
+    """One would fail here, and turn the markers off."""
+    command = [*over("stand-in"), PROGRAMS / "nccl_scenarios", "init_rank"]
+    check(tmp_path, command, *flags, WHYHANG_EMULATOR_STREAM_WRITE_LIMIT=1).assert_healthy()
+
+
+def test_events_are_not_asked_after_a_reset_of_the_device(tmp_path):
+    check(tmp_path, [*over("stand-in"), PROGRAMS / "nccl_faults", "resets_its_device"]).assert_healthy()
+
+
+def test_events_keep_up_with_a_burst_of_calls(tmp_path):
+    command = [*over("stand-in"), PROGRAMS / "nccl_faults", "stuck_after_a_burst"]
+    root = check(tmp_path, command, "--timeout=2", WHYHANG_EMULATOR_DEAD_LINK=3001).root
+    assert (root["code"], root["waiting_ranks"]) == ("transport-stall", [0, 1, 2, 3])
 
 
 def test_with_host_records_alone_a_stuck_device_is_not_guessed_at(tmp_path):
@@ -80,4 +99,5 @@ def test_a_mismatch_that_completes_is_still_found(tmp_path):
 
 
 def test_sends_that_fit_in_a_buffer_are_no_deadlock(tmp_path):
-    run("collective_faults.py", "everyone_sends_first", tmp_path, SMALL_SENDS_COMPLETE=1).assert_healthy()
+    command = [*over("stand-in"), PROGRAMS / "nccl_faults", "all_send_first_once_connected"]
+    check(tmp_path, command, WHYHANG_EMULATOR_SMALL_SENDS_COMPLETE=1).assert_healthy()

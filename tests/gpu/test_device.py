@@ -10,7 +10,7 @@ def run(scenario, machine, folder, *flags, ranks=3, **variables):
     return check(folder, job("device_faults.py", scenario, ranks=ranks, backend=machine), *flags, **variables)
 
 
-@pytest.mark.parametrize("flags", [[], ["--progress=events", "--kernels"]], ids=["writes", "events"])
+@pytest.mark.parametrize("flags", [[], ["--progress=writes", "--kernels"]], ids=["events", "writes"])
 def test_graphs_threads_and_transfers_are_unharmed(flags, machine, tmp_path):
     run("healthy", machine, tmp_path, *flags).assert_healthy()
 
@@ -33,8 +33,8 @@ def test_a_stuck_kernel_blames_its_rank_and_is_named(machine, tmp_path):
         assert ".item()" in outcome.sources("waiting")
 
 
-def test_events_and_the_hosts_wait_find_a_stuck_device_too(machine, tmp_path):
-    root = run("stuck_kernel_before_any_call", machine, tmp_path, "--progress=events", "--timeout=4").root
+def test_stream_writes_and_the_hosts_wait_find_a_stuck_device_too(machine, tmp_path):
+    root = run("stuck_kernel_before_any_call", machine, tmp_path, "--progress=writes", "--timeout=4").root
     assert (root["code"], root["culprit_ranks"], root["waiting_ranks"]) == ("device-stall", [2], [0, 1])
     assert "--kernels" in root["help"]
 

@@ -27,7 +27,7 @@ def test_members_are_matched_however_they_met(scenario, machine, tmp_path):
     if "the command exited with status 77" in healthy.report["evidence"]["remarks"]:
         pytest.skip("the installed nccl.h is older than 2.29")
     healthy.assert_healthy()
-    root = check(tmp_path, [*command, "mismatch"], LD_LIBRARY_PATH=real).root
+    root = check(tmp_path, [*command, "reduction"], LD_LIBRARY_PATH=real).root
     assert (root["code"], root["culprit_ranks"]) == ("collective-mismatch", [2])
 
 
@@ -41,5 +41,5 @@ def test_the_self_tests_pass(machine, tmp_path):
     # Under the emulator's numerics PyTorch launches no kernel.
     prefix = prefix_for(machine) if machine == "gpu" else emulator()
     report = execute(*prefix, WHYHANG, "doctor", "-o", tmp_path, "--", sys.executable).stdout
-    assert re.search(r"^stream progress +ok .*stream writes", report, re.MULTILINE), report
+    assert re.search(r"^stream progress +ok +by events", report, re.MULTILINE), report
     assert re.search(r"^kernel tracking +ok ", report, re.MULTILINE), report

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, SHIM, analyze, emulator, execute
+from real_nccl import library
 
 BUILT = ROOT / "build/test_programs"
 PROGRAMS = Path(__file__).parent / "programs"
@@ -39,10 +40,7 @@ def exports(library):
 
 @pytest.fixture
 def real_nccl():
-    for folder in sys.path:
-        if (path := Path(folder, "nvidia/nccl/lib/libnccl.so.2")).exists():
-            return path
-    pytest.skip("NVIDIA's package of NCCL is not installed")
+    return library("newer")
 
 
 @pytest.mark.parametrize("case", CASES)

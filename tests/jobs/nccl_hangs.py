@@ -264,6 +264,19 @@ def stuck_in_a_graph():
     synchronize()
 
 
+def kernel_in_a_graph(where):
+    ok(cuda.cudaStreamBeginCapture(stream, 1))
+    for part in ("before", "call", "after"):
+        if part == "call":
+            all_reduce(data, world, stream)
+        elif odd and part == where:
+            launch_endless_kernel(stream)
+    executable = instantiate(end_capture(stream))
+    for _ in range(2):
+        ok(cuda.cudaGraphLaunch(executable, stream))
+    synchronize()
+
+
 def starts_a_profiler(function):
     cupti = ctypes.CDLL(CUPTI)
     made_by(getattr(cupti, function), ctypes.CFUNCTYPE(None)(lambda: None), None, None)

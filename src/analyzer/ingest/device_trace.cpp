@@ -36,6 +36,8 @@ DeviceReader::DeviceReader(TraceRefs& refs, Process& process, std::function<Memb
     lanes_[ref] = lane;
     idle_for_ = std::min(idle_for_, age_of(refs.trace().header(), lane.changed_ns));
   }
+  for (const auto& [ref, connection] : refs.trace().all<trace::ConnectionEntry>())
+    process.connections.push_back({connection, age_of(refs.trace().header(), connection.changed_ns)});
   process.oldest_unfinished_kernel = read_oldest_unfinished_launch(refs);
   process.distinct_launches = read_distinct_launches(refs);
 }

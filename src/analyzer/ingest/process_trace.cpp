@@ -56,10 +56,12 @@ class ProcessReader {
       process_.life = Life::unrecorded;
     } else if (trace_.locked_by_writer()) {
       process_.life = silent || is_overdue ? Life::stopped : Life::running;
+    } else if (header_.obituary.signal != 0) {
+      process_.life = Life::dead;
     } else if (heartbeat_advanced_ || (is_snapshot && sighting.has_beaten && !silent)) {
       process_.life = Life::running;
     } else {
-      process_.life = is_snapshot && header_.obituary.signal == 0 ? Life::no_news : Life::dead;
+      process_.life = is_snapshot ? Life::no_news : Life::dead;
     }
   }
 

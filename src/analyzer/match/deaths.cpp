@@ -99,13 +99,15 @@ std::vector<const Process*> find_plain_deaths(const Job& job, const std::set<con
   return dead;
 }
 
+bool has_nccl_error(const Party& party) { return party.member != nullptr && party.member->error != 0; }
+
 bool has_outlived(const Party& waiter, const Process& gone) {
   if (waiter.process == &gone) return false;
   // The launcher ends ranks because another has ended, and they may have been stuck until then.
   const Seconds quiet = gone.quiet_for();
   if (waiter.waited() >= kWaitOfAHang) return quiet < waiter.waited() / 2;
   if (gone.obituary.sent_by_parent != 0) return false;
-  const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) ||
+  const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) || has_nccl_error(waiter) ||
                           (waiter.call != nullptr && waiter.call->progress == trace::Progress::failed);
   const bool is_lasting =
       waiter.is_on_device() ? waiter.member->head.lasting : waiter.wait != nullptr && waiter.wait->lasting;
@@ -125,8 +127,8 @@ std::vector<const Process*> find_missed_deaths(const Job& job, const WaitGraph& 
   // Each meeting needs one witness: the waiter that has failed, or else is alive, or else has waited longest.
   std::map<NodeId, const Party*> witnesses;
   const auto weight = [](const Party& party) {
-    return std::tuple(party.wait != nullptr && party.wait->failed, party.process->life == Life::running,
-                      party.waited());
+    return std::tuple((party.wait != nullptr && party.wait->failed) || has_nccl_error(party),
+                      party.process->life == Life::running, party.waited());
   };
   for (NodeId node = 0; node < graph.nodes().size(); ++node) {
     const Party& waiter = graph.meaning(node).party;

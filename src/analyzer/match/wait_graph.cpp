@@ -72,6 +72,18 @@ bool runs_alone(const Call& call) {
   });
 }
 
+// NCCL's first transfer with a peer blocks the host until that peer has come to connect. Some collectives make the same
+// connections, and so may a communicator that shares them, but then the call returns at once.
+bool is_connecting(const Wait& wait) {
+  constexpr Seconds kLongestEnqueue = 2;
+  const auto connects_peers = [](const Call* call) {
+    const Operation operation = call->signature.operation;
+    return operation == Operation::all_to_all || operation == Operation::gather || operation == Operation::scatter;
+  };
+  return wait.channel != nullptr && wait.index == 0 && wait.duration >= kLongestEnqueue &&
+         std::ranges::none_of(wait.member->collectives.calls, connects_peers);
+}
+
 bool leads_to_a_rank(const std::vector<Node>& nodes, NodeId waiter) {
   return std::ranges::any_of(nodes[waiter].edges, [&](NodeId meeting) { return !nodes[meeting].edges.empty(); });
 }
@@ -137,7 +149,8 @@ void WaitGraph::add_thread(const Process& process, const Thread& thread) {
   } else if (party.member != nullptr) {
     const bool unfinished = party.call == nullptr || party.call->progress != trace::Progress::finished;
     await(node, *party.member, wait.channel, party.call != nullptr ? party.call->index() : wait.index,
-          wait.kind != trace::WaitKind::enqueue && wait.lasting && !wait.has_timeout && unfinished);
+          (wait.kind != trace::WaitKind::enqueue || is_connecting(wait)) && wait.lasting && !wait.has_timeout &&
+              unfinished);
   }
   waiters_[&process].push_back({node, thread.slot});
 }
@@ -150,7 +163,8 @@ void WaitGraph::add_head(const Member& member) {
     if (!running && call->stage == Stage::running) continue;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
     if (running) {
-      await(node, member, call->channel, call->index(), head.lasting && (!only_sends(*call) || runs_alone(*call)));
+      await(node, member, call->channel, call->index(),
+            (head.lasting || has_ended_at_an_error(member)) && (!only_sends(*call) || runs_alone(*call)));
       waiters_[member.process].push_back({node, std::nullopt});
     } else {
       await_device(node, head.behind, head.lasting);
@@ -222,7 +236,7 @@ void WaitGraph::add_open_calls(const Member& member) {
     if (is_past || (call != nullptr ? call->was_given_up : member.has_failed_call)) return;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
     waiters_[member.process].push_back({node, std::nullopt});
-    await(node, member, channel, index, false);
+    await(node, member, channel, index, has_ended_at_an_error(member));
   };
   const std::uint64_t first_unmet = first_unmet_[member.communicator];
   if (member.issued() > first_unmet) add_open(nullptr, member.collectives, first_unmet);

@@ -20,6 +20,7 @@
 #include "analyzer/model/ranks.h"
 #include "analyzer/model/replica.h"
 #include "analyzer/model/site.h"
+#include "trace/device_entries.h"
 #include "trace/entries.h"
 
 namespace whyhang {
@@ -209,6 +210,12 @@ struct Thread {
   std::optional<Stack> stack;
 };
 
+// One end of a network connection of NCCL's: see trace::ConnectionEntry.
+struct ConnectionEnd {
+  trace::ConnectionEntry counts;
+  Seconds idle_for = 0;
+};
+
 enum class Life : std::uint8_t {
   no_news,
   running,
@@ -235,7 +242,8 @@ struct Process {
   std::optional<KernelLaunch> oldest_unfinished_kernel;
   std::vector<KernelLaunch> distinct_launches;  // under --barriers
   bool wants_barriers_checked = false;
-  std::string trace_folder;  // from which the code of its kernels is named
+  std::vector<ConnectionEnd> connections;  // under --nccl-profiler
+  std::string trace_folder;                // from which the code of its kernels is named
   trace::Obituary obituary{};
   Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
   std::vector<Exception> exceptions;

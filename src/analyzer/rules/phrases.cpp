@@ -74,6 +74,7 @@ std::string name_call(const Party& party) {
   if (party.call != nullptr) return fmt::format("{}{}", name_operation(*party.call), name_purpose(*party.call));
   const trace::WaitKind wait = party.wait == nullptr ? trace::WaitKind::call : party.wait->kind;
   if (wait == trace::WaitKind::device) return "a wait for the GPU";
+  if (wait == trace::WaitKind::enqueue && party.member == nullptr) return "NCCL's set-up for a group or a transfer";
   if (wait == trace::WaitKind::finalize) return "ncclCommFinalize";
   if (wait == trace::WaitKind::destroy) return "ncclCommDestroy";
   if (wait == trace::WaitKind::abort) return "ncclCommAbort";

@@ -88,6 +88,11 @@ std::optional<Finding> stall_unexplained(const Root& root) {
     finding.details.push_back(
         fmt::format("{} made that call, and exited before the GPU had finished it", name_ranks(left)));
     finding.help = "wait for the GPU before exiting: call torch.cuda.synchronize() and destroy_process_group()";
+  } else if (longest.member == nullptr && longest.wait != nullptr && longest.wait->kind == trace::WaitKind::enqueue) {
+    finding.summary = fmt::format("{} in {}", waited, name_call(longest));
+    finding.details.emplace_back(
+        "NCCL waits there for a peer to connect, and its profiler interface does not say which");
+    finding.help = "check that each first send meets its recv; a build that links libnccl.so shows the peers";
   } else {
     finding.summary = fmt::format("{} in {}", waited, name_call(longest));
     finding.details.emplace_back("no rank that has a trace is known to be missing from it");

@@ -1,8 +1,11 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "analyzer/match/stalled_links.h"
 #include "analyzer/match/transfers.h"
 #include "analyzer/rules/drafting.h"
 #include "analyzer/rules/phrases.h"
@@ -62,28 +65,83 @@ void explain_errors(Finding& finding, const Root& root) {
 
 bool has_invalid_usage(const Party& party) { return party.member->error == kInvalidUsage; }
 
-void explain_silence(Finding& finding, const Root& root) {
+// Its markers bracket a whole graph, so a member may stand in any kernel of it, before the call or after.
+bool may_stand_in_a_graph(const Party& party) {
+  const Call* call = party.call;
+  const auto is_replaying = [](const Call* part) {
+    return part != nullptr && part->replayed && part->stage == Stage::running;
+  };
+  if (call == nullptr) return false;
+  if (call->channel != nullptr)
+    return is_replaying(call) || is_replaying(counterpart_of(*party.member, *call->channel, call->index()));
+  return std::ranges::any_of(party.member->communicator->members,
+                             [&](const Member* member) { return is_replaying(member->collectives.at(call->index())); });
+}
+
+// A remote error says only that a peer has gone, as one does when its watchdog gives up.
+bool may_be_stuck_in_a_graph(const Root& root) {
+  const auto has_own_error = [](const Party& party) {
+    return party.member != nullptr && party.member->error != 0 && party.member->error != kRemoteError;
+  };
+  return std::ranges::any_of(root.callers, may_stand_in_a_graph) && std::ranges::none_of(root.callers, has_own_error);
+}
+
+// A host that has stalled links to several others, and is on every one, is their one explanation.
+std::vector<std::string> hosts_of(const std::vector<StalledLink>& links) {
+  std::set<std::string> hosts;
+  for (const StalledLink& link : links) hosts.insert({link.sender->host, link.receiver->host});
+  for (const std::string& host : hosts) {
+    const auto touches = [&](const StalledLink& link) {
+      return link.sender->host == host || link.receiver->host == host;
+    };
+    if (hosts.size() > 2 && std::ranges::all_of(links, touches)) return {host};
+  }
+  return {hosts.begin(), hosts.end()};
+}
+
+void name_links(Finding& finding, const std::vector<StalledLink>& links) {
+  constexpr std::size_t kMostLinksShown = 3;
+  for (const StalledLink& link : std::span(links).first(std::min(links.size(), kMostLinksShown))) {
+    finding.details.push_back(
+        fmt::format("what {} on {} sends does not reach {} on {} (NCCL's {} {})", name_ranks({link.sender->rank}),
+                    link.sender->host, name_ranks({link.receiver->rank}), link.receiver->host,
+                    link.channels.size() == 1 ? "channel" : "channels", fmt::join(link.channels, ", ")));
+  }
+  if (links.size() > kMostLinksShown)
+    finding.details.push_back(fmt::format("it is so on {} in all", count_of(links.size(), "link")));
+  finding.hosts = hosts_of(links);
+}
+
+bool is_network_followed(const Root& root) {
+  return std::ranges::none_of(root.callers, [](const Party& party) { return party.process->connections.empty(); });
+}
+
+void explain_silence(Finding& finding, const Root& root, bool has_stalled_link) {
   const Party& first = root.callers.front();
   finding.summary =
-      fmt::format("every rank entered {} with equal arguments, and it has not finished in {:.0f} s",
+      fmt::format("{} entered {} with equal arguments, and it has not finished in {:.0f} s",
+                  first.is_in_a_transfer() ? name_ranks({first.rank()}) + " and its peer" : "every rank",
                   name_call_and_group(first), std::ranges::min(root.callers, {}, &Party::waited).waited());
-  if (first.call->replayed) {
-    finding.code = Code::stall_unexplained;
-    finding.details.emplace_back(
-        "a kernel in that graph may be stuck, or the transfer: a graph is followed only as a whole");
-  } else {
+  if (has_stalled_link) return;
+  if (!may_be_stuck_in_a_graph(root)) {
     finding.details.emplace_back(
         "a link or a GPU has failed, NCCL's settings differ between ranks, or a stuck kernel leaves NCCL's no room");
   }
+  if (is_network_followed(root))
+    finding.details.emplace_back(
+        "the network between hosts holds nothing up: all that both ends were ready for has arrived");
 }
 
 std::string advise_on_transport(const Finding& finding, const Root& root) {
   if (std::ranges::any_of(root.callers, has_invalid_usage))
     return "give all ranks the same sizes, NCCL version and settings, such as NCCL_PROTO; NCCL_DEBUG=WARN says more";
-  const bool is_silent = root.kind == RootKind::no_progress;
-  if (is_silent && root.callers.front().call->replayed) return "run without the graph and with --kernels to tell which";
-  if (is_silent && !root.callers.front().process->kernels_are_followed)
-    return "rule out a kernel with --kernels, then check the links and GPUs: NCCL_DEBUG=WARN, dmesg and nccl-tests";
+  const bool is_silent = root.kind == RootKind::no_progress && finding.hosts.empty();
+  if (finding.code == Code::stall_unexplained) return "run without the graph and with --kernels to tell which";
+  if (is_silent && !root.callers.front().process->kernels_are_followed) {
+    return fmt::format(
+        "rule out a kernel with --kernels{}, then check the links and GPUs: NCCL_DEBUG=WARN, dmesg and nccl-tests",
+        is_network_followed(root) ? "" : ", name the link with --nccl-profiler");
+  }
   return fmt::format("check the links and GPUs {}: NCCL_DEBUG=WARN, dmesg, and nccl-tests on the same machines",
                      finding.hosts.empty() ? "of these ranks" : "of " + list_some(finding.hosts));
 }
@@ -95,10 +153,19 @@ std::optional<Finding> transport_stall(const Root& root) {
       (root.kind != RootKind::no_progress || !have_all_arrived(root.callers.front())))
     return std::nullopt;
   Finding finding = draft_finding(Code::transport_stall, root, {});
+  const std::vector<StalledLink> links = find_stalled_links(*root.job);
   if (root.kind == RootKind::reported_error) {
     explain_errors(finding, root);
   } else {
-    explain_silence(finding, root);
+    explain_silence(finding, root, !links.empty());
+  }
+  if (!links.empty()) {
+    name_links(finding, links);
+  } else if (may_be_stuck_in_a_graph(root)) {
+    finding.code = Code::stall_unexplained;
+    finding.details.insert(
+        finding.details.begin(),
+        "a kernel in a CUDA graph may be stuck, or the transfer: a graph is followed only as a whole");
   }
 
   // A rank that reported an error may have ended because of it.

@@ -24,7 +24,11 @@ void retire_communicator(trace::Writer& writer, const trace::CommunicatorEntry& 
 
 RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
                          trace::Progress progress, std::int32_t tag) {
-  const Caller caller = find_caller(writer);
+  return record_call(writer, communicator, record, progress, tag, find_caller(writer));
+}
+
+RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
+                         trace::Progress progress, std::int32_t tag, const Caller& caller) {
   const std::uint64_t user = std::uint64_t{1} << caller.slot();
   if ((trace::load(communicator.users) & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "interpose/core/threads.h"
 #include "trace/entries.h"
 #include "trace/writer.h"
 
@@ -25,6 +26,9 @@ struct RecordedCall {
 // the backend knows, and is completed here.
 RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
                          trace::Progress progress, std::int32_t tag = 0);
+// For a call that was made earlier, perhaps by another thread.
+RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
+                         trace::Progress progress, std::int32_t tag, const Caller& caller);
 // For a call that the backend rejected: the program may correct it and go on.
 void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call);
 

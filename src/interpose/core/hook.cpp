@@ -29,9 +29,9 @@ Hook* Hook::named(const char* symbol, std::uint64_t hash) {
   return nullptr;
 }
 
-bool Hook::any_leads_into(std::string_view library, AddressRange range) {
+bool Hook::any_leads_into(std::string_view prefix, AddressRange range) {
   return std::ranges::any_of(all_hooks(), [&](const Hook& hook) {
-    return hook.library_ == library &&
+    return std::string_view(hook.symbol_).starts_with(prefix) &&
            std::ranges::any_of(hook.copies_, [&](const auto& target) { return range.contains(target.load()); });
   });
 }

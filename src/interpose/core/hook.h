@@ -66,8 +66,8 @@ class alignas(64) Hook {
 
   // Null if the symbol is not interposed.
   static Hook* named(const char* symbol, std::uint64_t hash);
-  // Whether a hook of the library leads into the range.
-  static bool any_leads_into(std::string_view library, AddressRange range);
+  // Whether the hook of a symbol with this prefix leads into the range.
+  static bool any_leads_into(std::string_view prefix, AddressRange range);
   // Another object may be loaded at the same address.
   static void forget_unloaded_objects();
 

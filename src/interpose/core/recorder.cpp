@@ -31,7 +31,7 @@ struct State {
   pid_t owner;  // set as the opening begins
   Latch is_opened;
   trace::Writer* writer;
-  void (*refresher)();
+  void (*refresher)(Refresh);
   bool said_why_stopped;
   const ThreadState* exiting_thread;
   FixedMap<bool, 256> notices;
@@ -148,10 +148,10 @@ ScopedUnfinishedExit::~ScopedUnfinishedExit() {
   if (header_ != nullptr) trace::compare_exchange(header_->state, recording, trace::ProcessState::exited);
 }
 
-void set_refresher(void (*refresh)()) { trace::store(state->refresher, refresh); }
+void set_refresher(void (*refresh)(Refresh)) { trace::store(state->refresher, refresh); }
 
-void refresh_trace() {
-  if (auto* refresh = trace::load(state->refresher)) refresh();
+void refresh_trace(Refresh occasion) {
+  if (auto* refresh = trace::load(state->refresher)) refresh(occasion);
 }
 
 void record_notice(std::string_view text) {
@@ -181,7 +181,7 @@ void record_exit(int status) {
   trace::Header& header = writer->header();
   const bool is_recorded = trace::load(header.state) != trace::ProcessState::gave_up;
   if (is_recorded) {
-    refresh_trace();
+    refresh_trace(Refresh::last);
     trace::store(header.heartbeat_ns, now_ns());
     trace::store(header.exit_status, static_cast<std::uint8_t>(status));
     if (!is_mapping_lost()) trace::store(header.state, trace::ProcessState::exited);
@@ -196,7 +196,7 @@ void record_exec(bool is_under_way) {
   trace::Writer* writer = trace::load(state->writer);
   if (writer == nullptr || state->owner != getpid()) return;
   const Unnoticed unnoticed;
-  refresh_trace();
+  refresh_trace(Refresh::last);
   trace::store(writer->header().is_in_exec, is_under_way);
   await_snapshot();
 }

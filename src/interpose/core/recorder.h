@@ -35,10 +35,11 @@ class ScopedUnfinishedExit {
   trace::Header* header_ = nullptr;
 };
 
-// `refresh` copies into the trace what changes without a hook running. It is called at each heartbeat and at exit, so
-// it must not block or call into the job's libraries.
-void set_refresher(void (*refresh)());
-void refresh_trace();
+// `refresh` copies into the trace what changes without a hook running. It must not call into the job's
+// libraries, nor block at a heartbeat. The last one, at an exit or an exec, may run in a signal handler.
+enum class Refresh : std::uint8_t { heartbeat, last };
+void set_refresher(void (*refresh)(Refresh));
+void refresh_trace(Refresh occasion);
 
 // Tells the reader of the report about something that is not recorded. Repeats are dropped.
 void record_notice(std::string_view text);

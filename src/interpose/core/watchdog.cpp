@@ -26,7 +26,7 @@ constexpr unsigned kBeatsBetweenThreadChecks = 10;
 
 void beat(trace::Writer& writer, unsigned beats) {
   trace::Header& header = writer.header();
-  refresh_trace();
+  refresh_trace(Refresh::heartbeat);
   const std::uint64_t now = now_ns();
   if (now - trace::load(header.heartbeat_ns) > kStoppedAfterNs) trace::store(header.resumed_ns, now);
   trace::store(header.heartbeat_ns, now);

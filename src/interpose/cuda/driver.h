@@ -12,6 +12,7 @@ namespace whyhang::interpose::cuda {
 // The names without a suffix are macros for other versions in some headers, so the symbol is spelled out.
 #define WHYHANG_DRIVER_API(X)                                                                           \
   X(current_context, "cuCtxGetCurrent", CUcontext*)                                                     \
+  X(context_id, "cuCtxGetId", CUcontext, unsigned long long*)                                           \
   X(current_device, "cuCtxGetDevice", CUdevice*)                                                        \
   X(device_attribute, "cuDeviceGetAttribute", int*, CUdevice_attribute, CUdevice)                       \
   X(push_context, "cuCtxPushCurrent_v2", CUcontext)                                                     \

@@ -20,10 +20,13 @@ class EventQueue {
 
  private:
   friend void poll_queues();
+  friend void await_events();
+  bool is_empty() const;
   CUresult poll();
 
   struct Slot {
     CUevent event;
+    unsigned long long context_id;  // a reset of the device destroys the event, and keeps the context's handle
     std::uint32_t value;
   };
 
@@ -37,5 +40,7 @@ class EventQueue {
 
 // Returns what is wrong, or nothing.
 std::string start_polling_events();
+// Before markers are read for the last time: gives the polling thread a moment to catch up. Safe in a signal handler.
+void await_events();
 
 }  // namespace whyhang::interpose::cuda

@@ -24,7 +24,8 @@ struct State {
 };
 ForkLocal<State> state;
 
-void publish_all() {
+void publish_all(Refresh refresh) {
+  if (refresh == Refresh::last) await_events();
   for (Lane* const& slot : Lane::all()) {
     if (Lane* lane = trace::load(slot)) lane->publish();
   }
@@ -161,7 +162,9 @@ void Lane::publish() {
     trace::compare_exchange(entry_.skipped, skipped, progress);  // ahead of the wrap
 }
 
+// The job may go on to destroy the context, and the events with it.
 void release_lanes(trace::Ref communicator) {
+  await_events();
   for (Lane* const& slot : Lane::all()) {
     Lane* lane = trace::load(slot);
     if (lane != nullptr && trace::load(lane->entry().communicator) == communicator) lane->release();
@@ -169,6 +172,7 @@ void release_lanes(trace::Ref communicator) {
 }
 
 void freeze_lanes(trace::Ref communicator) {
+  await_events();
   for (Lane* lane : Lane::all()) {
     if (lane == nullptr || lane->entry().communicator != communicator) continue;
     lane->publish();

@@ -71,7 +71,7 @@ CommunicatorEntry& adopt(trace::Writer& writer, ncclComm_t handle, CommunicatorE
   return added;
 }
 
-// PyTorch names a communicator "description:name" after its process group. The field came with NCCL 2.27.
+// The field came with NCCL 2.27.
 trace::Ref group_named_in(trace::Writer& writer, const ncclConfig_t* config) {
   constexpr std::size_t kNameOffset = 48;
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
@@ -81,12 +81,7 @@ trace::Ref group_named_in(trace::Writer& writer, const ncclConfig_t* config) {
   if (config == nullptr || config->version < NCCL_VERSION(2, 27, 0) || config->size < kNameOffset + sizeof name)
     return 0;
   std::memcpy(static_cast<void*>(&name), reinterpret_cast<const char*>(config) + kNameOffset, sizeof name);
-  if (name == nullptr) return 0;
-  const std::string_view text = name;
-  const std::size_t colon = text.rfind(':');
-  const std::string_view description = colon == std::string_view::npos ? "" : text.substr(0, colon);
-  return writer.ref_of(
-      &writer.add(trace::GroupEntry{intern(writer, text.substr(colon + 1)), intern(writer, description)}));
+  return group_named(writer, name);
 }
 
 // Threads of one process may each be a member, so every member counts for itself.
@@ -247,6 +242,15 @@ ncclResult_t tear_down(const Call& call, ncclComm_t handle, trace::WaitKind kind
 }
 
 }  // namespace
+
+trace::Ref group_named(trace::Writer& writer, const char* name) {
+  if (name == nullptr) return 0;
+  const std::string_view text = name;
+  const std::size_t colon = text.rfind(':');
+  const std::string_view description = colon == std::string_view::npos ? "" : text.substr(0, colon);
+  return writer.ref_of(
+      &writer.add(trace::GroupEntry{intern(writer, text.substr(colon + 1)), intern(writer, description)}));
+}
 
 bool ask(const char* query, ncclComm_t handle, int& answer) {
   const Unnoticed unnoticed;

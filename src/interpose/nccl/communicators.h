@@ -7,6 +7,9 @@
 
 namespace whyhang::interpose::nccl {
 
+// PyTorch names a communicator "description:name" after its process group. The name may be null.
+trace::Ref group_named(trace::Writer& writer, const char* name);
+
 // Runs a query such as ncclCommCount in the copy of NCCL that the job is calling, which alone understands the handle.
 // It is slow, and only for use inside a hook.
 bool ask(const char* query, ncclComm_t handle, int& answer);

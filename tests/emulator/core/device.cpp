@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 namespace emulator {
@@ -80,6 +81,11 @@ Device& device(int index) {
   return devices->at(index);
 }
 
+int device_at_bus(const char* bus_id) {
+  const char* colon = std::strchr(bus_id, ':');
+  return colon ? static_cast<int>(std::strtol(colon + 1, nullptr, 16)) - kFirstPciBus : -1;
+}
+
 std::optional<int> device_attribute(cudaDeviceAttr attribute) {
   switch (attribute) {
     case cudaDevAttrComputeCapabilityMajor: return 8;
@@ -107,6 +113,8 @@ std::optional<int> device_attribute(cudaDeviceAttr attribute) {
     case cudaDevAttrCooperativeLaunch:
     case cudaDevAttrUnifiedAddressing: return 1;
     case cudaDevAttrCanUseHostPointerForRegisteredMem:
+    case cudaDevAttrGPUDirectRDMASupported:
+    case cudaDevAttrClusterLaunch:
     case cudaDevAttrMemoryPoolsSupported: return 0;
     default: return std::nullopt;
   }

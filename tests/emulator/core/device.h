@@ -34,6 +34,7 @@ class Device {
   bool context_is_active() const { return used_by_runtime || retained > 0; }
 
   std::atomic<bool> used_by_runtime = false;
+  std::atomic<uint64_t> resets = 0;
   std::atomic<int> retained = 0;  // Through the driver.
   // Set by a failed kernel, and reported by every later wait or query.
   std::atomic<cudaError_t> fault = cudaSuccess;
@@ -52,6 +53,10 @@ class Device {
 int device_count();
 inline bool is_device(int index) { return index >= 0 && index < device_count(); }
 Device& device(int index);
+
+inline constexpr int kFirstPciBus = 0xa0;  // As in real_nccl/topology.xml.
+// Takes an id such as 0000:a0:00.0. The result may be no device.
+int device_at_bus(const char* bus_id);
 
 // Empty for an attribute that is not modelled. The driver numbers its attributes in the same way.
 std::optional<int> device_attribute(cudaDeviceAttr attribute);

@@ -11,6 +11,7 @@ namespace emulator {
 namespace {
 
 std::atomic<LaunchObserver*> current_observer = nullptr;
+std::atomic<void (*)()> end_of_nccl_kernels = nullptr;
 
 cudaError_t observed(const Launch& launch, const std::function<cudaError_t(Stream&)>& perform) {
   Stream& stream = stream_of(launch.per_thread ? or_per_thread(launch.stream) : launch.stream);
@@ -24,6 +25,7 @@ cudaError_t observed(const Launch& launch, const std::function<cudaError_t(Strea
 }  // namespace
 
 void observe_launches(LaunchObserver* observer) { current_observer = observer; }
+void end_nccl_kernels_with(void (*wait)()) { end_of_nccl_kernels = wait; }
 
 cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& perform) {
   LaunchObserver* observer = current_observer;
@@ -45,7 +47,9 @@ cudaError_t launch_graph(const Launch& launch) {
 cudaError_t launch_kernel(const Launch& launch) {
   if (!launch.function) return cudaErrorInvalidResourceHandle;
   return observed(launch, [&](Stream& stream) {
-    const Work work = work_of_kernel(launch.function->name, launch.arguments);
+    const bool is_of_nccl =
+        end_of_nccl_kernels && std::string_view(launch.function->name).find("ncclDevKernel") != std::string_view::npos;
+    const Work work = is_of_nccl ? end_of_nccl_kernels.load() : work_of_kernel(launch.function->name, launch.arguments);
     return work ? submit_work(stream, work) : cudaErrorNotSupported;
   });
 }

@@ -49,6 +49,8 @@ class LaunchObserver {
 };
 
 void observe_launches(LaunchObserver* observer);
+// For the kernels of NVIDIA's own NCCL, which last until this returns.
+void end_nccl_kernels_with(void (*wait)());
 
 cudaError_t load(const Loading& loading, const std::function<cudaError_t()>& perform);
 void announce_unload(Module& module);

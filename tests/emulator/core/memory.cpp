@@ -18,6 +18,7 @@ namespace {
 struct Allocations {
   std::mutex mutex;
   std::map<const void*, Allocation> by_start;
+  uint64_t made = 0;
 };
 
 Allocations& allocations() {
@@ -25,8 +26,9 @@ Allocations& allocations() {
   return *all;
 }
 
-void remember(const Allocation& allocation) {
+void remember(Allocation allocation) {
   std::lock_guard lock(allocations().mutex);
+  allocation.serial = ++allocations().made;
   allocations().by_start[allocation.start] = allocation;
 }
 
@@ -103,12 +105,16 @@ std::optional<Allocation> find_allocation(const void* address) {
   return allocation;
 }
 
+void visit_allocations(const std::function<void(const Allocation&)>& visit) {
+  std::lock_guard lock(allocations().mutex);
+  for (const auto& [start, allocation] : allocations().by_start) visit(allocation);
+}
+
 size_t free_device_bytes(int device) {
   size_t free = kDeviceMemoryBytes;
-  std::lock_guard lock(allocations().mutex);
-  for (const auto& [start, allocation] : allocations().by_start) {
+  visit_allocations([&](const Allocation& allocation) {
     if (allocation.kind == MemoryKind::kDevice && allocation.device == device) free -= allocation.bytes;
-  }
+  });
   return free;
 }
 

@@ -19,6 +19,7 @@ struct Allocation {
   int device = 0;
   std::byte* backing = nullptr;       // Where the bytes really are.
   std::byte* device_start = nullptr;  // Null for host memory that is not mapped for devices.
+  uint64_t serial = 0;                // Unlike its address, this is never used again.
 
   size_t offset_of(const void* address) const { return static_cast<const std::byte*>(address) - start; }
 };
@@ -31,6 +32,8 @@ cudaError_t release(void* start, MemoryKind kind);
 
 // Empty for pageable host memory.
 std::optional<Allocation> find_allocation(const void* address);
+// None is freed meanwhile.
+void visit_allocations(const std::function<void(const Allocation&)>& visit);
 size_t free_device_bytes(int device);
 // Null unless the address is in mapped host memory.
 void* device_pointer_of(const void* host_address);

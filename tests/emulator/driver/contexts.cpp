@@ -61,6 +61,14 @@ CUresult cuCtxGetDevice(CUdevice* index) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  if (const CUresult error = check_initialized()) return error;
+  const Device* owner = context ? reinterpret_cast<Device*>(context) : current_context();
+  if (!owner) return CUDA_ERROR_INVALID_CONTEXT;
+  *id = 1 + owner->index() + (owner->resets * device_count());
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSynchronize() {
   if (const CUresult error = check_context()) return error;
   return as_result(synchronize(*current_context()));

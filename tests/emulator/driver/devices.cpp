@@ -19,6 +19,13 @@ std::optional<int> attribute(CUdevice_attribute which) {
     case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR: return switches::kStreamWrites.text() != "unsupported";
     case CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1:
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
+#if CUDA_VERSION >= 12030
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+#endif
     case CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES: return 0;
     default: return device_attribute(static_cast<cudaDeviceAttr>(which));
   }
@@ -64,6 +71,12 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice index) {
   if (const CUresult error = check_device(index)) return error;
   if (!name || size <= 0) return CUDA_ERROR_INVALID_VALUE;
   std::snprintf(name, size, "%s", kDeviceName);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice index) {
+  if (const CUresult error = check_device(index)) return error;
+  *uuid = {{static_cast<char>(index + 1)}};
   return CUDA_SUCCESS;
 }
 

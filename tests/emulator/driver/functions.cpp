@@ -54,6 +54,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                                   dim3(block_x, block_y, block_z), shared_bytes, stream, arguments, extra}));
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
+  if (const CUresult error = check_context()) return error;
+  return as_result(launch_kernel({Launch::kKernelEx, function_of(function),
+                                  dim3(config->gridDimX, config->gridDimY, config->gridDimZ),
+                                  dim3(config->blockDimX, config->blockDimY, config->blockDimZ), config->sharedMemBytes,
+                                  config->hStream, arguments, extra, config->attrs, config->numAttrs}));
+}
+
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   if (const CUresult error = check_context()) return error;
   return as_result(launch_graph(

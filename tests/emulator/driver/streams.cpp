@@ -2,6 +2,10 @@
 
 #include <cuda.h>
 
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+
 #include "core/completion.h"
 #include "core/switches.h"
 #include "driver/calls.h"
@@ -14,7 +18,37 @@ CUresult check_fault(std::string_view call) {
   return switches::kDriverEvents.choice({"create", "record", "query"}) == call ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
+// A real driver may crash on an event that a reset of its device has destroyed.
+class Resets {
+ public:
+  void note(CUevent event, const Device& owner) {
+    std::lock_guard lock(mutex_);
+    at_creation_[event] = {&owner, owner.resets};
+  }
+  void forget(CUevent event) {
+    std::lock_guard lock(mutex_);
+    at_creation_.erase(event);
+  }
+  void require_none_since(CUevent event) {
+    std::lock_guard lock(mutex_);
+    const auto found = at_creation_.find(event);
+    if (found == at_creation_.end() || found->second.first->resets == found->second.second) return;
+    std::fprintf(stderr, "emulator: an event was used after a reset of its device\n");
+    std::abort();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<CUevent, std::pair<const Device*, uint64_t>> at_creation_;
+};
+
+Resets& resets() {
+  static auto* const all = new Resets;
+  return *all;
+}
+
 CUresult check_event(CUevent event) {
+  resets().require_none_since(event);
   if (const CUresult error = check_context()) return error;
   return event ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
@@ -69,11 +103,13 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
   if (const CUresult error = check_context()) return error;
   if (const CUresult error = check_fault("create")) return error;
   *event = handle_of(*new Event(current_context()->index(), (flags & CU_EVENT_DISABLE_TIMING) == 0));
+  resets().note(*event, *current_context());
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
   if (const CUresult error = check_event(event)) return error;
+  resets().forget(event);
   delete &event_of(event);
   return CUDA_SUCCESS;
 }
@@ -86,6 +122,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 CUresult cuEventQuery(CUevent event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
+  resets().require_none_since(event);
   if (const CUresult error = check_fault("query")) return error;
   return as_result(query(event_of(event)));
 }

@@ -20,6 +20,7 @@ struct SplitRequest {
   int color;
   int key;
   int parent_rank;
+  int number;  // Among the parent's splits. One in a group that has failed counts too.
   ncclUniqueId id;
 };
 
@@ -30,6 +31,10 @@ ncclResult_t split(Communicator& parent, const std::vector<int>& callers, SplitR
   if (!parent.gather_on_host(callers, &mine, members.data(), sizeof mine)) {
     Segment::retire(mine.id);
     return ncclInternalError;
+  }
+  if (std::ranges::count(members, mine.number, &SplitRequest::number) != std::ssize(members)) {
+    Segment::retire(mine.id);
+    return ncclRemoteError;
   }
   if (mine.color == NCCL_SPLIT_NOCOLOR) return ncclSuccess;
 
@@ -52,8 +57,9 @@ ncclResult_t start_split(ncclComm_t comm, std::span<const int> excluded, int col
   std::vector<int> callers = parent->all_ranks();
   for (const int rank : excluded) std::erase(callers, rank);
   *child = nullptr;
+  const int number = excluded.empty() ? ++parent->splits : 0;
   return hide_progress(add_to_group(
-      parent, [=] { return split(*parent, callers, {color, key, parent->rank(), {}}, *blocking, child); }));
+      parent, [=] { return split(*parent, callers, {color, key, parent->rank(), number, {}}, *blocking, child); }));
 }
 
 }  // namespace

@@ -51,7 +51,10 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (!comm) return ncclSuccess;
   std::shared_ptr<Communicator> communicator;
-  if (const ncclResult_t error = find_ready(comm, communicator)) return error;
+  if (const ncclResult_t error = find_ready(comm, communicator)) {
+    if (communicator) start_group();  // NCCL leaves the group open that it has begun for this call.
+    return error;
+  }
   flush_with_peers(*communicator, switches::kTeardownWaitsForPeers.is_on() && !communicator->finalized);
   close_handle(comm);
   return ncclSuccess;

@@ -52,19 +52,34 @@ ncclResult_t Batch::connect_collectives() const {
   return communicator_->barrier(Lane::kConnectCollectives) ? ncclSuccess : ncclInternalError;
 }
 
+Communicator::Peers Batch::new_peers() const {
+  Communicator::Peers peers;
+  for (const Operation& operation : operations_) {
+    const std::pair peer(operation.root_or_peer, operation.kind == Kind::kSend ? Transfer::kSend : Transfer::kReceive);
+    if (operation.is_point_to_point() && peer.first != communicator_->rank() &&
+        !communicator_->connected_peers.contains(peer))
+      peers.insert(peer);
+  }
+  return peers;
+}
+
 ncclResult_t Batch::connect_peers() const {
   std::vector<Transfer> greetings;
-  for (const Operation& operation : operations_) {
-    const int peer = operation.root_or_peer;
-    if (!operation.is_point_to_point() || peer == communicator_->rank()) continue;
-    const auto direction = operation.kind == Kind::kSend ? Transfer::kSend : Transfer::kReceive;
-    if (communicator_->connected_peers.emplace(peer, direction).second) greetings.push_back({direction, peer});
+  for (const auto& [peer, direction] : new_peers()) {
+    communicator_->connected_peers.emplace(peer, direction);
+    greetings.push_back({direction, peer});
   }
   HostWait waiting;
   return communicator_->exchange(Lane::kConnectPeers, greetings) ? ncclSuccess : ncclInternalError;
 }
 
 ncclResult_t Batch::launch() const {
+  const auto count_with_itself = [&](Kind kind) {
+    return std::ranges::count_if(operations_, [&](const Operation& operation) {
+      return operation.kind == kind && operation.root_or_peer == communicator_->rank();
+    });
+  };
+  if (count_with_itself(Kind::kSend) != count_with_itself(Kind::kReceive)) return ncclInvalidUsage;
   const ScopedContext context(communicator_->device());
   const Work work = [communicator = communicator_, operations = operations_, faults = Faults::requested()] {
     run(*communicator, operations, faults);

@@ -19,6 +19,7 @@ class Batch {
 
   // The first collective waits on the host for all ranks, and the first message to or from a peer for that peer.
   ncclResult_t connect_collectives() const;
+  Communicator::Peers new_peers() const;
   ncclResult_t connect_peers() const;
 
   // The kernel goes on the first stream. It waits for the others, and they wait for it.

@@ -37,6 +37,8 @@ struct Transfer {
 // One rank's end of a communicator.
 class Communicator {
  public:
+  using Peers = std::set<std::pair<int, Transfer::Direction>>;
+
   Communicator(int rank, int size, Device& device, bool blocking)
       : user_reductions(rank), rank_(rank), size_(size), device_(device), blocking_(blocking) {}
 
@@ -89,8 +91,9 @@ class Communicator {
   UserReductions user_reductions;
 
   // These belong to the thread that is making a call: NCCL allows one at a time.
+  int splits = 0;
   bool collectives_connected = false;
-  std::set<std::pair<int, Transfer::Direction>> connected_peers;
+  Peers connected_peers;
   std::optional<ncclUniqueId> id_for_growth;
 
  private:

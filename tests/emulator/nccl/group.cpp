@@ -47,14 +47,12 @@ ncclResult_t run_tasks(const std::vector<Task>& tasks) {
 
 ncclResult_t carry_out(const Group& ended, bool connect) {
   if (const ncclResult_t error = run_tasks(ended.tasks)) return error;
-  if (connect) {
-    std::vector<Task> connections;
-    for (const auto& entry : ended.batches) {
-      connections.emplace_back([&batch = entry.second] { return batch.connect_collectives(); });
-      connections.emplace_back([&batch = entry.second] { return batch.connect_peers(); });
-    }
-    if (const ncclResult_t error = run_tasks(connections)) return error;
+  std::vector<Task> connections;
+  for (const auto& [key, batch] : ended.batches) {
+    if (connect) connections.emplace_back([&ready = batch] { return ready.connect_collectives(); });
+    if (!batch.new_peers().empty()) connections.emplace_back([&ready = batch] { return ready.connect_peers(); });
   }
+  if (const ncclResult_t error = run_tasks(connections)) return error;
   for (const auto& entry : ended.batches) {
     if (const ncclResult_t error = entry.second.launch()) return error;
   }

@@ -43,6 +43,13 @@ cudaError_t cudaSetDevice(int index) {
 
 cudaError_t cudaDeviceSynchronize() { return report(synchronize(current_device())); }
 
+// It destroys the driver's events, and nothing else yet.
+cudaError_t cudaDeviceReset() {
+  const cudaError_t result = cudaDeviceSynchronize();
+  ++current_device().resets;
+  return result;
+}
+
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int index) {
   if (!is_device(index)) return report(cudaErrorInvalidDevice);
   const auto known = device_attribute(which);
@@ -59,7 +66,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   cudaDeviceProp& out = *properties = {};
   std::snprintf(out.name, sizeof out.name, "%s", kDeviceName);
   out.uuid.bytes[0] = static_cast<char>(index + 1);
-  out.pciBusID = index;
+  out.pciBusID = kFirstPciBus + index;
   out.totalGlobalMem = kDeviceMemoryBytes;
   out.major = attribute(cudaDevAttrComputeCapabilityMajor);
   out.minor = attribute(cudaDevAttrComputeCapabilityMinor);
@@ -85,8 +92,13 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
 
 cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int index) {
   if (!is_device(index)) return report(cudaErrorInvalidDevice);
-  std::snprintf(text, size, "0000:%02x:00.0", index);
+  std::snprintf(text, size, "0000:%02x:00.0", kFirstPciBus + index);
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetByPCIBusId(int* index, const char* bus_id) {
+  *index = device_at_bus(bus_id);
+  return report(is_device(*index) ? cudaSuccess : cudaErrorInvalidDevice);
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int* can_access, int, int) {

@@ -36,6 +36,19 @@ cudaError_t cudaMallocHost(void** start, size_t bytes) { return allocate_into(st
 cudaError_t cudaFreeHost(void* start) { return release_at(start, MemoryKind::kPinnedHost); }
 cudaError_t cudaHostUnregister(void* start) { return release_at(start, MemoryKind::kRegisteredHost); }
 
+// NCCL takes a little memory from a pool of its own, and gives it back only as a communicator ends.
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) {
+  *pool = reinterpret_cast<cudaMemPool_t>(&current_device());
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t) { return cudaSuccess; }
+
+cudaError_t cudaMallocFromPoolAsync(void** start, size_t bytes, cudaMemPool_t, cudaStream_t) {
+  return allocate_into(start, bytes, MemoryKind::kDevice);
+}
+
 cudaError_t cudaHostAlloc(void** start, size_t bytes, unsigned) {
   return allocate_into(start, bytes, MemoryKind::kPinnedHost);
 }

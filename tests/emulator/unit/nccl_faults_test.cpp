@@ -28,7 +28,6 @@ TEST_F(Nccl, OnlyTheFirstCollectiveWaitsToConnect) {
 }
 
 TEST_F(Nccl, EachDirectionConnectsOnItsOwn) {
-  const Setting connecting("WHYHANG_EMULATOR_CONNECTING_BLOCKS", "1");
   const auto send = [&](int rank) { return ncclSend(nullptr, 0, ncclInt32, 1 - rank, comms[rank], streams[rank]); };
   for (const int sender : {0, 1}) {
     auto sent = std::async(std::launch::async, send, sender);
@@ -53,6 +52,7 @@ TEST_F(Nccl, MismatchesOfEqualSizeCompleteOnRequest) {
 }
 
 TEST_F(Nccl, OnlySmallSendsCompleteWithoutTheirReceiver) {
+  connect(0, 1);
   const Setting complete("WHYHANG_EMULATOR_SMALL_SENDS_COMPLETE", "1");
   int* values = on_device(Ints(100'000, 5));
   int* received = on_device(Ints{0});

@@ -10,7 +10,7 @@
 using Ints = std::vector<int>;
 inline constexpr int kRanks = 3;
 
-// One thread drives every rank, which works only because no operation blocks the host.
+// One thread drives every rank, which works only because no operation blocks the host once its peers are connected.
 class Nccl : public testing::Test {
  protected:
   void SetUp() override {
@@ -41,6 +41,14 @@ class Nccl : public testing::Test {
     ncclGroupStart();
     for (int rank = 0; rank < kRanks; ++rank) call(rank);
     return ncclGroupEnd();
+  }
+
+  void connect(int sender, int receiver) {
+    ncclGroupStart();
+    ncclSend(nullptr, 0, ncclInt32, receiver, comms[sender], streams[sender]);
+    ncclRecv(nullptr, 0, ncclInt32, sender, comms[receiver], streams[receiver]);
+    ASSERT_EQ(ncclGroupEnd(), ncclSuccess);
+    for (const int rank : {sender, receiver}) cudaStreamSynchronize(streams[rank]);
   }
 
   // The pause gives an operation that wrongly finishes the time to do so.

@@ -86,6 +86,7 @@ TEST_F(Nccl, SurvivorsShrinkAndThenGrowBack) {
 }
 
 TEST_F(Nccl, RevokeFreesTheStreamAndLeavesOnlyManagement) {
+  connect(1, 0);
   ncclRecv(nullptr, 0, ncclInt32, 1, comms[0], streams[0]);
   EXPECT_EQ(ncclCommRevoke(comms[0], 0), ncclSuccess);
   EXPECT_EQ(cudaStreamQuery(streams[0]), cudaSuccess);

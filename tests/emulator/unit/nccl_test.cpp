@@ -41,6 +41,7 @@ TEST_F(Nccl, AMismatchHangsEveryRankUntilItAborts) {
 }
 
 TEST_F(Nccl, MessagesArriveInOrderAcrossStreams) {
+  connect(0, 1);
   int* sent = on_device(Ints{1, 2});
   int* received = on_device(Ints{0, 0});
   Gate gate(streams[0]);

@@ -104,8 +104,8 @@ def creates_communicator(name, open_trace):
     nccl = load(name)
     if open_trace == "yes":
         ctypes.CDLL("libnccl.so.2").ncclCommInitAll(ctypes.byref(ctypes.c_void_p()), 1, None)
-    if hasattr(nccl, "ncclGroupStart"):
-        nccl.ncclGroupStart()
+    if hasattr(nccl, "ncclCommInitAll"):
+        nccl.ncclCommInitAll(None, 0, None)
     return [nccl.create_communicator(), nccl.create_communicator()]
 
 

@@ -2,6 +2,7 @@
 #include <cstddef>
 
 extern "C" {
+int ncclCommInitAll(void*, int, const int*) { return COPY; }
 int ncclCommFinalize(void*) { return COPY; }
 int ncclBroadcast(const void*, void*, std::size_t, int, int, void*, void*) { return COPY; }
 int ncclBcast(void* buffer, std::size_t count, int type, int root, void* communicator, void* stream) {

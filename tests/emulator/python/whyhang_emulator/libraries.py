@@ -6,6 +6,8 @@ from pathlib import Path
 
 
 def path_of(name: str) -> Path:
+    if name == "nccl" and (real := os.environ.get("WHYHANG_EMULATOR_REAL_NCCL")):
+        return Path(real)
     return Path(os.environ["WHYHANG_EMULATOR_LIBRARIES"], f"lib{name}.so").resolve()
 
 

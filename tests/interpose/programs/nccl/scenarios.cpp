@@ -1,116 +1,25 @@
-// nccl_scenarios SCENARIO [mismatch]: four ranks use NCCL in one legal way and then reduce on the communicator that it
-// gave them. With `mismatch` rank 2 asks for another reduction there.
-#include <cuda_runtime_api.h>
-#include <nccl.h>
-#include <pthread.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
+// nccl_scenarios SCENARIO [reduction|count]: four ranks use NCCL in one legal way and then reduce on the communicator
+// that it gave them. With the second argument, rank 2 differs from the others there.
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
-#include <cstdio>
 #include <cstdlib>
 #include <map>
-#include <source_location>
 #include <string>
 #include <thread>
 #include <utility>
 
+#include "ranks.h"
+
 namespace {
 
-constexpr int kRanks = 4;
-constexpr int kOddRank = 2;
 constexpr int kNcclTooOld = 77;
 
-struct Shared {
-  pthread_barrier_t barrier;
-  ncclUniqueId id;
-};
-Shared* shared;
-int rank;
-bool plants_mismatch;
-float* data;
-cudaStream_t stream;
+std::string mismatch;
 
-using Place = std::source_location;
-
-void require(bool holds, Place place = Place::current()) {
-  if (holds) return;
-  std::fprintf(stderr, "rank %d failed at line %u\n", rank, place.line());
-  std::_Exit(1);
-}
-
-void ok(ncclResult_t result, Place place = Place::current()) {
-  require(result == ncclSuccess || result == ncclInProgress, place);
-}
-
-ncclComm_t ready(ncclComm_t communicator) {
-  for (ncclResult_t state = ncclInProgress; state == ncclInProgress; usleep(200)) {
-    ok(ncclCommGetAsyncError(communicator, &state));
-    ok(state);
-  }
-  return communicator;
-}
-
-ncclUniqueId id_of_rank_0(ncclUniqueId id) {
-  if (rank == 0) shared->id = id;
-  pthread_barrier_wait(&shared->barrier);
-  id = shared->id;
-  pthread_barrier_wait(&shared->barrier);
-  return id;
-}
-
-ncclUniqueId new_id() {
-  ncclUniqueId id{};
-  if (rank == 0) ok(ncclGetUniqueId(&id));
-  return id_of_rank_0(id);
-}
-
-ncclConfig_t config_for(bool blocking) {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = blocking ? 1 : 0;
-  return config;
-}
-
-ncclComm_t init_rank() {
-  ncclComm_t world = nullptr;
-  ok(ncclCommInitRank(&world, kRanks, new_id(), rank));
-  return world;
-}
-
-ncclComm_t init_config(bool blocking, int size = kRanks) {
-  ncclComm_t world = nullptr;
-  ncclConfig_t config = config_for(blocking);
-  const ncclUniqueId id = new_id();
-  if (rank >= size) return nullptr;
-  ok(ncclCommInitRankConfig(&world, size, id, rank, &config));
-  return ready(world);
-}
-
-ncclResult_t reduce(ncclComm_t communicator, std::size_t count = 1, ncclRedOp_t reduction = ncclSum) {
-  return ncclAllReduce(data, data, count, ncclFloat, reduction, communicator, stream);
-}
-
-ncclRedOp_t last_reduction(int member) { return plants_mismatch && member == kOddRank ? ncclMax : ncclSum; }
-
-// A history that differs between communicators, so that mixing two of them up shows as a mismatch.
-ncclComm_t used(ncclComm_t communicator, std::size_t count) {
-  if (communicator == nullptr) return nullptr;
-  ok(reduce(communicator, count));
-  ready(communicator);
-  require(cudaStreamSynchronize(stream) == cudaSuccess);
-  return communicator;
-}
-
-// In reverse order, so that a rank's place in the child is not its place in the parent.
-ncclComm_t split(ncclComm_t parent, int color) {
-  ncclComm_t child = nullptr;
-  ok(ncclCommSplit(parent, color, -rank, &child, nullptr));
-  ready(parent);
-  return child;
-}
+std::size_t last_count(int member) { return mismatch == "count" && member == kOddRank ? 2 : 1; }
+ncclRedOp_t last_reduction(int member) { return mismatch == "reduction" && member == kOddRank ? ncclMax : ncclSum; }
 
 ncclComm_t init_all() {
   if (rank != 0) return nullptr;
@@ -122,7 +31,7 @@ ncclComm_t init_all() {
     ok(ncclGroupStart());
     for (int member = 0; member < kRanks; ++member) {
       require(cudaSetDevice(member) == cudaSuccess && cudaStreamCreate(&streams[member]) == cudaSuccess);
-      ok(ncclAllReduce(data + member * 2L, data + member * 2L, count, ncclFloat,
+      ok(ncclAllReduce(data + member * 2L, data + member * 2L, count == 1 ? last_count(member) : count, ncclFloat,
                        count == 1 ? last_reduction(member) : ncclSum, members[member], streams[member]));
     }
     ok(ncclGroupEnd());
@@ -193,28 +102,25 @@ ncclComm_t split_in_a_failed_group() {
 }
 
 // Rank 1 alone makes a mistake in a group, and then tries again.
-ncclComm_t retry_after_a_failed_group(bool splits) {
+ncclComm_t init_retried_by_one_rank() {
   ncclComm_t world = init_rank();
   const ncclUniqueId id = new_id();
   ncclComm_t created = nullptr;
-  const auto create = [&] {
-    ok(splits ? ncclCommSplit(world, 0, rank, &created, nullptr) : ncclCommInitRank(&created, kRanks, id, rank));
-  };
   if (rank == 1) {
     ok(ncclGroupStart());
-    create();
+    ok(ncclCommInitRank(&created, kRanks, id, rank));
     require(reduce(world, 1, ncclMaxRedOp) == ncclInvalidArgument && ncclGroupEnd() == ncclInvalidArgument);
   }
-  create();
+  ok(ncclCommInitRank(&created, kRanks, id, rank));
   return created;
 }
 
-// The emulator gives the next communicator the handle that was freed last.
+// The stand-in gives the next communicator the handle that was freed last, as NCCL's malloc may.
 ncclComm_t reuse_handle(ncclResult_t (*end)(ncclComm_t)) {
   ncclComm_t first = used(init_rank(), 2);
   if (rank != 1) ok(end(first));
   ncclComm_t second = init_rank();
-  if (std::getenv("GPU_COUNT") == nullptr) require((second == first) == (rank != 1));
+  if (is_stand_in()) require((second == first) == (rank != 1));
   return second;
 }
 
@@ -288,9 +194,10 @@ ncclComm_t rejected_destroy() {
   ncclComm_t child = nullptr;
   if (rank == 1) {
     ok(ncclCommSplit(world, NCCL_SPLIT_NOCOLOR, 0, &child, nullptr));
-    require(ncclCommDestroy(world) == ncclInvalidArgument);
+    // NCCL leaves a group open on the thread whose destroy it refuses.
+    std::thread([&] { require(ncclCommDestroy(world) == ncclInvalidArgument); }).join();
   }
-  pthread_barrier_wait(&shared->barrier);
+  meet();
   if (rank != 1) split(world, NCCL_SPLIT_NOCOLOR);
   return ready(world);
 }
@@ -347,7 +254,7 @@ ncclComm_t recover(bool revoking) {
   ncclComm_t world = used(init_rank(), 2);
   if (revoking) ok(ncclCommRevoke(world, NCCL_REVOKE_DEFAULT));
   ncclComm_t survivors = without(0, world, revoking ? NCCL_SHRINK_DEFAULT : NCCL_SHRINK_ABORT);
-  pthread_barrier_wait(&shared->barrier);
+  meet();
   ok(ncclCommAbort(world));
   return survivors;
 }
@@ -378,8 +285,7 @@ const std::map<std::string, ncclComm_t (*)()> kScenarios{
     {"split_watching_the_handle", split_watching_the_handle},
     {"split_polled_by_another_thread", split_polled_by_another_thread},
     {"split_in_a_failed_group", split_in_a_failed_group},
-    {"split_retried_by_one_rank", [] { return retry_after_a_failed_group(true); }},
-    {"init_retried_by_one_rank", [] { return retry_after_a_failed_group(false); }},
+    {"init_retried_by_one_rank", init_retried_by_one_rank},
     {"reuse_after_destroy", [] { return reuse_handle(ncclCommDestroy); }},
     {"reuse_after_abort", [] { return reuse_handle(ncclCommAbort); }},
     {"nested_groups", nested_groups},
@@ -402,48 +308,20 @@ const std::map<std::string, ncclComm_t (*)()> kScenarios{
 #endif
 };
 
-void run_rank(ncclComm_t (*scenario)()) {
-  setenv("RANK", std::to_string(rank).c_str(), 1);
-  setenv("WORLD_SIZE", std::to_string(kRanks).c_str(), 1);
-  int devices = 0;
-  require(cudaGetDeviceCount(&devices) == cudaSuccess && devices > 0);
-  // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-  if (devices < kRanks) setenv("NCCL_HOSTID", ("rank-" + std::to_string(rank)).c_str(), 1);
-  require(cudaSetDevice(rank % devices) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
-  require(cudaMalloc(reinterpret_cast<void**>(&data), 16 * sizeof(float)) == cudaSuccess);
-  if (ncclComm_t communicator = scenario()) {
-    ok(reduce(communicator, 1, last_reduction(rank)));
-    ready(communicator);
-    require(cudaStreamSynchronize(stream) == cudaSuccess);
-    ok(ncclCommFinalize(communicator));
-    ok(ncclCommDestroy(ready(communicator)));
-  }
-  pthread_barrier_wait(&shared->barrier);
-}
-
 }  // namespace
 
 int main(int argument_count, char** arguments) {
   require(argument_count > 1);
   const auto scenario = kScenarios.find(arguments[1]);
   if (scenario == kScenarios.end()) return NCCL_VERSION_CODE < NCCL_VERSION(2, 29, 2) ? kNcclTooOld : 2;
-  plants_mismatch = argument_count > 2;
-  unsetenv("LD_PRELOAD");  // a sanitizer's symbolizer cannot load a sanitized library
-
-  shared =
-      static_cast<Shared*>(mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-  pthread_barrierattr_t between_processes;
-  pthread_barrierattr_init(&between_processes);
-  pthread_barrierattr_setpshared(&between_processes, PTHREAD_PROCESS_SHARED);
-  pthread_barrier_init(&shared->barrier, &between_processes, kRanks);
-
-  for (rank = 0; rank < kRanks; ++rank) {
-    if (fork() != 0) continue;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);  // or the peers of one that fails would wait for ever
-    run_rank(scenario->second);
-    return 0;
-  }
-  for (int status = 0; wait(&status) > 0;) {
-    if (status != 0) return 1;
-  }
+  mismatch = argument_count > 2 ? arguments[2] : "";
+  return run_ranks([&] {
+    ncclComm_t communicator = scenario->second();
+    if (communicator == nullptr) return;
+    ok(reduce(communicator, last_count(rank), last_reduction(rank)));
+    ready(communicator);
+    require(cudaStreamSynchronize(stream) == cudaSuccess);
+    ok(ncclCommFinalize(communicator));
+    ok(ncclCommDestroy(ready(communicator)));
+  });
 }
