@@ -13,9 +13,10 @@ cudaError_t Event::record(Stream& stream, bool external) {
   }
   return submit(stream, [this](Stream& target) {
     auto time = timed_ ? std::make_shared<Clock::time_point>() : nullptr;
-    Marker marker = target.enqueue([time] {
+    const auto note_time = [time] {
       if (time) *time = Clock::now();
-    });
+    };
+    Marker marker = target.enqueue(note_time, WorkKind::kEvent);
     replace({std::move(marker), std::move(time)});
   });
 }

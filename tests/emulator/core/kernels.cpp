@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstring>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "core/context.h"
@@ -49,6 +50,44 @@ void never_end() {
   while (true) pause();
 }
 
+template <typename Value>
+Value argument(void** arguments, size_t index) {
+  return *static_cast<Value*>(arguments[index]);
+}
+
+uint32_t* word_argument(void** arguments, size_t index) {
+  return reinterpret_cast<uint32_t*>(backing_of(argument<void*>(arguments, index)));
+}
+
+// The kernel of torch.cuda._sleep takes a number of cycles, and the device's clock runs at 1 GHz.
+Work spin(void** arguments) {
+  return [time = std::chrono::nanoseconds(argument<int64_t>(arguments, 0))] { std::this_thread::sleep_for(time); };
+}
+
+// The next three are in src/cli/selftest/jobs/kernels.ptx.
+
+Work wait_at_gate(void** arguments) {
+  return [gate = word_argument(arguments, 0), seen = word_argument(arguments, 1),
+          limit = std::chrono::nanoseconds(argument<uint64_t>(arguments, 2))] {
+    const Clock::time_point deadline = Clock::now() + limit;
+    while (std::atomic_ref(*gate).load() == 0 && Clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    std::atomic_ref(*seen).store(std::atomic_ref(*gate).load());
+  };
+}
+
+Work open_gate(void** arguments) {
+  return [gate = word_argument(arguments, 0)] { std::atomic_ref(*gate).store(1); };
+}
+
+Work part_at_barriers(void** arguments) {
+  constexpr uint32_t kThreads = 128;
+  const auto count = argument<uint32_t>(arguments, 0);
+  return [count] {
+    if (count > 0 && count < kThreads) never_end();
+  };
+}
+
 }  // namespace
 
 Work work_of_kernel(std::string_view name, void** arguments) {
@@ -60,7 +99,14 @@ Work work_of_kernel(std::string_view name, void** arguments) {
     };
   }
   if (const size_t width = fill_width(name); width > 0 && arguments) return fill(width, arguments);
-  if (results_required && !named("spin_kernel")) {  // That of torch.cuda._sleep has no result.
+  static constexpr std::pair<std::string_view, Work (*)(void**)> kModelled[] = {{"spin_kernel", spin},
+                                                                                {"wait_at_gate", wait_at_gate},
+                                                                                {"open_gate", open_gate},
+                                                                                {"part_at_barriers", part_at_barriers}};
+  for (const auto& [part, model] : kModelled) {
+    if (named(part) && arguments) return model(arguments);
+  }
+  if (results_required) {
     report_unsupported(("the result of kernel " + std::string(name)).c_str());
     return nullptr;
   }

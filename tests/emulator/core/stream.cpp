@@ -2,14 +2,48 @@
 
 #include <pthread.h>
 
+#include <map>
 #include <thread>
 #include <utility>
 
 #include "core/device.h"
 #include "core/host_wait.h"
 #include "core/shutdown.h"
+#include "core/switches.h"
 
 namespace emulator {
+namespace {
+
+// The latest work on each device that whatever is queued later must wait for, on any stream.
+class Blockers {
+ public:
+  Marker on(int device) {
+    std::lock_guard lock(mutex_);
+    return latest_[device];
+  }
+  void set(int device, const Marker& marker) {
+    std::lock_guard lock(mutex_);
+    latest_[device] = marker;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<int, Marker> latest_;
+};
+
+Blockers& blockers() {
+  static auto* const all = new Blockers;
+  return *all;
+}
+
+bool holds_other_streams(WorkKind kind) {
+  const std::string_view chosen = switches::kHoldsOtherStreams.choice({"events", "writes", "all"});
+  const bool is_chosen = chosen == "all" || (chosen == "events" && kind == WorkKind::kEvent) ||
+                         (chosen == "writes" && kind == WorkKind::kStreamWrite);
+  return is_chosen && switches::kMaxConnections.text() == "1";
+}
+
+}  // namespace
 
 bool Marker::reached() const {
   if (!stream) return true;
@@ -30,13 +64,16 @@ void Marker::wait_until(Clock::time_point deadline) const {
   stream->work_finished_.wait_until(lock, deadline, [this] { return stream->finished_ >= position; });
 }
 
-Marker Stream::enqueue(Work work) {
+Marker Stream::enqueue(Work work, WorkKind kind) {
   if (options_.is_default) {
     for (const auto& other : device(options_.device).blocking_streams()) wait_for(other->end());
   } else if (!options_.non_blocking) {
     wait_for(device(options_.device).default_stream().end());
   }
-  return push(std::move(work));
+  wait_for(blockers().on(options_.device));
+  Marker end_of_work = push(std::move(work));
+  if (holds_other_streams(kind)) blockers().set(options_.device, end_of_work);
+  return end_of_work;
 }
 
 void Stream::wait_for(const Marker& marker) {

@@ -32,6 +32,9 @@ struct StreamOptions {
   bool non_blocking = false;  // Not ordered against the device's default stream.
 };
 
+// A switch says which kind blocks the one hardware queue that streams share under CUDA_DEVICE_MAX_CONNECTIONS=1.
+enum class WorkKind { kOther, kEvent, kStreamWrite };
+
 // A queue that one thread runs in order. Work that never returns blocks the stream and no one else.
 class Stream : public std::enable_shared_from_this<Stream> {
  public:
@@ -40,7 +43,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   const StreamOptions& options() const { return options_; }
 
   // Returns the marker just after the work.
-  Marker enqueue(Work work);
+  Marker enqueue(Work work, WorkKind kind = WorkKind::kOther);
   // Holds back later work, not the caller.
   void wait_for(const Marker& marker);
   Marker end();

@@ -33,6 +33,7 @@ inline constexpr Switch kStreamWrites{"WHYHANG_EMULATOR_STREAM_WRITES"};
 inline constexpr Switch kStreamWriteLimit{"WHYHANG_EMULATOR_STREAM_WRITE_LIMIT"};
 inline constexpr Switch kRefuseHostRegister{"WHYHANG_EMULATOR_REFUSE_HOST_REGISTER"};
 inline constexpr Switch kDriverEvents{"WHYHANG_EMULATOR_DRIVER_EVENTS"};
+inline constexpr Switch kHoldsOtherStreams{"WHYHANG_EMULATOR_HOLDS_OTHER_STREAMS"};
 inline constexpr Switch kGuardDeviceMemory{"WHYHANG_EMULATOR_GUARD_DEVICE_MEMORY"};
 inline constexpr Switch kEndlessKernel{"WHYHANG_EMULATOR_ENDLESS_KERNEL"};
 inline constexpr Switch kEndlessKernelFillsDevice{"WHYHANG_EMULATOR_ENDLESS_KERNEL_FILLS_DEVICE"};
@@ -46,6 +47,9 @@ inline constexpr Switch kConnectingBlocks{"WHYHANG_EMULATOR_CONNECTING_BLOCKS"};
 inline constexpr Switch kMismatchesComplete{"WHYHANG_EMULATOR_MISMATCHES_COMPLETE"};
 inline constexpr Switch kSmallSendsComplete{"WHYHANG_EMULATOR_SMALL_SENDS_COMPLETE"};
 inline constexpr Switch kCupti{"WHYHANG_EMULATOR_CUPTI"};
+
+// CUDA's own.
+inline constexpr Switch kMaxConnections{"CUDA_DEVICE_MAX_CONNECTIONS"};
 
 // NCCL's own.
 inline constexpr Switch kNcclCommBlocking{"NCCL_COMM_BLOCKING"};

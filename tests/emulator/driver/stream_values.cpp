@@ -40,9 +40,10 @@ CUresult write_value(CUstream handle, CUdeviceptr address, Word value, unsigned 
     Word* word = word_at<Word>(address);
     if (!word || flags > CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER) return cudaErrorInvalidValue;
     if (exceeds_write_limit()) return cudaErrorUnknown;
-    return submit_work(stream, [=, lost = requested_fault == "lost"] {
+    const auto write = [=, lost = requested_fault == "lost"] {
       if (!lost) std::atomic_ref(*word).store(value);
-    });
+    };
+    return submit(stream, [write](Stream& target) { target.enqueue(write, WorkKind::kStreamWrite); });
   });
 }
 
