@@ -8,6 +8,7 @@
 #include "cli/completions.h"
 #include "cli/options.h"
 #include "cli/report/printable.h"
+#include "cli/selftest/selftest.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli {
@@ -89,6 +90,20 @@ void add_doctor_options(CLI::App& command, JobOptions& job) {
   command.positionals_at_end();
 }
 
+void add_selftest_options(CLI::App& command, selftest::Options& options, JobOptions& job) {
+  add_choice(command, "--format", options.format, {{"text", Format::text}, {"json", Format::json}},
+             "Format of the report (default: text)");
+  command.add_option("--only", options.only, "Run this check and no others; it may be repeated")
+      ->check(CLI::IsMember(selftest::names_of_checks()))
+      ->option_text("NAME")
+      ->allow_extra_args(false);
+  command.add_option("-o,--output", options.directory, "Keep the jobs' traces and logs in this folder")
+      ->type_name("DIR");
+  add_timeout(command, options.timeout, selftest::kTimeForACheck, "Seconds that each check may take");
+  command.add_option("PYTHON", job.command, "The Python of your job, after -- (default: python3)")->option_text(" ");
+  command.positionals_at_end();
+}
+
 void add_barrier_options(CLI::App& command, BarrierOptions& options) {
   command.add_option("FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
       ->required()
@@ -129,6 +144,9 @@ void add_examples(CLI::App& app) {
       {"watch", {"whyhang watch whyhang-traces", "whyhang watch --once /scratch/traces"}},
       {"barriers", {"whyhang barriers libkernels.so", "whyhang barriers sum_row.ptx --grid 1 --block 128 --arg 2=300"}},
       {"doctor", {"whyhang doctor -- .venv/bin/python"}},
+      {"selftest",
+       {"whyhang selftest -- .venv/bin/python", "whyhang selftest --format json > selftest.json",
+        "whyhang selftest --only stuck-kernel -o selftest-logs"}},
       {"explain", {"whyhang explain unused-parameter", "whyhang explain settings"}},
       {"env", {"eval \"$(whyhang env -o traces)\""}},
       {"completions", {"source <(whyhang completions bash)", "whyhang completions fish | source"}}};
@@ -196,6 +214,11 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& doctor_command = *app.add_subcommand("doctor", "Test what can be recorded in this environment");
   add_doctor_options(doctor_command, job);
 
+  CLI::App& selftest_command =
+      *app.add_subcommand("selftest", "Run healthy and faulty jobs on this machine's GPUs, and check the verdicts");
+  selftest::Options selftest_options;
+  add_selftest_options(selftest_command, selftest_options, job);
+
   CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to fix it");
   std::string topic = "codes";
   bool as_markdown = false;
@@ -219,7 +242,7 @@ int dispatch(int argument_count, char** arguments) {
   char** const separator = std::find(arguments, end, std::string_view("--"));
   const bool runs_job =
       argument_count > 1 && (arguments[1] == run_command.get_name() || arguments[1] == check_command.get_name() ||
-                             arguments[1] == doctor_command.get_name());
+                             arguments[1] == doctor_command.get_name() || arguments[1] == selftest_command.get_name());
   const bool has_command = runs_job && end - separator > 1;
   try {
     app.parse(has_command ? static_cast<int>(separator - arguments) + 2 : argument_count, arguments);
@@ -236,6 +259,7 @@ int dispatch(int argument_count, char** arguments) {
 
   if (barriers_command.parsed()) return barriers(barrier_options, report);
   if (doctor_command.parsed()) return doctor(job);
+  if (selftest_command.parsed()) return selftest::run(selftest_options, job.command);
   if (explain_command.parsed()) return explain(topic, as_markdown);
   if (env_command.parsed()) return env(job);
   if (completions_command.parsed()) return completions(app, shell);

@@ -8,12 +8,9 @@
 
 #include <array>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <set>
-#include <sstream>
-#include <thread>
 
+#include "cli/descendants.h"
 #include "cli/options.h"
 
 namespace whyhang::cli {
@@ -23,31 +20,6 @@ using Clock = std::chrono::steady_clock;
 
 // A process inside a device driver can outlast SIGKILL.
 constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
-
-// Without those in `excluded`, and all below them.
-std::vector<pid_t> descendants(const std::set<pid_t>& excluded) {
-  std::multimap<pid_t, pid_t> children;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end; entry.increment(error)) {
-    if (std::isdigit(entry->path().filename().string().front()) == 0) continue;
-    std::ostringstream contents;
-    contents << std::ifstream(entry->path() / "stat").rdbuf();
-    const std::string text = contents.str();
-    std::istringstream fields(text.substr(text.rfind(')') + 1));  // the name before it may hold anything
-    char state = 0;
-    pid_t parent = 0;
-    if (fields >> state >> parent) children.emplace(parent, std::stoi(text));
-  }
-  std::vector<pid_t> found{getpid()};
-  for (std::size_t next = 0; next < found.size(); ++next) {
-    const auto [first, last] = children.equal_range(found[next]);
-    for (auto child = first; child != last; ++child) {
-      if (!excluded.contains(child->second)) found.push_back(child->second);
-    }
-  }
-  found.erase(found.begin());
-  return found;
-}
 
 [[noreturn]] void become(const std::vector<std::string>& command, const ProcessTree::Options& options,
                          const sigset_t& mask, int error_pipe) {
@@ -129,23 +101,12 @@ void ProcessTree::forward(const siginfo_t& signal) {
   if (!status_ && !witness_->has_seen(signal.si_signo)) kill(child_, signal.si_signo);
 }
 
-// All are stopped before any is killed. Otherwise they would record each other's deaths, and a launcher would restart
-// them.
 void ProcessTree::kill_all() {
-  std::set<pid_t> stopped;
-  for (bool found_more = true; found_more;) {
-    found_more = false;
-    for (const pid_t process : descendants(strangers_)) {
-      if (stopped.insert(process).second && kill(process, SIGSTOP) == 0) found_more = true;
-    }
-  }
-  const auto deadline = Clock::now() + kLongestWaitForTheKilled;
-  for (std::vector<pid_t> left(stopped.begin(), stopped.end()); !left.empty() && Clock::now() < deadline;
-       left = descendants(strangers_)) {
-    for (const pid_t process : left) kill(process, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  const auto find = [this] {
     reap();
-  }
+    return descendants(strangers_);
+  };
+  stop_and_kill(find, kLongestWaitForTheKilled);
 }
 
 std::string describe_status(int status) {

@@ -1,0 +1,81 @@
+// The checks, and what they share.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "analyzer/model/finding.h"
+#include "cli/selftest/machine.h"
+
+namespace whyhang::cli::selftest {
+
+// NCCL takes longer to start with each rank, and more would show nothing new.
+inline constexpr int kMostRanks = 4;
+
+enum class Status : std::uint8_t { passed, failed, skipped };
+
+struct Result {
+  Status status;
+  std::string detail;  // its first line stands alone
+};
+
+inline Result passed(std::string detail) { return {Status::passed, std::move(detail)}; }
+inline Result failed(std::string detail) { return {Status::failed, std::move(detail)}; }
+inline Result skipped(std::string detail) { return {Status::skipped, std::move(detail)}; }
+
+// A launch of the job that is timed, for each way of recording it.
+struct CostRound {
+  Outcome with_neither;
+  Outcome with_flight_recorder;
+  Outcome with_whyhang;
+};
+
+struct Session {
+  JobRunner& jobs;
+  const Machine& machine;
+  int stall_timeout = 0;  // the least that jobs have been seen to need in order to start
+  std::vector<CostRound> cost_rounds;
+};
+
+struct Check {
+  std::string_view name;
+  std::string (*obstacle)(const Machine&);  // why it is skipped, or nothing
+  std::function<Result(Session&)> run;
+};
+
+std::span<const Check> all_checks();
+
+// What a healthy job must show beyond its collectives, to prove that the library was at work.
+enum class Sign : std::uint8_t { ddp_steps, fsdp_calls, graph_replays, kernels };
+
+Result check_training(Session& session, const std::string& function, Sign sign);
+Result check_profiler(Session& session);
+
+// A job in faulty_jobs.py, and the finding that it must get.
+struct Fault {
+  std::string function;
+  std::optional<Code> code;   // without one, any hang will do that blames neither the network nor an innocent rank
+  Role role = Role::culprit;  // of the marked line
+  bool is_stall = false;      // so it is found only at the timeout
+  bool may_not_hang = false;
+  std::string flag;
+  std::vector<std::string> parameters;
+  std::vector<std::string> outputs;
+  std::string kernel;  // a part of its name
+};
+
+Result check_verdict(Session& session, const Fault& fault);
+Result check_markers(Session& session);
+
+// It is too high only if it passes both limits, since a fixed cost is a large share of next to nothing.
+struct CostLimit {
+  std::string fact;
+  std::string unit;
+  double ratio;
+  double added_seconds;
+};
+
+Result check_cost(Session& session, const CostLimit& limit);
+
+}  // namespace whyhang::cli::selftest

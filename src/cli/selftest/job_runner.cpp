@@ -1,0 +1,141 @@
+#include "cli/selftest/job_runner.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "cli/process_tree.h"
+#include "cli/recording.h"
+#include "trace/settings.h"
+
+namespace whyhang::cli::selftest {
+namespace {
+
+namespace fs = std::filesystem;
+
+Variables preloading(const fs::path& traces) {
+  Variables variables = recording_variables({.directory = traces});
+  if (const std::string_view others = trace::Setting{kPreloadVariable, ""}.read(); !others.empty())
+    variables[kPreloadVariable] += fmt::format(":{}", others);
+  variables[trace::kVerdictSetting.variable] = "0";
+  return variables;
+}
+
+void read_results(const JobRequest& job, Outcome& outcome) {
+  for (int rank = 0; rank < job.ranks; ++rank) {
+    Json facts = read_json(outcome.folder / fmt::format("rank-{}.json", rank));
+    outcome.facts.push_back(facts.is_null() ? Json::object() : std::move(facts));
+  }
+  outcome.report = read_json(outcome.folder / "report.json");
+}
+
+}  // namespace
+
+JobRunner::JobRunner(std::vector<std::string> python, const Workspace& workspace, std::chrono::seconds time_to_import)
+    : python_(std::move(python)), workspace_(workspace) {
+  const Clock::time_point started = Clock::now();
+  recorded_ = start_server("recorded", preloading(workspace.path() / "traces"));
+  plain_ = start_server("plain", {});
+  await_import(plain_, time_to_import, started);
+  if (!plain_.problem.empty()) {
+    const std::string tail = tail_of(plain_.log);
+    throw UsageError(fmt::format("`{}` {}{}; after `--`, name the Python of your job: 3.9 or later, with PyTorch",
+                                 fmt::join(python_, " "), plain_.problem,
+                                 tail.empty() ? "" : " (" + tail.substr(tail.rfind("\n  ") + 3) + ")"));
+  }
+  await_import(recorded_, time_to_import, started);
+  children_.spare_all();
+}
+
+JobRunner::Server JobRunner::start_server(const std::string& name, const Variables& variables) {
+  Server server{workspace_.path() / (name + "-server"), workspace_.results() / (name + "-server.log")};
+  fs::create_directory(server.folder);
+  std::vector<std::string> command = python_;
+  command.insert(command.end(), {workspace_.path() / "fork_server.py", server.folder});
+  server.process = children_.start(command, variables, server.log, SIGTERM);
+  return server;
+}
+
+void JobRunner::await_import(Server& server, std::chrono::seconds time_to_import, Clock::time_point started) {
+  for (; server.problem.empty() && !fs::exists(server.folder / "ready"); children_.pause()) {
+    if (const auto status = children_.status_of(server.process))
+      server.problem = "did not import PyTorch, and " + describe_status(*status);
+    if (Clock::now() > started + time_to_import)
+      server.problem = fmt::format("did not import PyTorch within {} s", time_to_import.count());
+  }
+}
+
+void JobRunner::begin_check(std::string_view name, double seconds) {
+  std::error_code error;
+  for (const fs::path& folder : std::exchange(folders_, {})) {
+    if (!workspace_.keeps_results()) fs::remove_all(folder, error);
+  }
+  check_ = name;
+  time_for_check_ = seconds;
+  deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+std::vector<std::string> JobRunner::command_for(const JobRequest& job, const fs::path& folder) const {
+  std::vector<std::string> command;
+  if (job.is_recorded) {
+    command = {fs::read_symlink("/proc/self/exe"), "check", "--format=json"};
+    command.insert(command.end(), {"--report", folder / "report.json", "--output", folder / "traces"});
+    command.push_back(fmt::format("--timeout={}", job.stall_timeout));
+    if (!job.flag.empty()) command.push_back(job.flag);
+    command.emplace_back("--");
+  }
+  command.insert(command.end(), python_.begin(), python_.end());
+  command.insert(command.end(),
+                 {workspace_.path() / "job_request.py", folder, (job.is_recorded ? recorded_ : plain_).folder});
+  return command;
+}
+
+// Returns why there is no answer, or nothing.
+std::string JobRunner::await_end(pid_t command, const Server& server) {
+  for (; !children_.status_of(command); children_.pause()) {
+    if (const auto status = children_.status_of(server.process))
+      return "the Python that starts the ranks " + describe_status(*status) + tail_of(server.log);
+    if (Clock::now() > deadline_)
+      return fmt::format("there was no answer within the check's {:.3g} s", time_for_check_);
+  }
+  return {};
+}
+
+Outcome JobRunner::run(const JobRequest& job) {
+  const std::string name = fmt::format("{}-{}", check_, folders_.size() + 1);
+  Outcome outcome{.folder = folders_.emplace_back(workspace_.results() / name), .telling_rank = job.ranks - 1};
+  const Server& server = job.is_recorded ? recorded_ : plain_;
+  if (!server.problem.empty()) {
+    outcome.failure = "with the library preloaded, Python " + server.problem + tail_of(server.log);
+    read_results(job, outcome);
+    return outcome;
+  }
+  fs::create_directory(outcome.folder);
+  const Json description{{"function", job.function},
+                         {"ranks", job.ranks},
+                         {"devices", job.devices},
+                         {"environment", job.environment},
+                         {"store", workspace_.path() / (name + ".store")},
+                         {"seconds", std::max(1, static_cast<int>(std::ceil(seconds_left())))}};
+  write_file(outcome.folder / "job.json", description.dump());
+  const pid_t command = children_.start(command_for(job, outcome.folder), {}, outcome.folder / "command.log", SIGKILL);
+  outcome.failure = await_end(command, server);
+  outcome.ended = Clock::now();
+  const auto status = children_.status_of(command);
+  const Json ending = read_json(outcome.folder / "ending.json");  // before our own kill shows there
+  children_.kill_newcomers();
+  std::error_code error;
+  fs::remove(server.folder / "request.json", error);
+  read_results(job, outcome);
+
+  if (!ending.empty()) {
+    outcome.telling_rank = ending.at("rank");
+    outcome.failure = fmt::format("rank {} {}", outcome.telling_rank, describe_status(ending.at("status")));
+  } else if (status && (job.is_recorded ? outcome.report.is_null() : *status != 0)) {
+    outcome.failure = "the job's command " + describe_status(*status);
+  }
+  return outcome;
+}
+
+}  // namespace whyhang::cli::selftest

@@ -1,0 +1,56 @@
+// Runs jobs one at a time. PyTorch is imported twice in all, by a fork server with the library and by one without.
+#pragma once
+
+#include "cli/selftest/children.h"
+#include "cli/selftest/outcome.h"
+#include "cli/selftest/workspace.h"
+
+namespace whyhang::cli::selftest {
+
+struct JobRequest {
+  std::string function;  // "module.function", in jobs/
+  int ranks = 1;
+  int devices = 0;  // none means Gloo
+  Variables environment;
+
+  bool is_recorded = false;  // it then runs under `whyhang check`, with the options below
+  int stall_timeout = 40;
+  std::string flag;
+};
+
+class JobRunner {
+ public:
+  // Throws UsageError if that Python cannot import PyTorch.
+  JobRunner(std::vector<std::string> python, const Workspace& workspace, std::chrono::seconds time_to_import);
+
+  // The jobs from now on share that time, and their folders take the name.
+  void begin_check(std::string_view name, double seconds);
+  double seconds_left() const { return seconds_until(deadline_); }
+  // None of its processes is left when this returns.
+  Outcome run(const JobRequest& job);
+
+ private:
+  struct Server {
+    std::filesystem::path folder;
+    std::filesystem::path log;
+    pid_t process = 0;
+    std::string problem;
+  };
+
+  Server start_server(const std::string& name, const Variables& variables);
+  void await_import(Server& server, std::chrono::seconds time_to_import, Clock::time_point started);
+  std::vector<std::string> command_for(const JobRequest& job, const std::filesystem::path& folder) const;
+  std::string await_end(pid_t command, const Server& server);
+
+  std::vector<std::string> python_;
+  const Workspace& workspace_;
+  Children children_;
+  Server plain_;
+  Server recorded_;
+  std::string check_;
+  double time_for_check_ = 0;
+  Clock::time_point deadline_;
+  std::vector<std::filesystem::path> folders_;  // of this check's jobs
+};
+
+}  // namespace whyhang::cli::selftest
