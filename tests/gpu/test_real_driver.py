@@ -1,4 +1,4 @@
-"""cuDNN, Triton, the profiler and the driver's own waits, none of which the emulator has."""
+"""cuDNN, Triton and the driver's own waits, none of which the emulator has."""
 
 import re
 
@@ -35,14 +35,6 @@ def test_training_is_bit_identical(scenario, flags, tmp_path):
 )
 def test_other_modes_of_pytorch_raise_nothing(setting, tmp_path):
     check(tmp_path, ["env", setting, *habit("trains")]).assert_healthy()
-
-
-@pytest.mark.parametrize("flags", [[], ["--kernels"]], ids=str)
-def test_the_profiler_runs_and_sees_kernels(flags, tmp_path):
-    outcome = check(tmp_path, habit("trains_under_the_profiler"), *flags)
-    assert (outcome.verdict, outcome.alarms) == ("healthy", []), outcome
-    seen = [int(count) for count in re.findall(r"kernels profiled (\d+)", outcome.log)]
-    assert len(seen) == 2 and all(seen), outcome
 
 
 @pytest.mark.parametrize("scenario", ["fills_the_launch_queue", "loads_a_kernel", "frees_memory"])

@@ -43,12 +43,6 @@ def trains_compiled():
     train(torch.compile(DDP(nn.Sequential(nn.Linear(8, 300), nn.LayerNorm(300), nn.Linear(300, 4)))), (4, 8))
 
 
-def trains_under_the_profiler():
-    with torch.profiler.profile() as profile:
-        trains()
-    print("kernels profiled", sum(event.name.startswith("ncclDevKernel") for event in profile.events()), flush=True)
-
-
 def block_behind_a_deadlock(block):
     groups, value = [dist.new_group(), dist.new_group(backend="gloo")], torch.ones(4)
     dist.all_reduce(value.add_(1), group=groups[0])

@@ -48,7 +48,8 @@ JobRunner::JobRunner(std::vector<std::string> python, const Workspace& workspace
   children_.spare_all();
 }
 
-JobRunner::Server JobRunner::start_server(const std::string& name, const Variables& variables) {
+JobRunner::Server JobRunner::start_server(const std::string& name, Variables variables) {
+  variables["TMPDIR"] = workspace_.path();  // PyTorch leaves folders there
   Server server{workspace_.path() / (name + "-server"), workspace_.results() / (name + "-server.log")};
   fs::create_directory(server.folder);
   std::vector<std::string> command = python_;

@@ -37,7 +37,7 @@ class JobRunner {
     std::string problem;
   };
 
-  Server start_server(const std::string& name, const Variables& variables);
+  Server start_server(const std::string& name, Variables variables);
   void await_import(Server& server, std::chrono::seconds time_to_import, Clock::time_point started);
   std::vector<std::string> command_for(const JobRequest& job, const std::filesystem::path& folder) const;
   std::string await_end(pid_t command, const Server& server);

@@ -29,10 +29,11 @@ def time_of(rank: Rank, work: Callable[[], object], repeats: int, warm_up_blocks
     return statistics.median(times[warm_up_blocks:])
 
 
-def has_flight_records(rank: Rank) -> bool:
-    dump = getattr(torch._C._distributed_c10d, "_dump_nccl_trace" if rank.has_cuda else "_dump_fr_trace", None)
-    trace = pickle.loads(dump()) if dump else []
-    return bool(trace.get("entries") if isinstance(trace, dict) else trace)
+def has_flight_records() -> bool:
+    """Which of its two buffers a backend uses depends on PyTorch's version."""
+    dumps = (getattr(torch._C._distributed_c10d, name, None) for name in ("_dump_nccl_trace", "_dump_fr_trace"))
+    traces = (pickle.loads(dump()) for dump in dumps if dump)
+    return any(trace.get("entries") if isinstance(trace, dict) else trace for trace in traces)
 
 
 def cost(rank: Rank) -> None:
@@ -50,5 +51,5 @@ def cost(rank: Rank) -> None:
     # The warm-up fills Flight Recorder's 2,000 entries, and has the library make all its events.
     rank.tell(collective=time_of(rank, lambda: dist.all_reduce(value), repeats=100, warm_up_blocks=20, blocks=25))
     rank.tell(step=time_of(rank, step, repeats=1, warm_up_blocks=5, blocks=25))
-    rank.tell(has_flight_records=has_flight_records(rank))
+    rank.tell(has_flight_records=has_flight_records())
     rank.leave()
