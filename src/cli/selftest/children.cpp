@@ -80,7 +80,7 @@ void Children::reap() {
 
 void Children::pause() {
   constexpr timespec kMoment{0, 20'000'000};
-  if (const int signal = sigtimedwait(&watched_, nullptr, &kMoment); signal > 0) throw Interruption{signal};
+  if (const int signal = sigtimedwait(&watched_, nullptr, &kMoment); signal > 0) throw Interruption(signal);
   reap();
 }
 
@@ -96,6 +96,7 @@ void Children::kill_newcomers() {
     return found;
   };
   stop_and_kill(find, kTimeToDie);
+  for (const pid_t survivor : find()) spared_.insert(survivor);  // or each later job would wait for it too
 }
 
 }  // namespace whyhang::cli::selftest

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <exception>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -14,8 +15,9 @@ namespace whyhang::cli::selftest {
 
 using Variables = std::map<std::string, std::string>;
 
-// No std::exception, so that it passes the handler which fails a check.
-struct Interruption {
+struct Interruption : std::exception {
+  explicit Interruption(int number) : signal(number) {}
+
   int signal;
 };
 

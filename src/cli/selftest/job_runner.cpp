@@ -107,8 +107,10 @@ Outcome JobRunner::run(const JobRequest& job) {
   const std::string name = fmt::format("{}-{}", check_, folders_.size() + 1);
   Outcome outcome{.folder = folders_.emplace_back(workspace_.results() / name), .telling_rank = job.ranks - 1};
   const Server& server = job.is_recorded ? recorded_ : plain_;
-  if (!server.problem.empty()) {
+  if (seconds_left() <= 0) outcome.failure = "there was no time left to start it";
+  if (!server.problem.empty())
     outcome.failure = "with the library preloaded, Python " + server.problem + tail_of(server.log);
+  if (!outcome.failure.empty()) {
     read_results(job, outcome);
     return outcome;
   }

@@ -43,6 +43,8 @@ Result run_check(const Check& check, Session& session, double seconds) {
   session.jobs.begin_check(check.name, seconds);
   try {
     return check.run(session);
+  } catch (const Interruption&) {
+    throw;
   } catch (const std::exception& error) {
     return failed(error.what());
   }

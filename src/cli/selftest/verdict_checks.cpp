@@ -36,7 +36,7 @@ Json first_argument_of(const Json& finding) {
 // Returns what was expected and did not come, or nothing.
 std::string find_unmet(const Fault& fault, const Outcome& outcome, int odd_rank) {
   const std::vector<Json> alarms = outcome.alarms();
-  const std::string wanted = fault.code ? fmt::format("{} for rank {}", name_of(*fault.code), odd_rank) : "a hang";
+  std::string wanted = fault.code ? fmt::format("{} for rank {}", name_of(*fault.code), odd_rank) : "a hang";
   if (alarms.size() != 1) return "one finding, " + wanted;
   const Json& finding = alarms.front();
   const Json& culprits = finding.at("culprit_ranks");

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import statistics
 import time
@@ -30,9 +31,12 @@ def time_of(rank: Rank, work: Callable[[], object], repeats: int, warm_up_blocks
 
 
 def has_flight_records() -> bool:
-    """Which of its two buffers a backend uses depends on PyTorch's version."""
-    dumps = (getattr(torch._C._distributed_c10d, name, None) for name in ("_dump_nccl_trace", "_dump_fr_trace"))
-    traces = (pickle.loads(dump()) for dump in dumps if dump)
+    """Which buffer a backend writes to, and how that is read, depends on PyTorch's version."""
+    c10d = torch._C._distributed_c10d
+    traces = []
+    for dump, options in [("_dump_nccl_trace", {}), ("_dump_fr_trace", {}), ("_dump_fr_trace", {"backend": "nccl2"})]:
+        with contextlib.suppress(AttributeError, TypeError):
+            traces.append(pickle.loads(getattr(c10d, dump)(**options)))
     return any(trace.get("entries") if isinstance(trace, dict) else trace for trace in traces)
 
 
