@@ -1,7 +1,7 @@
 """What recording adds to the host's side of torch.distributed.all_reduce, over NCCL on the emulator.
 
 The emulated stream is kept busy while the calls are made, as a GPU's is when the host runs ahead of it. So the time is
-that of the calling thread alone. The markers' stream writes are the emulator's, and tell nothing about a real driver's.
+that of the calling thread alone. The markers' events are the emulator's, and tell nothing about a real driver's.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from harness import ROOT
 # A folder may use those of earlier rows under the same top folder, and the top folders beside its rows.
 LAYERS = {
     "trace": ([], [[""]]),
-    "interpose": (["trace"], [["core"], ["kernels"], ["cuda", "sycl", "torch"], ["nccl"], [""]]),
+    "interpose": (["trace"], [["core"], ["kernels"], ["cuda", "sycl", "torch"], ["nccl"], ["nccl/profiler"], [""]]),
     "analyzer": (
         ["trace"],
         [
@@ -21,7 +21,7 @@ LAYERS = {
             [""],
         ],
     ),
-    "cli": (["trace", "analyzer"], [["report"], [""]]),
+    "cli": (["trace", "analyzer"], [["report"], ["launch"], ["selftest"], [""]]),
 }
 
 

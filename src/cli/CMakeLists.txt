@@ -12,7 +12,7 @@ target_compile_definitions(whyhang_report PUBLIC WHYHANG_VERSION="${PROJECT_VERS
 target_link_libraries(whyhang_report PUBLIC whyhang_analyzer nlohmann_json::nlohmann_json)
 compile_by_folder(whyhang_report)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp launch/*.cpp selftest/*.cpp)
 add_executable(whyhang ${sources})
 target_include_directories(whyhang PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(whyhang PRIVATE whyhang_report CLI11::CLI11 nvidia_headers ${CMAKE_DL_LIBS})

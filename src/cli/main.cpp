@@ -6,6 +6,7 @@
 #include <map>
 
 #include "cli/completions.h"
+#include "cli/launch/recording.h"
 #include "cli/options.h"
 #include "cli/report/printable.h"
 #include "cli/selftest/selftest.h"

@@ -7,22 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/allowance.h"
+#include "cli/launch/job_options.h"
 #include "cli/report/report_options.h"
 
 namespace whyhang::cli {
-
-struct JobOptions {
-  std::vector<std::string> command;
-  std::filesystem::path directory;
-  std::optional<double> timeout;
-  bool kernels = false;
-  bool barriers = false;
-  bool native_stacks = false;
-  bool nccl_profiler = false;
-  Allowances allowances;
-  std::string progress;  // empty leaves it to the environment
-};
 
 struct BarrierOptions {
   std::vector<std::filesystem::path> files;
@@ -49,8 +37,6 @@ int analyze(const std::vector<std::filesystem::path>& paths, const JobOptions& j
 int watch(const JobOptions& options, bool once);
 int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);
-// The words of WHYHANG_ALLOW.
-std::vector<std::string> allowed_by_environment();
 // `topic` is a code, a setting, `codes` or `settings`.
 int explain(const std::string& topic, bool as_markdown);
 int env(const JobOptions& job);

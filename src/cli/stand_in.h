@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "cli/process_tree.h"
+#include "cli/launch/process_tree.h"
 
 namespace whyhang::cli {
 

@@ -11,8 +11,8 @@
 
 #include "analyzer/diagnose.h"
 #include "analyzer/overview.h"
+#include "cli/launch/recording.h"
 #include "cli/native_stacks.h"
-#include "cli/recording.h"
 #include "cli/rescue.h"
 #include "trace/reader.h"
 #include "trace/settings.h"

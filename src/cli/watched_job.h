@@ -8,8 +8,8 @@
 #include "analyzer/ingest/trace_watcher.h"
 #include "analyzer/model/finding.h"
 #include "cli/agreement.h"
+#include "cli/launch/process_tree.h"
 #include "cli/options.h"
-#include "cli/process_tree.h"
 #include "cli/shared_watch.h"
 #include "cli/state_printer.h"
 

@@ -124,39 +124,41 @@ def lines_of_the_plugin(log):
 
 
 TASKS, STEPS, LAUNCHES, REFUSES = 0x6, 0x10, 0x800, 0
+# how NCCL finds it: the file, and NCCL_PROFILER_PLUGIN
+PLACES = {
+    "by path": ("mine.so", "{folder}/mine.so"),
+    "by name": ("libnccl-profiler-mine.so", "mine"),
+    "by default": ("libnccl-profiler.so", ""),
+    "in the network plugin": ("libnccl-net.so", ""),
+}
 
 
 @pytest.mark.parametrize(
-    ("version", "mask", "how", "is_seen"),
+    ("version", "mask", "place", "is_hooked"),
     [
         (3, TASKS, "by path", True),
         (4, STEPS, "by name", True),
-        (5, LAUNCHES, "by default", True),
+        (5, TASKS, "by default", True),
         (5, STEPS | LAUNCHES, "by default", False),
         (7, TASKS, "by path", False),
+        (7, TASKS, "in the network plugin", False),
         (7, REFUSES, "by path", False),
     ],
 )
-def test_the_users_plugin_gets_what_it_gets_by_itself(version, mask, how, is_seen, tmp_path, tmp_path_factory):
-    plugin = tmp_path / ("libnccl-profiler.so" if how == "by default" else "libnccl-profiler-mine.so")
-    shutil.copy(PROGRAMS / f"libusers_plugin_v{version}.so", plugin)
-    choice = {"by path": plugin, "by name": "mine", "by default": ""}[how]
-    variables = {
-        "USERS_PLUGIN_MASK": mask,
-        "LD_LIBRARY_PATH": tmp_path,
-        **({"NCCL_PROFILER_PLUGIN": choice} if choice else {}),
-    }
-    seen = [*over("newer"), PROGRAMS / "nccl_scenarios"]
-    command = [
-        *(seen if is_seen else out_of_sight("newer", "nccl_scenarios", tmp_path_factory)),
-        "nested_groups",
-        "reduction" if is_seen else "count",
-    ]
-    watched = execute(
-        WHYHANG, "run", "-o", tmp_path / "traces", *["--nccl-profiler"] * is_seen, "--", *command, **variables
-    )
+def test_the_users_plugin_gets_what_it_gets_by_itself(version, mask, place, is_hooked, tmp_path, tmp_path_factory):
+    file, choice = PLACES[place]
+    shutil.copy(PROGRAMS / f"libusers_plugin_v{version}.so", tmp_path / file)
+    variables = {"USERS_PLUGIN_MASK": mask, "LD_LIBRARY_PATH": tmp_path}
+    if choice:
+        variables["NCCL_PROFILER_PLUGIN"] = choice.format(folder=tmp_path)
+    if is_hooked:
+        variables.update(WHYHANG_NCCL_PROFILER=1, USERS_PLUGIN_LATER_WANTS_LAUNCHES=1)
+        command = [*over("newer"), PROGRAMS / "nccl_scenarios", "nested_groups", "reduction"]
+    else:
+        command = [*out_of_sight("newer", "nccl_scenarios", tmp_path_factory), "nested_groups", "count"]
+    watched = execute(WHYHANG, "run", "-o", tmp_path / "traces", "--", *command, **variables)
     alone = lines_of_the_plugin(execute(*command, **variables).stderr)
     assert len(alone) == (0 if mask == REFUSES else 4)
     assert lines_of_the_plugin(watched.stderr) == alone
-    outcome = analyze(tmp_path / "traces")
-    assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("collective-mismatch", [2])
+    root = analyze(tmp_path / "traces").root
+    assert (root["code"], root["culprit_ranks"]) == ("collective-mismatch", [2])

@@ -330,17 +330,19 @@ Explanation explanation_of(Code code) {
           {"Run again with --kernels to name the kernel, or with --barriers to check its barriers too.",
            "Look for a CUDA error in the rank's output, and for Xid errors in dmesg on its host."}};
     case Code::transport_stall:
-      return {code,
-              "Ranks",
-              "Every rank has entered the same call, and it does not end",
-              "The calls agree and nobody is missing, or NCCL has reported an error. The usual cause is a link, a "
-              "switch, a NIC or a GPU. It can also be NCCL settings that differ between ranks, or a stuck kernel that "
-              "leaves no room for NCCL's. No rank is blamed. A host is listed only if it reported an error of its own.",
-              "python",
-              "dist.all_reduce(x)  # correct on every rank, while a link between two hosts is down",
-              {"Run with NCCL_DEBUG=WARN, and read dmesg on the hosts of these ranks.",
-               "Compare the ranks' NCCL versions and settings, and run with --kernels to find a stuck kernel.",
-               "Run nccl-tests on the same machines, and halve the set until the bad one is left."}};
+      return {
+          code,
+          "Ranks",
+          "Every rank has entered the same call, and it does not end",
+          "The calls agree and nobody is missing, or NCCL has reported an error. The usual cause is a link, a "
+          "switch, a NIC or a GPU. It can also be NCCL settings that differ between ranks, or a stuck kernel that "
+          "leaves no room for NCCL's. No rank is blamed. A host is listed if it reported an error of its own, or if "
+          "it is at one end of a stalled link.",
+          "python",
+          "dist.all_reduce(x)  # correct on every rank, while a link between two hosts is down",
+          {"Run with --nccl-profiler to name the link, and with NCCL_DEBUG=WARN. Read dmesg on those hosts.",
+           "Compare the ranks' NCCL versions and settings, and run with --kernels to find a stuck kernel.",
+           "Run nccl-tests on the same machines, and halve the set until the bad one is left."}};
     case Code::stall_unexplained:
       return {code,
               "Ranks",

@@ -8,7 +8,7 @@
 
 #include <cstring>
 
-#include "cli/descendants.h"
+#include "cli/launch/descendants.h"
 #include "cli/report/report_options.h"
 
 namespace whyhang::cli::selftest {

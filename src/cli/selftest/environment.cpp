@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/recording.h"
+#include "cli/launch/recording.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli::selftest {

@@ -5,8 +5,8 @@
 
 #include <cmath>
 
-#include "cli/process_tree.h"
-#include "cli/recording.h"
+#include "cli/launch/process_tree.h"
+#include "cli/launch/recording.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli::selftest {

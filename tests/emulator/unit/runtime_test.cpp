@@ -92,8 +92,8 @@ TEST(Memory, PointersKnowTheirKind) {
 
 TEST(Unsupported, FailsByName) {
   testing::internal::CaptureStderr();
-  EXPECT_EQ(cudaDeviceReset(), cudaErrorNotSupported);
-  EXPECT_EQ(testing::internal::GetCapturedStderr(), "emulator: cudaDeviceReset is not emulated\n");
+  EXPECT_EQ(cudaCtxResetPersistingL2Cache(), cudaErrorNotSupported);
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "emulator: cudaCtxResetPersistingL2Cache is not emulated\n");
 }
 
 }  // namespace

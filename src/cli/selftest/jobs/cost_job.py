@@ -26,7 +26,6 @@ def time_of(rank: Rank, work: Callable[[], object], repeats: int, warm_up_blocks
             work()
         rank.synchronize()
         times.append((time.perf_counter() - started) / repeats)
-        time.sleep(0.008)  # the library leaves markers out while too many are unread, which would flatter it
     return statistics.median(times[warm_up_blocks:])
 
 

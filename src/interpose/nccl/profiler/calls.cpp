@@ -145,9 +145,9 @@ void Calls::start(unsigned type, const Event& event, const Handle& parent, Handl
 void Calls::start_collective(const Event& event, Handle& handle) {
   const auto& call = event.collective_call;
   CallingThread& thread = calling();
-  if (!thread.is_in_group) unlaunched_ = 0;  // their group has come to nothing
-  if (are_tasks_prompt_) last_launched_ = announced_;
-  const bool is_behind_tasks = announced_ < last_launched_;
+  if (!thread.is_in_group) deferred_ = launched_;  // their group has come to nothing
+  if (are_tasks_prompt_) announced_ = launched_;
+  const bool is_behind_tasks = announced_ < launched_;
   trace::Record record{};
   record.kind = trace::RecordKind::call;
   record.flags = thread.is_in_group ? trace::kGroupedRecord : 0;
@@ -155,12 +155,12 @@ void Calls::start_collective(const Event& event, Handle& handle) {
   // Some versions announce no task for a broadcast.
   const bool has_task = record.signature.operation != Operation::broadcast;
   if (call.is_captured || (has_task && (thread.is_in_group || is_behind_tasks))) {
-    if (!call.is_captured) ++unlaunched_;
+    if (!call.is_captured) ++deferred_;
     defer(call.is_captured, call.type, handle);
     return;
   }
   if (is_behind_tasks) {
-    held_.push_back({record, caller_for_later(), last_launched_});
+    held_.push_back({record, caller_for_later(), launched_});
     return;
   }
   if (const cuda::Lane* lane = lane_on(call.stream)) {
@@ -220,8 +220,7 @@ cuda::Lane* Calls::lane_on(CUstream stream) const {
 void Calls::begin_launch(CUstream stream) {
   CallingThread& thread = calling();
   thread.end_wait();
-  if (unlaunched_ > 0) are_tasks_prompt_ = false;
-  last_launched_ = std::max(last_launched_, announced_) + std::exchange(unlaunched_, 0);
+  if (std::exchange(launched_, deferred_) != deferred_) are_tasks_prompt_ = false;
   launching_thread_ = &this_thread();
   launch_ = {};
   thread.launching = lane_on(stream);

@@ -50,9 +50,9 @@ class Calls {
   Caller caller_of_deferred_{};
   std::uint8_t deferred_flags_ = 0;
   // Deferred collectives are counted, so that no later one overtakes them.
-  std::uint64_t unlaunched_ = 0;
-  std::uint64_t last_launched_ = 0;
-  std::uint64_t announced_ = 0;
+  std::uint64_t deferred_ = 0;
+  std::uint64_t launched_ = 0;
+  std::uint64_t announced_ = 0;    // a callback may do that even before the launch
   bool are_tasks_prompt_ = false;  // the latest came on the thread that launched it, so any that is missing never will
   std::vector<HeldCall> held_;
   const ThreadState* launching_thread_ = nullptr;

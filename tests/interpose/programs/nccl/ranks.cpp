@@ -50,7 +50,8 @@ int run_ranks(const std::function<void()>& work) {
   }
   bool has_one_failed = false;
   for (int status = 0; wait(&status) > 0; has_one_failed = has_one_failed || status != 0) {
-    if (status != 0 && status != W_EXITCODE(0, SIGKILL) && status != W_EXITCODE(kStatusOfOwnFailure, 0)) return 1;
+    // The others get a moment to end by themselves.
+    if (status != 0 && status != W_EXITCODE(0, SIGKILL) && status != W_EXITCODE(kStatusOfOwnFailure, 0)) alarm(1);
   }
   return has_one_failed ? 1 : 0;
 }

@@ -17,6 +17,7 @@ struct Seen {
   std::mutex mutex;
   std::set<void*> given;
   std::map<unsigned, int> starts;
+  int* mask = nullptr;
   int open = 0;
   int states = 0;
 };
@@ -31,6 +32,7 @@ void require_own(void* pointer) {
 ncclResult_t init(void** context, std::uint64_t, int* mask, const char*, int, int size, int, void*) {
   const std::scoped_lock lock(seen.mutex);
   *context = give();
+  seen.mask = mask;
   *mask = static_cast<int>(std::strtol(std::getenv("USERS_PLUGIN_MASK"), nullptr, 0));
   return size == 4 && *mask != 0 ? ncclSuccess : ncclSystemError;
 }
@@ -50,6 +52,7 @@ ncclResult_t start_event(void* context, void** handle, Event* event) {
   if (event->parent != nullptr) require_own(event->parent);
   ++seen.starts[VERSION <= 4 ? event->type & 0xffU : event->type];
   ++seen.open;
+  if (std::getenv("USERS_PLUGIN_LATER_WANTS_LAUNCHES") != nullptr) *seen.mask |= kKernelLaunch;
   *handle = give();
   return ncclSuccess;
 }
@@ -78,11 +81,26 @@ ncclResult_t finalize(void* context) {
   return ncclSuccess;
 }
 
+int succeed() { return 0; }
+
+int count_one_device(int* count) {
+  *count = 1;
+  return 0;
+}
+
 }  // namespace
 
 #define JOIN(first, second) first##second
 #define SYMBOL(version) JOIN(ncclProfiler_v, version)
 extern "C" {
+// It also passes for a network plugin, which NCCL loads and then leaves aside for its sockets.
+struct NetworkPlugin {
+  const char* name = "users";
+  int (*init)() = succeed;
+  int (*devices)(int*) = count_one_device;
+  void* unused[32]{};
+} ncclNetPlugin_v10;  // NOLINT(readability-identifier-naming)
+
 #if VERSION == 3
 Plugin SYMBOL(VERSION){"users",      {reinterpret_cast<Init*>(reinterpret_cast<void*>(init_of_version_3))},
                        start_event,  stop_event,

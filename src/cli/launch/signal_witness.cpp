@@ -1,4 +1,4 @@
-#include "cli/signal_witness.h"
+#include "cli/launch/signal_witness.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

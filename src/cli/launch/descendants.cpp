@@ -1,4 +1,4 @@
-#include "cli/descendants.h"
+#include "cli/launch/descendants.h"
 
 #include <unistd.h>
 

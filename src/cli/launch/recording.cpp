@@ -1,8 +1,9 @@
-#include "cli/recording.h"
+#include "cli/launch/recording.h"
 
 #include <iterator>
 #include <sstream>
 
+#include "cli/report/report_options.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/signal_witness.h"
+#include "cli/launch/signal_witness.h"
 
 namespace whyhang::cli {
 

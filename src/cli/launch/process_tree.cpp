@@ -1,4 +1,4 @@
-#include "cli/process_tree.h"
+#include "cli/launch/process_tree.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -10,8 +10,8 @@
 #include <cstring>
 #include <set>
 
-#include "cli/descendants.h"
-#include "cli/options.h"
+#include "cli/launch/descendants.h"
+#include "cli/report/report_options.h"
 
 namespace whyhang::cli {
 namespace {
