@@ -21,7 +21,7 @@ enum class LaneState : std::uint8_t {
   unknown,
   following,
   frozen,  // as it was when its communicator was aborted
-  lost,    // markers were turned off; `progress` was reached, and perhaps more
+  lost,    // markers are off, or cannot be read; `progress` was reached, and perhaps more
 };
 
 struct LaneEntry {

@@ -108,6 +108,24 @@ TEST_F(Ring, CountsMayWrap) {
   EXPECT_THAT(root().hosts, ::testing::ElementsAre("node-1", "node-2"));
 }
 
+TEST_F(Ring, RelayedTransfersThatAreReceivedTogetherWaitForTheLastGpu) {
+  connect(1, kDead, {.is_of_transfers = 1, .is_relayed = 1});
+  job[0].file().writer().add(trace::ConnectionEntry{.receiver = 2, .is_of_transfers = 1, .is_senders = 1});
+  job[2].file().writer().add(trace::ConnectionEntry{.receiver = 2, .steps_ready = 1, .is_of_transfers = 1});
+  EXPECT_THAT(root().hosts, ::testing::IsEmpty());
+}
+
+TEST_F(Device, AnErrorBlamesOnlyAPeerThatFailedByItself) {
+  for (const auto& [error, status, is_blamed] : {std::tuple(6, 3, true), {6, 143, false}, {2, 3, false}}) {
+    Scenario failed(3, kHistory, kNccl);
+    for (const int rank : {0, 1})
+      failed[rank].launch(failed.world, all_reduce()).reach(failed.world).member_of(failed.world).error = error;
+    failed[2].member_of(failed.world);
+    for (const int rank : {0, 1, 2}) failed[rank].exit(rank == 2 ? status : 1);
+    EXPECT_EQ(failed.blame().ends_with(" 2"), is_blamed) << error << ' ' << status;
+  }
+}
+
 TEST_F(Ring, ARelayedSendIsItsOwnRanks) {
   connect(0, kWithoutRoom);
   connect(1, kDead, {.is_relayed = 1});

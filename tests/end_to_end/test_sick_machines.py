@@ -66,6 +66,12 @@ def test_events_are_not_asked_after_a_reset_of_the_device(tmp_path):
     check(tmp_path, [*over("stand-in"), PROGRAMS / "nccl_faults", "resets_its_device"]).assert_healthy()
 
 
+def test_a_gpu_is_not_blamed_while_its_driver_does_not_answer(tmp_path):
+    command = [*over("stand-in"), PROGRAMS / "nccl_faults", "driver_does_not_answer"]
+    root = check(tmp_path, command, "--timeout=2", WHYHANG_EMULATOR_DEAD_LINK=2).root
+    assert (root["code"], root["culprit_ranks"]) == ("stall-unexplained", [])
+
+
 def test_events_keep_up_with_a_burst_of_calls(tmp_path):
     command = [*over("stand-in"), PROGRAMS / "nccl_faults", "stuck_after_a_burst"]
     root = check(tmp_path, command, "--timeout=2", WHYHANG_EMULATOR_DEAD_LINK=3001).root

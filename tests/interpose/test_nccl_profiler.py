@@ -52,6 +52,8 @@ def test_a_mismatch_is_found_where_no_hook_sees_the_calls(scenario, version, tmp
         ("other_count_in_a_group", "collective-mismatch", [2]),
         ("sends_too_much", "collective-mismatch", [2, 3]),
         ("absent_from_a_nonblocking_collective", "rank-stuck", [2]),
+        ("absent_after_a_broadcast", "rank-stuck", [2]),
+        pytest.param("absent_from_a_broadcast", "rank-stuck", [2], marks=pytest.mark.long),
         pytest.param("absent_from_a_later_transfer", "rank-stuck", [2], marks=pytest.mark.long),
         pytest.param("absent_from_a_first_transfer", "stall-unexplained", [], marks=pytest.mark.long),
     ],
@@ -67,6 +69,12 @@ def test_faults_where_no_hook_sees_the_calls(scenario, code, culprits, version, 
 def test_lookalikes_where_no_hook_sees_the_calls(scenario, blocking, version, tmp_path, tmp_path_factory):
     command = [*out_of_sight(version, "nccl_faults", tmp_path_factory), scenario]
     assert_healthy_by_the_profiler(check(tmp_path, command, CUDA_LAUNCH_BLOCKING=blocking))
+
+
+def test_a_marker_may_wait_for_a_callback_that_announces_a_task(tmp_path, tmp_path_factory):
+    command = [*out_of_sight("newer", "nccl_faults", tmp_path_factory), "many_calls"]
+    variables = {"CUDA_LAUNCH_BLOCKING": 1, "WHYHANG_EMULATOR_DRIVER_EVENTS": "record-waits"}
+    assert check(tmp_path, command, "--timeout=10", **variables).status == 0
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def _archives_of(program):
 def _link_statically(program, output):
     # An older linker takes one of this archive's instructions for another as it relaxes it.
     return _link(
-        [*_archives_of(program), PROGRAMS / "libfor_debians_archive.a", library("static")], output, "-Wl,--no-relax"
+        [*_archives_of(program), library("static"), PROGRAMS / "libfor_debians_archive.a"], output, "-Wl,--no-relax"
     )
 
 

@@ -64,6 +64,14 @@ bool is_outside_of(const Process& gone, const Member& member) {
   return std::ranges::count(gone.members, member.communicator, &Member::communicator) == 0;
 }
 
+bool was_ended(const Process& process) { return process.obituary.sent_by_parent != 0; }
+
+bool has_given_up(const Process& process) {
+  constexpr int kStatusAfterASignal = 128;
+  return process.life == Life::exited && !process.ended_well() && process.exit_status < kStatusAfterASignal &&
+         !was_ended(process);
+}
+
 std::vector<const Process*> find_plain_deaths(const Job& job, const std::set<const Process*>& left_behind) {
   std::vector<const Process*> dead;
   for (const Process& process : job.processes) {
@@ -72,12 +80,6 @@ std::vector<const Process*> find_plain_deaths(const Job& job, const std::set<con
     if (is_plain && !has_met_a_failure(process) && !left_behind.contains(&process)) dead.push_back(&process);
   }
   // Where the launcher has ended the others, the one that exited by itself is why.
-  const auto was_ended = [](const Process& process) { return process.obituary.sent_by_parent != 0; };
-  const auto has_given_up = [&](const Process& process) {
-    constexpr int kStatusAfterASignal = 128;
-    return process.life == Life::exited && !process.ended_well() && process.exit_status < kStatusAfterASignal &&
-           !was_ended(process);
-  };
   if (dead.empty() && std::ranges::any_of(job.processes, was_ended) &&
       std::ranges::count_if(job.processes, has_given_up) == 1) {
     const Process& first = *std::ranges::find_if(job.processes, has_given_up);
@@ -99,7 +101,7 @@ std::vector<const Process*> find_plain_deaths(const Job& job, const std::set<con
   return dead;
 }
 
-bool has_nccl_error(const Party& party) { return party.member != nullptr && party.member->error != 0; }
+bool has_remote_error(const Party& party) { return party.member != nullptr && party.member->error == kRemoteError; }
 
 bool has_outlived(const Party& waiter, const Process& gone) {
   if (waiter.process == &gone) return false;
@@ -107,7 +109,9 @@ bool has_outlived(const Party& waiter, const Process& gone) {
   const Seconds quiet = gone.quiet_for();
   if (waiter.waited() >= kWaitOfAHang) return quiet < waiter.waited() / 2;
   if (gone.obituary.sent_by_parent != 0) return false;
-  const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) || has_nccl_error(waiter) ||
+  // A dead link can give a remote error too, and whoever then ends the job does so with a signal.
+  if (has_remote_error(waiter) && has_given_up(gone)) return true;
+  const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) ||
                           (waiter.call != nullptr && waiter.call->progress == trace::Progress::failed);
   const bool is_lasting =
       waiter.is_on_device() ? waiter.member->head.lasting : waiter.wait != nullptr && waiter.wait->lasting;
@@ -127,7 +131,7 @@ std::vector<const Process*> find_missed_deaths(const Job& job, const WaitGraph& 
   // Each meeting needs one witness: the waiter that has failed, or else is alive, or else has waited longest.
   std::map<NodeId, const Party*> witnesses;
   const auto weight = [](const Party& party) {
-    return std::tuple((party.wait != nullptr && party.wait->failed) || has_nccl_error(party),
+    return std::tuple((party.wait != nullptr && party.wait->failed) || has_remote_error(party),
                       party.process->life == Life::running, party.waited());
   };
   for (NodeId node = 0; node < graph.nodes().size(); ++node) {

@@ -12,47 +12,62 @@ namespace {
 // A step is a few megabytes at most.
 constexpr Seconds kLongestStep = 1;
 
-struct HeldEnd {
-  const Process* process = nullptr;
-  const ConnectionEnd* end = nullptr;
+struct Connection {
+  const Process* sender = nullptr;  // or the process on its host that relays for it
+  const Process* receiver = nullptr;
+  const ConnectionEnd* sending = nullptr;
+  const ConnectionEnd* receiving = nullptr;
+
+  bool is_next_step_ready_at(const ConnectionEnd* end) const {
+    return trace::is_at_least(end->counts.steps_ready, receiving->counts.steps_received + 1);
+  }
+  bool waits_for_data() const { return is_next_step_ready_at(receiving) && !is_next_step_ready_at(sending); }
+  bool holds_a_step_up() const {
+    return is_next_step_ready_at(receiving) && is_next_step_ready_at(sending) &&
+           std::min(sending->idle_for, receiving->idle_for) >= kLongestStep;
+  }
+  // The transfers that one process relays on it may be received together, and then all wait for the last sender's GPU.
+  auto route() const {
+    const trace::ConnectionEntry& end = sending->counts;
+    return std::tuple(sender, receiver, end.communicator, end.channel, end.is_of_transfers);
+  }
 };
 
-auto key_of_connection(const trace::ConnectionEntry& end) {
-  return std::tuple(end.communicator, end.sender, end.receiver, end.channel, end.is_of_transfers);
-}
-
-bool holds_a_step_up(const ConnectionEnd& sending, const ConnectionEnd& receiving) {
-  const std::uint32_t next = receiving.counts.steps_received + 1;
-  return trace::is_at_least(sending.counts.steps_ready, next) &&
-         trace::is_at_least(receiving.counts.steps_ready, next) &&
-         std::min(sending.idle_for, receiving.idle_for) >= kLongestStep;
+std::vector<Connection> pair_ends(const Job& job) {
+  std::map<std::tuple<std::uint64_t, std::int32_t, std::int32_t, std::uint8_t, std::uint8_t>, Connection> by_key;
+  for (const Process& process : job.processes) {
+    for (const ConnectionEnd& end : process.connections) {
+      const trace::ConnectionEntry& key = end.counts;
+      Connection& connection = by_key[{key.communicator, key.sender, key.receiver, key.channel, key.is_of_transfers}];
+      (key.is_senders != 0 ? connection.sender : connection.receiver) = &process;
+      (key.is_senders != 0 ? connection.sending : connection.receiving) = &end;
+    }
+  }
+  std::vector<Connection> whole;
+  for (const auto& [key, connection] : by_key) {
+    if (connection.sending != nullptr && connection.receiving != nullptr) whole.push_back(connection);
+  }
+  return whole;
 }
 
 }  // namespace
 
 std::vector<StalledLink> find_stalled_links(const Job& job) {
-  std::map<decltype(key_of_connection({})), HeldEnd> sending_ends;
-  std::map<std::pair<std::uint64_t, std::int32_t>, const Process*> members;
-  for (const Process& process : job.processes) {
-    for (const ConnectionEnd& end : process.connections) {
-      const trace::ConnectionEntry& counts = end.counts;
-      if (counts.is_senders != 0) sending_ends[key_of_connection(counts)] = {&process, &end};
-      if (counts.is_relayed == 0)
-        members[{counts.communicator, counts.is_senders != 0 ? counts.sender : counts.receiver}] = &process;
-    }
+  const std::vector<Connection> connections = pair_ends(job);
+  std::set<decltype(Connection().route())> waiting_for_data;
+  std::map<std::pair<std::uint64_t, std::int32_t>, const Process*> members;  // no receive is relayed
+  for (const Connection& connection : connections) {
+    if (connection.waits_for_data()) waiting_for_data.insert(connection.route());
+    members[{connection.receiving->counts.communicator, connection.receiving->counts.receiver}] = connection.receiver;
   }
   std::map<std::pair<GlobalRank, GlobalRank>, StalledLink> by_ranks;
-  for (const Process& receiver : job.processes) {
-    for (const ConnectionEnd& end : receiver.connections) {
-      const auto sending = sending_ends.find(key_of_connection(end.counts));
-      if (end.counts.is_senders != 0 || sending == sending_ends.end() || !holds_a_step_up(*sending->second.end, end))
-        continue;
-      // A process that relays is on the sender's host.
-      const auto member = members.find({end.counts.communicator, end.counts.sender});
-      const Process* sender = member != members.end() ? member->second : sending->second.process;
-      by_ranks.try_emplace({sender->rank, receiver.rank}, StalledLink{sender, &receiver})
-          .first->second.channels.insert(end.counts.channel);
-    }
+  for (const Connection& connection : connections) {
+    if (!connection.holds_a_step_up() || waiting_for_data.contains(connection.route())) continue;
+    const trace::ConnectionEntry& end = connection.sending->counts;
+    const auto member = members.find({end.communicator, end.sender});
+    const Process* sender = end.is_relayed != 0 && member != members.end() ? member->second : connection.sender;
+    by_ranks.try_emplace({sender->rank, connection.receiver->rank}, StalledLink{sender, connection.receiver})
+        .first->second.channels.insert(end.channel);
   }
   std::vector<StalledLink> links;
   links.reserve(by_ranks.size());

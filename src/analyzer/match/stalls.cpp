@@ -96,7 +96,7 @@ bool may_resolve(const Root& root) {
 bool has_stalled(const Root& root, Seconds timeout) {
   if (is_only_unretired(root)) return false;
   const auto was_cut_off = [](const Party& party) {
-    return party.member != nullptr && has_ended_at_an_error(*party.member);
+    return party.member != nullptr && has_ended_at_a_remote_error(*party.member);
   };
   if (root.is_absence_for_good() && std::ranges::any_of(root.callers, was_cut_off)) return true;
   for (const Parties* parties : {&root.callers, &root.absent, &root.bystanders}) {

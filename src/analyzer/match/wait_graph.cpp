@@ -164,7 +164,7 @@ void WaitGraph::add_head(const Member& member) {
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
     if (running) {
       await(node, member, call->channel, call->index(),
-            (head.lasting || has_ended_at_an_error(member)) && (!only_sends(*call) || runs_alone(*call)));
+            (head.lasting || has_ended_at_a_remote_error(member)) && (!only_sends(*call) || runs_alone(*call)));
       waiters_[member.process].push_back({node, std::nullopt});
     } else {
       await_device(node, head.behind, head.lasting);
@@ -236,7 +236,7 @@ void WaitGraph::add_open_calls(const Member& member) {
     if (is_past || (call != nullptr ? call->was_given_up : member.has_failed_call)) return;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
     waiters_[member.process].push_back({node, std::nullopt});
-    await(node, member, channel, index, has_ended_at_an_error(member));
+    await(node, member, channel, index, has_ended_at_a_remote_error(member));
   };
   const std::uint64_t first_unmet = first_unmet_[member.communicator];
   if (member.issued() > first_unmet) add_open(nullptr, member.collectives, first_unmet);

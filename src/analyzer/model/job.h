@@ -33,6 +33,7 @@ using Seconds = double;
 
 // Of ncclResult_t.
 inline constexpr std::uint8_t kInvalidUsage = 5;
+inline constexpr std::uint8_t kRemoteError = 6;
 
 // Where the device is in relation to an NCCL call that it has not passed.
 enum class Stage : std::uint8_t { unknown, queued, running };

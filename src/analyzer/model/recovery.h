@@ -9,8 +9,8 @@
 namespace whyhang {
 
 // Over a network, NCCL reports at once that a peer has gone, so such a rank may never be seen to wait for it.
-inline bool has_ended_at_an_error(const Member& member) {
-  return member.error != 0 && member.process->has_ended() && !member.process->ended_well();
+inline bool has_ended_at_a_remote_error(const Member& member) {
+  return member.error == kRemoteError && member.process->has_ended() && !member.process->ended_well();
 }
 
 // Whether the process left this communicator and then finished a call on one that it had not used before. Calls on its

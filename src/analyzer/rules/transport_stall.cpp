@@ -14,8 +14,6 @@
 namespace whyhang {
 namespace {
 
-constexpr std::uint8_t kRemoteError = 6;
-
 // By ncclResult_t.
 std::string name_error(std::uint8_t error) {
   switch (error) {

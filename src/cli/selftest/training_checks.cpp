@@ -81,6 +81,8 @@ Result check_profiler(Session& session) {
     }
     kernels = std::max(kernels, expected.size());
   }
+  if (kernels == 0 && !session.machine.is_emulated())
+    return skipped("torch.profiler sees no kernel here even without whyhang, so there is nothing to compare");
   return passed(
       runs.result.detail + "\nkernels were recorded until torch.profiler began, which saw " +
       (kernels == 0 ? "none, as without whyhang" : fmt::format("all {} that it sees without whyhang", kernels)));

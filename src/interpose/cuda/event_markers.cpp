@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::uint64_t kPollingPeriodNs = 20'000'000;
 constexpr std::uint64_t kLongestWaitForAPollNs = 50'000'000;
+constexpr std::uint64_t kLongestRoundNs = 500'000'000;
 // A fast job would fill a queue with finished events within one period.
 constexpr std::uint32_t kMarkersBetweenPolls = 128;
 
@@ -24,6 +25,7 @@ struct Polling {
   Latch is_due;
   std::uint32_t rounds_begun;
   std::uint32_t rounds_ended;
+  std::uint64_t round_began_ns;  // zero between rounds
   bool has_ended;
 };
 ForkLocal<Polling> polling;
@@ -92,11 +94,13 @@ void poll_queues() {
     if (writer == nullptr) return;
     if (trace::load(writer->header().state) != trace::ProcessState::recording) continue;
     const std::uint32_t round = trace::fetch_add(polling->rounds_begun, 1) + 1;
+    trace::store(polling->round_began_ns, now_ns());
     for (EventQueue* queue = trace::load(polling->first_queue); queue != nullptr; queue = queue->next_) {
       const CUresult error = queue->poll();
       if (error == CUDA_ERROR_DEINITIALIZED) return;  // the process is exiting
       if (error != CUDA_SUCCESS) turn_markers_off("the query of an event failed with " + name_of(error));
     }
+    trace::store(polling->round_began_ns, 0);
     trace::store(polling->rounds_ended, round);
   }
 }
@@ -115,6 +119,11 @@ std::string start_polling_events() {
   } catch (const std::runtime_error& error) {
     return error.what();
   }
+}
+
+bool are_events_unanswered() {
+  const std::uint64_t began = trace::load(polling->round_began_ns);
+  return began != 0 && now_ns() > began + kLongestRoundNs;
 }
 
 void await_events() {

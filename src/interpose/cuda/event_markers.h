@@ -40,6 +40,8 @@ class EventQueue {
 
 // Returns what is wrong, or nothing.
 std::string start_polling_events();
+// Whether the driver keeps the polling thread waiting, so that streams may be further than their words say.
+bool are_events_unanswered();
 // Before markers are read for the last time: gives the polling thread a moment to catch up. Safe in a signal handler.
 void await_events();
 

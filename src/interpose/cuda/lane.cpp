@@ -151,8 +151,11 @@ bool Lane::is_capturing() const {
 }
 
 void Lane::publish() {
-  if (trace::load(entry_.state) == trace::LaneState::frozen) return;
-  if (!markers_work()) trace::store(entry_.state, trace::LaneState::lost);
+  using enum trace::LaneState;
+  trace::LaneState known = trace::load(entry_.state);
+  if (known == frozen) return;
+  const trace::LaneState now = markers_work() && !are_events_unanswered() ? following : lost;
+  if (now != known) trace::compare_exchange(entry_.state, known, now);
   const std::uint32_t progress = trace::load(word_);
   if (progress == trace::load(entry_.progress)) return;
   trace::store(entry_.changed_ns, now_ns());

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "core/completion.h"
 #include "core/switches.h"
@@ -14,9 +15,11 @@ using namespace emulator;
 
 namespace {
 
-CUresult check_fault(std::string_view call) {
-  return switches::kDriverEvents.choice({"create", "record", "query"}) == call ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+bool has_fault(std::string_view fault) {
+  return switches::kDriverEvents.choice({"create", "record", "query", "record-waits", "query-blocks"}) == fault;
 }
+
+CUresult check_fault(std::string_view call) { return has_fault(call) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS; }
 
 // A real driver may crash on an event that a reset of its device has destroyed.
 class Resets {
@@ -117,12 +120,14 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (const CUresult error = check_event(event)) return error;
   if (const CUresult error = check_fault("record")) return error;
+  if (has_fault("record-waits")) stream_of(stream).end().wait();
   return as_result(event_of(event).record(stream_of(stream)));
 }
 
 CUresult cuEventQuery(CUevent event) {
   if (!event) return CUDA_ERROR_INVALID_HANDLE;
   resets().require_none_since(event);
+  while (has_fault("query-blocks")) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   if (const CUresult error = check_fault("query")) return error;
   return as_result(query(event_of(event)));
 }

@@ -58,7 +58,7 @@ def pause() -> None:
     time.sleep(0.02)
 
 
-def become_rank(server: int, job: Path, rank: int, settings: dict[str, str]) -> None:
+def become_rank(server: int, job: Path, rank: int, settings: dict[str, str], must_exec: bool) -> None:
     """The end of a process frees its GPU whatever runs there, so it comes with the server's, or else by an alarm."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -73,7 +73,7 @@ def become_rank(server: int, job: Path, rank: int, settings: dict[str, str]) -> 
     os.dup2(log, 2)
     os.environ.update({**settings, **description["environment"]})
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(description["ranks"]))
-    if cuda_driver.has_started():  # by something that the site imports
+    if must_exec:
         os.execv(sys.executable, [sys.executable, str(WORKSPACE / "rank_main.py"), str(job)])
     importlib.import_module("rank_main").main(job)
     sys.exit(0)
@@ -82,9 +82,10 @@ def become_rank(server: int, job: Path, rank: int, settings: dict[str, str]) -> 
 def run_job(job: Path, settings: dict[str, str]) -> None:
     """Its ending is the first rank that fails, with its status, or else nothing. The selftest kills the others."""
     server, ranks = os.getpid(), {}
+    must_exec = cuda_driver.has_started()  # by something that the site imports; in a fork the driver denies it
     for rank in range(json.loads((job / "job.json").read_text())["ranks"]):
         if (child := os.fork()) == 0:
-            become_rank(server, job, rank, settings)
+            become_rank(server, job, rank, settings, must_exec)
         ranks[child] = rank
     has_ended = False
     while ranks:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 WIDTH = 32
 STEPS = 4
+CYCLES_OF_A_WHILE = 2**30  # half a second at 2 GHz
 
 
 def make_model(rank: Rank) -> nn.Module:
@@ -79,8 +81,28 @@ def fsdp2(rank: Rank) -> None:
     rank.leave()
 
 
+def capture_beside_a_collective(rank: Rank) -> None:
+    """The library asks about an unfinished collective from another thread, which must not spoil a capture."""
+    reduced, captured = torch.ones(4, device=rank.device), torch.ones(4, device=rank.device)
+    captured.fill_(2)
+    torch.cuda._sleep(1)
+    rank.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(CYCLES_OF_A_WHILE)
+        dist.all_reduce(reduced)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        captured.fill_(2)
+        time.sleep(0.1)
+        graph.capture_end()
+    rank.synchronize()
+
+
 def graphs(rank: Rank) -> None:
     rank.join()
+    if torch.__version__ >= (2, 2):  # before, PyTorch's own watchdog spoils it
+        capture_beside_a_collective(rank)
     trainer = Trainer(rank, make_model(rank), reduces_by_hand=True)
     rank.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # whatever is made at its first use cannot be captured

@@ -25,19 +25,22 @@ struct CallingThread {
   bool is_in_group = false;
   trace::Wait next_wait{};  // begins as its group ends
   std::optional<ScopedWait> wait;
-  cuda::Lane* launching = nullptr;
-
-  void end_wait() {
-    if (wait) wait->succeeded();
-    wait.reset();
-  }
 };
 
-// Never freed: a program may still call NCCL while its thread-local objects are being destroyed.
+// Never freed: a program may still call NCCL while its thread-local objects are being destroyed. The thread that NCCL
+// starts for each non-blocking launch gets none.
+[[gnu::tls_model("initial-exec")]] constinit thread_local CallingThread* calling_thread_state = nullptr;
+[[gnu::tls_model("initial-exec")]] constinit thread_local cuda::Lane* launching_lane = nullptr;
+
 CallingThread& calling() {
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local CallingThread* thread = nullptr;
-  if (thread == nullptr) thread = new CallingThread;
-  return *thread;
+  if (calling_thread_state == nullptr) calling_thread_state = new CallingThread;
+  return *calling_thread_state;
+}
+
+void end_wait() {
+  if (calling_thread_state == nullptr || !calling_thread_state->wait) return;
+  calling_thread_state->wait->succeeded();
+  calling_thread_state->wait.reset();
 }
 
 template <typename Value, std::size_t kSize>
@@ -116,14 +119,14 @@ Calls::Calls(trace::Writer& writer, std::uint64_t id, const char* name, trace::C
 }
 
 void Calls::start(unsigned type, const Event& event, const Handle& parent, Handle& handle) {
-  const std::scoped_lock lock(lock_);
-  if (entry_ == nullptr) return;
+  if (trace::load(entry_) == nullptr) return;
   switch (type) {
     case kGroupCall:
       handle.kind = HandleKind::group_call;
       calling().is_in_group = event.group_call.depth > 1;
       // Whom a deferred call waits for is not known yet.
       calling().next_wait = {.kind = event.group_call.is_captured ? trace::WaitKind::none : trace::WaitKind::enqueue};
+      give_up_awaited_launch();
       break;
     case kCollectiveCall: start_collective(event, handle); break;
     case kTransferCall: defer(event.transfer_call.is_captured, event.transfer_call.type, handle); break;
@@ -132,7 +135,7 @@ void Calls::start(unsigned type, const Event& event, const Handle& parent, Handl
       begin_launch(event.kernel_launch.stream);
       break;
     case kCollectiveTask:
-      if (parent.kind == HandleKind::deferred_call) announce_collective(signature_of_task(event, parent.type));
+      if (parent.kind == HandleKind::deferred_call) record_task(signature_of_task(event, parent.type));
       break;
     case kTransferTask:
       if (const auto& task = event.transfer_task; parent.kind == HandleKind::deferred_call)
@@ -145,26 +148,15 @@ void Calls::start(unsigned type, const Event& event, const Handle& parent, Handl
 void Calls::start_collective(const Event& event, Handle& handle) {
   const auto& call = event.collective_call;
   CallingThread& thread = calling();
-  if (!thread.is_in_group) deferred_ = launched_;  // their group has come to nothing
-  if (are_tasks_prompt_) announced_ = launched_;
-  const bool is_behind_tasks = announced_ < launched_;
   trace::Record record{};
   record.kind = trace::RecordKind::call;
   record.flags = thread.is_in_group ? trace::kGroupedRecord : 0;
   record.signature = signature_of_collective(call.function, call.count, type_named(call.type), call.root);
-  // Some versions announce no task for a broadcast.
-  const bool has_task = record.signature.operation != Operation::broadcast;
-  if (call.is_captured || (has_task && (thread.is_in_group || is_behind_tasks))) {
-    if (!call.is_captured) ++deferred_;
-    defer(call.is_captured, call.type, handle);
-    return;
-  }
-  if (is_behind_tasks) {
-    held_.push_back({record, caller_for_later(), launched_});
-    return;
-  }
-  if (const cuda::Lane* lane = lane_on(call.stream)) {
-    record.end = {lane->ref(), 2 * (lane->launches + 1)};
+  const Turn turn = call.is_captured ? Turn::with_its_task : take_turn(record);
+  if (turn == Turn::with_its_task) defer(call.is_captured, call.type, handle);
+  if (turn != Turn::now) return;
+  if (cuda::Lane* lane = lane_on(call.stream)) {
+    record.end = await_launch(*lane);
     record.behind = cuda::behind_lane(*lane);
   }
   record_call(writer_, *entry_, record, trace::Progress::unknown);
@@ -174,17 +166,25 @@ void Calls::start_collective(const Event& event, Handle& handle) {
   }
 }
 
+Calls::Turn Calls::take_turn(const trace::Record& collective) {
+  const bool is_in_group = calling().is_in_group;
+  const std::scoped_lock lock(lock_);
+  if (!is_in_group) deferred_ = launched_;  // their group has come to nothing
+  if (are_tasks_prompt_) announced_ = launched_;
+  const bool is_behind_tasks = announced_ < launched_;
+  // Some versions announce no task for a broadcast.
+  if (collective.signature.operation != Operation::broadcast && (is_in_group || is_behind_tasks)) {
+    ++deferred_;
+    return Turn::with_its_task;
+  }
+  if (is_behind_tasks) held_.push_back({collective, caller_for_later(), launched_});
+  return is_behind_tasks ? Turn::after_earlier_tasks : Turn::now;
+}
+
 Caller Calls::caller_for_later() const {
   Caller caller = find_caller(writer_);
   caller.python.in_handler = false;  // only its own thread could read the exception
   return caller;
-}
-
-void Calls::announce_collective(const trace::Signature& signature) {
-  record_task(signature);
-  are_tasks_prompt_ = launching_thread_ == &this_thread();
-  for (++announced_; !held_.empty() && held_.front().after <= announced_; held_.erase(held_.begin()))
-    record_call(writer_, *entry_, held_.front().record, trace::Progress::unknown, 0, held_.front().caller);
 }
 
 // A graph's replays are announced only on ranks that use the network, so no rank counts them.
@@ -195,12 +195,16 @@ void Calls::defer(bool is_captured, const char* type, Handle& handle) {
   }
   handle.kind = HandleKind::deferred_call;
   handle.type = type_named(type);
-  caller_of_deferred_ = caller_for_later();
+  const Caller caller = caller_for_later();
+  const std::scoped_lock lock(lock_);
+  caller_of_deferred_ = caller;
   deferred_flags_ = calling().is_in_group ? trace::kGroupedRecord : 0;
 }
 
 // On another thread than the launch's, later launches may have been made since, so its markers are not known.
-void Calls::record_task(trace::Signature signature) {
+void Calls::record_task(const trace::Signature& signature) {
+  const std::scoped_lock lock(lock_);
+  if (entry_ == nullptr) return;
   const bool follows_launch = launching_thread_ == &this_thread();
   trace::Record record = follows_launch ? launch_ : trace::Record{};
   record.kind = trace::RecordKind::call;
@@ -208,6 +212,10 @@ void Calls::record_task(trace::Signature signature) {
   record.signature = signature;
   const RecordedCall call = record_call(writer_, *entry_, record, trace::Progress::unknown, 0, caller_of_deferred_);
   if (follows_launch && launch_.batch == 0) launch_.batch = call.sequence + 1;
+  if (trace::is_point_to_point(signature.operation)) return;
+  are_tasks_prompt_ = follows_launch;
+  for (++announced_; !held_.empty() && held_.front().after <= announced_; held_.erase(held_.begin()))
+    record_call(writer_, *entry_, held_.front().record, trace::Progress::unknown, 0, held_.front().caller);
 }
 
 cuda::Lane* Calls::lane_on(CUstream stream) const {
@@ -217,18 +225,34 @@ cuda::Lane* Calls::lane_on(CUstream stream) const {
   return cuda::capture_on(stream) ? nullptr : cuda::Lane::find(writer_, writer_.ref_of(entry_), stream, context);
 }
 
+trace::Marker Calls::await_launch(cuda::Lane& lane) {
+  if (awaiting_launch_ != &lane) {
+    give_up_awaited_launch();
+    ++lane.launches;
+    awaiting_launch_ = &lane;
+  }
+  return {lane.ref(), 2 * lane.launches};
+}
+
+// NCCL does not announce the launch of every collective. The next launch's markers will show that it has ended.
+void Calls::give_up_awaited_launch() {
+  if (cuda::Lane* lane = std::exchange(awaiting_launch_, nullptr)) lane->skip(2 * lane->launches);
+}
+
 void Calls::begin_launch(CUstream stream) {
-  CallingThread& thread = calling();
-  thread.end_wait();
+  end_wait();
+  trace::Record launch{};
+  launching_lane = lane_on(stream);
+  if (launching_lane != nullptr) {
+    launch.behind = cuda::behind_lane(*launching_lane);
+    launch.end = await_launch(*launching_lane);
+    awaiting_launch_ = nullptr;
+    launching_lane->mark(launch.end.value - 1);
+  }
+  const std::scoped_lock lock(lock_);
   if (std::exchange(launched_, deferred_) != deferred_) are_tasks_prompt_ = false;
   launching_thread_ = &this_thread();
-  launch_ = {};
-  thread.launching = lane_on(stream);
-  if (cuda::Lane* lane = thread.launching) {
-    launch_.behind = cuda::behind_lane(*lane);
-    launch_.end = {lane->ref(), 2 * ++lane->launches};
-    lane->mark(launch_.end.value - 1);
-  }
+  launch_ = launch;
 }
 
 void Calls::end_group() {
@@ -239,9 +263,9 @@ void Calls::end_group() {
 }
 
 void Calls::stop(const Handle& handle) {
-  if (handle.kind == HandleKind::group_call) calling().end_wait();
+  if (handle.kind == HandleKind::group_call) end_wait();
   if (handle.kind != HandleKind::kernel_launch) return;
-  if (cuda::Lane* lane = std::exchange(calling().launching, nullptr)) {
+  if (cuda::Lane* lane = std::exchange(launching_lane, nullptr)) {
     lane->mark(2 * lane->launches);
     cuda::note_launch({&lane, 1});
   }
@@ -249,8 +273,9 @@ void Calls::stop(const Handle& handle) {
 
 // NCCL does not say how it ended. Of an aborted one nothing is concluded while its process runs on.
 void Calls::retire() {
-  const std::scoped_lock lock(lock_);
+  std::unique_lock lock(lock_);
   trace::CommunicatorEntry* entry = std::exchange(entry_, nullptr);
+  lock.unlock();
   if (entry == nullptr || recorder() == nullptr) return;
   trace::store(entry->state, trace::CommunicatorState::aborted);
   cuda::release_lanes(writer_.ref_of(entry));

@@ -35,18 +35,27 @@ class Calls {
     std::uint64_t after;  // so many announced collectives
   };
 
+  enum class Turn : std::uint8_t { now, with_its_task, after_earlier_tasks };
+
   void start_collective(const Event& event, Handle& handle);
-  void defer(bool is_captured, const char* type, Handle& handle);
+  // When the collective is to be recorded.
+  Turn take_turn(const trace::Record& collective);
   Caller caller_for_later() const;
-  void announce_collective(const trace::Signature& signature);
-  void record_task(trace::Signature signature);
-  void begin_launch(CUstream stream);
+  void defer(bool is_captured, const char* type, Handle& handle);
+  void record_task(const trace::Signature& signature);
   cuda::Lane* lane_on(CUstream stream) const;
+  // The marker that will follow the lane's next launch.
+  trace::Marker await_launch(cuda::Lane& lane);
+  void give_up_awaited_launch();
+  void begin_launch(CUstream stream);
 
   trace::Writer& writer_;
   trace::CommunicatorEntry* entry_ = nullptr;  // null again once it is retired
   CUcontext context_ = nullptr;
-  SpinLock lock_{};  // tasks may be announced by a callback on a thread of CUDA's
+  cuda::Lane* awaiting_launch_ = nullptr;
+
+  // For the rest. Tasks may be announced by a callback that the stream waits for, so no CUDA call is made under it.
+  SpinLock lock_{};
   Caller caller_of_deferred_{};
   std::uint8_t deferred_flags_ = 0;
   // Deferred collectives are counted, so that no later one overtakes them.

@@ -155,6 +155,29 @@ void starved_by_a_kernel() {
   used(init_rank(), 1);
 }
 
+// NCCL does not announce a broadcast's launch to a plugin in every version.
+void absent_around_a_broadcast(bool is_after) {
+  ncclComm_t world = used(init_rank(), 2);
+  if (!is_after) stay_away();
+  ok(ncclBroadcast(data, data, 2, ncclFloat, 0, world, stream));
+  if (is_after) synchronize();
+  stay_away();
+  used(world, 1);
+}
+
+void many_calls() {
+  ncclComm_t pair = init_config(true, 2);
+  for (int call = 0; call < 30; ++call) used(pair, 1);
+}
+
+// The stand-in's switch makes the second call stick.
+void driver_does_not_answer() {
+  ncclComm_t world = used(init_rank(), 2);
+  usleep(100'000);
+  if (is_odd()) setenv("WHYHANG_EMULATOR_DRIVER_EVENTS", "query-blocks", 1);
+  used(world, 1);
+}
+
 void resets_its_device() {
   ncclComm_t world = used(init_rank(), 2);
   ok(reduce(world));
@@ -192,6 +215,10 @@ const std::map<std::string, void (*)()> kScenarios{
     {"dead_link", [] { loses_its_messages(false); }},
     {"dead_host", [] { loses_its_messages(true); }},
     {"starved_by_a_kernel", starved_by_a_kernel},
+    {"absent_from_a_broadcast", [] { absent_around_a_broadcast(false); }},
+    {"absent_after_a_broadcast", [] { absent_around_a_broadcast(true); }},
+    {"many_calls", many_calls},
+    {"driver_does_not_answer", driver_does_not_answer},
     {"resets_its_device", resets_its_device},
 };
 
