@@ -166,8 +166,8 @@ void absent_around_a_broadcast(bool is_after) {
 }
 
 void many_calls() {
-  ncclComm_t pair = init_config(true, 2);
-  for (int call = 0; call < 30; ++call) used(pair, 1);
+  ncclComm_t world = init_rank();
+  for (int call = 0; call < 30; ++call) used(world, 1);
 }
 
 // The stand-in's switch makes the second call stick.
