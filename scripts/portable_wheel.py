@@ -14,6 +14,7 @@ from pathlib import Path
 
 NEWEST_GLIBC = (2, 28)
 NEWEST_LIBGCC = (7, 0)
+MAX_UNPACKED_BYTES = 60 << 20  # so that it can be carried to a compute node
 SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s))\.so")
 LINKED_LIBRARIES = ["archive", "dw", "fmt", "lz4", "stdc++", "zstd"]
 
@@ -34,7 +35,7 @@ def collect_libraries(prefix: Path, folder: Path) -> None:
         facts = read_elf(library)
         copy = folder / entries(facts, "SONAME")[0]
         if not copy.exists():
-            shutil.copyfile(library, copy)
+            subprocess.run(["strip", "--strip-debug", library, "-o", copy], check=True)
             pending += [name for name in entries(facts, "NEEDED") if not SYSTEM_LIBRARY.match(name)]
 
 
@@ -70,6 +71,8 @@ def problems_of(binary: Path, bundled: set[str]) -> list[str]:
 
 def check(wheel: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(wheel) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
+            sys.exit(f"{wheel.name} unpacks to {size >> 20} MiB, which is more than {MAX_UNPACKED_BYTES >> 20}")
         archive.extractall(folder)
         binaries = [path for path in Path(folder).rglob("*") if path.is_file() and path.read_bytes()[:4] == b"\x7fELF"]
         bundled = {binary.name for binary in binaries}
