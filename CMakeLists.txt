@@ -22,6 +22,8 @@ find_package(Threads REQUIRED)
 add_subdirectory(src/trace)
 add_subdirectory(src/interpose)
 add_subdirectory(src/analyzer)
+add_subdirectory(src/report)
+add_subdirectory(src/monitor)
 add_subdirectory(src/cli)
 include(cmake/Install.cmake)
 

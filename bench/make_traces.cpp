@@ -43,7 +43,7 @@ class Rank {
 
   struct Group {
     CommunicatorEntry* entry;
-    LaneEntry* lane;
+    TimelineEntry* timeline;
   };
   Group join(const char* name, std::uint64_t identity, int place, int size) {
     const Ref group = writer_.ref_of(&writer_.add(GroupEntry{writer_.add_text(name), writer_.add_text(name)}));
@@ -55,8 +55,8 @@ class Rank {
                                                 .backend = Backend::nccl,
                                                 .state = CommunicatorState::open});
     return {&entry,
-            &writer_.add(LaneEntry{
-                .changed_ns = kHangBegan, .communicator = writer_.ref_of(&entry), .state = LaneState::following})};
+            &writer_.add(TimelineEntry{
+                .changed_ns = kHangBegan, .communicator = writer_.ref_of(&entry), .state = TimelineState::following})};
   }
 
   // The first call that does not finish is running, and the host waits for it and those queued behind it.
@@ -71,7 +71,7 @@ class Rank {
       subject = writer_.ref_of(channel);
       position = &channel->position;
     }
-    const Marker end{writer_.ref_of(group.lane), group.lane->marked += 2};
+    const Marker end{writer_.ref_of(group.timeline), group.timeline->marked += 2};
     const Ref site = sites_[1 + static_cast<int>(operation)];
     writer_.append({.kind = RecordKind::call,
                     .time_ns = kHangBegan,
@@ -83,10 +83,10 @@ class Rank {
                     .behind = thread_->wait.behind},
                    Progress::unknown);
     if (thread_->wait.kind != WaitKind::none || !finishes) {
-      if (thread_->wait.kind == WaitKind::none) ++group.lane->progress;
+      if (thread_->wait.kind == WaitKind::none) ++group.timeline->progress;
       thread_->wait = {.since_ns = kHangBegan, .site = sites_[0], .behind = {end}, .kind = WaitKind::device};
     } else {
-      group.lane->progress = end.value;
+      group.timeline->progress = end.value;
     }
   }
 

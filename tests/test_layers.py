@@ -1,27 +1,39 @@
-"""Includes point one way."""
+"""Includes point one way, and no folder grows past what a reader can take in."""
 
 import re
+from collections import Counter
 
 from harness import ROOT
+
+SOURCES = ROOT / "src"
+FILES = [path.relative_to(SOURCES) for path in SOURCES.rglob("*.*") if "__pycache__" not in path.parts]
+MAX_FILES_IN_A_FOLDER = 30
 
 # A folder may use those of earlier rows under the same top folder, and the top folders beside its rows.
 LAYERS = {
     "trace": ([], [[""]]),
-    "interpose": (["trace"], [["core"], ["kernels"], ["cuda", "sycl", "torch"], ["nccl"], ["nccl/profiler"], [""]]),
+    "interpose": (
+        ["trace"],
+        [
+            *[["os"], ["recorder"], ["loader", "python"], ["calls"], ["watchdog"], ["lifecycle"]],
+            *[["kernels"], ["cuda", "sycl", "torch"], ["nccl"], ["nccl/profiler"], [""]],
+        ],
+    ),
     "analyzer": (
         ["trace"],
         [
             ["model"],
-            ["source"],
-            ["ingest", "match", "barrier/ir"],
-            ["barrier/analysis", "barrier/read"],
-            ["barrier/replay"],
-            ["barrier"],
-            ["rules"],
-            [""],
+            ["source", "ingest/io", "ingest/common"],
+            ["ingest/trace", "ingest/formats", "ingest/merge", "match", "barrier/ir"],
+            ["ddp", "barrier/analysis", "barrier/read"],
+            *[["barrier/replay"], ["barrier"], ["describe"], ["rules", "load"]],
+            ["rules/collective", "rules/ddp", "rules/kernel", "rules/rank", "rules/stall"],
+            *[["diagnose"], ["views"]],
         ],
     ),
-    "cli": (["trace", "analyzer"], [["report"], ["launch"], ["selftest"], [""]]),
+    "report": (["trace", "analyzer"], [[""], ["html"]]),
+    "monitor": (["trace", "analyzer", "report"], [["launch"], [""]]),
+    "cli": (["trace", "analyzer", "report", "monitor"], [["selftest"], [""]]),
 }
 
 
@@ -33,11 +45,15 @@ def may_use(user, used):
 
 
 def test_no_include_points_upwards():
-    sources = ROOT / "src"
     includes = [
-        (path.relative_to(sources), folder)
-        for path in [*sources.rglob("*.h"), *sources.rglob("*.cpp")]
-        for folder in re.findall(r'^#include "(.+)/\w+\.h"', path.read_text(), re.MULTILINE)
+        (path, folder)
+        for path in FILES
+        for folder in re.findall(r'^#include "(.+)/\w+\.h"', (SOURCES / path).read_text(), re.MULTILINE)
     ]
     assert len(includes) > 500
     assert [(str(path), folder) for path, folder in includes if not may_use(str(path.parent), folder)] == []
+
+
+def test_no_folder_has_too_many_files():
+    counts = Counter(str(path.parent) for path in FILES)
+    assert {folder: count for folder, count in counts.items() if count > MAX_FILES_IN_A_FOLDER} == {}

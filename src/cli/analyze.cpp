@@ -4,11 +4,11 @@
 #include <chrono>
 #include <cstdio>
 
-#include "analyzer/diagnose.h"
-#include "analyzer/evidence.h"
+#include "analyzer/diagnose/diagnose.h"
+#include "analyzer/load/evidence.h"
 #include "cli/options.h"
 #include "cli/progress_line.h"
-#include "cli/report/report.h"
+#include "report/report.h"
 
 namespace whyhang::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "analyzer/model/words.h"
 #include "cli/barriers_launch.h"
 #include "cli/progress_line.h"
-#include "cli/report/printable.h"
-#include "cli/report/report.h"
+#include "report/printable.h"
+#include "report/report.h"
 
 namespace whyhang::cli {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cli/report/report.h"
-#include "cli/watched_job.h"
+#include "monitor/watched_job.h"
+#include "report/report.h"
 
 namespace whyhang::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cli/options.h"
-#include "cli/report/explanations.h"
+#include "report/explanations.h"
 
 namespace whyhang::cli {
 namespace {

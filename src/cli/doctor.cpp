@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <iostream>
 
-#include "analyzer/ingest/device_trace.h"
+#include "analyzer/ingest/trace/device_trace.h"
 #include "cli/doctor_examination.h"
-#include "cli/report/printable.h"
+#include "report/printable.h"
 #include "trace/ddp_entries.h"
 #include "trace/device_entries.h"
 #include "trace/entries.h"

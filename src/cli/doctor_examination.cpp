@@ -10,8 +10,8 @@
 #include <fstream>
 #include <random>
 
-#include "cli/watched_job.h"
 #include "doctor_probe_source.h"
+#include "monitor/watched_job.h"
 
 namespace whyhang::cli {
 namespace {

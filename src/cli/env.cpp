@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "cli/launch/recording.h"
+#include "monitor/launch/recording.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli {

@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "cli/options.h"
-#include "cli/report/explanations.h"
-#include "cli/report/page.h"
+#include "report/explanations.h"
+#include "report/page.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli {

@@ -6,17 +6,18 @@
 #include <map>
 
 #include "cli/completions.h"
-#include "cli/launch/recording.h"
 #include "cli/options.h"
-#include "cli/report/printable.h"
 #include "cli/selftest/selftest.h"
+#include "monitor/launch/recording.h"
+#include "report/printable.h"
+#include "report/report.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli {
 namespace {
 
-template <typename Enum>
-void add_choice(CLI::App& command, const std::string& flag, Enum& value, const std::map<std::string, Enum>& choices,
+template <typename Value>
+void add_choice(CLI::App& command, const std::string& flag, Value& value, const std::map<std::string, Value>& choices,
                 const std::string& help) {
   std::vector<std::string> names;
   names.reserve(choices.size());
@@ -70,14 +71,9 @@ void add_job_options(CLI::App& command, JobOptions& job, double default_timeout)
 }
 
 void add_report_options(CLI::App& command, ReportOptions& report) {
-  add_choice(command, "--format", report.format,
-             {{"text", Format::text},
-              {"json", Format::json},
-              {"sarif", Format::sarif},
-              {"junit", Format::junit},
-              {"github", Format::github},
-              {"html", Format::html}},
-             "Format of the report (default: text)");
+  std::map<std::string, std::string> formats;
+  for (const OutputFormat& format : kOutputFormats) formats.emplace(format.name, format.name);
+  add_choice(command, "--format", report.format, formats, "Format of the report (default: text)");
   command.add_option("--report", report.file, "Write the report here instead of to stdout")->type_name("FILE");
   add_choice(command, "--fail-on", report.fail_on, {{"error", Severity::error}, {"warning", Severity::warning}},
              "The least severity that exits 1 (default: error)");
@@ -92,7 +88,7 @@ void add_doctor_options(CLI::App& command, JobOptions& job) {
 }
 
 void add_selftest_options(CLI::App& command, selftest::Options& options, JobOptions& job) {
-  add_choice(command, "--format", options.format, {{"text", Format::text}, {"json", Format::json}},
+  add_choice(command, "--format", options.prints_json, {{"text", false}, {"json", true}},
              "Format of the report (default: text)");
   command.add_option("--only", options.only, "Run this check and no others; it may be repeated")
       ->check(CLI::IsMember(selftest::names_of_checks()))
@@ -148,6 +144,7 @@ void add_examples(CLI::App& app) {
       {"selftest",
        {"whyhang selftest -- .venv/bin/python", "whyhang selftest --format json > selftest.json",
         "whyhang selftest --only stuck-kernel -o selftest-logs"}},
+      {"dump", {"whyhang dump whyhang-traces/node-a-4112-*.whyhang | grep ^record"}},
       {"explain", {"whyhang explain unused-parameter", "whyhang explain settings"}},
       {"env", {"eval \"$(whyhang env -o traces)\""}},
       {"completions", {"source <(whyhang completions bash)", "whyhang completions fish | source"}}};
@@ -220,6 +217,14 @@ int dispatch(int argument_count, char** arguments) {
   selftest::Options selftest_options;
   add_selftest_options(selftest_command, selftest_options, job);
 
+  CLI::App& dump_command = *app.add_subcommand("dump", "Print the header, tables and records of one trace");
+  std::filesystem::path trace_file;
+  bool dumps_json = false;
+  dump_command.add_option("TRACE", trace_file, "One process's file in a folder of traces")
+      ->required()
+      ->option_text(" ");
+  add_choice(dump_command, "--format", dumps_json, {{"text", false}, {"json", true}}, "Format (default: text)");
+
   CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to fix it");
   std::string topic = "codes";
   bool as_markdown = false;
@@ -261,6 +266,7 @@ int dispatch(int argument_count, char** arguments) {
   if (barriers_command.parsed()) return barriers(barrier_options, report);
   if (doctor_command.parsed()) return doctor(job);
   if (selftest_command.parsed()) return selftest::run(selftest_options, job.command);
+  if (dump_command.parsed()) return dump(trace_file, dumps_json);
   if (explain_command.parsed()) return explain(topic, as_markdown);
   if (env_command.parsed()) return env(job);
   if (completions_command.parsed()) return completions(app, shell);
@@ -279,7 +285,7 @@ int main(int argument_count, char** arguments) {
   try {
     return whyhang::cli::dispatch(argument_count, arguments);
   } catch (const std::exception& error) {
-    std::cerr << "whyhang: " << whyhang::cli::printable(error.what()) << '\n';
-    return whyhang::cli::kBadInput;
+    std::cerr << "whyhang: " << whyhang::printable(error.what()) << '\n';
+    return whyhang::kBadInput;
   }
 }

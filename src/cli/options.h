@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/launch/job_options.h"
-#include "cli/report/report_options.h"
+#include "monitor/launch/job_options.h"
+#include "report/report_options.h"
 
 namespace whyhang::cli {
 
@@ -39,6 +39,7 @@ int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);
 // `topic` is a code, a setting, `codes` or `settings`.
 int explain(const std::string& topic, bool as_markdown);
+int dump(const std::filesystem::path& path, bool wants_json);
 int env(const JobOptions& job);
 int doctor(const JobOptions& options);
 int doctor_probe(const std::filesystem::path& output);

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include "cli/report/printable.h"
+#include "report/printable.h"
 
 namespace whyhang::cli {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <iostream>
 
-#include "cli/stand_in.h"
-#include "cli/teller.h"
-#include "cli/watched_job.h"
+#include "monitor/stand_in.h"
+#include "monitor/verdict_printer.h"
+#include "monitor/watched_job.h"
 
 namespace whyhang::cli {
 namespace {
@@ -31,17 +31,17 @@ int exit_like(int status) {
 int run(const JobOptions& options, bool kill_on_hang) {
   WatchedJob job(options, kRunTimeout, {});
   job.share_the_watch();
-  Teller teller(options.directory);
+  VerdictPrinter verdict_printer(options.directory);
   while (!job.tree().status()) {
     if (const auto signal = job.tree().wait(job.pause())) job.tree().forward(*signal);
     std::optional<StandIn> stand_in(std::in_place, job.tree(), exit_like);
     const std::optional<Diagnosis> diagnosis = job.poll();
-    teller.follow_job(job.latest_job());
-    if (job.is_clear()) teller.tell_all_clear();
+    verdict_printer.follow_job(job.latest_job());
+    if (job.is_clear()) verdict_printer.tell_all_clear();
     if (!diagnosis) continue;
     const bool may_signal = options.native_stacks || (kill_on_hang && options.timeout);
-    if (teller.is_news(*diagnosis) && job.claim_the_word_on(diagnosis->findings.front()))
-      teller.tell(may_signal ? job.with_native_stacks(*diagnosis) : *diagnosis);
+    if (verdict_printer.is_news(*diagnosis) && job.claim_the_word_on(diagnosis->findings.front()))
+      verdict_printer.tell(may_signal ? job.with_native_stacks(*diagnosis) : *diagnosis);
     stand_in.reset();
 
     // A job that computes wrongly and goes on is not hung. Nor is one that has failed, unless ranks wait on.
@@ -59,7 +59,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
     }
   }
   const StandIn stand_in(job.tree(), exit_like);
-  if (const auto diagnosis = job.conclude_for_all()) teller.conclude(*diagnosis);
+  if (const auto diagnosis = job.conclude_for_all()) verdict_printer.conclude(*diagnosis);
   return exit_like(*job.tree().status());
 }
 

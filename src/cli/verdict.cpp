@@ -11,15 +11,15 @@
 #include <sstream>
 #include <thread>
 
-#include "analyzer/diagnose.h"
-#include "analyzer/ingest/trace_watcher.h"
-#include "cli/agreement.h"
-#include "cli/native_stacks.h"
-#include "cli/report/wording.h"
-#include "cli/rescue.h"
-#include "cli/shared_watch.h"
-#include "cli/state_printer.h"
-#include "cli/teller.h"
+#include "analyzer/diagnose/diagnose.h"
+#include "analyzer/ingest/trace/trace_watcher.h"
+#include "monitor/agreement.h"
+#include "monitor/native_stacks.h"
+#include "monitor/rescue.h"
+#include "monitor/shared_watch.h"
+#include "monitor/state_printer.h"
+#include "monitor/verdict_printer.h"
+#include "report/wording.h"
 #include "trace/private_files.h"
 #include "trace/reader.h"
 #include "trace/settings.h"
@@ -74,7 +74,7 @@ Allowances readable_allowances() {
 class Watch {
  public:
   Watch(fs::path directory, fs::path own_trace)
-      : directory_(std::move(directory)), own_trace_(std::move(own_trace)), teller_(directory_) {
+      : directory_(std::move(directory)), own_trace_(std::move(own_trace)), verdict_printer_(directory_) {
     std::istringstream(std::string(trace::kTimeoutSetting.read())) >> timeout_;
     if (!(timeout_ > 0)) timeout_ = kRunTimeout;
   }
@@ -92,8 +92,9 @@ class Watch {
         return;
       }
       consider(diagnosis);
-      calm_looks =
-          is_anyone_waiting_ || teller_.has_open_notice() || state_printer_.has_open_state() ? 0 : calm_looks + 1;
+      calm_looks = is_anyone_waiting_ || verdict_printer_.has_open_notice() || state_printer_.has_open_state()
+                       ? 0
+                       : calm_looks + 1;
       alarm(0);
       std::this_thread::sleep_for(kTimeBetweenLooks + (10 * (std::chrono::steady_clock::now() - started)));
       alarm(kLongestLookSeconds);
@@ -119,8 +120,8 @@ class Watch {
   }
 
   void consider(const Diagnosis& diagnosis) {
-    if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();
-    if (!agreement_.confirms(diagnosis) || !teller_.is_news(diagnosis)) return;
+    if (diagnosis.verdict == Verdict::healthy) verdict_printer_.tell_all_clear();
+    if (!agreement_.confirms(diagnosis) || !verdict_printer_.is_news(diagnosis)) return;
     const Finding& root = diagnosis.findings.front();
     // A stall may clear and another come, so those are told apart by how far the job had got.
     if (!claim(root.basis != Basis::stall ? "told"
@@ -128,19 +129,20 @@ class Watch {
       return;
     const bool has_more = trace::kNativeStacksSetting.is_on() && ask_for_native_stacks(root, {&files_, 1});
     const Diagnosis fuller = has_more ? look() : Diagnosis{};
-    teller_.tell(fuller.findings.empty() ? diagnosis : fuller);
+    verdict_printer_.tell(fuller.findings.empty() ? diagnosis : fuller);
   }
 
   void conclude(const Diagnosis& diagnosis) {
-    if (diagnosis.verdict == Verdict::healthy) teller_.tell_all_clear();
-    if (has_alarm(diagnosis) && !teller_.has_open_notice() && claim("told")) teller_.conclude(diagnosis);
+    if (diagnosis.verdict == Verdict::healthy) verdict_printer_.tell_all_clear();
+    if (has_alarm(diagnosis) && !verdict_printer_.has_open_notice() && claim("told"))
+      verdict_printer_.conclude(diagnosis);
   }
 
   fs::path directory_;
   fs::path own_trace_;
   fs::path first_trace_;
   JobFiles files_;
-  Teller teller_;
+  VerdictPrinter verdict_printer_;
   StatePrinter state_printer_;
   TraceWatcher watcher_;
   Allowances allowances_ = readable_allowances();

@@ -5,11 +5,11 @@
 #include <chrono>
 #include <thread>
 
-#include "analyzer/diagnose.h"
-#include "analyzer/ingest/trace_watcher.h"
-#include "analyzer/overview.h"
-#include "cli/report/page.h"
-#include "cli/report/wording.h"
+#include "analyzer/diagnose/diagnose.h"
+#include "analyzer/ingest/trace/trace_watcher.h"
+#include "analyzer/views/overview.h"
+#include "report/page.h"
+#include "report/wording.h"
 
 namespace whyhang::cli {
 namespace {

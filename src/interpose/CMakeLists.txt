@@ -20,8 +20,8 @@ target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 # A recorded call runs through a dozen small files. The rest stays out, since the hook tables and dlsym need their symbols
 # and sections to stay as they are written.
 if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
-  set_source_files_properties(core/calls.cpp core/channels.cpp core/python_frames.cpp core/python_stack.cpp core/threads.cpp cuda/batch.cpp
-                              cuda/dependencies.cpp cuda/driver.cpp cuda/event_markers.cpp cuda/lane.cpp cuda/marker_method.cpp core/recorder.cpp nccl/communicators.cpp
+  set_source_files_properties(calls/calls.cpp calls/channels.cpp python/frames.cpp python/stack.cpp calls/threads.cpp cuda/batch.cpp
+                              cuda/dependencies.cpp cuda/driver.cpp cuda/event_markers.cpp cuda/timeline.cpp cuda/marker_method.cpp recorder/recorder.cpp nccl/communicators.cpp
                               nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp torch/replica.cpp
                               PROPERTIES COMPILE_OPTIONS "-flto;-O3")
 endif()

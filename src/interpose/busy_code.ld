@@ -8,7 +8,7 @@ SECTIONS {
     *(.text*3run*Streams*Lb0*record_event* .text*3run*Streams*Lb0*wait_event* .text*3run*get_async_error*)
     *(.text*3run*CollectivesIJEE8reducing* .text*4nccl5issueIJPKvPvm14ncclDataType_t11ncclRedOp_tP8ncclCommP11CUstream_stEEE*)
     *(.text*4nccl6record* .text*4nccl8conclude* .text*4nccl15get_async_error* .text*4nccl15communicator_of*)
-    *(.text*5Batch3add* .text*5Batch5begin* .text*5Batch3end* .text*4Lane4find* .text*4Lane4mark* .text*10EventQueue4push*)
+    *(.text*5Batch3add* .text*5Batch5begin* .text*5Batch3end* .text*8Timeline4find* .text*8Timeline4mark* .text*10EventQueue4push*)
     *(.text*ScopedContext[CD]* .text*capture_on* .text*clock_of*)
     *(.text*expect_event_record* .text*note_event_record* .text*note_stream_wait*)
     *(.text*8recorderEv* .text*record_call* .text*find_caller* .text*ScopedWait5begin* .text*ScopedWaitD*)

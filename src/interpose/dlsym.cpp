@@ -6,7 +6,7 @@
 #include <atomic>
 #include <exception>
 
-#include "interpose/core/hook.h"
+#include "interpose/loader/hook.h"
 #include "interpose/nccl/profiler/loading.h"
 
 namespace whyhang::interpose {

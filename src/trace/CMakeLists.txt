@@ -1,4 +1,4 @@
-add_library(whyhang_trace_writer STATIC obituary.cpp recycler.cpp writer.cpp)
+add_library(whyhang_trace_writer STATIC termination.cpp recycler.cpp writer.cpp)
 target_include_directories(whyhang_trace_writer PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
 add_library(whyhang_trace_reader STATIC reader.cpp)

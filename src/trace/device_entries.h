@@ -1,6 +1,6 @@
 // Table entries about the device.
 //
-// A *lane* is a counter that one stream advances. For the calls of one communicator on that stream, launch n writes
+// A *timeline* is a counter that one stream advances. For the calls of one communicator on that stream, launch n writes
 // 2n - 1 before itself and 2n after. For kernels, launch n writes n after itself.
 #pragma once
 
@@ -17,28 +17,28 @@ constexpr bool is_at_least(std::uint32_t value, std::uint32_t wanted) {
   return static_cast<std::int32_t>(value - wanted) >= 0;
 }
 
-enum class LaneState : std::uint8_t {
+enum class TimelineState : std::uint8_t {
   unknown,
   following,
   frozen,  // as it was when its communicator was aborted
   lost,    // markers are off, or cannot be read; `progress` was reached, and perhaps more
 };
 
-struct LaneEntry {
-  static constexpr EntryKind kKind = EntryKind::lane;
+struct TimelineEntry {
+  static constexpr EntryKind kKind = EntryKind::timeline;
   std::uint64_t changed_ns;  // of `progress`, to within a heartbeat
   std::uint64_t stream;
   Ref communicator;
-  Ref launches;            // instead, for a lane of kernels: launch n is element n % size
+  Ref launches;            // instead, for a timeline of kernels: launch n is element n % size
   std::uint32_t progress;  // the latest value that the device has written
   std::uint32_t marked;    // the latest that was put on the stream
   std::uint32_t skipped;   // the latest that was not, or an older value
-  LaneState state;
+  TimelineState state;
   Ref device;  // text: what SYCL calls it; none for CUDA
 
   // Whether the device is known to be short of the next value, rather than just not seen to be past it.
   bool is_short_of_next() const {
-    return state != LaneState::lost && is_at_least(marked, progress + 1) && is_at_least(progress, skipped);
+    return state != TimelineState::lost && is_at_least(marked, progress + 1) && is_at_least(progress, skipped);
   }
 };
 
@@ -91,26 +91,26 @@ struct DistinctLaunchEntry {
   std::uint32_t subgroup_size;
 };
 
-inline constexpr std::size_t kMostKernelArguments = 16;
+inline constexpr std::size_t kMaxKernelArguments = 16;
 
 struct LaunchEntry {
   static constexpr EntryKind kKind = EntryKind::launches;
   std::uint64_t time_ns;
-  std::array<std::uint64_t, kMostKernelArguments> arguments;
-  std::array<std::uint8_t, kMostKernelArguments> argument_bytes;  // zero for one that is no scalar or pointer
+  std::array<std::uint64_t, kMaxKernelArguments> arguments;
+  std::array<std::uint8_t, kMaxKernelArguments> argument_bytes;  // zero for one that is no scalar or pointer
   std::array<std::uint32_t, 3> grid;
   std::array<std::uint32_t, 3> block;
   std::uint32_t shared_bytes;
   std::uint32_t argument_count;
   Ref kernel;
   Ref site;
-  std::uint32_t number;  // on its lane, from one; stored last
+  std::uint32_t number;  // on its timeline, from one; stored last
   Ref alike;             // a distinct launch that differs at most in addresses, floats and the like
   Dependencies behind;   // the NCCL launches that its stream must pass first
   std::uint8_t is_behind_complete;
 };
 
-static_assert(sizeof(LaneEntry) == 48 && sizeof(ConnectionEntry) == 40 && sizeof(KernelEntry) == 12 &&
+static_assert(sizeof(TimelineEntry) == 48 && sizeof(ConnectionEntry) == 40 && sizeof(KernelEntry) == 12 &&
               sizeof(LaunchEntry) == 240 && sizeof(KernelCodeEntry) == 16 && sizeof(DistinctLaunchEntry) == 72);
 
 }  // namespace whyhang::trace

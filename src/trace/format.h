@@ -35,7 +35,7 @@ enum class ProcessState : std::uint32_t {
 };
 
 // What the parent of a process that a signal has ended adds to its trace.
-struct Obituary {
+struct Termination {
   std::uint8_t signal;
   std::uint8_t sent_by_parent;
   std::uint8_t out_of_memory;  // the kernel killed some process on this host for memory at about that time
@@ -69,7 +69,7 @@ struct Header {
   ProcessState state;
   std::int32_t exit_status;
   std::uint32_t tables_used;  // covers every finished entry
-  Obituary obituary;
+  Termination termination;
   std::uint32_t oom_kills;           // on this host, when the process last looked
   std::uint8_t is_silent;            // it has a rank and has loaded a framework, and has yet to communicate
   std::uint8_t wants_native_stacks;  // a reader on its host sets this, and the writer clears it
@@ -114,7 +114,7 @@ enum class EntryKind : std::uint16_t {
   outputs,
   review,
   feature,
-  lane,
+  timeline,
   kernel,
   launches,
   distinct_launch,
@@ -180,13 +180,13 @@ struct alignas(8) Position {
   static constexpr std::uint64_t kDigestMask = (1U << kDigestBits) - 1;
 };
 
-// A point on a lane: see trace/device_entries.h.
+// A point on a timeline: see trace/device_entries.h.
 struct Marker {
-  Ref lane;
+  Ref timeline;
   std::uint32_t value;
 };
 
-// Unfinished work that the device must get past first. Free places have no lane, and what does not fit is left out.
+// Unfinished work that the device must get past first. Free places have no timeline, and what does not fit is left out.
 using Dependencies = std::array<Marker, 4>;
 
 enum class RecordKind : std::uint8_t {
@@ -243,7 +243,7 @@ struct Record {
   Ref model;     // for a forward, or with a purpose: the DDP model, or the FSDP module
   std::uint32_t step;
   std::uint32_t bucket;
-  Marker end;  // on the device; the value before it says that the call was reached. Without a lane, Gloo's tag
+  Marker end;  // on the device; the value before it says that the call was reached. Without a timeline, Gloo's tag
   Dependencies behind;
   std::uint64_t
       batch;  // of the calls that NCCL launches together, the sequence number of the first + 1; zero in the first

@@ -82,9 +82,9 @@ class PathWalk {
 
  private:
   static constexpr unsigned kFolderFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
-  static constexpr int kMostLinks = 16;
+  static constexpr int kMaxLinks = 16;
 
-  // NOLINTBEGIN(misc-no-recursion): as deep as kMostLinks
+  // NOLINTBEGIN(misc-no-recursion): as deep as kMaxLinks
   Descriptor descend(Descriptor folder, std::string_view path, bool creates) {
     for (struct stat status{}; folder && fstat(folder.get(), &status) == 0;) {
       is_exposed_ = is_exposed_ || (status.st_mode & S_IWOTH) != 0;
@@ -107,7 +107,7 @@ class PathWalk {
     struct stat status{};
     if (fstat(link.get(), &status) != 0 || !S_ISLNK(status.st_mode)) return Descriptor::failure(ENOTDIR);
     if (!trusts(status)) return Descriptor::failure(kStrangersLink);
-    if (++links_ > kMostLinks) return Descriptor::failure(ELOOP);
+    if (++links_ > kMaxLinks) return Descriptor::failure(ELOOP);
     std::array<char, PATH_MAX> target{};
     if (readlinkat(link.get(), "", target.data(), target.size() - 1) < 0) return Descriptor();
     return descend(target[0] == '/' ? Descriptor::open("/", kFolderFlags) : std::move(folder), target.data(), false);

@@ -126,8 +126,8 @@ std::filesystem::path live_file_behind(const std::filesystem::path& path, const 
 }
 
 Trace::Trace(const std::filesystem::path& path, std::uint64_t wanted_records) {
-  constexpr int kMostTries = 16;
-  for (int tries = 1; !copy_once(path, wanted_records, tries == kMostTries); ++tries) {
+  constexpr int kMaxTries = 16;
+  for (int tries = 1; !copy_once(path, wanted_records, tries == kMaxTries); ++tries) {
     records_.clear();
     torn_records_ = 0;
   }
@@ -180,8 +180,8 @@ void Trace::forget_dropped_entries(Record& record) const {
 
 bool Trace::is_unfinished(const Record& record) const {
   if (record.progress() == Progress::pending || record.progress() == Progress::failed) return true;
-  const std::optional<LaneEntry> lane = get<LaneEntry>(record.end.lane);
-  return lane && !is_at_least(lane->progress, record.end.value);
+  const std::optional<TimelineEntry> timeline = get<TimelineEntry>(record.end.timeline);
+  return timeline && !is_at_least(timeline->progress, record.end.value);
 }
 
 std::string Trace::excerpt(std::span<const Record> records, std::string_view live_path) const {

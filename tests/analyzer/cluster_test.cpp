@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "analyzer/evidence.h"
-#include "analyzer/ingest/state_line.h"
+#include "analyzer/ingest/trace/state_line.h"
+#include "analyzer/load/evidence.h"
 #include "scenario.h"
 #include "trace/reader.h"
 

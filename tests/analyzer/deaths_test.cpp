@@ -8,7 +8,7 @@
 namespace whyhang::testing {
 namespace {
 
-constexpr trace::Obituary kByTheLauncher{.signal = SIGTERM, .sent_by_parent = 1};
+constexpr trace::Termination kByTheLauncher{.signal = SIGTERM, .sent_by_parent = 1};
 
 class Deaths : public ::testing::Test {
  protected:
@@ -86,7 +86,7 @@ TEST_F(Deaths, TheRankThatExitedBeforeTheLauncherEndedTheOthersFailed) {
   job[0].kill(kByTheLauncher);
   job[1].exit(1);
   job[2].exit(1);
-  job[2].file().header().obituary.sent_by_parent = 1;
+  job[2].file().header().termination.sent_by_parent = 1;
   EXPECT_EQ(job.blame(), "rank-failed 1");
 }
 

@@ -239,7 +239,8 @@ TEST_F(Device, AStreamBehindACallThatHasScrolledAwayIsNotBlamed) {
 }
 
 TEST_F(Device, ALaunchWithoutItsEndMarkerIsNotStuck) {
-  for (ScriptedRank& rank : job.ranks()) --rank.launch(world, all_reduce()).reach(world).idle(100).lane(world).marked;
+  for (ScriptedRank& rank : job.ranks())
+    --rank.launch(world, all_reduce()).reach(world).idle(100).timeline(world).marked;
   EXPECT_EQ(job.blame(), "");
 }
 
@@ -296,7 +297,7 @@ TEST_F(Device, AReceiveThatStaysOpenIsNoStallWhileTheJobTrains) {
   EXPECT_EQ(job.blame(), "stall-unexplained 1");
 }
 
-TEST_F(Device, AFrozenLaneOfALivingRankIsNotStuck) {
+TEST_F(Device, AFrozenTimelineOfALivingRankIsNotStuck) {
   for (const auto state : {trace::CommunicatorState::open, trace::CommunicatorState::closed}) {
     for (ScriptedRank& rank : job.ranks())
       rank.launch(world, all_reduce()).abort(world).idle(100).member_of(world).state = state;

@@ -9,7 +9,7 @@
 namespace whyhang::testing {
 namespace {
 
-// The lanes below the second argument take one barrier more than the others.
+// The timelines below the second argument take one barrier more than the others.
 std::string divergent_ptx(std::string_view prelude) {
   return R"(.version 8.0
 .target sm_80
@@ -67,7 +67,8 @@ class KernelInFlight : public ::testing::Test {
                                                        .number = 1,
                                                        .alike = alike,
                                                        .is_behind_complete = knows_its_order});
-    add(trace::LaneEntry{.changed_ns = now, .launches = launches, .marked = 1, .state = trace::LaneState::following});
+    add(trace::TimelineEntry{
+        .changed_ns = now, .launches = launches, .marked = 1, .state = trace::TimelineState::following});
     if (peer_has_called) job[0].launch(job.world, all_reduce()).reach(job.world).synchronize();
     job[0].idle(seconds);
     job[1].launch(job.world, all_reduce());

@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
-#include "analyzer/diagnose.h"
-#include "analyzer/ingest/trace_watcher.h"
+#include "analyzer/diagnose/diagnose.h"
+#include "analyzer/ingest/trace/trace_watcher.h"
 #include "support/trace_file.h"
 #include "trace/device_entries.h"
 #include "trace/entries.h"
@@ -86,10 +86,10 @@ class ScriptedRank {
   // One NCCL launch on a stream: a call, or a group of them. It stays queued until reach() or pass().
   ScriptedRank& launch(const std::vector<std::pair<Group, trace::Signature>>& calls, int stream = 0,
                        std::uint8_t flags = 0) {
-    std::map<trace::LaneEntry*, trace::Marker> ends;
+    std::map<trace::TimelineEntry*, trace::Marker> ends;
     std::uint64_t batch = 0;
     for (const auto& [group, signature] : calls) {
-      trace::LaneEntry& used = lane(group, stream);
+      trace::TimelineEntry& used = timeline(group, stream);
       if (!ends.contains(&used)) ends[&used] = {file_.writer().ref_of(&used), used.marked += 2};
       record(group, signature, Progress::unknown,
              {.flags = flags, .end = ends[&used], .behind = streams_[stream], .batch = batch});
@@ -103,9 +103,9 @@ class ScriptedRank {
   ScriptedRank& launch(const Group& group, trace::Signature signature, int stream = 0) {
     return launch({{group, signature}}, stream);
   }
-  ScriptedRank& reach(const Group& group, int stream = 0) { return advance(lane(group, stream), 1); }
+  ScriptedRank& reach(const Group& group, int stream = 0) { return advance(timeline(group, stream), 1); }
   ScriptedRank& pass(const Group& group, int stream = 0) {
-    return advance(lane(group, stream), 2 - (lane(group, stream).progress % 2));
+    return advance(timeline(group, stream), 2 - (timeline(group, stream).progress % 2));
   }
   ScriptedRank& synchronize(int stream = 0) {
     thread_->wait = {
@@ -113,7 +113,7 @@ class ScriptedRank {
     return *this;
   }
   ScriptedRank& abort(const Group& group, int stream = 0) {
-    lane(group, stream).state = trace::LaneState::frozen;
+    timeline(group, stream).state = trace::TimelineState::frozen;
     member_of(group).state = trace::CommunicatorState::aborted;
     return *this;
   }
@@ -122,14 +122,14 @@ class ScriptedRank {
     return *this;
   }
 
-  trace::LaneEntry& lane(const Group& group, int stream = 0) {
+  trace::TimelineEntry& timeline(const Group& group, int stream = 0) {
     trace::Writer& writer = file_.writer();
-    if (lanes_.empty()) writer.add(trace::FeatureEntry{writer.add_text(trace::kStreamProgressFeature), 0, 1});
-    auto*& entry = lanes_[{group.identity, stream}];
+    if (timelines_.empty()) writer.add(trace::FeatureEntry{writer.add_text(trace::kStreamProgressFeature), 0, 1});
+    auto*& entry = timelines_[{group.identity, stream}];
     if (entry == nullptr) {
-      entry = &writer.add(trace::LaneEntry{.changed_ns = file_.header().heartbeat_ns - kSecond,
-                                           .communicator = writer.ref_of(&member_of(group)),
-                                           .state = trace::LaneState::following});
+      entry = &writer.add(trace::TimelineEntry{.changed_ns = file_.header().heartbeat_ns - kSecond,
+                                               .communicator = writer.ref_of(&member_of(group)),
+                                               .state = trace::TimelineState::following});
     }
     return *entry;
   }
@@ -183,9 +183,9 @@ class ScriptedRank {
     file_.header().exit_status = status;
     file_.header().state = trace::ProcessState::exited;
   }
-  void kill(trace::Obituary obituary = {}) {
+  void kill(trace::Termination termination = {}) {
     is_killed_ = true;
-    file_.header().obituary = obituary;
+    file_.header().termination = termination;
   }
   void beat() { file_.header().heartbeat_ns += is_killed_ ? 0 : trace::kHeartbeatPeriodNs; }
 
@@ -219,7 +219,7 @@ class ScriptedRank {
     return *this;
   }
 
-  ScriptedRank& advance(trace::LaneEntry& moved, std::uint32_t markers) {
+  ScriptedRank& advance(trace::TimelineEntry& moved, std::uint32_t markers) {
     moved.progress += markers;
     moved.changed_ns = file_.header().heartbeat_ns - kSecond;
     return *this;
@@ -232,7 +232,7 @@ class ScriptedRank {
   std::map<std::uint8_t, trace::ThreadEntry*> threads_;
   std::map<std::uint64_t, trace::CommunicatorEntry*> communicators_;
   std::map<std::tuple<std::uint64_t, Operation, int>, trace::ChannelEntry*> channels_;
-  std::map<std::pair<std::uint64_t, int>, trace::LaneEntry*> lanes_;
+  std::map<std::pair<std::uint64_t, int>, trace::TimelineEntry*> timelines_;
   std::map<int, trace::Dependencies> streams_;
   std::map<std::uint32_t, trace::Ref> sites_;
   trace::Ref site_ = 0;

@@ -15,7 +15,7 @@ extern "C" [[gnu::weak]] std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::s
 namespace {
 
 // A kernel that loops for ever uses up its steps in a second or two, and instrumentation makes that 40 times as long.
-constexpr time_t kMostCpuSecondsForAnInput = 150;
+constexpr time_t kMaxCpuSecondsForAnInput = 150;
 
 const whyhang::fuzz::Target* chosen_target = nullptr;
 
@@ -38,7 +38,7 @@ extern "C" int LLVMFuzzerInitialize(const int* argument_count, char*** arguments
 
 // libFuzzer's own timeout counts wall time, which says little on a busy machine.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const itimerval limit{.it_value = {kMostCpuSecondsForAnInput}};
+  const itimerval limit{.it_value = {kMaxCpuSecondsForAnInput}};
   setitimer(ITIMER_PROF, &limit, nullptr);
   chosen_target->run({reinterpret_cast<const char*>(data), size});
   return 0;

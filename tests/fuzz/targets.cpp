@@ -8,13 +8,13 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "analyzer/diagnose.h"
-#include "analyzer/evidence.h"
-#include "analyzer/ingest/trace_watcher.h"
+#include "analyzer/diagnose/diagnose.h"
+#include "analyzer/ingest/trace/trace_watcher.h"
+#include "analyzer/load/evidence.h"
 #include "analyzer/source/source_lines.h"
 #include "cli/barriers_launch.h"
-#include "cli/report/report.h"
 #include "interpose/kernels/binary.h"
+#include "report/report.h"
 #include "trace/host_entries.h"
 
 namespace whyhang::fuzz {
@@ -36,7 +36,7 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 
 class InputFolder {
  public:
-  static constexpr std::size_t kMostFiles = 12;
+  static constexpr std::size_t kMaxFiles = 12;
 
   InputFolder() { fs::create_directory(folder_); }
   InputFolder(const InputFolder&) = delete;
@@ -62,21 +62,22 @@ void require_json(const std::string& report) {
 }
 
 // SARIF is the slowest by far, since it holds every explanation.
-void render(std::string_view input, cli::Report report, std::span<const Job> jobs = {}) {
+void render(std::string_view input, Report report, std::span<const Job> jobs = {}) {
   const std::size_t lot = lot_of(input, 61);
   report.buckets = list_buckets(jobs);
   if (lot < 1) {
-    require_json(cli::render_sarif(report));
+    require_json(render_sarif(report));
   } else if (lot < 10) {
-    require_json(cli::render_json(report));
+    require_json(render_json(report));
   } else if (lot < 20) {
-    cli::render_junit(report, Severity::warning);
-    cli::render_github(report);
+    report.fail_on = Severity::warning;
+    render_junit(report);
+    render_github(report);
   } else if (lot < 40) {
     report.overview = survey(jobs, report.diagnosis);
-    cli::render_html(report);
+    render_html(report);
   } else {
-    cli::render_text(report);
+    render_text(report);
   }
 }
 
@@ -116,10 +117,10 @@ void traces(std::string_view input) {
   std::vector<Job> jobs;
   for (std::uint64_t beats = 0; beats <= lot_of(input, 2); ++beats) {
     paths.clear();
-    for (const std::string_view part : split(input, kNextFile, InputFolder::kMostFiles)) {
+    for (const std::string_view part : split(input, kNextFile, InputFolder::kMaxFiles)) {
       std::string bytes = with_checksums_mended(std::string(part));
       change_at<trace::Header>(bytes, 0, [&](trace::Header& header) {
-        if (header.obituary.signal == 0) header.heartbeat_ns += beats;
+        if (header.termination.signal == 0) header.heartbeat_ns += beats;
       });
       paths.push_back(folder.write(paths.size(), bytes));
     }
@@ -136,7 +137,7 @@ void traces(std::string_view input) {
 void evidence(std::string_view input) {
   const InputFolder folder;
   std::vector<fs::path> paths;
-  for (const std::string_view part : split(input, kNextFile, InputFolder::kMostFiles))
+  for (const std::string_view part : split(input, kNextFile, InputFolder::kMaxFiles))
     paths.push_back(folder.write(paths.size(), part));
   try {
     const Evidence found = gather_evidence(paths, {}, std::chrono::milliseconds(0));
@@ -201,20 +202,20 @@ void read_options(std::string_view text) {
                     .locations = {{.file = "/job/train.py", .line = 4}},
                     .verdict = Verdict::hazard};
     if (line(3)) accept_if_allowed(finding, {parse_allowance(*line(3))});
-  } catch (const cli::UsageError&) {        // NOLINT(bugprone-empty-catch): a refusal is a good answer
+  } catch (const UsageError&) {             // NOLINT(bugprone-empty-catch): a refusal is a good answer
   } catch (const barrier::InputError&) {    // NOLINT(bugprone-empty-catch)
   } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
 void read_script(std::string_view text) {
-  constexpr std::uint32_t kMostLines = 12;
+  constexpr std::uint32_t kMaxLines = 12;
   const InputFolder folder;
   const std::string path = folder.write(0, text);
   static std::chrono::seconds versions{0};  // inputs follow each other faster than the file system's clock ticks
   fs::last_write_time(path, fs::last_write_time(path) - ++versions);
   Finding finding;
-  for (std::uint32_t line = 0; line < kMostLines; ++line) finding.locations.push_back({.file = path, .line = line});
+  for (std::uint32_t line = 0; line < kMaxLines; ++line) finding.locations.push_back({.file = path, .line = line});
   quote_source(finding, ~std::uint64_t{0});
   for (const Location& location : finding.locations) excerpt_around(location);
 }

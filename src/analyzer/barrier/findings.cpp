@@ -13,9 +13,9 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::size_t kLongestName = 80;
-constexpr std::size_t kMostCallers = 2;
-constexpr std::size_t kMostArguments = 6;
-constexpr std::size_t kMostSkippedNames = 3;
+constexpr std::size_t kMaxCallers = 2;
+constexpr std::size_t kMaxArguments = 6;
+constexpr std::size_t kMaxSkippedNames = 3;
 
 // Template arguments and parameters can run to kilobytes. The whole name is in the finding's `kernel`.
 std::string short_name(std::string_view name) {
@@ -68,7 +68,7 @@ class Wording {
       frames = {frames[std::min<std::size_t>(1, frames.size() - 1)]};
     else
       std::erase_if(frames, is_toolkit);
-    for (std::size_t index = 0; index < std::min(frames.size(), kMostCallers + 1); ++index) {
+    for (std::size_t index = 0; index < std::min(frames.size(), kMaxCallers + 1); ++index) {
       finding.locations.push_back({.file = std::filesystem::path(frames[index]->file).lexically_normal(),
                                    .line = frames[index]->line,
                                    .role = index == 0 ? role : Role::caller,
@@ -125,7 +125,7 @@ std::string advice_for(const Fault& fault, const Sync& sync, bool is_ptx) {
 std::string describe_circumstances(const Sighting& sighting, const Wording& words) {
   std::vector<std::string> named;
   for (const ArgumentValue& argument : sighting.arguments) {
-    if (named.size() == kMostArguments) break;
+    if (named.size() == kMaxArguments) break;
     named.push_back(
         fmt::format("{} = {}, ", argument.name.empty() ? "arg " + argument.position : argument.name, argument.value));
   }
@@ -277,7 +277,7 @@ void fold_skips(std::vector<Finding>& findings) {
   findings.erase(skips.begin(), skips.end());
   for (auto& [reason, group] : by_reason) {
     std::vector<std::string> names;
-    for (std::size_t index = 0; index < std::min(group.size(), kMostSkippedNames); ++index)
+    for (std::size_t index = 0; index < std::min(group.size(), kMaxSkippedNames); ++index)
       names.push_back(short_name(group[index].kernel->name));
     if (group.size() > 1) {
       group[0].summary = fmt::format("the barriers of {} kernels were not checked: {}{}", group.size(),

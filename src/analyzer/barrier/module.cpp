@@ -15,7 +15,7 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::size_t kMostCachedKernels = 16;
+constexpr std::size_t kMaxCachedKernels = 16;
 
 template <typename Action>
 auto naming_file(const std::string& name, const Action& action) {
@@ -105,7 +105,7 @@ struct Module::Contents {
     const auto [image, entry] = kernel.address;
     std::shared_ptr<const Program> program = programs[image].lock();
     if (!program) programs[image] = program = open(image);
-    if (cache.size() >= kMostCachedKernels) cache.clear();
+    if (cache.size() >= kMaxCachedKernels) cache.clear();
     return cache[kernel.address] = std::make_shared<KernelCheck>(program, entry, subject_of(image, kernel.name.name));
   }
 

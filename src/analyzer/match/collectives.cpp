@@ -128,15 +128,16 @@ std::vector<Root> find_mismatches(const Job& job, const Tolerated& tolerated) {
     std::ranges::move(find_unequal_transfers(communicator, tolerated), std::back_inserter(all));
   }
   for (const Root& root : all) {
-    for (const Party& party : root.callers) {
-      std::uint64_t& order = earliest.try_emplace(party.process, party.call->order).first->second;
-      order = std::min(order, party.call->order);
+    for (const Participant& participant : root.callers) {
+      std::uint64_t& order = earliest.try_emplace(participant.process, participant.call->order).first->second;
+      order = std::min(order, participant.call->order);
     }
   }
   std::vector<Root> roots;
   std::ranges::copy_if(all, std::back_inserter(roots), [&](const Root& root) {
-    return std::ranges::all_of(root.callers,
-                               [&](const Party& party) { return earliest[party.process] == party.call->order; });
+    return std::ranges::all_of(root.callers, [&](const Participant& participant) {
+      return earliest[participant.process] == participant.call->order;
+    });
   });
   if (roots.empty() && !all.empty()) roots.push_back(all.front());
   return roots;

@@ -35,12 +35,12 @@ bool was_part_of_a_hang(const Process& process) {
 
 // Gloo aborts the process when a peer sends it more than it expects.
 bool has_own_signal(const Process& process) {
-  const int signal = process.obituary.signal;
+  const int signal = process.termination.signal;
   const bool is_a_request = signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
   const bool is_of_gloo = signal == SIGABRT && std::ranges::any_of(process.calls, [](const Call& call) {
                             return call.progress == trace::Progress::pending && !call.in_background;
                           });
-  return signal != 0 && process.obituary.sent_by_parent == 0 && !is_a_request && !is_of_gloo;
+  return signal != 0 && process.termination.sent_by_parent == 0 && !is_a_request && !is_of_gloo;
 }
 
 bool has_lost_a_call(const Member& member) {
@@ -64,7 +64,7 @@ bool is_outside_of(const Process& gone, const Member& member) {
   return std::ranges::count(gone.members, member.communicator, &Member::communicator) == 0;
 }
 
-bool was_ended(const Process& process) { return process.obituary.sent_by_parent != 0; }
+bool was_ended(const Process& process) { return process.termination.sent_by_parent != 0; }
 
 bool has_given_up(const Process& process) {
   constexpr int kStatusAfterASignal = 128;
@@ -89,11 +89,11 @@ std::vector<const Process*> find_plain_deaths(const Job& job, const std::set<con
   }
   // Someone who kills a whole job does so for a reason, and that may be a rank that had raised and never got out.
   const auto was_killed = [](const Process& process) {
-    return process.obituary.signal == SIGKILL && process.obituary.out_of_memory == 0;
+    return process.termination.signal == SIGKILL && process.termination.out_of_memory == 0;
   };
   const auto is_left = [&](const Process& process) {
     return !was_killed(process) && (!process.has_ended() || process.ended_well() || has_met_a_failure(process) ||
-                                    process.obituary.sent_by_parent != 0);
+                                    process.termination.sent_by_parent != 0);
   };
   if (std::ranges::none_of(job.processes, is_left))
     std::erase_if(
@@ -101,14 +101,16 @@ std::vector<const Process*> find_plain_deaths(const Job& job, const std::set<con
   return dead;
 }
 
-bool has_remote_error(const Party& party) { return party.member != nullptr && party.member->error == kRemoteError; }
+bool has_remote_error(const Participant& participant) {
+  return participant.member != nullptr && participant.member->error == kRemoteError;
+}
 
-bool has_outlived(const Party& waiter, const Process& gone) {
+bool has_outlived(const Participant& waiter, const Process& gone) {
   if (waiter.process == &gone) return false;
   // The launcher ends ranks because another has ended, and they may have been stuck until then.
   const Seconds quiet = gone.quiet_for();
   if (waiter.waited() >= kWaitOfAHang) return quiet < waiter.waited() / 2;
-  if (gone.obituary.sent_by_parent != 0) return false;
+  if (gone.termination.sent_by_parent != 0) return false;
   // A dead link can give a remote error too, and whoever then ends the job does so with a signal.
   if (has_remote_error(waiter) && has_given_up(gone)) return true;
   const bool has_failed = (waiter.wait != nullptr && waiter.wait->failed) ||
@@ -122,50 +124,53 @@ std::vector<const Process*> find_missed_deaths(const Job& job, const WaitGraph& 
                                                const std::set<const Process*>& left_behind) {
   std::set<const Process*> suspects;
   for (const Process& process : job.processes) {
-    if (process.has_ended() && !process.ended_well() && process.obituary.was_stopped == 0 &&
+    if (process.has_ended() && !process.ended_well() && process.termination.was_stopped == 0 &&
         !has_met_a_failure(process) && !was_part_of_a_hang(process) && !left_behind.contains(&process))
       suspects.insert(&process);
   }
   if (suspects.empty()) return {};
 
-  // Each meeting needs one witness: the waiter that has failed, or else is alive, or else has waited longest.
-  std::map<NodeId, const Party*> witnesses;
-  const auto weight = [](const Party& party) {
-    return std::tuple((party.wait != nullptr && party.wait->failed) || has_remote_error(party),
-                      party.process->life == Life::running, party.waited());
+  // Each meeting needs one waiter to stand for it: the one that has failed, or else is alive, or else has waited
+  // longest.
+  std::map<NodeId, const Participant*> best_waiters;
+  const auto weight = [](const Participant& participant) {
+    return std::tuple((participant.wait != nullptr && participant.wait->failed) || has_remote_error(participant),
+                      participant.process->life == Life::running, participant.waited());
   };
   for (NodeId node = 0; node < graph.nodes().size(); ++node) {
-    const Party& waiter = graph.meaning(node).party;
+    const Participant& waiter = graph.meaning(node).participant;
     if (graph.meaning(node).kind != WaitGraph::Kind::waiter || waiter.member == nullptr) continue;
     for (const NodeId meeting : graph.nodes()[node].edges) {
       if (graph.meaning(meeting).kind != WaitGraph::Kind::meeting) continue;
-      const Party*& witness = witnesses.try_emplace(meeting, &waiter).first->second;
-      if (weight(waiter) > weight(*witness)) witness = &waiter;
+      const Participant*& best_waiter = best_waiters.try_emplace(meeting, &waiter).first->second;
+      if (weight(waiter) > weight(*best_waiter)) best_waiter = &waiter;
     }
   }
   std::set<const Process*> absent;
   std::set<const Process*> present;
-  for (const auto& [meeting, witness] : witnesses) {
-    const auto consider = [&, waiter = witness](const Process* process, std::set<const Process*>& found) {
+  for (const auto& [meeting, best_waiter] : best_waiters) {
+    const auto consider = [&, waiter = best_waiter](const Process* process, std::set<const Process*>& found) {
       if (suspects.contains(process) && has_outlived(*waiter, *process)) found.insert(process);
     };
     const Node& node = graph.nodes()[meeting];
-    const auto is_suspect = [&](NodeId missing) { return suspects.contains(graph.meaning(missing).party.process); };
+    const auto is_suspect = [&](NodeId missing) {
+      return suspects.contains(graph.meaning(missing).participant.process);
+    };
     if (node.needs == Needs::any && !std::ranges::all_of(node.edges, is_suspect)) continue;
-    for (const NodeId missing : node.edges) consider(graph.meaning(missing).party.process, absent);
-    if (!node.edges.empty() || witness->call == nullptr || witness->call->progress == trace::Progress::finished)
+    for (const NodeId missing : node.edges) consider(graph.meaning(missing).participant.process, absent);
+    if (!node.edges.empty() || best_waiter->call == nullptr || best_waiter->call->progress == trace::Progress::finished)
       continue;
-    const Channel* channel = witness->call->channel;
-    for (const Member* member : witness->member->communicator->members) {
+    const Channel* channel = best_waiter->call->channel;
+    for (const Member* member : best_waiter->member->communicator->members) {
       if (channel == nullptr || channel->peer == member->place) consider(member->process, present);
     }
   }
   // One of them may have died because of a rank that it was waiting for in turn.
-  for (const auto& [meeting, witness] : witnesses) {
+  for (const auto& [meeting, best_waiter] : best_waiters) {
     for (const NodeId missing :
-         absent.contains(witness->process) ? graph.nodes()[meeting].edges : std::vector<NodeId>{}) {
-      const Process* process = graph.meaning(missing).party.process;
-      if (suspects.contains(process) && process->obituary.sent_by_parent == 0) absent.insert(process);
+         absent.contains(best_waiter->process) ? graph.nodes()[meeting].edges : std::vector<NodeId>{}) {
+      const Process* process = graph.meaning(missing).participant.process;
+      if (suspects.contains(process) && process->termination.sent_by_parent == 0) absent.insert(process);
     }
   }
   const std::set<const Process*>& dead = absent.empty() ? present : absent;

@@ -92,7 +92,7 @@ std::vector<GroupDefinition> find_dispute(const ProcessGroup& awaited, const Job
 }
 
 std::optional<Root> find_group_conflict(const Job& job) {
-  Parties waiters;
+  Participants waiters;
   for (const Process& process : job.processes) {
     for (const Thread& thread : process.threads) {
       if (thread.wait && thread.wait->creation != nullptr && thread.wait->creation->group != nullptr)
@@ -100,7 +100,7 @@ std::optional<Root> find_group_conflict(const Job& job) {
     }
   }
   std::set<std::pair<std::string_view, std::vector<GlobalRank>>> examined;
-  for (Party& waiter : waiters) {
+  for (Participant& waiter : waiters) {
     const ProcessGroup& awaited = *waiter.wait->creation->group;
     if (!examined.emplace(awaited.name, awaited.ranks()).second || find_dispute(awaited, job).empty()) continue;
     std::swap(waiter, waiters.front());

@@ -22,7 +22,7 @@ bool is_restart_of(const Job& later, const Job& job) {
   for (const Process& process : later.processes) launchers.emplace(process.host, process.parent_pid);
   return std::ranges::any_of(job.processes, [&](const Process& process) {
     return launchers.contains({process.host, process.parent_pid}) &&
-           (is_later_attempt || (job.has_restarts_left && process.obituary.sent_by_parent != 0));
+           (is_later_attempt || (job.has_restarts_left && process.termination.sent_by_parent != 0));
   });
 }
 

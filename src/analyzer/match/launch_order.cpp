@@ -75,7 +75,7 @@ class BlockingReplay {
   }
 
   // One node for each launcher, and then one for each collective at which some stand.
-  Parties find_cycle() {
+  Participants find_cycle() {
     std::vector<Node> graph(launchers_.size());
     std::map<const Attendance*, NodeId> collectives;
     for (std::size_t launcher = 0; launcher < launchers_.size(); ++launcher) {
@@ -90,13 +90,13 @@ class BlockingReplay {
       }
     }
     for (const std::vector<NodeId>& knot : find_sinks(graph, std::vector<bool>(graph.size(), true))) {
-      Parties parties;
+      Participants participants;
       for (const NodeId node : knot) {
         if (const Call* call = node < launchers_.size() ? next_of(node) : nullptr)
-          parties.push_back({call->member->process, call->member, call});
+          participants.push_back({call->member->process, call->member, call});
       }
-      std::ranges::sort(parties, {}, &Party::rank);
-      if (parties.size() > 1) return parties;
+      std::ranges::sort(participants, {}, &Participant::rank);
+      if (participants.size() > 1) return participants;
     }
     return {};
   }
@@ -136,7 +136,7 @@ class BlockingReplay {
 std::optional<Root> find_opposite_orders(const Job& job) {
   BlockingReplay replay(job);
   replay.run();
-  Parties cycle = replay.find_cycle();
+  Participants cycle = replay.find_cycle();
   if (cycle.empty()) return std::nullopt;
   return Root{.kind = RootKind::cycle, .proven = true, .callers = std::move(cycle), .job = &job};
 }

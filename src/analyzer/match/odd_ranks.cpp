@@ -11,7 +11,7 @@
 namespace whyhang {
 namespace {
 
-bool in_same_camp(const Party& left, const Party& right, RootKind kind) {
+bool in_same_side(const Participant& left, const Participant& right, RootKind kind) {
   if (left.call == nullptr || right.call == nullptr) return left.call == right.call;
   if (kind == RootKind::lost_mismatch) return left.call->position.digest() == right.call->position.digest();
   return left.member->communicator == right.member->communicator && calls_agree(*left.call, *right.call) &&
@@ -19,38 +19,40 @@ bool in_same_camp(const Party& left, const Party& right, RootKind kind) {
 }
 
 template <typename IsCulprit>
-Blame blame(const std::vector<Camp>& camps, std::string reason, const IsCulprit& is_culprit) {
+Blame blame(const std::vector<Side>& sides, std::string reason, const IsCulprit& is_culprit) {
   Blame result{.reason = std::move(reason)};
-  for (const Camp& camp : camps) {
-    for (const Party& party : camp) (is_culprit(camp, party) ? result.culprits : result.others).push_back(party);
+  for (const Side& side : sides) {
+    for (const Participant& participant : side)
+      (is_culprit(side, participant) ? result.culprits : result.others).push_back(participant);
   }
   return result;
 }
 
 // Every rank of some sides, and none of the others, makes its call while it handles an exception.
-std::optional<Blame> by_exception(const std::vector<Camp>& camps) {
-  const auto has_one = [](const Party& party) { return exception_around(party) != nullptr; };
-  Blame result = blame(camps, "", [&](const Camp& camp, const Party&) { return std::ranges::all_of(camp, has_one); });
+std::optional<Blame> by_exception(const std::vector<Side>& sides) {
+  const auto has_one = [](const Participant& participant) { return exception_around(participant) != nullptr; };
+  Blame result =
+      blame(sides, "", [&](const Side& side, const Participant&) { return std::ranges::all_of(side, has_one); });
   if (result.culprits.empty() || result.others.empty() || std::ranges::any_of(result.others, has_one))
     return std::nullopt;
   return result;
 }
 
 // A rank that is in only one side's group cannot have taken the other's, so it says nothing of which is right.
-std::optional<Blame> by_majority(const std::vector<Camp>& camps, std::size_t unheard) {
+std::optional<Blame> by_majority(const std::vector<Side>& sides, std::size_t unheard) {
   std::set<const Communicator*> communicators;
-  for (const Camp& camp : camps) {
-    if (camp.front().call != nullptr) communicators.insert(camp.front().member->communicator);
+  for (const Side& side : sides) {
+    if (side.front().call != nullptr) communicators.insert(side.front().member->communicator);
   }
-  const auto has_a_choice = [&](const Party& party) {
+  const auto has_a_choice = [&](const Participant& participant) {
     return communicators.size() <= 1 || std::ranges::all_of(communicators, [&](const Communicator* communicator) {
-             return std::ranges::count(party.process->members, communicator, &Member::communicator) != 0;
+             return std::ranges::count(participant.process->members, communicator, &Member::communicator) != 0;
            });
   };
-  const auto all_have_a_choice = [&](const Camp& camp) { return std::ranges::all_of(camp, has_a_choice); };
-  if (camps[0].size() <= camps[1].size() + unheard || !std::ranges::all_of(camps, all_have_a_choice))
+  const auto all_have_a_choice = [&](const Side& side) { return std::ranges::all_of(side, has_a_choice); };
+  if (sides[0].size() <= sides[1].size() + unheard || !std::ranges::all_of(sides, all_have_a_choice))
     return std::nullopt;
-  return blame(camps, "", [&](const Camp& camp, const Party&) { return &camp != camps.data(); });
+  return blame(sides, "", [&](const Side& side, const Participant&) { return &side != sides.data(); });
 }
 
 bool is_repeat_of(const Call& left, const Call& right) {
@@ -59,9 +61,9 @@ bool is_repeat_of(const Call& left, const Call& right) {
 }
 
 // A habit is a call that has always, and at least twice, been followed by one and the same call. None without one.
-std::optional<bool> kept_habit(const Party& party) {
-  const std::vector<Call>& calls = party.process->calls;
-  const std::size_t position = party.call != nullptr ? party.call - calls.data() : calls.size();
+std::optional<bool> kept_habit(const Participant& participant) {
+  const std::vector<Call>& calls = participant.process->calls;
+  const std::size_t position = participant.call != nullptr ? participant.call - calls.data() : calls.size();
   if (position == 0) return std::nullopt;
   const Call* usual = nullptr;
   int repeats = 0;
@@ -72,19 +74,20 @@ std::optional<bool> kept_habit(const Party& party) {
     ++repeats;
   }
   if (repeats < 2) return std::nullopt;
-  return party.call != nullptr && is_repeat_of(*usual, *party.call);
+  return participant.call != nullptr && is_repeat_of(*usual, *participant.call);
 }
 
-std::optional<Blame> by_habit(const std::vector<Camp>& camps) {
-  const Camp* steady = nullptr;
-  for (const Camp& camp : camps) {
-    const std::optional<bool> kept = kept_habit(camp.front());
-    const bool unanimous = std::ranges::all_of(camp, [&](const Party& party) { return kept_habit(party) == kept; });
+std::optional<Blame> by_habit(const std::vector<Side>& sides) {
+  const Side* steady = nullptr;
+  for (const Side& side : sides) {
+    const std::optional<bool> kept = kept_habit(side.front());
+    const bool unanimous =
+        std::ranges::all_of(side, [&](const Participant& participant) { return kept_habit(participant) == kept; });
     if (!kept || !unanimous || (*kept && steady != nullptr)) return std::nullopt;
-    if (*kept) steady = &camp;
+    if (*kept) steady = &side;
   }
   if (steady == nullptr) return std::nullopt;
-  Blame result = blame(camps, "", [&](const Camp& camp, const Party&) { return &camp != steady; });
+  Blame result = blame(sides, "", [&](const Side& side, const Participant&) { return &side != steady; });
   result.reason = fmt::format("{} broke the pattern: until now this point always led to the call that {} made",
                               name_ranks(ranks_of(result.culprits)), name_ranks(ranks_of(*steady)));
   return result;
@@ -92,38 +95,38 @@ std::optional<Blame> by_habit(const std::vector<Camp>& camps) {
 
 }  // namespace
 
-const Exception* exception_around(const Party& party) {
-  if (party.call == nullptr || !party.call->in_handler) return nullptr;
-  const std::vector<Exception>& exceptions = party.process->exceptions;
+const Exception* exception_around(const Participant& participant) {
+  if (participant.call == nullptr || !participant.call->in_handler) return nullptr;
+  const std::vector<Exception>& exceptions = participant.process->exceptions;
   const auto found = std::ranges::find_if(exceptions, [&](const Exception& exception) {
-    return exception.first_order < party.call->order && party.call->order <= exception.latest_order + 1;
+    return exception.first_order < participant.call->order && participant.call->order <= exception.latest_order + 1;
   });
   return found == exceptions.end() ? nullptr : &*found;
 }
 
-const Exception* exception_before(const Party& party) {
-  const std::vector<Call>& calls = party.process->calls;
-  const std::size_t position = party.call != nullptr ? party.call - calls.data() : calls.size();
+const Exception* exception_before(const Participant& participant) {
+  const std::vector<Call>& calls = participant.process->calls;
+  const std::size_t position = participant.call != nullptr ? participant.call - calls.data() : calls.size();
   if (position == 0) return nullptr;
-  const auto found = std::ranges::find_if(party.process->exceptions, [&](const Exception& exception) {
+  const auto found = std::ranges::find_if(participant.process->exceptions, [&](const Exception& exception) {
     return exception.raises > 0 && exception.first_order >= calls[position - 1].order &&
-           (party.call == nullptr || exception.first_order < party.call->order);
+           (participant.call == nullptr || exception.first_order < participant.call->order);
   });
-  return found == party.process->exceptions.end() ? nullptr : &*found;
+  return found == participant.process->exceptions.end() ? nullptr : &*found;
 }
 
-std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind) {
-  return split_into_sides(parties,
-                          [&](const Party& left, const Party& right) { return in_same_camp(left, right, kind); });
+std::vector<Side> split_by_call(const Participants& participants, RootKind kind) {
+  return split_into_sides(
+      participants, [&](const Participant& left, const Participant& right) { return in_same_side(left, right, kind); });
 }
 
-Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard) {
-  if (camps.size() > 1) {
-    if (auto found = by_exception(camps)) return *found;
-    if (auto found = by_majority(camps, unheard)) return *found;
-    if (auto found = by_habit(camps)) return *found;
+Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard) {
+  if (sides.size() > 1) {
+    if (auto found = by_exception(sides)) return *found;
+    if (auto found = by_majority(sides, unheard)) return *found;
+    if (auto found = by_habit(sides)) return *found;
   }
-  Blame tie = blame(camps, kReasonForATie, [](const Camp&, const Party&) { return true; });
+  Blame tie = blame(sides, kReasonForATie, [](const Side&, const Participant&) { return true; });
   tie.is_tie = true;
   return tie;
 }

@@ -8,8 +8,8 @@
 
 namespace whyhang {
 
-// Parties that did the same thing. Those with no call have ended, or closed the communicator, without making one.
-using Camp = Parties;
+// Participants that did the same thing. Those with no call have ended, or closed the communicator, without making one.
+using Side = Participants;
 
 // Largest first.
 template <typename Item, typename AreAlike>
@@ -23,25 +23,25 @@ std::vector<std::vector<Item>> split_into_sides(const std::vector<Item>& items, 
   return sides;
 }
 
-// Calls on different communicators are in different camps.
-std::vector<Camp> split_into_camps(const Parties& parties, RootKind kind);
+// Calls on different communicators are on different sides.
+std::vector<Side> split_by_call(const Participants& participants, RootKind kind);
 
 inline constexpr const char* kReasonForATie = "nothing recorded shows which side is wrong";
 
 struct Blame {
-  Parties culprits;  // everyone, in a tie
-  Parties others;
+  Participants culprits;  // everyone, in a tie
+  Participants others;
   std::string reason;
 
   bool is_tie = false;
 };
 
-// The exception in whose handler the party made its call, and one that it first raised since the call before.
-const Exception* exception_around(const Party& party);
-const Exception* exception_before(const Party& party);
+// The exception in whose handler the participant made its call, and one that it first raised since the call before.
+const Exception* exception_around(const Participant& participant);
+const Exception* exception_before(const Participant& participant);
 
 // By an exception that accounts for the difference, else by majority, else by who broke a habit of their own.
 // `unheard` members have yet to show their side, and a majority must hold whichever they take.
-Blame pick_odd_ranks(const std::vector<Camp>& camps, std::size_t unheard);
+Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard);
 
 }  // namespace whyhang

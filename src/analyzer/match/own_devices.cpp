@@ -18,7 +18,8 @@ bool is_served_by_waiter(const Member& idle, const Call& call) {
 
 std::optional<OwnDevices> find_own_devices(const Root& root) {
   if (root.kind != RootKind::cycle && root.kind != RootKind::absence) return std::nullopt;
-  const auto waiter = std::ranges::find_if(root.callers, [](const Party& party) { return party.call != nullptr; });
+  const auto waiter =
+      std::ranges::find_if(root.callers, [](const Participant& participant) { return participant.call != nullptr; });
   if (waiter == root.callers.end()) return std::nullopt;
   const Call& call = *waiter->call;
   OwnDevices devices{.waiter = &*waiter};
@@ -31,8 +32,8 @@ std::optional<OwnDevices> find_own_devices(const Root& root) {
   }
   // One that is held up in another call is not idle.
   const auto is_own = [&](const Member* member) {
-    return callers.contains(member->process) &&
-           std::ranges::count(root.callers, member->rank, &Party::rank) <= (member->rank == waiter->rank() ? 1 : 0);
+    return callers.contains(member->process) && std::ranges::count(root.callers, member->rank, &Participant::rank) <=
+                                                    (member->rank == waiter->rank() ? 1 : 0);
   };
   if (devices.idle.empty() || !std::ranges::all_of(devices.idle, is_own)) return std::nullopt;
   devices.is_ungrouped = !call.grouped && std::ranges::any_of(devices.idle, [&](const Member* idle) {

@@ -9,7 +9,7 @@
 namespace whyhang {
 
 struct OwnDevices {
-  const Party* waiter;
+  const Participant* waiter;
   std::vector<const Member*> called;
   std::vector<const Member*> idle;
   bool is_ungrouped;  // one thread serves them all, and has blocked before making the next one's call

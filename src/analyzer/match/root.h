@@ -11,10 +11,10 @@
 namespace whyhang {
 
 // A rank's part in a root.
-struct Party {
+struct Participant {
   const Process* process = nullptr;
   const Member* member = nullptr;  // null where no one communicator is concerned
-  const Call* call = nullptr;      // null for an absent party, and when the call has scrolled away
+  const Call* call = nullptr;      // null for an absent participant, and when the call has scrolled away
   const Wait* wait = nullptr;
 
   GlobalRank rank() const { return member != nullptr ? member->rank : process->rank; }
@@ -30,22 +30,22 @@ struct Party {
     return wait != nullptr ? wait->duration : call != nullptr ? call->age : 0;
   }
 };
-using Parties = std::vector<Party>;
+using Participants = std::vector<Participant>;
 
-inline Ranks ranks_of(const Parties& parties) {
+inline Ranks ranks_of(const Participants& participants) {
   Ranks ranks;
-  for (const Party& party : parties) ranks.insert(party.rank());
+  for (const Participant& participant : participants) ranks.insert(participant.rank());
   return ranks;
 }
 
-inline Seconds longest_wait(const Parties& parties) {
-  return parties.empty() ? 0 : std::ranges::max_element(parties, {}, &Party::waited)->waited();
+inline Seconds longest_wait(const Participants& participants) {
+  return participants.empty() ? 0 : std::ranges::max_element(participants, {}, &Participant::waited)->waited();
 }
 
-// For an absent party: it has ended well or closed the group, so its call will not come.
-inline bool has_left_the_group(const Party& party) {
-  return party.process->ended_well() ||
-         (party.member->state == trace::CommunicatorState::closed && party.process->life != Life::exited);
+// For an absent participant: it has ended well or closed the group, so its call will not come.
+inline bool has_left_the_group(const Participant& participant) {
+  return participant.process->ended_well() ||
+         (participant.member->state == trace::CommunicatorState::closed && participant.process->life != Life::exited);
 }
 
 enum class RootKind : std::uint8_t {
@@ -65,9 +65,9 @@ struct Root {
   RootKind kind{};
   bool proven = false;
   std::uint64_t index = 0;  // of a mismatch
-  Parties callers;
-  Parties absent;
-  Parties bystanders;  // wait for any of the above, directly or through others
+  Participants callers;
+  Participants absent;
+  Participants bystanders;  // wait for any of the above, directly or through others
   const Job* job = nullptr;
   bool may_resolve = false;  // its shape is proven, but the program may get out of it, so it counts as a stall
   std::array<trace::Signature, 2> sizes{};  // of a transfer with unequal ones: as sent, and as received

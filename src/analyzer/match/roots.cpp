@@ -23,8 +23,8 @@ using Processes = std::unordered_set<const Process*>;
 
 Processes processes_of(const Root& root) {
   Processes processes;
-  for (const Parties* parties : {&root.callers, &root.absent}) {
-    for (const Party& party : *parties) processes.insert(party.process);
+  for (const Participants* participants : {&root.callers, &root.absent}) {
+    for (const Participant& participant : *participants) processes.insert(participant.process);
   }
   return processes;
 }
@@ -55,7 +55,7 @@ class RootFinder {
         open_(graph_.nodes().size(), true),
         stuck_(find_stuck(graph_.nodes())) {
     for (NodeId node = 0; node < open_.size(); ++node) {
-      if (kind(node) != Kind::meeting) nodes_of_[party(node).process].push_back(node);
+      if (kind(node) != Kind::meeting) nodes_of_[participant(node).process].push_back(node);
     }
   }
 
@@ -64,9 +64,9 @@ class RootFinder {
     for (const Process* process : processes_of(root))
       own.insert(own.end(), nodes_of_[process].begin(), nodes_of_[process].end());
     // Where a caller waits in the very call, its wait says for how long and whether that failed.
-    for (Party& caller : root.callers) {
+    for (Participant& caller : root.callers) {
       for (const NodeId node : nodes_of_[caller.process]) {
-        if (caller.call != nullptr && party(node).call == caller.call) caller.wait = party(node).wait;
+        if (caller.call != nullptr && participant(node).call == caller.call) caller.wait = participant(node).wait;
       }
     }
     add(std::move(root), own);
@@ -75,21 +75,21 @@ class RootFinder {
   // Whoever shares a communicator with the dead and waits in it, waits for them.
   void add_deaths(const Job& job) {
     Root root{.kind = RootKind::death, .proven = true};
-    std::unordered_set<const Communicator*> bereaved;
+    std::unordered_set<const Communicator*> affected;
     std::vector<NodeId> nodes;
     for (const Process* process : find_first_deaths(job, graph_)) {
       if (at_a_mismatch(*process)) continue;
       root.absent.push_back({process});
-      for (const Member& member : process->members) bereaved.insert(member.communicator);
+      for (const Member& member : process->members) affected.insert(member.communicator);
       nodes.insert(nodes.end(), nodes_of_[process].begin(), nodes_of_[process].end());
     }
     if (root.absent.empty()) return;
     for (NodeId node = 0; node < open_.size(); ++node) {
-      const Party& waiter = party(node);
+      const Participant& waiter = participant(node);
       const bool has_failed = waiter.wait != nullptr && waiter.wait->failed;
-      const bool is_bereaved = waiter.member != nullptr && bereaved.contains(waiter.member->communicator) &&
+      const bool is_affected = waiter.member != nullptr && affected.contains(waiter.member->communicator) &&
                                (waiter.call == nullptr || waiter.call->channel == nullptr);
-      if (kind(node) == Kind::waiter && (has_failed || is_bereaved)) nodes.push_back(node);
+      if (kind(node) == Kind::waiter && (has_failed || is_affected)) nodes.push_back(node);
     }
     add(std::move(root), nodes);
     roots_.back().callers = std::exchange(roots_.back().bystanders, {});
@@ -127,11 +127,11 @@ class RootFinder {
       return kind(sink) == Kind::meeting &&
              std::ranges::any_of(sources_[sink], [&](NodeId waiter) { return is_running_call(waiter); }) &&
              std::ranges::none_of(sources_[sink],
-                                  [&](NodeId waiter) { return accounted_for_.contains(party(waiter).process); });
+                                  [&](NodeId waiter) { return accounted_for_.contains(participant(waiter).process); });
     });
     std::vector<NodeId> calls = sources_of(meetings);
     std::erase_if(calls, [&](NodeId waiter) { return !is_running_call(waiter); });
-    if (auto root = find_unstarted_launches(job, parties(calls, Kind::waiter))) add(std::move(*root), meetings);
+    if (auto root = find_unstarted_launches(job, participants(calls, Kind::waiter))) add(std::move(*root), meetings);
   }
 
   // Last, since a wait with nobody missing is often just the finished half of a launch that is stuck for another
@@ -155,19 +155,20 @@ class RootFinder {
 
  private:
   Kind kind(NodeId node) const { return graph_.meaning(node).kind; }
-  const Party& party(NodeId node) const { return graph_.meaning(node).party; }
+  const Participant& participant(NodeId node) const { return graph_.meaning(node).participant; }
 
   bool at_a_mismatch(const Process& process) const {
-    return std::ranges::any_of(
-        roots_, [&](const Root& root) { return std::ranges::count(root.callers, &process, &Party::process) != 0; });
+    return std::ranges::any_of(roots_, [&](const Root& root) {
+      return std::ranges::count(root.callers, &process, &Participant::process) != 0;
+    });
   }
 
-  static bool is_busy_device(const Party& party) {
-    const bool is_queued =
-        party.call != nullptr && party.call->stage == Stage::queued && party.member->head.behind.empty();
-    const bool waits_for_own_work =
-        party.wait != nullptr && party.wait->kind == trace::WaitKind::device && party.wait->behind.empty();
-    return party.process->device_is_followed && (is_queued || waits_for_own_work);
+  static bool is_busy_device(const Participant& participant) {
+    const bool is_queued = participant.call != nullptr && participant.call->stage == Stage::queued &&
+                           participant.member->head.behind.empty();
+    const bool waits_for_own_work = participant.wait != nullptr && participant.wait->kind == trace::WaitKind::device &&
+                                    participant.wait->behind.empty();
+    return participant.process->device_is_followed && (is_queued || waits_for_own_work);
   }
 
   // The absent ranks that one meeting lacks are one root, and so are all busy devices.
@@ -177,10 +178,10 @@ class RootFinder {
     for (const std::vector<NodeId>& sink : find_sinks(graph_.nodes(), included)) {
       const NodeId first = sink.front();
       if (sink.size() > 1) {
-        add({.kind = RootKind::cycle, .proven = proven, .callers = parties(sink, Kind::waiter)}, sink);
+        add({.kind = RootKind::cycle, .proven = proven, .callers = participants(sink, Kind::waiter)}, sink);
       } else if (kind(first) == Kind::issuer) {
-        issuers_of[party(first).rank()].push_back(first);
-      } else if (kind(first) == Kind::waiter && is_busy_device(party(first))) {
+        issuers_of[participant(first).rank()].push_back(first);
+      } else if (kind(first) == Kind::waiter && is_busy_device(participant(first))) {
         busy.push_back(first);
       } else {
         unexplained_.push_back(first);
@@ -203,21 +204,23 @@ class RootFinder {
   // A device that is only at work is no culprit beside one that has stood still for much longer.
   void add_busy_devices(std::vector<NodeId> busy) {
     if (busy.empty()) return;
-    const auto waited = [&](NodeId node) { return party(node).waited(); };
+    const auto waited = [&](NodeId node) { return participant(node).waited(); };
     const Seconds longest = waited(std::ranges::max(busy, {}, waited));
     std::erase_if(busy, [&](NodeId node) { return waited(node) < longest / 2; });
-    add({.kind = RootKind::busy_device, .absent = parties(busy, Kind::waiter)}, busy);
+    add({.kind = RootKind::busy_device, .absent = participants(busy, Kind::waiter)}, busy);
   }
 
   bool is_running_call(NodeId node) const {
-    return kind(node) == Kind::waiter && party(node).call != nullptr && party(node).call->stage == Stage::running;
+    return kind(node) == Kind::waiter && participant(node).call != nullptr &&
+           participant(node).call->stage == Stage::running;
   }
 
   // In a group or a graph, a call shows as running while it is still behind another that is stuck.
   bool join_root_of_its_launch(NodeId sink) {
     if (kind(sink) != Kind::meeting) return false;
     for (const NodeId waiter : sources_[sink]) {
-      const auto holder = is_running_call(waiter) ? root_holding_.find(party(waiter).process) : root_holding_.end();
+      const auto holder =
+          is_running_call(waiter) ? root_holding_.find(participant(waiter).process) : root_holding_.end();
       if (holder == root_holding_.end()) continue;
       const std::size_t root = holder->second;
       add_bystanders(root, close({sink}));
@@ -227,8 +230,8 @@ class RootFinder {
   }
 
   void add_unexplained(std::vector<NodeId> waiters) {
-    std::erase_if(waiters, [&](NodeId node) { return accounted_for_.contains(party(node).process); });
-    add({.kind = RootKind::no_progress, .callers = parties(waiters, Kind::waiter)}, waiters);
+    std::erase_if(waiters, [&](NodeId node) { return accounted_for_.contains(participant(node).process); });
+    add({.kind = RootKind::no_progress, .callers = participants(waiters, Kind::waiter)}, waiters);
   }
 
   // An any-source receive, or a member of a rooted collective, may do without a rank that has gone.
@@ -238,8 +241,8 @@ class RootFinder {
     std::ranges::copy_if(meetings, std::back_inserter(needy),
                          [&](NodeId meeting) { return !gone_for_good || stuck_[meeting]; });
     Root root{.kind = RootKind::absence, .proven = gone_for_good};
-    root.callers = parties(sources_of(needy), Kind::waiter);
-    root.absent = parties(issuers, Kind::issuer);
+    root.callers = participants(sources_of(needy), Kind::waiter);
+    root.absent = participants(issuers, Kind::issuer);
     if (!root.callers.empty()) add(std::move(root), gone_for_good ? needy : issuers);
   }
 
@@ -251,17 +254,17 @@ class RootFinder {
   }
 
   // A rank may wait at several depths: its host for a queued call, and that for a running one. It shows at the deepest.
-  Parties parties(const std::vector<NodeId>& nodes, Kind wanted) const {
-    Parties found;
+  Participants participants(const std::vector<NodeId>& nodes, Kind wanted) const {
+    Participants found;
     for (const NodeId node : nodes) {
-      if (kind(node) == wanted) found.push_back(party(node));
+      if (kind(node) == wanted) found.push_back(participant(node));
     }
-    std::ranges::stable_sort(found, {}, [](const Party& one) {
+    std::ranges::stable_sort(found, {}, [](const Participant& one) {
       const int height = one.call == nullptr ? 3 : one.call->stage == Stage::queued ? 2 : one.wait == nullptr ? 1 : 0;
       return std::tuple(one.rank(), one.is_in_background(), height, one.call == nullptr ? 0 : one.call->order);
     });
     const auto repeats =
-        std::ranges::unique(found, {}, [](const Party& one) { return std::pair(one.rank(), one.process); });
+        std::ranges::unique(found, {}, [](const Participant& one) { return std::pair(one.rank(), one.process); });
     found.erase(repeats.begin(), repeats.end());
     return found;
   }
@@ -279,22 +282,22 @@ class RootFinder {
     return reached;
   }
 
-  Parties waiters_outside(const std::vector<NodeId>& nodes, const Processes& own) const {
-    Parties waiters = parties(nodes, Kind::waiter);
-    std::erase_if(waiters, [&](const Party& waiter) { return own.contains(waiter.process); });
+  Participants waiters_outside(const std::vector<NodeId>& nodes, const Processes& own) const {
+    Participants waiters = participants(nodes, Kind::waiter);
+    std::erase_if(waiters, [&](const Participant& waiter) { return own.contains(waiter.process); });
     return waiters;
   }
 
   void add_bystanders(std::size_t index, const std::vector<NodeId>& reached) {
     Root& root = roots_[index];
     Processes listed = processes_of(root);
-    for (const Party& bystander : root.bystanders) listed.insert(bystander.process);
+    for (const Participant& bystander : root.bystanders) listed.insert(bystander.process);
     std::ranges::copy(waiters_outside(reached, listed), std::back_inserter(root.bystanders));
     if (root.kind == RootKind::no_progress) return;
     accounted_for_.insert(listed.begin(), listed.end());
-    for (const Party& bystander : root.bystanders) accounted_for_.insert(bystander.process);
+    for (const Participant& bystander : root.bystanders) accounted_for_.insert(bystander.process);
     for (const NodeId node : reached) {
-      if (is_running_call(node)) root_holding_.try_emplace(party(node).process, index);
+      if (is_running_call(node)) root_holding_.try_emplace(participant(node).process, index);
     }
   }
 
@@ -307,9 +310,9 @@ class RootFinder {
       if (kind(meeting) != Kind::meeting || waiters_outside(sources_[meeting], own).empty()) continue;
       bool lacks_one = false;
       for (const NodeId missing : graph_.nodes()[meeting].edges) {
-        if (!own.contains(party(missing).process)) continue;
+        if (!own.contains(participant(missing).process)) continue;
         lacks_one = true;
-        if (listed.insert(party(missing).rank()).second) root.absent.push_back(party(missing));
+        if (listed.insert(participant(missing).rank()).second) root.absent.push_back(participant(missing));
       }
       if (lacks_one) waiters.insert(waiters.end(), sources_[meeting].begin(), sources_[meeting].end());
     }

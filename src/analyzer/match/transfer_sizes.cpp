@@ -77,7 +77,7 @@ std::vector<std::pair<const Member*, const Channel*>> list_paired_sends(const Co
   return sends;
 }
 
-Party at_latest_call(const Member& member, const Channel& channel) {
+Participant at_latest_call(const Member& member, const Channel& channel) {
   return {member.process, &member, channel.history.calls.empty() ? nullptr : channel.history.calls.back()};
 }
 
@@ -141,7 +141,7 @@ std::optional<Root> find_unequal_splits(const Communicator& communicator, std::u
   return first;
 }
 
-Parties find_lost_unequal_sizes(const Communicator& communicator) {
+Participants find_lost_unequal_sizes(const Communicator& communicator) {
   for (const auto& [sender, sends] : list_paired_sends(communicator)) {
     const Member* receiver = communicator.member_at(sends->peer.value_or(MemberRank{trace::kNoPeer}));
     const Channel* receives = counterpart_of(*sender, *sends);
@@ -152,7 +152,7 @@ Parties find_lost_unequal_sizes(const Communicator& communicator) {
       return {at_latest_call(*sender, *sends), at_latest_call(*receiver, *receives)};
   }
   // The balance is final only once every member has made its last call.
-  Parties everyone;
+  Participants everyone;
   std::uint32_t balance = 0;
   for (const Member* member : communicator.members) {
     if (!member->process->ended_well() || member->has_failed_call ||
@@ -162,7 +162,7 @@ Parties find_lost_unequal_sizes(const Communicator& communicator) {
     everyone.push_back({member->process, member,
                         member->splits.empty() ? nullptr : member->collectives.at(member->splits.rbegin()->first)});
   }
-  return communicator.has_all_members() && balance != 0 ? everyone : Parties{};
+  return communicator.has_all_members() && balance != 0 ? everyone : Participants{};
 }
 
 }  // namespace whyhang

@@ -18,6 +18,6 @@ std::optional<Root> find_unequal_splits(const Communicator& communicator, std::u
 
 // The ends of transfers whose digests show unequal sizes that history no longer holds, each at its latest such call if
 // there is one. Empty if there are none.
-Parties find_lost_unequal_sizes(const Communicator& communicator);
+Participants find_lost_unequal_sizes(const Communicator& communicator);
 
 }  // namespace whyhang

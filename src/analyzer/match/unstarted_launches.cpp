@@ -40,15 +40,15 @@ class SerialDevices {
     }
   }
 
-  Parties find_cycle() const {
+  Participants find_cycle() const {
     for (const std::vector<NodeId>& knot : find_sinks(graph_, std::vector<bool>(graph_.size(), true))) {
-      Parties parties;
+      Participants participants;
       for (const NodeId node : knot) {
         if (const Call* call = node < devices_.size() ? devices_[node].shown : nullptr)
-          parties.push_back({call->member->process, call->member, call});
+          participants.push_back({call->member->process, call->member, call});
       }
-      std::ranges::sort(parties, {}, &Party::rank);
-      if (parties.size() > 1) return parties;
+      std::ranges::sort(participants, {}, &Participant::rank);
+      if (participants.size() > 1) return participants;
     }
     return {};
   }
@@ -102,17 +102,17 @@ class SerialDevices {
 }  // namespace
 
 // What began long after the calls got stuck is no cause of that.
-std::optional<Root> find_unstarted_launches(const Job& job, const Parties& stuck) {
+std::optional<Root> find_unstarted_launches(const Job& job, const Participants& stuck) {
   if (stuck.empty()) return std::nullopt;
   const Seconds least = longest_wait(stuck) / 2;
-  if (Parties cycle = SerialDevices(job).find_cycle(); !cycle.empty() && longest_wait(cycle) >= least)
+  if (Participants cycle = SerialDevices(job).find_cycle(); !cycle.empty() && longest_wait(cycle) >= least)
     return Root{.kind = RootKind::cycle, .callers = std::move(cycle), .is_of_launch_order = true};
 
   Root root{.kind = RootKind::busy_device};
-  std::ranges::copy_if(stuck, std::back_inserter(root.absent), [&](const Party& party) {
-    const std::optional<KernelLaunch>& kernel = party.process->oldest_unfinished_kernel;
-    return kernel && kernel->is_clear_of_calls && std::min(kernel->unfinished_seconds, party.waited()) >= least &&
-           !party.process->has_unrecorded_waits();
+  std::ranges::copy_if(stuck, std::back_inserter(root.absent), [&](const Participant& participant) {
+    const std::optional<KernelLaunch>& kernel = participant.process->oldest_unfinished_kernel;
+    return kernel && kernel->is_clear_of_calls && std::min(kernel->unfinished_seconds, participant.waited()) >= least &&
+           !participant.process->has_unrecorded_waits();
   });
   return root.absent.empty() ? std::nullopt : std::optional(std::move(root));
 }

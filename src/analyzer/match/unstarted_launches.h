@@ -10,6 +10,6 @@ namespace whyhang {
 
 // `stuck` stand in running calls from which nobody is missing. The root is a cycle of launches in opposite orders, or
 // else the devices that are stuck in kernels of their own.
-std::optional<Root> find_unstarted_launches(const Job& job, const Parties& stuck);
+std::optional<Root> find_unstarted_launches(const Job& job, const Participants& stuck);
 
 }  // namespace whyhang

@@ -99,7 +99,7 @@ WaitGraph::WaitGraph(const Job& job) {
   }
   for (const Process& process : job.processes) add_waiters(process);
   for (NodeId node = 0; node < nodes_.size(); ++node) {
-    if (meanings_[node].kind == Kind::issuer) link_issuer(node, *meanings_[node].party.member);
+    if (meanings_[node].kind == Kind::issuer) link_issuer(node, *meanings_[node].participant.member);
   }
 }
 
@@ -132,23 +132,24 @@ void WaitGraph::add_waiters(const Process& process) {
 
 void WaitGraph::add_thread(const Process& process, const Thread& thread) {
   const Wait& wait = *thread.wait;
-  Party party{&process, wait.member, nullptr, &wait};
+  Participant participant{&process, wait.member, nullptr, &wait};
   if (wait.kind == trace::WaitKind::buckets) {
-    party.call = first_unfinished_call(wait.replica);
-    party.member = party.call == nullptr ? nullptr : party.call->member;
-  } else if (wait.member != nullptr && !party.is_in_teardown()) {
-    party.call = (wait.channel != nullptr ? wait.channel->history : wait.member->collectives).at(wait.index);
+    participant.call = first_unfinished_call(wait.replica);
+    participant.member = participant.call == nullptr ? nullptr : participant.call->member;
+  } else if (wait.member != nullptr && !participant.is_in_teardown()) {
+    participant.call = (wait.channel != nullptr ? wait.channel->history : wait.member->collectives).at(wait.index);
   }
-  const NodeId node = add({Kind::waiter, party});
+  const NodeId node = add({Kind::waiter, participant});
   if (wait.kind == trace::WaitKind::device) {
     await_device(node, wait.behind, wait.lasting);
-  } else if (party.is_in_teardown() && party.member != nullptr) {
-    await_teardown(node, *party.member, wait.kind);
-  } else if (wait.kind == trace::WaitKind::enqueue && party.member != nullptr && !party.member->head.calls.empty()) {
-    await_device(node, {party.member}, false);  // the queue of launches is full
-  } else if (party.member != nullptr) {
-    const bool unfinished = party.call == nullptr || party.call->progress != trace::Progress::finished;
-    await(node, *party.member, wait.channel, party.call != nullptr ? party.call->index() : wait.index,
+  } else if (participant.is_in_teardown() && participant.member != nullptr) {
+    await_teardown(node, *participant.member, wait.kind);
+  } else if (wait.kind == trace::WaitKind::enqueue && participant.member != nullptr &&
+             !participant.member->head.calls.empty()) {
+    await_device(node, {participant.member}, false);  // the queue of launches is full
+  } else if (participant.member != nullptr) {
+    const bool unfinished = participant.call == nullptr || participant.call->progress != trace::Progress::finished;
+    await(node, *participant.member, wait.channel, participant.call != nullptr ? participant.call->index() : wait.index,
           (wait.kind != trace::WaitKind::enqueue || is_connecting(wait)) && wait.lasting && !wait.has_timeout &&
               unfinished);
   }
@@ -184,7 +185,7 @@ void WaitGraph::await_device(NodeId waiter, const Predecessors& behind, bool is_
   }
   if (node.edges.empty()) {
     node.needs = Needs::nothing;
-    for (const Waiter& other : waiters_[meanings_[waiter].party.process]) {
+    for (const Waiter& other : waiters_[meanings_[waiter].participant.process]) {
       if (!other.thread) node.edges.push_back(other.node);
     }
   }
@@ -253,7 +254,7 @@ void WaitGraph::add_open_calls(const Member& member) {
 
 void WaitGraph::await(NodeId waiter, const Member& member, const Channel* channel, std::uint64_t index,
                       bool is_blocked) {
-  const Call* call = meanings_[waiter].party.call;
+  const Call* call = meanings_[waiter].participant.call;
   const Member* source = absent_source(member, call);
   NodeId meeting = 0;
   if (channel != nullptr) {
@@ -316,8 +317,9 @@ void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
   node.needs = !a_user_is_busy && (users_are_known || has_single_thread) ? Needs::any : Needs::nothing;
   for (const Waiter& waiter : waiters_[&process]) {
     // No call comes from a member that has been closed, however its teardown ends.
-    if (member.state == trace::CommunicatorState::closed && meanings_[waiter.node].party.is_in_teardown()) continue;
-    const bool could_call = !users_are_known && !meanings_[waiter.node].party.is_in_background();
+    if (member.state == trace::CommunicatorState::closed && meanings_[waiter.node].participant.is_in_teardown())
+      continue;
+    const bool could_call = !users_are_known && !meanings_[waiter.node].participant.is_in_background();
     const bool holds_it_up = waiter.thread ? !a_user_is_busy && (could_call || member.is_used_by(*waiter.thread))
                                            : node.needs == Needs::nothing && leads_to_a_rank(nodes_, waiter.node);
     if (holds_it_up) node.edges.push_back(waiter.node);

@@ -27,7 +27,7 @@ class WaitGraph {
   enum class Kind : std::uint8_t { waiter, meeting, issuer, head };
   struct Meaning {
     Kind kind{};
-    Party party;  // of a waiter or an issuer
+    Participant participant;  // of a waiter or an issuer
   };
 
   explicit WaitGraph(const Job& job);

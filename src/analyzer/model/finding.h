@@ -53,7 +53,7 @@ std::string_view name_of(Severity severity);
 std::string_view name_of(Role role);
 std::string_view name_of(Verdict verdict);
 
-inline constexpr std::size_t kMostLocations = 10;
+inline constexpr std::size_t kMaxLocations = 10;
 
 struct Location {
   std::string file;  // empty when unknown

@@ -13,12 +13,12 @@
 #include <tuple>
 #include <vector>
 
-#include "analyzer/model/complaint.h"
 #include "analyzer/model/creation.h"
 #include "analyzer/model/host.h"
 #include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
 #include "analyzer/model/replica.h"
+#include "analyzer/model/reported_fault.h"
 #include "analyzer/model/site.h"
 #include "trace/device_entries.h"
 #include "trace/entries.h"
@@ -245,7 +245,7 @@ struct Process {
   bool wants_barriers_checked = false;
   std::vector<ConnectionEnd> connections;  // under --nccl-profiler
   std::string trace_folder;                // from which the code of its kernels is named
-  trace::Obituary obituary{};
+  trace::Termination termination{};
   Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
   std::vector<Exception> exceptions;
   std::deque<ProcessGroup> groups;
@@ -280,7 +280,7 @@ struct Job {
   std::uint64_t started_unix_time_ns = 0;
   std::deque<Process> processes;
   std::deque<Communicator> communicators;
-  std::vector<Complaint> complaints;
+  std::vector<ReportedFault> reported_faults;
   std::set<std::string> notices;  // what was not seen
 
   std::string_view keep(std::string_view text) { return *texts_.emplace(text).first; }

@@ -12,12 +12,12 @@
 namespace whyhang {
 
 void run_on_cores(std::size_t most, const std::function<void()>& work) {
-  constexpr std::size_t kMostThreads = 16;  // a login node is shared, and each may hold an unpacked module of 100 MB
+  constexpr std::size_t kMaxThreads = 16;  // a login node is shared, and each may hold an unpacked module of 100 MB
   cpu_set_t allowed;
   const std::size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   std::vector<std::jthread> helpers;
   try {
-    while (helpers.size() + 1 < std::min({cores, most, kMostThreads})) helpers.emplace_back(work);
+    while (helpers.size() + 1 < std::min({cores, most, kMaxThreads})) helpers.emplace_back(work);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work
   }
   work();

@@ -10,8 +10,8 @@ std::string count_of(std::size_t count, std::string_view noun) {
 }
 
 std::string list_some(const std::vector<std::string>& items) {
-  constexpr std::size_t kMostListed = 4;
-  const std::size_t shown = items.size() <= kMostListed + 1 ? items.size() : kMostListed;
+  constexpr std::size_t kMaxListed = 4;
+  const std::size_t shown = items.size() <= kMaxListed + 1 ? items.size() : kMaxListed;
   std::string text =
       fmt::format("{}", fmt::join(items.begin(), items.begin() + static_cast<std::ptrdiff_t>(shown), ", "));
   return shown == items.size() ? text : fmt::format("{} and {} more", text, items.size() - shown);

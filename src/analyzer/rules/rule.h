@@ -4,9 +4,9 @@
 #include <set>
 #include <vector>
 
-#include "analyzer/match/ddp_faults.h"
+#include "analyzer/ddp/ddp_faults.h"
+#include "analyzer/ddp/step_faults.h"
 #include "analyzer/match/root.h"
-#include "analyzer/match/step_faults.h"
 #include "analyzer/model/finding.h"
 
 namespace whyhang {
@@ -47,7 +47,7 @@ Finding uneven_steps(const Root& root, const StepFault& fault);
 void mention_uneven_steps(Finding& finding, const StepFault& fault);
 
 // For what logs and ncclras state outright. Adds the roots that follow from it to `explained`.
-Findings complaints(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained);
+Findings reported_faults(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained);
 
 // For a root that is proven or has stalled. The first that applies wins.
 std::optional<Finding> reported_stall(const Root& root);

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kLongestQuote = 120;
 constexpr off_t kLargestSourceFile = 16 << 20;
-constexpr off_t kMostKeptSourceBytes = 2 * kLargestSourceFile;
+constexpr off_t kMaxKeptSourceBytes = 2 * kLargestSourceFile;
 
 struct FileVersion {
   std::string path;
@@ -57,7 +57,7 @@ std::string_view SourceFile::line(std::uint32_t number) const {
 }
 
 std::shared_ptr<const SourceFile> read_source(const std::string& file, std::uint64_t job_started_unix_time_ns) {
-  constexpr std::size_t kMostKeptFiles = 256;
+  constexpr std::size_t kMaxKeptFiles = 256;
   static std::mutex mutex;
   static std::map<FileVersion, std::shared_ptr<const SourceFile>> kept;
   static off_t kept_bytes = 0;
@@ -67,7 +67,7 @@ std::shared_ptr<const SourceFile> read_source(const std::string& file, std::uint
   const std::lock_guard lock(mutex);
   if (const auto found = kept.find(*version); found != kept.end()) return found->second;
   kept_bytes += version->bytes;
-  if (kept_bytes > kMostKeptSourceBytes || kept.size() == kMostKeptFiles) {
+  if (kept_bytes > kMaxKeptSourceBytes || kept.size() == kMaxKeptFiles) {
     kept.clear();
     kept_bytes = version->bytes;
   }

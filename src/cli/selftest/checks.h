@@ -11,7 +11,7 @@
 namespace whyhang::cli::selftest {
 
 // NCCL takes longer to start with each rank, and more would show nothing new.
-inline constexpr int kMostRanks = 4;
+inline constexpr int kMaxRanks = 4;
 
 enum class Status : std::uint8_t { passed, failed, skipped };
 

@@ -8,8 +8,8 @@
 
 #include <cstring>
 
-#include "cli/launch/descendants.h"
-#include "cli/report/report_options.h"
+#include "monitor/launch/descendants.h"
+#include "report/report_options.h"
 
 namespace whyhang::cli::selftest {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/launch/recording.h"
+#include "monitor/launch/recording.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli::selftest {

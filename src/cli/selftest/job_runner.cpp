@@ -5,8 +5,8 @@
 
 #include <cmath>
 
-#include "cli/launch/process_tree.h"
-#include "cli/launch/recording.h"
+#include "monitor/launch/process_tree.h"
+#include "monitor/launch/recording.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli::selftest {

@@ -5,7 +5,7 @@
 #include <deque>
 #include <fstream>
 
-#include "cli/report/printable.h"
+#include "report/printable.h"
 
 namespace whyhang::cli::selftest {
 namespace {

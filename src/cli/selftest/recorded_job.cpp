@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "analyzer/ingest/device_trace.h"
-#include "analyzer/ingest/trace_files.h"
+#include "analyzer/ingest/trace/device_trace.h"
+#include "analyzer/ingest/trace/trace_files.h"
 #include "trace/ddp_entries.h"
 #include "trace/device_entries.h"
 #include "trace/reader.h"
@@ -34,10 +34,12 @@ std::string inspect_trace(const trace::Trace& trace, bool has_cuda, std::optiona
   if (has_cuda) {
     const auto features = latest_features(trace);
     const auto markers = features.find(trace::kStreamProgressFeature);
-    const auto has_moved = [](const auto& lane) { return lane.second.communicator != 0 && lane.second.progress != 0; };
+    const auto has_moved = [](const auto& timeline) {
+      return timeline.second.communicator != 0 && timeline.second.progress != 0;
+    };
     if (markers != features.end()) recorded.markers = trace.text(markers->second.state);
     if (markers == features.end() || markers->second.works == 0 ||
-        std::ranges::none_of(trace.all<trace::LaneEntry>(), has_moved))
+        std::ranges::none_of(trace.all<trace::TimelineEntry>(), has_moved))
       return fmt::format("progress of the device (markers: {})", recorded.markers.empty() ? "none" : recorded.markers);
   }
   return sign ? look_for(*sign, trace) : "";

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <iostream>
 
-#include "cli/report/printable.h"
 #include "cli/selftest/checks.h"
 #include "cli/selftest/environment.h"
 #include "cli/selftest/summary.h"
+#include "report/printable.h"
 
 namespace whyhang::cli::selftest {
 namespace {
@@ -91,7 +91,7 @@ int run(const Options& options, std::vector<std::string> python) {
     for (const Check& check : std::span(checks).subspan(summary.rows.size()))
       summary.rows.push_back({check.name, skipped(fmt::format("cut short by a signal ({})", strsignal(signal)))});
   }
-  if (!(std::cout << (options.format == Format::json ? as_json(summary) : as_table(summary)) << std::flush))
+  if (!(std::cout << (options.prints_json ? as_json(summary) : as_table(summary)) << std::flush))
     throw UsageError("cannot write the report to stdout; send it to another file");
   if (signal != 0) return kExitCodeOfSignals + signal;
   return summary.count(Status::failed) == 0 ? kNothingFound : kFound;

@@ -6,14 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "cli/report/report_options.h"
+#include "report/report_options.h"
 
 namespace whyhang::cli::selftest {
 
 inline constexpr double kTimeForACheck = 75;
 
 struct Options {
-  Format format = Format::text;
+  bool prints_json = false;
   std::vector<std::string> only;
   std::filesystem::path directory;  // empty keeps nothing
   std::optional<double> timeout;

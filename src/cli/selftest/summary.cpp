@@ -8,8 +8,8 @@
 #include <map>
 #include <sstream>
 
-#include "cli/report/markup.h"
-#include "cli/report/palette.h"
+#include "report/markup.h"
+#include "report/palette.h"
 
 namespace whyhang::cli::selftest {
 namespace {

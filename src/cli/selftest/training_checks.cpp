@@ -51,7 +51,7 @@ Result run_both(Session& session, const JobRequest& job, Sign sign, Comparison& 
 }
 
 Comparison compare(Session& session, const std::string& function, Sign sign) {
-  JobRequest job = session.machine.request("training_jobs." + function, 2, kMostRanks);
+  JobRequest job = session.machine.request("training_jobs." + function, 2, kMaxRanks);
   if (sign == Sign::kernels) job.flag = "--kernels";
   Comparison runs{};
   runs.result = run_both(session, job, sign, runs);

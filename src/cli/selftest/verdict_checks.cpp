@@ -92,7 +92,7 @@ bool has_stalled_before_the_fault(const Outcome& outcome, int timeout) {
 
 Result check_verdict(Session& session, const Fault& fault) {
   const Machine& machine = session.machine;
-  JobRequest job = machine.request("faulty_jobs." + fault.function, kRanksForAMajority, kMostRanks);
+  JobRequest job = machine.request("faulty_jobs." + fault.function, kRanksForAMajority, kMaxRanks);
   job.is_recorded = true;
   job.flag = fault.flag;
   const int odd_rank = job.ranks - 1;

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "cli/report/report_options.h"
+#include "report/report_options.h"
 #include "selftest_job_files.h"
 #include "trace/settings.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "interpose/core/recorder.h"
 #include "interpose/cuda/dependencies.h"
 #include "interpose/cuda/graphs.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::cuda {
 namespace {
@@ -26,24 +26,24 @@ void Batch::finish_launching(const trace::CommunicatorEntry& communicator) {
   const trace::Writer* writer = recorder();
   if (thread_batch == nullptr || writer == nullptr || thread_batch->writer_ != writer) return;
   std::erase_if(thread_batch->launching_, [&](const Unmarked& unmarked) {
-    if (unmarked.lane->entry().communicator != writer->ref_of(&communicator)) return false;
-    const bool is_owed = unmarked.end != 0 && unmarked.end == trace::load(unmarked.lane->owed_end);
-    if (is_owed && unmarked.end == 2 * unmarked.lane->launches && !unmarked.lane->is_capturing())
-      unmarked.lane->mark(unmarked.end);
+    if (unmarked.timeline->entry().communicator != writer->ref_of(&communicator)) return false;
+    const bool is_owed = unmarked.end != 0 && unmarked.end == trace::load(unmarked.timeline->owed_end);
+    if (is_owed && unmarked.end == 2 * unmarked.timeline->launches && !unmarked.timeline->is_capturing())
+      unmarked.timeline->mark(unmarked.end);
     return true;
   });
 }
 
 // Returns the capture that takes the call, if one does.
-std::optional<Capture> Batch::join_lane(const DeviceCall& call, CUstream stream, trace::Record& record) {
+std::optional<Capture> Batch::join_timeline(const DeviceCall& call, CUstream stream, trace::Record& record) {
   CUcontext context = is_default(stream) ? primary_context(call.device) : nullptr;
   const ScopedContext scope(context);
   if (const auto capture = capture_on(stream)) return capture->graph != nullptr ? capture : std::nullopt;
-  Lane* lane = Lane::find(*writer_, writer_->ref_of(call.communicator), stream, context);
-  if (lane == nullptr) return std::nullopt;
-  if (std::ranges::find(lanes_, lane) == lanes_.end()) lanes_.push_back(lane);
-  record.end = {lane->ref(), 2 * (lane->launches + 1)};
-  record.behind = behind_lane(*lane);
+  Timeline* timeline = Timeline::find(*writer_, writer_->ref_of(call.communicator), stream, context);
+  if (timeline == nullptr) return std::nullopt;
+  if (std::ranges::find(timelines_, timeline) == timelines_.end()) timelines_.push_back(timeline);
+  record.end = {timeline->ref(), 2 * (timeline->launches + 1)};
+  record.behind = behind_timeline(*timeline);
   return std::nullopt;
 }
 
@@ -58,7 +58,7 @@ void Batch::add(trace::Writer& writer, const DeviceCall& call, CUstream stream, 
   record.end = {};
   record.behind = {};
   record.batch = calls_.empty() ? 0 : calls_.front().recorded.sequence + 1;
-  const auto capture = is_dropped || driver() == nullptr ? std::nullopt : join_lane(call, stream, record);
+  const auto capture = is_dropped || driver() == nullptr ? std::nullopt : join_timeline(call, stream, record);
   if (capture) record.kind = trace::RecordKind::captured_call;
 
   calls_.emplace_back(writer, *call.communicator, record);
@@ -80,29 +80,29 @@ void Batch::begin() {
   if (calls_.empty()) return;
   has_begun_ = true;
   if (first_call_.kind != trace::WaitKind::none) enqueueing_.emplace(calling_thread(*writer_), first_call_);
-  for (Lane* lane : lanes_) {
-    const std::uint32_t previous_end = 2 * lane->launches++;
-    if (lane->entry().marked != previous_end) lane->skip(previous_end);  // the job never polled for that launch
-    lane->mark(previous_end + 1);
+  for (Timeline* timeline : timelines_) {
+    const std::uint32_t previous_end = 2 * timeline->launches++;
+    if (timeline->entry().marked != previous_end) timeline->skip(previous_end);  // the job never polled for that launch
+    timeline->mark(previous_end + 1);
   }
 }
 
 void Batch::mark_ends(Outcome outcome) {
-  for (Lane* lane : lanes_) {
-    const std::uint32_t end = 2 * lane->launches;
-    std::erase_if(launching_, [&](const Unmarked& unmarked) { return unmarked.lane == lane; });
+  for (Timeline* timeline : timelines_) {
+    const std::uint32_t end = 2 * timeline->launches;
+    std::erase_if(launching_, [&](const Unmarked& unmarked) { return unmarked.timeline == timeline; });
     if (outcome == Outcome::launching) {
-      launching_.push_back({lane, end});
-      trace::store(lane->owed_end, end);
+      launching_.push_back({timeline, end});
+      trace::store(timeline->owed_end, end);
     } else {
-      lane->mark(end);
+      timeline->mark(end);
     }
   }
-  if (outcome == Outcome::launched || outcome == Outcome::launching) note_launch(lanes_);
+  if (outcome == Outcome::launched || outcome == Outcome::launching) note_launch(timelines_);
 }
 
 void Batch::end(Outcome outcome) {
-  if (has_begun_ && !lanes_.empty()) mark_ends(outcome);
+  if (has_begun_ && !timelines_.empty()) mark_ends(outcome);
   if (enqueueing_) enqueueing_->succeeded();
   enqueueing_.reset();
   while (outcome == Outcome::rejected && !calls_.empty()) withdraw_last();
@@ -110,7 +110,7 @@ void Batch::end(Outcome outcome) {
     writer_->conclude(call.recorded.sequence, trace::Progress::failed);
   }
   calls_.clear();
-  lanes_.clear();
+  timelines_.clear();
   has_begun_ = false;
 }
 

@@ -1,14 +1,14 @@
 // The calls that go to the device together: one NCCL call, an outermost group, or the launch of a graph. Markers
-// bracket the batch on each of its lanes.
+// bracket the batch on each of its timelines.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "interpose/core/calls.h"
-#include "interpose/core/threads.h"
-#include "interpose/cuda/lane.h"
+#include "interpose/calls/calls.h"
+#include "interpose/calls/threads.h"
+#include "interpose/cuda/timeline.h"
 
 namespace whyhang::interpose::cuda {
 
@@ -50,18 +50,18 @@ class Batch {
     RecordedCall recorded;
   };
   struct Unmarked {
-    Lane* lane;
+    Timeline* timeline;
     std::uint32_t end;
   };
 
-  std::optional<Capture> join_lane(const DeviceCall& call, CUstream stream, trace::Record& record);
+  std::optional<Capture> join_timeline(const DeviceCall& call, CUstream stream, trace::Record& record);
 
   void mark_ends(Outcome outcome);
 
   trace::Writer* writer_ = nullptr;
   // These keep their capacity, so only a batch larger than any before allocates.
   std::vector<Call> calls_;
-  std::vector<Lane*> lanes_;
+  std::vector<Timeline*> timelines_;
   std::vector<Unmarked> launching_;
   // Members, because clearing them for every call costs a tenth of the whole hook.
   trace::Record record_{};

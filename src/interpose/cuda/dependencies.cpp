@@ -5,18 +5,18 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/spin_lock.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/spin_lock.h"
 
 namespace whyhang::interpose::cuda {
 namespace {
 
 struct Point {
-  const Lane* lane;
+  const Timeline* timeline;
   std::uint32_t value;
 
-  bool is_pending() const { return lane != nullptr && !lane->has_passed(value); }
+  bool is_pending() const { return timeline != nullptr && !timeline->has_passed(value); }
 };
 
 struct alignas(64) Clock {
@@ -25,7 +25,7 @@ struct alignas(64) Clock {
   bool is_empty() const { return std::ranges::none_of(points, &Point::is_pending); }
   void join(const Point& point) {
     if (!point.is_pending()) return;
-    auto* place = std::ranges::find(points, point.lane, &Point::lane);
+    auto* place = std::ranges::find(points, point.timeline, &Point::timeline);
     if (place != points.end() && trace::is_at_least(place->value, point.value)) return;
     if (place == points.end()) place = std::ranges::find_if_not(points, &Point::is_pending);
     if (place != points.end()) *place = point;
@@ -33,7 +33,7 @@ struct alignas(64) Clock {
   trace::Dependencies dependencies() const {
     trace::Dependencies list{};
     std::ranges::transform(points, list.begin(), [](const Point& point) {
-      return point.is_pending() ? trace::Marker{point.lane->ref(), point.value} : trace::Marker{};
+      return point.is_pending() ? trace::Marker{point.timeline->ref(), point.value} : trace::Marker{};
     });
     return list;
   }
@@ -50,7 +50,7 @@ struct State {
 };
 ForkLocal<State> state;
 
-bool has_lanes() { return !Lane::all().empty(); }
+bool has_timelines() { return !Timeline::all().empty(); }
 
 std::uint64_t key_in_current_context(CUstream stream) {
   return key_of_stream(stream, is_default(stream) ? current_context() : nullptr);
@@ -67,14 +67,14 @@ Clock clock_of(std::uint64_t key) {
 }  // namespace
 
 // A group or a graph may put several communicators on one stream, and what follows it comes after them all.
-void note_launch(std::span<Lane* const> lanes) {
-  for (const Lane* lane : lanes) {
-    Clock clock{{Point{lane, 2 * lane->launches}}};
-    for (const Lane* other : lanes) {
-      if (other != lane && other->stream_key() == lane->stream_key()) clock.join({other, 2 * other->launches});
+void note_launch(std::span<Timeline* const> timelines) {
+  for (const Timeline* timeline : timelines) {
+    Clock clock{{Point{timeline, 2 * timeline->launches}}};
+    for (const Timeline* other : timelines) {
+      if (other != timeline && other->stream_key() == timeline->stream_key()) clock.join({other, 2 * other->launches});
     }
     const std::lock_guard lock(state->lock);
-    state->clocks.set(lane->stream_key(), clock);
+    state->clocks.set(timeline->stream_key(), clock);
   }
 }
 
@@ -101,17 +101,17 @@ bool is_complete(const trace::Dependencies& dependencies) {
   const bool has_implicit_order = trace::load(state->has_few_queues) ||
                                   (trace::load(state->uses_legacy_stream) && trace::load(state->uses_blocking_stream));
   return is_runtime_seen() && !has_implicit_order &&
-         std::ranges::count(dependencies, trace::Ref{0}, &trace::Marker::lane) != 0;
+         std::ranges::count(dependencies, trace::Ref{0}, &trace::Marker::timeline) != 0;
 }
 
 void expect_event_record(CUevent event) {
   note_runtime_call();
-  if (has_lanes()) state->clocks.prefetch(key_of(event));
+  if (has_timelines()) state->clocks.prefetch(key_of(event));
 }
 
 // Under capture, records and waits shape the graph and order nothing yet.
 void note_event_record(CUevent event, CUstream stream) {
-  if (!has_lanes()) return;
+  if (!has_timelines()) return;
   const Clock clock = clock_of(key_in_current_context(stream));
   const bool orders_something = !clock.is_empty() && !was_captured(stream);
   const std::lock_guard lock(state->lock);
@@ -123,7 +123,7 @@ void note_event_record(CUevent event, CUstream stream) {
 }
 
 void note_stream_wait(CUstream stream, CUevent event) {
-  const Clock awaited = has_lanes() ? clock_of(key_of(event)) : Clock{};
+  const Clock awaited = has_timelines() ? clock_of(key_of(event)) : Clock{};
   if (awaited.is_empty() || was_captured(stream)) return;
   const std::uint64_t key = key_in_current_context(stream);
   const std::lock_guard lock(state->lock);
@@ -133,39 +133,39 @@ void note_stream_wait(CUstream stream, CUevent event) {
 }
 
 void forget_event(CUevent event) {
-  if (!has_lanes()) return;
+  if (!has_timelines()) return;
   const std::lock_guard lock(state->lock);
   state->clocks.erase(key_of(event));
 }
 
 // The next stream may get the same handle while this one's work is still pending.
 void forget_stream(CUstream stream) {
-  if (!has_lanes() || is_default(stream)) return;
+  if (!has_timelines() || is_default(stream)) return;
   const std::uint64_t key = key_of_stream(stream, nullptr);
-  for (Lane* const& slot : Lane::all()) {
-    Lane* lane = trace::load(slot);
-    if (lane != nullptr && lane->stream_key() == key) trace::store(lane->owed_end, 0);
+  for (Timeline* const& slot : Timeline::all()) {
+    Timeline* timeline = trace::load(slot);
+    if (timeline != nullptr && timeline->stream_key() == key) trace::store(timeline->owed_end, 0);
   }
   const std::lock_guard lock(state->lock);
   state->clocks.erase(key);
 }
 
-trace::Dependencies behind_lane(const Lane& lane) { return clock_of(lane.stream_key()).dependencies(); }
+trace::Dependencies behind_timeline(const Timeline& timeline) { return clock_of(timeline.stream_key()).dependencies(); }
 
 trace::Dependencies behind_stream(CUstream stream) {
-  return has_lanes() ? clock_of(key_in_current_context(stream)).dependencies() : trace::Dependencies{};
+  return has_timelines() ? clock_of(key_in_current_context(stream)).dependencies() : trace::Dependencies{};
 }
 
 trace::Dependencies behind_event(CUevent event) {
-  return has_lanes() ? clock_of(key_of(event)).dependencies() : trace::Dependencies{};
+  return has_timelines() ? clock_of(key_of(event)).dependencies() : trace::Dependencies{};
 }
 
 trace::Dependencies behind_current_device() {
   Clock clock{};
-  CUcontext context = has_lanes() ? current_context() : nullptr;
-  for (const Lane* lane : Lane::all()) {
-    if (lane != nullptr && lane->context() == context && lane->entry().communicator != 0)
-      clock.join({lane, trace::load(lane->entry().marked)});
+  CUcontext context = has_timelines() ? current_context() : nullptr;
+  for (const Timeline* timeline : Timeline::all()) {
+    if (timeline != nullptr && timeline->context() == context && timeline->entry().communicator != 0)
+      clock.join({timeline, trace::load(timeline->entry().marked)});
   }
   return clock.dependencies();
 }

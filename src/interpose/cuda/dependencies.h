@@ -1,15 +1,16 @@
-// Which unfinished NCCL launches each stream and event comes after. It is a vector clock over lanes that forgets what
-// has finished, so it stays a few entries long. A launch stands for all that it came after, which its own record names.
+// Which unfinished NCCL launches each stream and event comes after. It is a vector clock over timelines that forgets
+// what has finished, so it stays a few entries long. A launch stands for all that it came after, which its own record
+// names.
 #pragma once
 
 #include <span>
 
-#include "interpose/cuda/lane.h"
+#include "interpose/cuda/timeline.h"
 
 namespace whyhang::interpose::cuda {
 
-// For the lanes of one batch, whose markers have been counted.
-void note_launch(std::span<Lane* const> lanes);
+// For the timelines of one batch, whose markers have been counted.
+void note_launch(std::span<Timeline* const> timelines);
 // A job goes through many events, so an event's entry is seldom in the cache. It can load during the real call.
 void expect_event_record(CUevent event);
 void note_event_record(CUevent event, CUstream stream);
@@ -24,7 +25,7 @@ void note_stream_in_use(CUstream stream);
 // Whether these are all the launches that a stream comes after.
 bool is_complete(const trace::Dependencies& dependencies);
 
-trace::Dependencies behind_lane(const Lane& lane);
+trace::Dependencies behind_timeline(const Timeline& timeline);
 trace::Dependencies behind_stream(CUstream stream);
 trace::Dependencies behind_event(CUevent event);
 trace::Dependencies behind_current_device();

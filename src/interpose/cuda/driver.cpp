@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
+#include "interpose/os/fork_local.h"
 #include "trace/atomic.h"
 #include "trace/hash.h"
 

@@ -3,12 +3,12 @@
 #include <ctime>
 #include <stdexcept>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/latch.h"
-#include "interpose/core/own_threads.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/unnoticed.h"
 #include "interpose/cuda/marker_method.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/latch.h"
+#include "interpose/os/own_threads.h"
+#include "interpose/os/unnoticed.h"
+#include "interpose/recorder/recorder.h"
 #include "trace/device_entries.h"
 
 namespace whyhang::interpose::cuda {

@@ -6,10 +6,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/spin_lock.h"
 #include "interpose/cuda/dependencies.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/spin_lock.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::cuda {
 namespace {

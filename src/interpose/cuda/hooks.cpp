@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
 #include "interpose/cuda/kernels.h"
 #include "interpose/cuda/runtime.h"
+#include "interpose/loader/hook.h"
+#include "interpose/recorder/recorder.h"
 
 // clang-format off
 #define WHYHANG_CUDA_HOOKS(X) \

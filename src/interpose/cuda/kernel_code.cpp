@@ -8,11 +8,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/loaded_objects.h"
-#include "interpose/core/spin_lock.h"
 #include "interpose/kernels/binary.h"
+#include "interpose/loader/loaded_objects.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/spin_lock.h"
 #include "trace/fat_binary.h"
 
 namespace whyhang::interpose::cuda {

@@ -5,15 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
 #include "interpose/cuda/dependencies.h"
 #include "interpose/cuda/kernel_code.h"
-#include "interpose/cuda/lane.h"
+#include "interpose/cuda/timeline.h"
 #include "interpose/kernels/distinct_launches.h"
 #include "interpose/kernels/recent_launches.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::cuda {
 namespace {
@@ -41,12 +41,12 @@ struct KnownKernel {
 struct LaunchState {
   FixedMap<KnownKernel, 16384> kernels;
   std::uint32_t unloads;
-  FixedMap<RecentLaunches, 1024> launches;  // by lane
+  FixedMap<RecentLaunches, 1024> launches;  // by timeline
 };
 ForkLocal<LaunchState> launch_state;
 
 struct OpenLaunch {
-  Lane* lane;
+  Timeline* timeline;
   std::uint32_t number;
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local OpenLaunch open_launch{};
@@ -54,7 +54,7 @@ struct OpenLaunch {
 // The runtime may pass either kind of handle as the function. Drivers before 12.4 can tell of neither.
 std::vector<Parameter> parameters_of(CUfunction function) {
   std::vector<Parameter> all;
-  for (Parameter next; all.size() < kMostArgumentsSeen; all.push_back(next)) {
+  for (Parameter next; all.size() < kMaxArgumentsSeen; all.push_back(next)) {
     if (driver()->function_parameter(function, all.size(), &next.offset, &next.bytes) != CUDA_SUCCESS &&
         driver()->kernel_parameter(function, all.size(), &next.offset, &next.bytes) != CUDA_SUCCESS)
       break;
@@ -120,13 +120,13 @@ std::size_t find_arguments(const Kernel& kernel, const KernelLaunch& launch, std
   return count;
 }
 
-void follow(trace::Writer& writer, const Launch& launch, trace::Ref alike, Lane& lane) {
-  const std::uint64_t key = key_of(&lane);
+void follow(trace::Writer& writer, const Launch& launch, trace::Ref alike, Timeline& timeline) {
+  const std::uint64_t key = key_of(&timeline);
   if (launch_state->launches.find(key) == nullptr && !launch_state->launches.set(key, {})) return;
   RecentLaunches& recent = *launch_state->launches.find(key);
-  if (!recent.open(writer, lane.entry())) return;
-  open_launch = {&lane, trace::fetch_add(lane.launches, 1) + 1};
-  recent.keep(launch, open_launch.number, lane.progress(), alike);
+  if (!recent.open(writer, timeline.entry())) return;
+  open_launch = {&timeline, trace::fetch_add(timeline.launches, 1) + 1};
+  recent.keep(launch, open_launch.number, timeline.progress(), alike);
 }
 
 // NCCL's kernels are followed as calls, and they wait for peers through no fault of this device.
@@ -146,7 +146,7 @@ void before_launch(trace::Writer& writer, std::string_view name, const KernelLau
               .grid = launch.grid,
               .block = launch.block,
               .shared_bytes = launch.shared_bytes};
-  std::array<std::string_view, kMostArgumentsSeen> arguments;
+  std::array<std::string_view, kMaxArgumentsSeen> arguments;
   trace::Ref alike = 0;
   if (const Kernel* kernel = kernel_of(writer, name, launch.function)) {
     seen.kernel = kernel->entry;
@@ -154,19 +154,19 @@ void before_launch(trace::Writer& writer, std::string_view name, const KernelLau
     seen.arguments = std::span(arguments).first(find_arguments(*kernel, launch, arguments));
     alike = record_if_distinct(writer, seen);
   }
-  Lane* lane = capture_on(launch.stream) ? nullptr : Lane::find(writer, 0, launch.stream, context);
-  if (lane == nullptr) return;
-  seen.behind = behind_lane(*lane);
+  Timeline* timeline = capture_on(launch.stream) ? nullptr : Timeline::find(writer, 0, launch.stream, context);
+  if (timeline == nullptr) return;
+  seen.behind = behind_timeline(*timeline);
   const bool is_graph = launch.function == nullptr;  // which may hold calls of its own
   seen.is_behind_complete = !is_graph && is_complete(seen.behind);
-  follow(writer, seen, alike, *lane);
+  follow(writer, seen, alike, *timeline);
 }
 
 void note_unload() { trace::fetch_add(launch_state->unloads, 1); }
 
 void after_launch() {
   const OpenLaunch launch = std::exchange(open_launch, {});
-  if (launch.lane != nullptr) launch.lane->mark(launch.number);
+  if (launch.timeline != nullptr) launch.timeline->mark(launch.number);
 }
 
 }  // namespace whyhang::interpose::cuda

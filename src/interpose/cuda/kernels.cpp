@@ -9,14 +9,14 @@
 #include <atomic>
 #include <string>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/unnoticed.h"
 #include "interpose/cuda/dependencies.h"
 #include "interpose/cuda/kernel_code.h"
 #include "interpose/cuda/kernel_launches.h"
 #include "interpose/kernels/distinct_launches.h"
+#include "interpose/lifecycle/lifecycle.h"
+#include "interpose/loader/hook.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/unnoticed.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose::cuda {

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
 #include "interpose/cuda/event_markers.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/recorder/recorder.h"
 #include "trace/entries.h"
 #include "trace/settings.h"
 
@@ -13,8 +13,8 @@ namespace whyhang::interpose::cuda {
 namespace {
 
 constexpr std::size_t kWordsBytes = 1U << 16U;  // a whole page on every system
-constexpr std::size_t kTestLane = kMostLanes;
-static_assert((kTestLane + 1) * sizeof(std::uint32_t) <= kWordsBytes);
+constexpr std::size_t kTestTimeline = kMaxTimelines;
+static_assert((kTestTimeline + 1) * sizeof(std::uint32_t) <= kWordsBytes);
 constexpr std::uint64_t kLongestTestNs = 1'000'000'000;
 
 struct State {
@@ -35,10 +35,11 @@ bool happens_in_time(const IsDone& is_done) {
 // The tests return what is wrong, or nothing.
 std::string test_stream_writes(CUstream stream) {
   CUdeviceptr address = 0;
-  if (const CUresult error = find_device_address(kTestLane, address))
+  if (const CUresult error = find_device_address(kTestTimeline, address))
     return "host memory cannot be mapped: " + name_of(error);
   if (const CUresult error = driver()->write_value(stream, address, 1, 0)) return name_of(error);
-  return happens_in_time([] { return trace::load(state->words[kTestLane]) == 1; }) ? "" : "a test write did not arrive";
+  return happens_in_time([] { return trace::load(state->words[kTestTimeline]) == 1; }) ? ""
+                                                                                       : "a test write did not arrive";
 }
 
 std::string test_events(CUstream stream) {
@@ -109,12 +110,12 @@ void turn_markers_off(const std::string& reason) {
   say("not following the device's progress: " + reason + "; the job goes on");
 }
 
-std::span<std::uint32_t, kMostLanes> marker_words() {
-  return std::span<std::uint32_t, kMostLanes>(state->words, kMostLanes);
+std::span<std::uint32_t, kMaxTimelines> marker_words() {
+  return std::span<std::uint32_t, kMaxTimelines>(state->words, kMaxTimelines);
 }
 
-// A reset of the device undoes the registration, so this asks anew for every lane.
-CUresult find_device_address(std::size_t lane, CUdeviceptr& address) {
+// A reset of the device undoes the registration, so this asks anew for every timeline.
+CUresult find_device_address(std::size_t timeline, CUdeviceptr& address) {
   CUresult result = driver()->device_pointer(&address, state->words, 0);
   if (result != CUDA_SUCCESS) {
     const ScopedRelaxedCapture relaxed;
@@ -122,7 +123,7 @@ CUresult find_device_address(std::size_t lane, CUdeviceptr& address) {
                                        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
     if (result == CUDA_SUCCESS) result = driver()->device_pointer(&address, state->words, 0);
   }
-  address += lane * sizeof(std::uint32_t);
+  address += timeline * sizeof(std::uint32_t);
   return result;
 }
 

@@ -5,9 +5,9 @@
 
 #include <cstddef>
 
-#include "interpose/core/recorder.h"
 #include "interpose/cuda/dependencies.h"
 #include "interpose/cuda/graphs.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::cuda {
 

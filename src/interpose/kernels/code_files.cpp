@@ -16,14 +16,14 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "interpose/core/file_server.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/loaded_objects.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/spin_lock.h"
-#include "interpose/core/table_space.h"
-#include "interpose/core/trace_file.h"
-#include "interpose/core/unnoticed.h"
+#include "interpose/loader/loaded_objects.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/spin_lock.h"
+#include "interpose/os/unnoticed.h"
+#include "interpose/recorder/file_server.h"
+#include "interpose/recorder/recorder.h"
+#include "interpose/recorder/table_space.h"
+#include "interpose/recorder/trace_file.h"
 #include "trace/device_entries.h"
 
 namespace whyhang::interpose {

@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/spin_lock.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/spin_lock.h"
+#include "interpose/recorder/recorder.h"
 #include "trace/device_entries.h"
 #include "trace/entries.h"
 #include "trace/settings.h"
@@ -20,12 +20,12 @@
 namespace whyhang::interpose {
 namespace {
 
-constexpr std::size_t kMostWords = 1100;  // a shape, and the 4 KiB to which arguments are usually limited
+constexpr std::size_t kMaxWords = 1100;  // a shape, and the 4 KiB to which arguments are usually limited
 constexpr std::int32_t kLargestCount = 1 << 24;
-constexpr std::size_t kMostSmallValues = 256;
-constexpr std::size_t kMostLargeValues = 8;
-constexpr std::size_t kMostLaunchesOfAKernel = 1024;
-constexpr std::size_t kMostLaunchBytes = 4U << 20U;  // a quarter of the tables
+constexpr std::size_t kMaxSmallValues = 256;
+constexpr std::size_t kMaxLargeValues = 8;
+constexpr std::size_t kMaxLaunchesOfAKernel = 1024;
+constexpr std::size_t kMaxLaunchBytes = 4U << 20U;  // a quarter of the tables
 
 struct WordHistory {
   std::vector<std::int32_t> small_values;
@@ -33,7 +33,7 @@ struct WordHistory {
 };
 
 struct KernelHistory {
-  std::array<std::atomic<bool>, kMostWords> ignores{};
+  std::array<std::atomic<bool>, kMaxWords> ignores{};
   std::atomic<bool> ignores_a_count = false;
   std::atomic<bool> is_full = false;
   std::vector<WordHistory> words;
@@ -57,7 +57,7 @@ std::size_t visit_words(const Launch& launch, const Visit& visit) {
   }
   std::size_t count = 0;
   for (const std::string_view value : launch.arguments) {
-    if (value.size() > (kMostWords - index) * sizeof(std::int32_t)) break;
+    if (value.size() > (kMaxWords - index) * sizeof(std::int32_t)) break;
     for (std::size_t offset = 0; offset < value.size(); offset += sizeof(std::int32_t)) {
       std::int32_t word = 0;
       value.copy(reinterpret_cast<char*>(&word), sizeof word, offset);
@@ -87,12 +87,12 @@ std::size_t learn_values(const Launch& launch, KernelHistory& history) {
     std::vector<std::int32_t>& values = is_small ? seen.small_values : seen.large_values;
     if (history.ignores[index] || std::ranges::count(values, word) != 0) return;
     values.push_back(word);
-    if (values.size() < (is_small ? kMostSmallValues : kMostLargeValues)) return;
+    if (values.size() < (is_small ? kMaxSmallValues : kMaxLargeValues)) return;
     history.ignores[index] = true;
     if (!seen.large_values.empty()) return;
     history.ignores_a_count = true;
     record_notice("some launches were not checked for barriers: a size or an integer argument took more than " +
-                  std::to_string(kMostSmallValues - 1) + " values");
+                  std::to_string(kMaxSmallValues - 1) + " values");
   });
 }
 
@@ -123,7 +123,7 @@ trace::Ref add_distinct(trace::Writer& writer, const Launch& launch, std::uint64
   const std::size_t argument_count = learn_values(launch, history);
   const std::uint64_t key = key_of_launch(launch, history);
   if (const trace::Ref raced = distinct->launches.get(key)) return raced;
-  const bool has_room = ++history.launches <= kMostLaunchesOfAKernel && distinct->bytes < kMostLaunchBytes;
+  const bool has_room = ++history.launches <= kMaxLaunchesOfAKernel && distinct->bytes < kMaxLaunchBytes;
   const trace::Ref ref = has_room ? write_launch(writer, launch, argument_count) : 0;
   if (!has_room || !distinct->launches.set(key, ref)) {
     history.is_full = true;

@@ -10,7 +10,7 @@
 
 namespace whyhang::interpose {
 
-inline constexpr std::size_t kMostArgumentsSeen = 256;
+inline constexpr std::size_t kMaxArgumentsSeen = 256;
 
 struct Launch {
   std::uint64_t time_ns;

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "interpose/core/fork_local.h"
+#include "interpose/os/fork_local.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -18,14 +18,14 @@ ForkLocal<std::uint32_t> streams_of_kernels;
 
 }  // namespace
 
-bool RecentLaunches::open(trace::Writer& writer, trace::LaneEntry& lane) {
+bool RecentLaunches::open(trace::Writer& writer, trace::TimelineEntry& timeline) {
   if (trace::load(count_) != 0) return true;
   const std::uint32_t earlier = trace::fetch_add(*streams_of_kernels, 1);
-  if (earlier >= kMostStreamsOfKernels) return false;
+  if (earlier >= kMaxStreamsOfKernels) return false;
   const std::vector<trace::LaunchEntry> empty(earlier < kBusyStreams ? kLaunchesOfABusyStream
                                                                      : kLaunchesOfOtherStreams);
   const std::span entries = writer.add_array<trace::LaunchEntry>(empty);
-  trace::store(lane.launches, writer.ref_of(entries.data()));
+  trace::store(timeline.launches, writer.ref_of(entries.data()));
   first_ = entries.data();
   trace::store(count_, entries.size());
   return true;
@@ -41,7 +41,7 @@ void RecentLaunches::keep(const Launch& launch, std::uint32_t number, std::uint3
            .grid = launch.grid,
            .block = launch.block,
            .shared_bytes = launch.shared_bytes,
-           .argument_count = static_cast<std::uint32_t>(std::min(launch.arguments.size(), trace::kMostKernelArguments)),
+           .argument_count = static_cast<std::uint32_t>(std::min(launch.arguments.size(), trace::kMaxKernelArguments)),
            .kernel = launch.kernel,
            .site = launch.site,
            .alike = alike,

@@ -7,12 +7,12 @@
 
 namespace whyhang::interpose {
 
-inline constexpr std::uint32_t kMostStreamsOfKernels = 128;
+inline constexpr std::uint32_t kMaxStreamsOfKernels = 128;
 
 class RecentLaunches {
  public:
-  // Gives the lane its table on the first call. False if too many streams have one.
-  bool open(trace::Writer& writer, trace::LaneEntry& lane);
+  // Gives the timeline its table on the first call. False if too many streams have one.
+  bool open(trace::Writer& writer, trace::TimelineEntry& timeline);
   // `progress` is the number of the latest launch that has finished, and `alike` as in trace::LaunchEntry.
   void keep(const Launch& launch, std::uint32_t number, std::uint32_t progress, trace::Ref alike) const;
 

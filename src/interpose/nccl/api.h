@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "interpose/core/scoped.h"
+#include "interpose/os/scoped.h"
 
 namespace whyhang::interpose::nccl {
 

@@ -11,20 +11,20 @@
 #include <span>
 #include <vector>
 
-#include "interpose/core/calls.h"
-#include "interpose/core/creation.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/growing_map.h"
-#include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/spin_lock.h"
-#include "interpose/core/threads.h"
-#include "interpose/core/unnoticed.h"
-#include "interpose/core/worlds.h"
+#include "interpose/calls/calls.h"
+#include "interpose/calls/creation.h"
+#include "interpose/calls/threads.h"
+#include "interpose/calls/worlds.h"
 #include "interpose/cuda/graphs.h"
+#include "interpose/lifecycle/lifecycle.h"
+#include "interpose/loader/hook.h"
 #include "interpose/nccl/grouped_creations.h"
 #include "interpose/nccl/late_waits.h"
 #include "interpose/nccl/operations.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/growing_map.h"
+#include "interpose/os/spin_lock.h"
+#include "interpose/os/unnoticed.h"
 
 namespace whyhang::interpose::nccl {
 namespace {
@@ -215,7 +215,7 @@ ncclResult_t end(const Call& call, ncclComm_t handle, CommunicatorState new_stat
     trace::store(entry->state, before);
     if (state->by_handle.get(key_of(handle)) == nullptr) state->by_handle.set(key_of(handle), entry);
   } else if (trace::Writer* writer = entry != nullptr && frees_handle ? recorder() : nullptr) {
-    cuda::release_lanes(writer->ref_of(entry));
+    cuda::release_timelines(writer->ref_of(entry));
     retire_communicator(*writer, *entry);
   }
   return result;

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include "interpose/core/creation.h"
-#include "interpose/core/recorder.h"
+#include "interpose/calls/creation.h"
 #include "interpose/nccl/operations.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl {
 namespace {

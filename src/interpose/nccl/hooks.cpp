@@ -1,11 +1,11 @@
 #include <string>
 
-#include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
+#include "interpose/loader/hook.h"
 #include "interpose/nccl/communicators.h"
 #include "interpose/nccl/hook_table.h"
 #include "interpose/nccl/host_barriers.h"
 #include "interpose/nccl/operations.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl {
 namespace {

@@ -1,10 +1,10 @@
 #include "interpose/nccl/host_barriers.h"
 
-#include "interpose/core/creation.h"
-#include "interpose/core/recorder.h"
+#include "interpose/calls/creation.h"
 #include "interpose/nccl/communicators.h"
 #include "interpose/nccl/grouped_creations.h"
 #include "interpose/nccl/late_waits.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl {
 namespace {

@@ -1,9 +1,9 @@
 #include "interpose/nccl/late_waits.h"
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
 #include "interpose/nccl/operations.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl {
 namespace {

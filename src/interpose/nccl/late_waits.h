@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
 #include "interpose/nccl/api.h"
 
 namespace whyhang::interpose::nccl {

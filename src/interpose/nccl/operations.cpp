@@ -2,10 +2,10 @@
 
 #include <array>
 
-#include "interpose/core/recorder.h"
 #include "interpose/cuda/kernels.h"
 #include "interpose/cuda/marker_method.h"
 #include "interpose/nccl/communicators.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl {
 namespace {
@@ -101,7 +101,7 @@ void note_poll(trace::CommunicatorEntry& communicator, ncclResult_t state) {
 
 // An abort frees the streams, and their markers would then say that the stuck calls had finished.
 void note_abort(const trace::CommunicatorEntry& communicator) {
-  if (const trace::Writer* writer = recorder()) cuda::freeze_lanes(writer->ref_of(&communicator));
+  if (const trace::Writer* writer = recorder()) cuda::freeze_timelines(writer->ref_of(&communicator));
 }
 
 ncclResult_t broadcast_in_place(Real<void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real,

@@ -1,7 +1,7 @@
 #include <string>
 
-#include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
+#include "interpose/loader/hook.h"
+#include "interpose/recorder/recorder.h"
 #include "interpose/sycl/kernels.h"
 #include "interpose/sycl/queues.h"
 

@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
 #include "interpose/kernels/binary.h"
 #include "interpose/kernels/code_files.h"
 #include "interpose/kernels/distinct_launches.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/recorder/recorder.h"
 #include "interpose/sycl/queues.h"
 
 namespace whyhang::interpose::sycl {
@@ -99,7 +99,7 @@ void record_launch(const Runtime& runtime, Call& call, std::size_t event_paramet
                 .stream = call.get<Word>(0)};
   read_shape(call, launch);
 
-  std::array<std::string_view, kMostArgumentsSeen> values;
+  std::array<std::string_view, kMaxArgumentsSeen> values;
   trace::Ref alike = 0;
   if (Kernel* kernel = kernels->get(key_of(call.get<Handle>(1)))) {
     std::size_t count = std::ranges::copy(kernel->values, values.begin()).out - values.begin();
@@ -135,7 +135,7 @@ void set_value(const Runtime&, Call& call) {
   Kernel* kernel = kernels->get(key_of(call.get<Handle>(0)));
   const auto index = call.get<std::uint32_t>(1);
   const auto* value = call.get<const char*>(4);
-  if (call.forward() != kSuccess || kernel == nullptr || index >= kMostArgumentsSeen || value == nullptr) return;
+  if (call.forward() != kSuccess || kernel == nullptr || index >= kMaxArgumentsSeen || value == nullptr) return;
   if (kernel->values.size() <= index) kernel->values.resize(index + 1);
   kernel->values[index].assign(value, call.get<std::size_t>(2));
 }

@@ -6,12 +6,12 @@
 #include <span>
 #include <stdexcept>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/own_threads.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/spin_lock.h"
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/own_threads.h"
+#include "interpose/os/spin_lock.h"
+#include "interpose/recorder/recorder.h"
 #include "trace/entries.h"
 #include "trace/settings.h"
 
@@ -24,7 +24,7 @@ constexpr unsigned kWatchingPeriodUs = 50'000;
 struct QueueState {
   SpinLock lock;  // for opening
   FixedMap<Queue*, 1024> by_handle;
-  std::array<Queue*, kMostStreamsOfKernels> all;
+  std::array<Queue*, kMaxStreamsOfKernels> all;
   std::uint32_t count;
   std::uint32_t waiting_threads;
   bool is_followed;
@@ -59,8 +59,9 @@ void start_following(trace::Writer& writer) {
 
 }  // namespace
 
-Queue::Queue(trace::Writer& writer) : lane_(writer.add(trace::LaneEntry{.state = trace::LaneState::following})) {
-  recent_.open(writer, lane_);
+Queue::Queue(trace::Writer& writer)
+    : timeline_(writer.add(trace::TimelineEntry{.state = trace::TimelineState::following})) {
+  recent_.open(writer, timeline_);
 }
 
 Queue* Queue::find(trace::Writer& writer, const Runtime& runtime, Handle handle) {
@@ -90,9 +91,9 @@ bool Queue::open(const Runtime& runtime, Handle handle, trace::Writer& writer) {
   device_ = runtime.device_of(handle);
   device_name_ = device_ == nullptr ? 0 : intern(writer, runtime.name_of_device(device_));
   trace::store(handle_, handle);
-  trace::store(lane_.device, device_name_);
-  trace::store(lane_.stream, reinterpret_cast<Word>(handle));
-  trace::store(lane_.changed_ns, now_ns());
+  trace::store(timeline_.device, device_name_);
+  trace::store(timeline_.stream, reinterpret_cast<Word>(handle));
+  trace::store(timeline_.changed_ns, now_ns());
   return true;
 }
 
@@ -107,8 +108,8 @@ void Queue::follow(const Launch& launch, trace::Ref alike, Call& call, std::size
   if (!queues->is_followed || runtime_->is_capturing(handle_)) return;
   std::unique_lock lock(mutex_);
   pending_.emplace_back();
-  const auto number = static_cast<std::uint32_t>(lane_.progress + pending_.size());
-  recent_.keep(launch, number, lane_.progress, alike);
+  const auto number = static_cast<std::uint32_t>(timeline_.progress + pending_.size());
+  recent_.keep(launch, number, timeline_.progress, alike);
   lock.unlock();
 
   Handle event = nullptr;
@@ -121,21 +122,21 @@ void Queue::follow(const Launch& launch, trace::Ref alike, Call& call, std::size
   }
 
   lock.lock();
-  const std::uint32_t place = number - lane_.progress - 1;
+  const std::uint32_t place = number - timeline_.progress - 1;
   if (place < pending_.size()) pending_[place] = {event, true};
   if (number % kLaunchesBetweenUpdates == 0) drop_finished();
 }
 
 void Queue::drop_finished(bool all) {
-  std::uint32_t progress = lane_.progress;
+  std::uint32_t progress = timeline_.progress;
   for (; !pending_.empty(); pending_.pop_front(), ++progress) {
     const auto [event, is_submitted] = pending_.front();
     if (!all && (!is_submitted || (event != nullptr && !runtime_->has_finished(event)))) break;
     if (event != nullptr) runtime_->release_event(event);
   }
-  if (progress != lane_.progress) trace::store(lane_.changed_ns, now_ns());
-  trace::store(lane_.progress, progress);
-  trace::store(lane_.skipped, progress);
+  if (progress != timeline_.progress) trace::store(timeline_.changed_ns, now_ns());
+  trace::store(timeline_.progress, progress);
+  trace::store(timeline_.skipped, progress);
 }
 
 // The query may block for as long as the wait does, and then nothing is claimed.
@@ -144,13 +145,13 @@ void Queue::update_if_watched() {
   const std::lock_guard lock(mutex_);
   if (!is_watched()) return;
   drop_finished();
-  trace::store(lane_.marked, static_cast<std::uint32_t>(lane_.progress + pending_.size()));
+  trace::store(timeline_.marked, static_cast<std::uint32_t>(timeline_.progress + pending_.size()));
 }
 
 void Queue::stop_watching() {
   const std::lock_guard lock(mutex_);
   drop_finished();
-  trace::store(lane_.marked, lane_.progress);
+  trace::store(timeline_.marked, timeline_.progress);
 }
 
 void wait_for_device(const Runtime&, Call& call) {

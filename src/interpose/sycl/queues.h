@@ -39,13 +39,13 @@ class Queue {
   void drop_finished(bool all = false);
 
   std::mutex mutex_;
-  trace::LaneEntry& lane_;
+  trace::TimelineEntry& timeline_;
   RecentLaunches recent_;
   const Runtime* runtime_ = nullptr;
   Handle handle_ = nullptr;
   Handle device_ = nullptr;
   trace::Ref device_name_ = 0;
-  std::deque<Pending> pending_;  // the launches after lane_.progress
+  std::deque<Pending> pending_;  // the launches after timeline_.progress
 };
 
 void wait_for_device(const Runtime& runtime, Call& call);

@@ -6,12 +6,12 @@
 #include <atomic>
 #include <cstring>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/loaded_objects.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/symbols.h"
 #include "interpose/kernels/distinct_launches.h"
+#include "interpose/lifecycle/lifecycle.h"
+#include "interpose/loader/loaded_objects.h"
+#include "interpose/loader/symbols.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose::sycl {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <mutex>
 
-#include "interpose/core/hook.h"
+#include "interpose/loader/hook.h"
 
 namespace whyhang::interpose::torch {
 namespace {

@@ -4,9 +4,9 @@
 #include <array>
 #include <utility>
 
-#include "interpose/core/python_api.h"
-#include "interpose/core/python_code.h"
-#include "interpose/core/recorder.h"
+#include "interpose/python/api.h"
+#include "interpose/python/code.h"
+#include "interpose/recorder/recorder.h"
 #include "python_modules.h"  // generated: kPythonModules, the adapter last
 
 namespace whyhang::interpose::torch {

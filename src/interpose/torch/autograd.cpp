@@ -1,7 +1,7 @@
 #include "interpose/torch/autograd.h"
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/recorder.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/recorder/recorder.h"
 #include "interpose/torch/reducer.h"
 
 namespace whyhang::interpose::torch {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
 #include "interpose/torch/abi.h"
 
 namespace whyhang::interpose::torch {

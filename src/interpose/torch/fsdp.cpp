@@ -1,9 +1,9 @@
 #include "interpose/torch/fsdp.h"
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/python_api.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/table_space.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/python/api.h"
+#include "interpose/recorder/recorder.h"
+#include "interpose/recorder/table_space.h"
 #include "interpose/torch/adapter.h"
 #include "trace/ddp_entries.h"
 

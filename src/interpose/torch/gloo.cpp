@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "interpose/core/calls.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/growing_map.h"
-#include "interpose/core/python_code.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/scoped.h"
-#include "interpose/core/threads.h"
-#include "interpose/core/worlds.h"
+#include "interpose/calls/calls.h"
+#include "interpose/calls/threads.h"
+#include "interpose/calls/worlds.h"
+#include "interpose/lifecycle/lifecycle.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/growing_map.h"
+#include "interpose/os/scoped.h"
+#include "interpose/python/code.h"
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hooks.h"
 #include "interpose/torch/splits.h"

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/python_exceptions.h"
-#include "interpose/core/python_stack.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/table_space.h"
-#include "interpose/core/threads.h"
-#include "interpose/core/worlds.h"
+#include "interpose/calls/threads.h"
+#include "interpose/calls/worlds.h"
+#include "interpose/lifecycle/lifecycle.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/python/exceptions.h"
+#include "interpose/python/stack.h"
+#include "interpose/recorder/table_space.h"
 #include "interpose/torch/abi.h"
 #include "interpose/torch/adapter.h"
 #include "interpose/torch/fsdp.h"

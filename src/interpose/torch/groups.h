@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "interpose/core/creation.h"
+#include "interpose/calls/creation.h"
 #include "interpose/torch/adapter.h"
 #include "trace/writer.h"
 

@@ -8,9 +8,9 @@
 #include <set>
 #include <string>
 
-#include "interpose/core/hook.h"
-#include "interpose/core/python_api.h"
-#include "interpose/core/recorder.h"
+#include "interpose/loader/hook.h"
+#include "interpose/python/api.h"
+#include "interpose/recorder/recorder.h"
 #include "interpose/torch/autograd.h"
 #include "interpose/torch/gloo.h"
 #include "interpose/torch/groups.h"

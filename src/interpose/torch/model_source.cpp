@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "interpose/core/python_stack.h"
-#include "interpose/core/recorder.h"
+#include "interpose/python/stack.h"
+#include "interpose/recorder/recorder.h"
 #include "interpose/torch/adapter.h"
 #include "trace/ddp_entries.h"
 

@@ -5,12 +5,12 @@
 #include <atomic>
 #include <bit>
 
-#include "interpose/core/fork_local.h"
-#include "interpose/core/growing_map.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/scoped.h"
-#include "interpose/core/table_space.h"
-#include "interpose/core/worlds.h"
+#include "interpose/calls/worlds.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/growing_map.h"
+#include "interpose/os/scoped.h"
+#include "interpose/recorder/recorder.h"
+#include "interpose/recorder/table_space.h"
 #include "interpose/torch/model_source.h"
 
 namespace whyhang::interpose::torch::ddp {
@@ -28,14 +28,14 @@ struct WatchedParameters {
   std::size_t capacity;
 };
 
-constexpr std::size_t kMostLiveReplicas = 256;
+constexpr std::size_t kMaxLiveReplicas = 256;
 
 struct State {
   std::uint32_t slots_used;
   std::uint32_t adapter_keys;
-  std::array<LiveReplica, kMostLiveReplicas> live;
+  std::array<LiveReplica, kMaxLiveReplicas> live;
   GrowingMap<WatchedParameter*, 32768> parameters;
-  std::array<WatchedParameters, kMostLiveReplicas> watched;
+  std::array<WatchedParameters, kMaxLiveReplicas> watched;
   // Each is freed only after so many others, as another thread's backward may be looking at it.
   std::array<Replica*, 256> destroyed;
   std::uint32_t destroyed_count;

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
 #include "interpose/torch/abi.h"
 #include "interpose/torch/replica.h"
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "interpose/core/recorder.h"
-#include "interpose/core/table_space.h"
-#include "interpose/core/worlds.h"
+#include "interpose/calls/worlds.h"
+#include "interpose/recorder/recorder.h"
+#include "interpose/recorder/table_space.h"
 
 namespace whyhang::interpose::torch {
 namespace {
@@ -269,8 +269,8 @@ void Replica::review_unfinished_round() {
     model_.round.review = known->second;
     return;
   }
-  constexpr std::size_t kMostGaps = 64;
-  const bool has_room = reviews_left_ > 0 && reviews_by_gaps_.size() < kMostGaps;
+  constexpr std::size_t kMaxGaps = 64;
+  const bool has_room = reviews_left_ > 0 && reviews_by_gaps_.size() < kMaxGaps;
   model_.round.review =
       has_room ? record_review(call_adapter(AdapterFunction::after_backward, {adapter_key_, 0}), false) : 0;
   if (has_room) reviews_by_gaps_[gaps.value()] = model_.round.review;

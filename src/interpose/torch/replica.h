@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "interpose/core/threads.h"
+#include "interpose/calls/threads.h"
 #include "interpose/torch/abi.h"
 #include "interpose/torch/adapter.h"
 #include "interpose/torch/shortcuts.h"

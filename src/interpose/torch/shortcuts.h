@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interpose/core/fork_local.h"
+#include "interpose/os/fork_local.h"
 #include "interpose/torch/abi.h"
 #include "trace/atomic.h"
 #include "trace/ddp_entries.h"

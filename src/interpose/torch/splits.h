@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "interpose/core/calls.h"
+#include "interpose/calls/calls.h"
 #include "interpose/torch/abi.h"
 
 namespace whyhang::interpose::torch {

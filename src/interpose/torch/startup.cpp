@@ -5,11 +5,11 @@
 #include <optional>
 #include <string_view>
 
-#include "interpose/core/creation.h"
-#include "interpose/core/expected_rank.h"
-#include "interpose/core/loaded_objects.h"
-#include "interpose/core/python_exceptions.h"
-#include "interpose/core/recorder.h"
+#include "interpose/calls/creation.h"
+#include "interpose/calls/expected_rank.h"
+#include "interpose/lifecycle/lifecycle.h"
+#include "interpose/loader/loaded_objects.h"
+#include "interpose/python/exceptions.h"
 #include "interpose/torch/adapter.h"
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hooks.h"

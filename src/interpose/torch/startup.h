@@ -6,9 +6,9 @@
 #include <optional>
 #include <string_view>
 
-#include "interpose/core/creation.h"
-#include "interpose/core/python_exceptions.h"
-#include "interpose/core/scoped.h"
+#include "interpose/calls/creation.h"
+#include "interpose/os/scoped.h"
+#include "interpose/python/exceptions.h"
 #include "interpose/torch/abi.h"
 
 namespace whyhang::interpose::torch {

@@ -8,14 +8,14 @@
 namespace emulator {
 namespace {
 
-constexpr int kMostDevices = 8;
+constexpr int kMaxDevices = 8;
 
 int count_visible_devices() {
   const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (!variable) return kMostDevices;
+  if (!variable) return kMaxDevices;
   const std::string_view list = variable;
   if (list.empty() || list.front() == '-') return 0;
-  return std::min(kMostDevices, 1 + static_cast<int>(std::ranges::count(list, ',')));
+  return std::min(kMaxDevices, 1 + static_cast<int>(std::ranges::count(list, ',')));
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Device::Device(int index)
       streams_{default_stream_} {}
 
 Stream& Device::per_thread_stream() {
-  thread_local Stream* by_device[kMostDevices] = {};
+  thread_local Stream* by_device[kMaxDevices] = {};
   Stream*& stream = by_device[index_];
   if (!stream) stream = &create_stream(0, /*non_blocking=*/false);
   return *stream;
@@ -75,7 +75,7 @@ Device& device(int index) {
   // Never destroyed, here and elsewhere: stream threads outlive static destructors.
   static auto* const devices = [] {
     auto* all = new std::deque<Device>;
-    for (int next = 0; next < kMostDevices; ++next) all->emplace_back(next);
+    for (int next = 0; next < kMaxDevices; ++next) all->emplace_back(next);
     return all;
   }();
   return devices->at(index);

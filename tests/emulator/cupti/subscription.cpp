@@ -15,8 +15,8 @@ using namespace emulator::cupti;
 namespace {
 
 // More than any domain has.
-constexpr size_t kMostIds = 2048;
-using Ids = std::bitset<kMostIds>;
+constexpr size_t kMaxIds = 2048;
+using Ids = std::bitset<kMaxIds>;
 
 struct Subscriber {
   Listener listener;
@@ -90,7 +90,7 @@ CUptiResult cuptiFinalize() {
 
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
                                 CUpti_CallbackId id) {
-  if (!is_domain(domain) || id == 0 || id >= kMostIds) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (!is_domain(domain) || id == 0 || id >= kMaxIds) return CUPTI_ERROR_INVALID_PARAMETER;
   return change_subscriber(handle, [&] { subscriber.enabled.at(domain)[id] = enable != 0; });
 }
 

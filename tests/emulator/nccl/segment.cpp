@@ -44,7 +44,7 @@ size_t mailbox_offset(int ranks, Lane lane, int sender, int receiver) {
 
 size_t segment_bytes(int ranks) { return mailbox_offset(ranks, Lane::kCount, 0, 0); }
 
-constexpr int kMostRanks = 256;
+constexpr int kMaxRanks = 256;
 
 std::mutex descriptors_mutex;  // Several ranks may live in this process.
 
@@ -64,7 +64,7 @@ bool Segment::create(ncclUniqueId& id) {
                         memfd_create("emulated-nccl", MFD_CLOEXEC)};
   if (address.descriptor < 0) return false;
   // The number of ranks is not known yet.
-  if (ftruncate(address.descriptor, static_cast<off_t>(segment_bytes(kMostRanks))) != 0 ||
+  if (ftruncate(address.descriptor, static_cast<off_t>(segment_bytes(kMaxRanks))) != 0 ||
       pwrite(address.descriptor, &address.key, sizeof address.key, 0) != sizeof address.key) {
     close(address.descriptor);
     return false;
@@ -76,7 +76,7 @@ bool Segment::create(ncclUniqueId& id) {
 
 std::unique_ptr<Segment> Segment::attach(const ncclUniqueId& id, int ranks) {
   const Address address = address_in(id);
-  if (ranks > kMostRanks) return nullptr;
+  if (ranks > kMaxRanks) return nullptr;
   const std::string path = "/proc/" + std::to_string(address.process) + "/fd/" + std::to_string(address.descriptor);
   const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
   if (descriptor < 0) return nullptr;

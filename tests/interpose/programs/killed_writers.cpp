@@ -28,14 +28,14 @@ namespace trace = whyhang::trace;
 
 constexpr std::size_t kThreads = 4;
 constexpr std::size_t kHistory = 1024;
-constexpr std::size_t kMostCalls = 64 * kHistory;
+constexpr std::size_t kMaxCalls = 64 * kHistory;
 constexpr std::size_t kCallsOfACommunicator = 200;  // so that the tables grow too
 
 // Each call draws a ticket, and passes it as its count. It is committed by the time that it reaches NCCL.
 struct Witness {
   std::atomic<std::size_t> communicators;
   std::atomic<std::size_t> tickets;
-  std::array<std::atomic<bool>, kMostCalls + kThreads + 1> has_reached_nccl;
+  std::array<std::atomic<bool>, kMaxCalls + kThreads + 1> has_reached_nccl;
 };
 
 struct Moment {
@@ -63,7 +63,7 @@ void die_at(std::uint32_t file_event, const fs::path& folder) {
 
 void write_calls(Witness& witness, const Moment& moment) {
   ncclComm_t communicator = nullptr;
-  for (std::size_t calls = 0; witness.tickets < kMostCalls; ++calls) {
+  for (std::size_t calls = 0; witness.tickets < kMaxCalls; ++calls) {
     if (calls % kCallsOfACommunicator == 0) {
       communicator = make_communicator();
       ++witness.communicators;

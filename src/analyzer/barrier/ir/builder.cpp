@@ -3,9 +3,9 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::size_t kMostInstructions = 2'000'000;
-constexpr std::size_t kMostRegisters = 4'000'000;
-constexpr std::size_t kMostBlocks = 200'000;
+constexpr std::size_t kMaxInstructions = 2'000'000;
+constexpr std::size_t kMaxRegisters = 4'000'000;
+constexpr std::size_t kMaxBlocks = 200'000;
 constexpr std::uint64_t kGlobalObjectStride = 1ULL << 32U;
 
 [[noreturn]] void give_up_on_size() { throw Unsupported("it is too large once its calls are inlined"); }
@@ -18,12 +18,12 @@ Builder::Builder(Language language) {
 }
 
 void Builder::count_instruction() {
-  if (++instructions_ > kMostInstructions) give_up_on_size();
+  if (++instructions_ > kMaxInstructions) give_up_on_size();
 }
 
 Reg Builder::new_registers(std::uint64_t count) {
   const std::size_t first = kernel_.registers.size();
-  if (count > kMostRegisters - first) give_up_on_size();
+  if (count > kMaxRegisters - first) give_up_on_size();
   kernel_.registers.resize(first + count);
   return static_cast<Reg>(first);
 }
@@ -125,7 +125,7 @@ Reg Builder::sync(const Sync& sync, unsigned width, std::array<Reg, 4> inputs) {
 }
 
 BlockId Builder::new_block() {
-  if (kernel_.blocks.size() >= kMostBlocks) give_up_on_size();
+  if (kernel_.blocks.size() >= kMaxBlocks) give_up_on_size();
   kernel_.blocks.emplace_back();
   return static_cast<BlockId>(kernel_.blocks.size() - 1);
 }

@@ -12,7 +12,7 @@ namespace whyhang::barrier {
 namespace {
 
 // Unoptimised code keeps pointers to variables in other variables, and each round frees one level of them.
-constexpr int kMostPromotionRounds = 8;
+constexpr int kMaxPromotionRounds = 8;
 
 class Folder {
  public:
@@ -147,7 +147,7 @@ void prepare(Kernel& kernel) {
   do {
     convert_to_ssa(kernel, dominators);
     Folder(kernel).run();
-  } while (round++ < kMostPromotionRounds && promote_variables(kernel));
+  } while (round++ < kMaxPromotionRounds && promote_variables(kernel));
 }
 
 }  // namespace whyhang::barrier

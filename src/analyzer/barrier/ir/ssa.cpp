@@ -13,7 +13,7 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr BlockId kNoBlock = std::numeric_limits<BlockId>::max();
-constexpr std::size_t kMostPhiInputs = 8'000'000;
+constexpr std::size_t kMaxPhiInputs = 8'000'000;
 
 class SsaConverter {
  public:
@@ -103,7 +103,7 @@ class SsaConverter {
           if (!phi_variables_[join].empty() && phi_variables_[join].back() == variable) continue;
           Block& target = kernel_.blocks[join];
           inputs += target.predecessors.size();
-          if (inputs > kMostPhiInputs) throw Unsupported("its control flow is too tangled");
+          if (inputs > kMaxPhiInputs) throw Unsupported("its control flow is too tangled");
           phi_variables_[join].push_back(variable);
           target.phis.push_back({variable, std::vector<Reg>(target.predecessors.size())});
           pending.push_back(join);

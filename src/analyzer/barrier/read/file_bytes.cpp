@@ -13,12 +13,12 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::size_t kMostBytesFromPipe = 1U << 30U;
+constexpr std::size_t kMaxBytesFromPipe = 1U << 30U;
 
 // Returns an error number, or zero.
 int read_to_end(int descriptor, std::string& bytes) {
   std::array<char, 1U << 16U> buffer{};
-  while (bytes.size() < kMostBytesFromPipe) {
+  while (bytes.size() < kMaxBytesFromPipe) {
     const ssize_t count = read(descriptor, buffer.data(), buffer.size());
     if (count == 0) return 0;
     if (count < 0 && errno != EINTR) return errno;

@@ -7,7 +7,7 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::uint64_t kMostThreadsPerBlock = 1024;
+constexpr std::uint64_t kMaxThreadsPerBlock = 1024;
 
 std::size_t find_fast(std::string_view text, std::string_view part, std::size_t from = 0) {
   const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
@@ -27,7 +27,7 @@ std::vector<PtxVariable> take_parameter_list(PtxLexer& lexer) {
 Dimensions take_dimensions(PtxLexer& lexer) {
   Dimensions dimensions{1, 1, 1};
   for (std::uint32_t& size : dimensions) {
-    size = std::clamp<std::uint64_t>(lexer.take_number(), 1, kMostThreadsPerBlock);
+    size = std::clamp<std::uint64_t>(lexer.take_number(), 1, kMaxThreadsPerBlock);
     if (!lexer.take_if(",")) break;
   }
   return dimensions;
@@ -109,7 +109,7 @@ void PtxModule::read_function(PtxLexer& lexer, bool is_kernel) {
     if (token == ".pragma") lexer.skip_statement();
     if (token == ".maxntid") {
       const auto [x, y, z] = take_dimensions(lexer);
-      function.most_threads = std::min<std::uint64_t>(std::uint64_t{x} * y * z, kMostThreadsPerBlock);
+      function.most_threads = std::min<std::uint64_t>(std::uint64_t{x} * y * z, kMaxThreadsPerBlock);
     }
   }
   function.body = lexer.offset();

@@ -10,7 +10,7 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::size_t kDeepestSpirvCall = 128;
-constexpr std::size_t kMostSpirvInstructions = 20'000'000;
+constexpr std::size_t kMaxSpirvInstructions = 20'000'000;
 constexpr std::uint64_t kLocalArgumentBytes = 1U << 20U;
 
 // Reserved names belong to the device's own library, whose mathematics and instrumentation wait for nobody.
@@ -34,7 +34,7 @@ class SpirvFunctionLowerer {
   // Leaves the builder where the function has returned, and gives its result.
   Regs run(const std::vector<Regs>& arguments) {
     state_.instructions_read += code_.size();
-    if (state_.instructions_read > kMostSpirvInstructions)
+    if (state_.instructions_read > kMaxSpirvInstructions)
       throw Unsupported("it is too large once its calls are inlined");
     return_block_ = builder_.new_block();
     result_.resize(frame_.scalars_of(code_.front()[1]).size());

@@ -10,7 +10,7 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::size_t kHeaderWords = 5;
-constexpr std::size_t kMostScalars = 512;
+constexpr std::size_t kMaxScalars = 512;
 constexpr std::uint32_t kOpTypeUntypedPointer = 4417;
 constexpr std::uint32_t kFirstExtensionOpcode = 4096;
 
@@ -20,7 +20,7 @@ SpirvType scalar_type(unsigned width, Field::Kind kind) {
 }
 
 void append_scalars(SpirvType& whole, const SpirvType& part, std::uint64_t offset) {
-  whole.is_too_large |= part.is_too_large || whole.scalars.size() + part.scalars.size() > kMostScalars;
+  whole.is_too_large |= part.is_too_large || whole.scalars.size() + part.scalars.size() > kMaxScalars;
   if (whole.is_too_large) return;
   for (SpirvType::Scalar scalar : part.scalars) {
     scalar.offset += offset;
@@ -157,7 +157,7 @@ void SpirvModule::lay_out(const SpirvInstruction& instruction) {
       laid_out.element = instruction[2];
       laid_out.bytes = element.bytes * (is_vector && count == 3 ? 4 : count);
       laid_out.alignment = std::max<std::uint64_t>(1, is_vector ? laid_out.bytes : element.alignment);
-      for (std::uint64_t index = 0; index < std::min(count, kMostScalars + 1); ++index) {
+      for (std::uint64_t index = 0; index < std::min(count, kMaxScalars + 1); ++index) {
         append_scalars(laid_out, element, index * element.bytes);
       }
       break;

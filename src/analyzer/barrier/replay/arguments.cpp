@@ -9,8 +9,8 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::uint64_t kMostPtxThreads = 1024;
-constexpr std::uint64_t kMostSpirvThreads = 8192;
+constexpr std::uint64_t kMaxPtxThreads = 1024;
+constexpr std::uint64_t kMaxSpirvThreads = 8192;
 
 // Far from the module's variables and from each other.
 std::uint64_t buffer_behind(std::uint64_t pointer_address) {
@@ -34,8 +34,8 @@ bool is_float(const Parameter& parameter) {
 void validate_shape(const Kernel& kernel, const Launch& launch) {
   if (launch.block == Dimensions{}) return;
   const std::uint64_t most = kernel.most_threads != 0           ? kernel.most_threads
-                             : kernel.language == Language::ptx ? kMostPtxThreads
-                                                                : kMostSpirvThreads;
+                             : kernel.language == Language::ptx ? kMaxPtxThreads
+                                                                : kMaxSpirvThreads;
   const Dimensions& required = kernel.required_block;
   if (std::ranges::max(launch.block) > most || volume_of(launch.block) > most || volume_of(launch.block) == 0) {
     throw InputError(fmt::format("takes 1 to {} threads in a block; give another --block", most));

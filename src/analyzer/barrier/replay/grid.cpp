@@ -10,8 +10,8 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::uint64_t kMostSpreadBlocks = 64;
-constexpr std::int64_t kMostStepsForSpread = 4'000'000;
+constexpr std::uint64_t kMaxSpreadBlocks = 64;
+constexpr std::int64_t kMaxStepsForSpread = 4'000'000;
 
 class GridReplayer {
  public:
@@ -30,8 +30,8 @@ class GridReplayer {
     replay_.is_complete = steps_left_ > 0 || is_settled();
     for (unsigned axis = 0; axis < 3; ++axis) bisect(axis);
     const std::uint64_t count = volume_of(extent_);
-    const std::uint64_t spread = std::min(count, kMostSpreadBlocks);
-    const std::int64_t floor = steps_left_ - kMostStepsForSpread;
+    const std::uint64_t spread = std::min(count, kMaxSpreadBlocks);
+    const std::int64_t floor = steps_left_ - kMaxStepsForSpread;
     for (std::uint64_t index = 1; index < spread && steps_left_ > floor; ++index) {
       visit(position_in(extent_, (count / spread * index) + (count > spread ? index % (count / spread) : 0)));
     }
@@ -46,7 +46,7 @@ class GridReplayer {
   // Returns nothing if the block did not run to its end.
   const BlockReplay* visit(const Dimensions& id) {
     if (const auto known = blocks_.find(id); known != blocks_.end()) return &known->second;
-    if (steps_left_ <= 0 || replay_.has_trapped || replay_.faults.size() > kMostSpreadBlocks) return nullptr;
+    if (steps_left_ <= 0 || replay_.has_trapped || replay_.faults.size() > kMaxSpreadBlocks) return nullptr;
     BlockReplay block = replay_block(slice_, setting_, id, steps_left_);
     replay_.has_trapped = block.end == BlockReplay::End::trapped;
     replay_.has_assumed |= block.has_assumed;

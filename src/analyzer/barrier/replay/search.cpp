@@ -16,13 +16,13 @@ namespace {
 
 constexpr std::int64_t kStepsForGivenLaunch = 40'000'000;
 // A search gets these for each kUsualThreads in a block. The kernels of a large library share a total.
-constexpr std::int64_t kFewestSearchSteps = 1'000'000;
-constexpr std::int64_t kMostSearchSteps = 8'000'000;
+constexpr std::int64_t kMinSearchSteps = 1'000'000;
+constexpr std::int64_t kMaxSearchSteps = 8'000'000;
 constexpr std::int64_t kSearchStepsForAllKernels = 400'000'000;
 constexpr std::int64_t kLargestScale = 3;
 constexpr std::int64_t kShareOfOneTrial = 3;
 constexpr std::uint32_t kUsualThreads = 128;
-constexpr std::size_t kMostTrials = 96;
+constexpr std::size_t kMaxTrials = 96;
 constexpr std::size_t kTrialsAfterWitness = 6;
 constexpr std::array<double, 6> kReals{1, 0.5, 0.1, 2, 3.3, 0};
 
@@ -66,11 +66,11 @@ class Searcher {
   SearchResult run(std::size_t kernels) {
     const auto scale = std::clamp<std::int64_t>(static_cast<std::int64_t>(volume_of(shapes_.front()) / kUsualThreads),
                                                 1, kLargestScale);
-    const std::int64_t share = std::clamp(kSearchStepsForAllKernels / static_cast<std::int64_t>(kernels),
-                                          kFewestSearchSteps, kMostSearchSteps);
+    const std::int64_t share =
+        std::clamp(kSearchStepsForAllKernels / static_cast<std::int64_t>(kernels), kMinSearchSteps, kMaxSearchSteps);
     const std::int64_t budget = is_search_ ? share * scale : kStepsForGivenLaunch;
     steps_left_ = budget;
-    std::size_t trials = guesses_arguments_ ? kMostTrials : shapes_.size();
+    std::size_t trials = guesses_arguments_ ? kMaxTrials : shapes_.size();
     // Nearly every reduction has a shuffle that only some warps make, and a few launches show whether that is all.
     const std::int64_t spare = slice_.has_barrier_candidate ? 0 : budget - (budget / kShareOfOneTrial);
     for (std::size_t trial = 0; trial < trials && steps_left_ > (result_.ran_to_end ? spare : 0); ++trial) {

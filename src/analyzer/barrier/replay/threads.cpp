@@ -11,10 +11,10 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr int kBlocksPerTurn = 4096;  // a thread may be spinning on what another has yet to write
-constexpr std::uint32_t kMostUnsureBranches = 64;
-constexpr std::uint32_t kMostTripsOnGuess = 8;
+constexpr std::uint32_t kMaxUnsureBranches = 64;
+constexpr std::uint32_t kMaxTripsOnGuess = 8;
 constexpr std::int64_t kStepsPerAccess = 3;
-constexpr std::size_t kMostWrittenWords = 1 << 20;  // each takes some 50 bytes here
+constexpr std::size_t kMaxWrittenWords = 1 << 20;  // each takes some 50 bytes here
 
 constexpr std::uint8_t kLoadedFact = 1;
 constexpr std::uint8_t kLoadedGuess = 2;
@@ -114,7 +114,7 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
   const auto store = [&, unsure = address.is_assumed || threads_[thread].unsure_until != kSure](
                          std::uint64_t to, unsigned size, Value value) {
     memory_.store(thread, to, size, {value.bits, value.is_assumed || unsure});
-    if (memory_.written_words() > kMostWrittenWords) steps_left_ = std::min<std::int64_t>(steps_left_, 0);
+    if (memory_.written_words() > kMaxWrittenWords) steps_left_ = std::min<std::int64_t>(steps_left_, 0);
   };
   steps_left_ -= kStepsPerAccess;
   if (instruction.op == Op::load) {
@@ -209,7 +209,7 @@ void Threads::branch(std::uint32_t thread) {
     Decision& decision = decisions_[(std::size_t{thread} * decisions_per_thread_) + decision_index_[id]];
     // A loop that polls memory, such as a scan's look-back, ends when another block writes. Here that is after a while.
     decision.streak = condition.is_assumed && is_taken == decision.was_taken ? decision.streak + 1 : 0;
-    if (decision.streak >= kMostTripsOnGuess && std::ranges::count(slice_.control.deciders[id], id) > 0) {
+    if (decision.streak >= kMaxTripsOnGuess && std::ranges::count(slice_.control.deciders[id], id) > 0) {
       is_taken = !is_taken;
       decision.streak = 0;
     }
@@ -227,7 +227,7 @@ void Threads::branch(std::uint32_t thread) {
     own.unsure_branches = 0;
   }
   // A loop on guesses need never end. With no sync in it, its results are as good as any other guess.
-  if (stake == Stake::values && ++own.unsure_branches > kMostUnsureBranches && rejoin < slice_.blocks.size()) {
+  if (stake == Stake::values && ++own.unsure_branches > kMaxUnsureBranches && rejoin < slice_.blocks.size()) {
     return enter(thread, rejoin);
   }
   enter(thread, block.next[is_taken ? 0 : 1]);

@@ -8,12 +8,12 @@
 #include <string_view>
 #include <utility>
 
-#include "interpose/core/calls.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/worlds.h"
+#include "interpose/calls/calls.h"
+#include "interpose/calls/worlds.h"
 #include "interpose/cuda/dependencies.h"
 #include "interpose/nccl/communicators.h"
 #include "interpose/nccl/operations.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl::profiler {
 namespace {
@@ -30,7 +30,7 @@ struct CallingThread {
 // Never freed: a program may still call NCCL while its thread-local objects are being destroyed. The thread that NCCL
 // starts for each non-blocking launch gets none.
 [[gnu::tls_model("initial-exec")]] constinit thread_local CallingThread* calling_thread_state = nullptr;
-[[gnu::tls_model("initial-exec")]] constinit thread_local cuda::Lane* launching_lane = nullptr;
+[[gnu::tls_model("initial-exec")]] constinit thread_local cuda::Timeline* launching_timeline = nullptr;
 
 CallingThread& calling() {
   if (calling_thread_state == nullptr) calling_thread_state = new CallingThread;
@@ -155,9 +155,9 @@ void Calls::start_collective(const Event& event, Handle& handle) {
   const Turn turn = call.is_captured ? Turn::with_its_task : take_turn(record);
   if (turn == Turn::with_its_task) defer(call.is_captured, call.type, handle);
   if (turn != Turn::now) return;
-  if (cuda::Lane* lane = lane_on(call.stream)) {
-    record.end = await_launch(*lane);
-    record.behind = cuda::behind_lane(*lane);
+  if (cuda::Timeline* timeline = timeline_on(call.stream)) {
+    record.end = await_launch(*timeline);
+    record.behind = cuda::behind_timeline(*timeline);
   }
   record_call(writer_, *entry_, record, trace::Progress::unknown);
   if (!thread.is_in_group) {
@@ -218,36 +218,36 @@ void Calls::record_task(const trace::Signature& signature) {
     record_call(writer_, *entry_, held_.front().record, trace::Progress::unknown, 0, held_.front().caller);
 }
 
-cuda::Lane* Calls::lane_on(CUstream stream) const {
+cuda::Timeline* Calls::timeline_on(CUstream stream) const {
   if (cuda::driver() == nullptr) return nullptr;
   CUcontext context = cuda::is_default(stream) ? context_ : nullptr;
   const cuda::ScopedContext scope(context);
-  return cuda::capture_on(stream) ? nullptr : cuda::Lane::find(writer_, writer_.ref_of(entry_), stream, context);
+  return cuda::capture_on(stream) ? nullptr : cuda::Timeline::find(writer_, writer_.ref_of(entry_), stream, context);
 }
 
-trace::Marker Calls::await_launch(cuda::Lane& lane) {
-  if (awaiting_launch_ != &lane) {
+trace::Marker Calls::await_launch(cuda::Timeline& timeline) {
+  if (awaiting_launch_ != &timeline) {
     give_up_awaited_launch();
-    ++lane.launches;
-    awaiting_launch_ = &lane;
+    ++timeline.launches;
+    awaiting_launch_ = &timeline;
   }
-  return {lane.ref(), 2 * lane.launches};
+  return {timeline.ref(), 2 * timeline.launches};
 }
 
 // NCCL does not announce the launch of every collective. The next launch's markers will show that it has ended.
 void Calls::give_up_awaited_launch() {
-  if (cuda::Lane* lane = std::exchange(awaiting_launch_, nullptr)) lane->skip(2 * lane->launches);
+  if (cuda::Timeline* timeline = std::exchange(awaiting_launch_, nullptr)) timeline->skip(2 * timeline->launches);
 }
 
 void Calls::begin_launch(CUstream stream) {
   end_wait();
   trace::Record launch{};
-  launching_lane = lane_on(stream);
-  if (launching_lane != nullptr) {
-    launch.behind = cuda::behind_lane(*launching_lane);
-    launch.end = await_launch(*launching_lane);
+  launching_timeline = timeline_on(stream);
+  if (launching_timeline != nullptr) {
+    launch.behind = cuda::behind_timeline(*launching_timeline);
+    launch.end = await_launch(*launching_timeline);
     awaiting_launch_ = nullptr;
-    launching_lane->mark(launch.end.value - 1);
+    launching_timeline->mark(launch.end.value - 1);
   }
   const std::scoped_lock lock(lock_);
   if (std::exchange(launched_, deferred_) != deferred_) are_tasks_prompt_ = false;
@@ -265,9 +265,9 @@ void Calls::end_group() {
 void Calls::stop(const Handle& handle) {
   if (handle.kind == HandleKind::group_call) end_wait();
   if (handle.kind != HandleKind::kernel_launch) return;
-  if (cuda::Lane* lane = std::exchange(launching_lane, nullptr)) {
-    lane->mark(2 * lane->launches);
-    cuda::note_launch({&lane, 1});
+  if (cuda::Timeline* timeline = std::exchange(launching_timeline, nullptr)) {
+    timeline->mark(2 * timeline->launches);
+    cuda::note_launch({&timeline, 1});
   }
 }
 
@@ -278,7 +278,7 @@ void Calls::retire() {
   lock.unlock();
   if (entry == nullptr || recorder() == nullptr) return;
   trace::store(entry->state, trace::CommunicatorState::aborted);
-  cuda::release_lanes(writer_.ref_of(entry));
+  cuda::release_timelines(writer_.ref_of(entry));
   retire_communicator(writer_, *entry);
 }
 

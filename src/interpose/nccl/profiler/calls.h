@@ -8,11 +8,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "interpose/core/spin_lock.h"
-#include "interpose/core/threads.h"
-#include "interpose/cuda/lane.h"
+#include "interpose/calls/threads.h"
+#include "interpose/cuda/timeline.h"
 #include "interpose/nccl/profiler/handles.h"
 #include "interpose/nccl/profiler/interface.h"
+#include "interpose/os/spin_lock.h"
 
 namespace whyhang::interpose::nccl::profiler {
 
@@ -43,16 +43,16 @@ class Calls {
   Caller caller_for_later() const;
   void defer(bool is_captured, const char* type, Handle& handle);
   void record_task(const trace::Signature& signature);
-  cuda::Lane* lane_on(CUstream stream) const;
-  // The marker that will follow the lane's next launch.
-  trace::Marker await_launch(cuda::Lane& lane);
+  cuda::Timeline* timeline_on(CUstream stream) const;
+  // The marker that will follow the timeline's next launch.
+  trace::Marker await_launch(cuda::Timeline& timeline);
   void give_up_awaited_launch();
   void begin_launch(CUstream stream);
 
   trace::Writer& writer_;
   trace::CommunicatorEntry* entry_ = nullptr;  // null again once it is retired
   CUcontext context_ = nullptr;
-  cuda::Lane* awaiting_launch_ = nullptr;
+  cuda::Timeline* awaiting_launch_ = nullptr;
 
   // For the rest. Tasks may be announced by a callback that the stream waits for, so no CUDA call is made under it.
   SpinLock lock_{};

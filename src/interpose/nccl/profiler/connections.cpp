@@ -3,8 +3,8 @@
 #include <mutex>
 #include <utility>
 
-#include "interpose/core/recorder.h"
-#include "interpose/core/table_space.h"
+#include "interpose/recorder/recorder.h"
+#include "interpose/recorder/table_space.h"
 #include "trace/hash.h"
 
 namespace whyhang::interpose::nccl::profiler {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <unordered_map>
 
-#include "interpose/core/spin_lock.h"
 #include "interpose/nccl/profiler/interface.h"
+#include "interpose/os/spin_lock.h"
 #include "trace/device_entries.h"
 
 namespace whyhang::interpose::nccl::profiler {

@@ -25,6 +25,7 @@ struct Handle {
   static Handle unpack(void* packed) {
     const auto bits = reinterpret_cast<std::uint64_t>(packed);
     if (bits >> kMarkShift != kMark) return {.address = packed};
+    // NOLINTNEXTLINE(bugprone-signed-bitwise): the shift is to extend the sign
     const auto address = static_cast<std::int64_t>(bits << kSpareBits) >> kSpareBits;
     return {static_cast<HandleKind>((bits >> kKindShift) & 7U), reinterpret_cast<void*>(address),
             static_cast<trace::DataType>((bits >> kTypeShift) & 31U)};

@@ -11,11 +11,11 @@
 #include <string>
 #include <vector>
 
-#include "interpose/core/hook.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/unnoticed.h"
+#include "interpose/loader/hook.h"
 #include "interpose/nccl/api.h"
 #include "interpose/nccl/profiler/plugin.h"
+#include "interpose/os/unnoticed.h"
+#include "interpose/recorder/recorder.h"
 #include "trace/settings.h"
 
 namespace whyhang::interpose::nccl::profiler {
@@ -23,7 +23,7 @@ namespace {
 
 constexpr trace::Setting kUsersChoice{"NCCL_PROFILER_PLUGIN", ""};
 // NCCL then looks in the program itself. It ignores the case, which tells this from a choice of the user's.
-constexpr std::string_view kOurChoice = "Static_Plugin";
+constexpr const char* kOurChoice = "Static_Plugin";
 
 std::string symbol_of_version(int version) { return std::string(kPluginLookup) + std::to_string(version); }
 
@@ -76,7 +76,7 @@ void choose_our_plugin() {
 std::string arrange_loading(const LoadedObject& nccl) {
   const std::string choice(kUsersChoice.read());
   if (choice.empty() && !can_load(nccl, "libnccl-profiler.so")) choose_our_plugin();
-  if (choice.empty() || strcasecmp(choice.c_str(), kOurChoice.data()) == 0) return {};
+  if (choice.empty() || strcasecmp(choice.c_str(), kOurChoice) == 0) return {};
   if (strcasecmp(choice.c_str(), "none") != 0 &&
       (can_load(nccl, choice) || can_load(nccl, "libnccl-profiler-" + choice + ".so")))
     return {};

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "interpose/core/symbols.h"
+#include "interpose/loader/symbols.h"
 
 namespace whyhang::interpose::nccl::profiler {
 

@@ -5,16 +5,16 @@
 #include <optional>
 #include <utility>
 
-#include "interpose/core/fixed_map.h"
-#include "interpose/core/fork_local.h"
-#include "interpose/core/growing_map.h"
-#include "interpose/core/recorder.h"
-#include "interpose/core/scoped.h"
-#include "interpose/core/unnoticed.h"
+#include "interpose/lifecycle/lifecycle.h"
 #include "interpose/nccl/profiler/calls.h"
 #include "interpose/nccl/profiler/connections.h"
 #include "interpose/nccl/profiler/handles.h"
 #include "interpose/nccl/profiler/loading.h"
+#include "interpose/os/fixed_map.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/growing_map.h"
+#include "interpose/os/scoped.h"
+#include "interpose/os/unnoticed.h"
 
 namespace whyhang::interpose::nccl::profiler {
 namespace {

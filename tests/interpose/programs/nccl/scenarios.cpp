@@ -260,7 +260,7 @@ ncclComm_t recover(bool revoking) {
 }
 #endif
 
-// More of them than there can be lanes.
+// More of them than there can be timelines.
 ncclComm_t come_and_go() {
   for (int round = 0; round < 8400; ++round) {
     ncclComm_t communicator = init_rank();

@@ -1,0 +1,271 @@
+#include "analyzer/diagnose/diagnose.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+#include <stdexcept>
+#include <tuple>
+
+#include "analyzer/describe/phrases.h"
+#include "analyzer/match/deaths.h"
+#include "analyzer/match/job_roles.h"
+#include "analyzer/match/roots.h"
+#include "analyzer/rules/rule.h"
+#include "analyzer/source/source_lines.h"
+
+namespace whyhang {
+namespace {
+
+constexpr std::array kDdpFaultRules{output_not_found, parameter_ready_twice, output_not_in_loss, unused_parameter};
+constexpr std::array kModelRules{output_never_trained, parameter_never_used, gradients_bypass_ddp,
+                                 gradients_stay_under_no_sync};
+constexpr std::array kCalmJobRules{lost_unequal_sizes, survived_death, survived_timeout, order_by_luck, straggler};
+
+// Those before the step faults, and those after them.
+constexpr std::array kProcessRules{rank_died,      host_vanished,         rank_stopped,
+                                   stuck_teardown, launch_order_deadlock, ungrouped_launch,
+                                   idle_device,    init_incomplete};
+constexpr std::array kCallRules{unequal_sizes, collective_mismatch, p2p_deadlock, collective_order, collective_missing,
+                                rank_stuck,    wait_in_a_kernel,    device_stall, transport_stall,  stall_unexplained};
+constexpr std::array kStepFaultRules{backward_skipped, no_sync_mismatch, ddp_bypassed, uneven_steps};  // by kind
+
+Finding explain(const Root& root) {
+  if (auto finding = reported_stall(root)) return std::move(*finding);
+  const std::optional<StepFault> suspected = find_step_fault(root);
+  const std::optional<StepFault> fault = suspected && suspected->is_certain ? suspected : std::nullopt;
+  if (auto finding = rank_failed(root, fault)) return std::move(*finding);
+  for (const auto rule : kProcessRules) {
+    if (auto finding = rule(root)) return std::move(*finding);
+  }
+  if (fault && (root.proven || root.kind == RootKind::absence))
+    return kStepFaultRules.at(static_cast<std::size_t>(fault->kind))(root, *fault);
+  for (const auto rule : kCallRules) {
+    std::optional<Finding> finding = rule(root);
+    if (finding && suspected && !fault) mention_uneven_steps(*finding, *suspected);
+    if (finding) return std::move(*finding);
+  }
+  throw std::logic_error("no rule explains a root");
+}
+
+// A mismatch that is meant must not hide what comes after it, so the roots are found again without it.
+std::vector<Root> find_unaccepted_roots(const Job& job, const Allowances& allowances, Findings& accepted) {
+  Tolerated tolerated;
+  while (true) {
+    std::vector<Root> roots = find_roots(job, tolerated);
+    const std::size_t before = tolerated.size();
+    for (const Root& root : roots) {
+      if (allowances.empty() || (root.kind != RootKind::mismatch && root.kind != RootKind::unequal_sizes)) continue;
+      Finding finding = explain(root);
+      if (finding.code != Code::collective_mismatch || !accept_if_allowed(finding, allowances)) continue;
+      for (const Participant& participant : root.callers)
+        tolerated.emplace(participant.site(), participant.member->communicator);
+      if (tolerated.size() > before) accepted.push_back(std::move(finding));
+    }
+    if (tolerated.size() == before) return roots;
+  }
+}
+
+// Callers go first. Then the commonest role gives way, so that many culprits do not push out the waiting ranks.
+void limit_locations(std::vector<Location>& locations) {
+  while (locations.size() > kMaxLocations) {
+    std::map<Role, std::size_t> counts;
+    for (const Location& location : locations) ++counts[location.role];
+    const Role dropped =
+        counts.contains(Role::caller)
+            ? Role::caller
+            : std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+    locations.erase(
+        std::next(std::ranges::find(locations.rbegin(), locations.rend(), dropped, &Location::role)).base());
+  }
+}
+
+// A thread that listens in the background waits whenever the rest of its process does, whatever the reason. And one
+// wrong size brings others, and transfers that never end.
+std::vector<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds timeout) {
+  std::vector<const Root*> due;
+  bool has_unequal_sizes = false;
+  for (const Root& root : roots) {
+    const bool may_follow = root.kind == RootKind::unequal_sizes || root.kind == RootKind::no_progress ||
+                            root.kind == RootKind::reported_error;
+    if (is_due(root, timeout) && !(has_unequal_sizes && may_follow)) due.push_back(&root);
+    has_unequal_sizes = has_unequal_sizes || root.kind == RootKind::unequal_sizes;
+  }
+  const auto is_in_background = [](const Root* root) {
+    return !root->is_certain() && !root->callers.empty() &&
+           std::ranges::all_of(root->callers, &Participant::is_in_background);
+  };
+  if (!std::ranges::all_of(due, is_in_background)) std::erase_if(due, is_in_background);
+  return due;
+}
+
+Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout) {
+  const std::vector<Model> models = find_models(job);
+  Findings about_ddp;
+  std::set<const Root*> explained;
+  std::set<const Replica*> failed_models;
+  for (const DdpFault& fault : find_ddp_faults(models, roots, timeout)) {
+    const std::size_t before = about_ddp.size();
+    for (const auto rule : kDdpFaultRules) rule(fault, about_ddp);
+    if (about_ddp.size() > before) explained.insert(fault.consequences.begin(), fault.consequences.end());
+    failed_models.insert(fault.model.front());
+  }
+
+  // A proven root that no DDP fault explains came before them, or has nothing to do with them.
+  Findings findings = reported_faults(job, roots, explained);
+  for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
+  for (const Root* root : roots_to_report(roots, timeout)) {
+    if (explained.contains(root)) continue;
+    Finding finding = explain(*root);
+    // One dead link stalls many communicators, and one rank may be missed in several.
+    const auto says_the_same = [&](const Finding& other) {
+      return other.code == finding.code && other.culprit_ranks == finding.culprit_ranks;
+    };
+    if (std::ranges::none_of(findings, says_the_same)) findings.push_back(std::move(finding));
+  }
+  const bool is_calm = findings.empty() && about_ddp.empty();
+  std::ranges::move(about_ddp, std::back_inserter(findings));
+
+  Findings hazards;
+  for (const Model& model : models) {
+    if (failed_models.contains(model.front())) continue;
+    for (const auto rule : kModelRules) rule(model, hazards);
+  }
+  for (const auto rule : kCalmJobRules) {
+    if (is_calm) rule(job, hazards);
+  }
+  for (Finding& hazard : hazards) {
+    if (std::ranges::count(findings, hazard.code, &Finding::code) == 0 || is_calm)
+      findings.push_back(std::move(hazard));
+  }
+  return findings;
+}
+
+void remark_on_lives(const Job& job, Diagnosis& diagnosis) {
+  std::map<std::tuple<Life, int, int, int>, Participants> alike;
+  for (const Process& process : job.processes) {
+    if (process.life != Life::running && process.life < Life::reported && !process.ended_well())
+      alike[{process.life, process.exit_status, process.termination.signal, process.termination.sent_by_parent}]
+          .push_back({&process});
+  }
+  for (const auto& [life, participants] : alike)
+    diagnosis.remarks.push_back(describe_life(ranks_of(participants), *participants.front().process));
+}
+
+// What a job without findings is. Nothing less than a full record is healthy.
+Verdict verdict_without_findings(const Job& job, bool has_every_rank) {
+  const std::set<const Process*> left_behind = find_left_behind(job);
+  const auto any = [&](auto condition) {
+    return std::ranges::any_of(
+        job.processes, [&](const Process& process) { return condition(process) && !left_behind.contains(&process); });
+  };
+  if (any([](const Process& process) { return process.life == Life::exited && !process.ended_well(); }))
+    return Verdict::failed;
+  const bool unsure =
+      any([](const Process& process) { return process.life != Life::running && !process.ended_well(); });
+  return unsure || !has_every_rank ? Verdict::inconclusive : Verdict::healthy;
+}
+
+void remark_on_waits(const std::vector<Root>& roots, Diagnosis& diagnosis) {
+  for (const Root& root : roots) {
+    if (root.kind != RootKind::absence) continue;
+    const Participants alike = callers_of_main_call(root.callers);
+    const Participant& longest = *std::ranges::max_element(alike, {}, &Participant::waited);
+    diagnosis.remarks.push_back(fmt::format("when last seen, {} had waited {:.1f} s for {} in {}{}",
+                                            name_ranks(ranks_of(alike)), longest.waited(),
+                                            name_ranks(ranks_of(root.absent)), name_call(longest),
+                                            longest.site() == nullptr ? "" : " at " + name_site(*longest.site())));
+  }
+}
+
+void explain_numbering(Finding& finding, const Job& job) {
+  std::vector<std::string> renumbered;
+  for (const Process& process : job.processes) {
+    if (process.own_rank && finding.culprit_ranks.contains(process.rank))
+      renumbered.push_back(fmt::format("{} is rank {} in its own", name_ranks({process.rank}), *process.own_rank));
+  }
+  if (!renumbered.empty()) finding.details.push_back("the job has several worlds: " + list_some(renumbered));
+}
+
+void place_in_command(Finding& finding, const Job& job, JobRole role, const Process* parent) {
+  const bool is_error = finding.severity == Severity::error;
+  if (job.attempt > 0)
+    finding.details.push_back(fmt::format("this was after {} of the job", count_of(job.attempt, "restart")));
+  if (role == JobRole::helper) {
+    finding.details.push_back(fmt::format("this is not the main job, but one that {} started",
+                                          parent != nullptr ? "its " + name_ranks({parent->rank}) : "the command"));
+  }
+  if (role == JobRole::restarted && is_error && finding.verdict >= Verdict::failed)
+    mark_as_survived(finding, Severity::warning, "the launcher then restarted the job");
+  if (role == JobRole::helper && is_error && finding.verdict == Verdict::failed)
+    mark_as_survived(finding, Severity::note, "whatever started it decides whether that matters");
+  finding.awaits_restart = job.has_restarts_left && std::ranges::any_of(job.processes, [](const Process& process) {
+                             return process.has_ended() && !process.ended_well();
+                           });
+}
+
+// Returns whether every rank has been recorded.
+bool count_ranks(const Job& job, Diagnosis& diagnosis) {
+  Ranks ranks;
+  std::size_t expected = std::max(job.world_size, 0);
+  for (const Process& process : job.processes) {
+    if (process.life == Life::silent) continue;
+    ranks.insert(process.rank);
+    for (const Member& member : process.members) {
+      ranks.insert(member.rank);
+      if (job.world_size == 0) expected = std::max<std::size_t>(expected, std::max(member.communicator->size, 0));
+    }
+  }
+  diagnosis.ranks_recorded += ranks.size();
+  diagnosis.ranks_expected += std::max(expected, ranks.size());
+  return ranks.size() >= expected;
+}
+
+void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const Allowances& allowances,
+             Diagnosis& diagnosis) {
+  Findings accepted;
+  const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
+  Findings findings = apply_rules(job, roots, timeout);
+  kernel_hang(job, roots, timeout, findings);
+  kernel_faults(job, findings, diagnosis);
+  for (Finding& finding : findings) {
+    if (finding.verdict <= Verdict::hazard) accept_if_allowed(finding, allowances);
+  }
+  std::ranges::move(accepted, std::back_inserter(findings));
+  const bool has_error = std::ranges::count(findings, Severity::error, &Finding::severity) != 0;
+  const JobRole role = role_of(job, jobs);
+  const bool decides = role == JobRole::main;
+  const bool has_every_rank = decides && count_ranks(job, diagnosis);
+  Verdict verdict = has_error || !decides ? Verdict::healthy : verdict_without_findings(job, has_every_rank);
+  if (!has_error && decides) remark_on_waits(roots, diagnosis);
+  for (Finding& finding : findings) {
+    limit_locations(finding.locations);
+    std::ranges::stable_sort(finding.locations, {}, &Location::role);
+    quote_source(finding, job.started_unix_time_ns);
+    explain_numbering(finding, job);
+    place_in_command(finding, job, role, find_parent_rank(job, jobs));
+    verdict = std::max(verdict, finding.verdict);
+    diagnosis.findings.push_back(std::move(finding));
+  }
+  diagnosis.verdict = std::max(diagnosis.verdict, verdict);
+  diagnosis.running = diagnosis.running || std::ranges::count(job.processes, Life::running, &Process::life) != 0;
+  if (decides) remark_on_lives(job, diagnosis);
+  diagnosis.remarks.insert(diagnosis.remarks.end(), job.notices.begin(), job.notices.end());
+}
+
+}  // namespace
+
+Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances& allowances) {
+  Diagnosis diagnosis{.verdict = jobs.empty() ? Verdict::inconclusive : Verdict::healthy};
+  std::multimap<JobRole, const Job*> by_role;
+  for (const Job& job : jobs) by_role.emplace(role_of(job, jobs), &job);
+  for (const auto& [role, job] : by_role) add_job(*job, jobs, timeout, allowances, diagnosis);
+  std::ranges::stable_sort(diagnosis.findings, std::greater{}, [](const Finding& finding) {
+    return std::tuple(finding.severity, !finding.is_latent(), finding.basis != Basis::stall);
+  });
+  return diagnosis;
+}
+
+}  // namespace whyhang

@@ -1,0 +1,158 @@
+#include "analyzer/ingest/trace/creations.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace whyhang {
+namespace {
+
+using trace::CreationKind;
+
+// How many creations with this one's key the process has begun: up to this one, if it is the process's own.
+std::size_t count_alike(const Process& process, const Creation& creation) {
+  std::size_t count = 0;
+  for (const Creation& other : process.creations) {
+    if (other.kind == creation.kind && other.key == creation.key && other.progress != trace::Progress::rejected)
+      count = std::max<std::size_t>(count + 1, other.ordinal);
+    if (&other == &creation) break;
+  }
+  return count;
+}
+
+bool has_defined(const Process& process, const ProcessGroup& group) {
+  return std::ranges::any_of(process.groups, [&](const ProcessGroup& own) { return own.is_same_as(group); });
+}
+
+// A main group beside the default one gets its name only with its backend.
+std::string name_new_group(const ProcessGroup* group) {
+  if (group == nullptr) return "a new communicator";
+  if (group->name.empty()) return "a new world";
+  return group->has_whole_world && group->name == "0" ? "the default group" : fmt::format("group \"{}\"", group->name);
+}
+
+class Former {
+ public:
+  explicit Former(Job& job) : job_(job) {
+    for (Process& process : job.processes) by_rank_[process.rank] = &process;
+  }
+
+  void place(Process& waiter, Wait& wait) {
+    const Creation& creation = *wait.creation;
+    const ProcessGroup* group = creation.group;
+    const bool is_keyed = creation.is_keyed();
+    if (is_keyed ? creation.key == 0 : group == nullptr) return;
+    const Key key = is_keyed ? Key{creation.kind, creation.key, count_alike(waiter, creation), {}, {}}
+                             : Key{creation.kind, static_cast<std::uint64_t>(creation.awaited), group->world,
+                                   group->name, group->ranks()};
+    const auto [known, is_new] = forming_.try_emplace(key);
+    if (is_new) known->second = form(waiter, creation);
+    const Member* member = known->second->member_at(creation.place);
+    if (member != nullptr && member->process == &waiter) wait.member = member;
+  }
+
+ private:
+  using Key = std::tuple<CreationKind, std::uint64_t, std::size_t, std::string_view, std::vector<GlobalRank>>;
+
+  // NCCL does not say who the others are. Its parent or its process group does, and otherwise only the size.
+  std::vector<std::pair<MemberRank, GlobalRank>> participants(const Creation& creation) const {
+    std::vector<std::pair<MemberRank, GlobalRank>> all;
+    const ProcessGroup* group = creation.group;
+    if (creation.parent != nullptr) {
+      for (const Member* member : creation.parent->communicator->members)
+        all.emplace_back(member->place, member->process->rank);
+    } else if (group != nullptr && !group->ranks().empty()) {
+      if (std::ssize(group->ranks()) != creation.size) return all;
+      for (const GlobalRank rank : group->ranks())
+        all.emplace_back(MemberRank{static_cast<std::int32_t>(all.size())}, rank);
+    } else if (creation.size == job_.world_size) {
+      for (const auto& [rank, process] : by_rank_) all.emplace_back(MemberRank{static_cast<std::int32_t>(rank)}, rank);
+    }
+    return all;
+  }
+
+  static bool has_joined(const Process& process, MemberRank place, const Process& waiter, const Creation& creation) {
+    if (creation.kind == CreationKind::group) return has_defined(process, *creation.group);
+    if (creation.is_keyed()) return count_alike(process, creation) >= count_alike(waiter, creation);
+    // Whoever publishes an id goes straight on to use it, or to wait for the other ids.
+    return !creation.awaits_id_from(place) || std::ranges::any_of(process.creations, [&](const Creation& own) {
+      return (own.kind == CreationKind::communicator || own.id_count > 1) &&
+             own.progress != trace::Progress::finished &&
+             (own.group == nullptr || own.group->is_same_as(*creation.group));
+    });
+  }
+
+  const Communicator* form(const Process& waiter, const Creation& creation) {
+    const ProcessGroup* group = creation.group;
+    const bool is_of_parent = creation.kind == CreationKind::host_barrier && creation.parent != nullptr;
+    Communicator& communicator = job_.communicators.emplace_back(
+        Communicator{.backend = creation.kind == CreationKind::group ? trace::Backend::unknown : trace::Backend::nccl,
+                     .name = is_of_parent ? creation.parent->communicator->name : name_new_group(group),
+                     .size = creation.size,
+                     .is_forming = true});
+    for (const auto& [place, rank] : participants(creation)) {
+      const auto process = by_rank_.find(rank);
+      if (process == by_rank_.end()) continue;
+      Process& owner = *process->second;
+      communicator.members.push_back(&owner.members.emplace_back(Member{
+          .process = &owner,
+          .communicator = &communicator,
+          .place = place,
+          .rank = rank,
+          .state = trace::CommunicatorState::open,
+          .position = has_joined(owner, place, waiter, creation) ? trace::Position{}.after({}) : trace::Position{}}));
+    }
+    return &communicator;
+  }
+
+  Job& job_;
+  std::map<GlobalRank, Process*> by_rank_;
+  std::map<Key, const Communicator*> forming_;
+};
+
+}  // namespace
+
+GroupsByRef read_groups(TraceRefs& refs, Process& process) {
+  GroupsByRef groups;
+  std::map<std::string_view, const ProcessGroup*> latest_named;
+  std::uint32_t default_groups = 0;  // format 2 has no worlds, and each of these began one
+  for (const auto& [ref, entry] : refs.trace().all<trace::GroupEntry>()) {
+    const std::string_view name = refs.text(entry.name);
+    if (entry.site != 0) {  // the others only repeat, from NCCL's side, the name of one of these
+      if (entry.ranks == 0) ++default_groups;
+      const auto members = std::make_shared<std::vector<GlobalRank>>();
+      for (const std::uint32_t rank : refs.trace().array<std::uint32_t>(entry.ranks))
+        members->push_back(GlobalRank{static_cast<std::int32_t>(rank)});
+      latest_named[name] = &process.groups.emplace_back(ProcessGroup{
+          name, members, entry.world != 0 ? entry.world : default_groups, refs.site(entry.site), entry.ranks == 0});
+    }
+    groups[ref] = value_at(latest_named, name);
+  }
+  return groups;
+}
+
+std::unordered_map<trace::Ref, const Creation*> read_creations(
+    TraceRefs& refs, Process& process, const GroupsByRef& groups,
+    const std::function<const Member*(trace::Ref)>& member_at) {
+  std::unordered_map<trace::Ref, const Creation*> creations;
+  for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
+    creations[ref] = &process.creations.emplace_back(Creation{
+        entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent), refs.text(entry.function),
+        MemberRank{entry.rank}, plausible_size(entry.size), MemberRank{entry.awaited}, entry.progress,
+        refs.site(entry.site), entry.ordinal, entry.id_count, entry.thread});
+  }
+  return creations;
+}
+
+void add_forming_communicators(Job& job) {
+  Former former(job);
+  for (Process& process : job.processes) {
+    for (Thread& thread : process.threads) {
+      if (thread.wait && thread.wait->creation != nullptr) former.place(process, *thread.wait);
+    }
+  }
+}
+
+}  // namespace whyhang

@@ -1,0 +1,79 @@
+#include "analyzer/ingest/trace/host_trace.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include <span>
+
+namespace whyhang {
+namespace {
+
+// Low enough for a thread that shares its processor with many.
+constexpr std::uint32_t kBusyPermille = 50;
+
+const Site* user_site_in(const std::vector<Frame>& frames, Job& job) {
+  const bool has_user_frame = std::ranges::count(frames, trace::FrameKind::user, &Frame::kind) != 0;
+  const Site* site = nullptr;
+  for (const Frame& frame : std::views::reverse(frames)) {
+    if (frame.kind != (has_user_frame ? trace::FrameKind::user : trace::FrameKind::package)) continue;
+    site = job.keep(
+        Site{frame.file, frame.function, static_cast<std::uint32_t>(frame.position), has_user_frame ? site : nullptr});
+  }
+  return site;
+}
+
+Stack read_stack(TraceRefs& refs, const trace::StackSample& sample) {
+  const trace::Header& header = refs.trace().header();
+  const auto text_at = [&](std::size_t start) {
+    const std::string_view rest =
+        std::string_view(sample.text.data(), sample.text.size()).substr(std::min(start, sample.text.size()));
+    return rest.substr(0, rest.find('\0'));
+  };
+  Stack stack{
+      .quiet_for = age_of(header, sample.quiet_since_ns),
+      .same_line_for = sample.same_line_since_ns == sample.taken_ns ? 0 : age_of(header, sample.same_line_since_ns),
+      .is_busy = sample.busy_permille >= kBusyPermille};
+  if (sample.system_call != 0) stack.system_call = sample.system_call - 1;
+  for (const trace::StackFrame& frame :
+       std::span(sample.frames).first(std::min<std::size_t>(sample.frame_count, sample.frames.size())))
+    stack.frames.push_back(
+        {frame.kind, refs.path(text_at(frame.file)), refs.job().keep(text_at(frame.function)), frame.position});
+  if (const auto raised = std::ranges::find(stack.frames, trace::FrameKind::exception, &Frame::kind);
+      raised != stack.frames.end()) {
+    stack.handling = {raised->function,
+                      refs.job().keep(Site{raised->file, {}, static_cast<std::uint32_t>(raised->position)})};
+    stack.frames.erase(raised);
+  }
+  stack.site = user_site_in(stack.frames, refs.job());
+  return stack;
+}
+
+// Format 2 has only the name of an exception's own class.
+trace::ExceptionCause cause_of(const trace::ExceptionEntry& entry, const trace::Trace& trace) {
+  constexpr std::array<std::string_view, 4> kOfPyTorch{"DistError", "DistBackendError", "DistNetworkError",
+                                                       "DistStoreError"};
+  if (entry.cause != trace::ExceptionCause::unknown) return entry.cause;
+  const std::string_view type = trace.text(entry.type);
+  if (type == "KeyboardInterrupt") return trace::ExceptionCause::interrupt;
+  return std::ranges::count(kOfPyTorch, type.substr(type.rfind('.') + 1)) != 0 ? trace::ExceptionCause::peers
+                                                                               : trace::ExceptionCause::own;
+}
+
+}  // namespace
+
+void read_host_state(TraceRefs& refs, Process& process) {
+  const trace::Trace& trace = refs.trace();
+  process.termination = trace.header().termination;
+  for (const auto& [ref, entry] : trace.all<trace::ExceptionEntry>()) {
+    process.exceptions.push_back({refs.text(entry.type), refs.site(entry.site), entry.first_order, entry.latest_order,
+                                  entry.raises, entry.uncaught != 0, cause_of(entry, trace)});
+  }
+  for (const auto& [ref, entry] : trace.all<trace::StackEntry>()) {
+    const auto thread = std::ranges::find(process.threads, entry.thread, &Thread::slot);
+    const bool is_current = thread != process.threads.end() && thread->alive && !thread->wait &&
+                            entry.sample.records_begun == trace.header().records_begun;
+    if (is_current && entry.checksum == entry.sample.checksum()) thread->stack = read_stack(refs, entry.sample);
+  }
+}
+
+}  // namespace whyhang

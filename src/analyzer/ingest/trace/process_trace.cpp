@@ -1,0 +1,290 @@
+#include "analyzer/ingest/trace/process_trace.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "analyzer/ingest/common/torch_names.h"
+#include "analyzer/ingest/trace/creations.h"
+#include "analyzer/ingest/trace/device_trace.h"
+#include "analyzer/ingest/trace/host_trace.h"
+#include "analyzer/ingest/trace/replica_trace.h"
+#include "analyzer/ingest/trace/trace_refs.h"
+
+namespace whyhang {
+namespace {
+
+// A process killed in a shorter wait may just have been caught in passing.
+constexpr Seconds kLastingWait = 0.15;
+constexpr std::chrono::seconds kSilenceOfStoppedProcess{2};
+
+std::string name_traced_group(const trace::Trace& trace, trace::Ref ref) {
+  const auto group = trace.get<trace::GroupEntry>(ref);
+  return group ? name_group(trace.text(group->name), trace.text(group->description)) : "";
+}
+
+class ProcessReader {
+ public:
+  ProcessReader(const trace::Trace& trace, Job& job)
+      : trace_(trace), header_(trace.header()), refs_(trace, job), process_(job.processes.emplace_back()) {
+    process_.host = trace::text_of(header_.host);
+    process_.pid = header_.pid;
+    process_.exit_status = header_.exit_status;
+    process_.parent_pid = header_.parent_pid;
+    process_.ancestor_pid = header_.ancestor_pid;
+  }
+
+  void read_life(Sighting& sighting) {
+    const auto now = std::chrono::steady_clock::now();
+    // A lock is only seen on the writer's host, whose clock is then ours.
+    const bool is_overdue =
+        sighting.heartbeat_ns == header_.heartbeat_ns &&
+        now.time_since_epoch() > std::chrono::nanoseconds(header_.heartbeat_ns) + kSilenceOfStoppedProcess;
+    heartbeat_advanced_ = sighting.heartbeat_ns != 0 && header_.heartbeat_ns != sighting.heartbeat_ns;
+    if (std::exchange(sighting.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns)
+      sighting.heartbeat_changed = now;
+    sighting.has_beaten = sighting.has_beaten || heartbeat_advanced_;
+    const bool silent = now - sighting.heartbeat_changed > kSilenceOfStoppedProcess;
+    const bool is_snapshot = trace_.is_snapshot();
+
+    if (header_.state == trace::ProcessState::exited) {
+      process_.life = Life::exited;
+      process_.is_exiting = trace_.locked_by_writer();
+    } else if (header_.state != trace::ProcessState::recording) {
+      process_.life = Life::unrecorded;
+    } else if (trace_.locked_by_writer()) {
+      process_.life = silent || is_overdue ? Life::stopped : Life::running;
+    } else if (header_.termination.signal != 0) {
+      process_.life = Life::dead;
+    } else if (heartbeat_advanced_ || (is_snapshot && sighting.has_beaten && !silent)) {
+      process_.life = Life::running;
+    } else {
+      process_.life = is_snapshot ? Life::no_news : Life::dead;
+    }
+  }
+
+  // Without a launcher's word, a rank is what it is in its first communicator, and each device of a process is one.
+  void read_members(std::vector<Membership>& memberships) {
+    groups_ = read_groups(refs_, process_);
+    auto entries = trace_.all<trace::CommunicatorEntry>();
+    for (auto& [ref, entry] : entries) {
+      entry.rank = plausible_rank(entry.rank);
+      entry.size = plausible_size(entry.size);
+    }
+    const bool has_rank = plausible_rank(header_.rank) != trace::kNoRank;
+    process_.rank = GlobalRank{has_rank          ? header_.rank
+                               : entries.empty() ? 0
+                                                 : std::max(entries.front().second.rank, 0)};
+    std::map<std::uint64_t, int> own_members;
+    for (const auto& [ref, entry] : entries) ++own_members[entry.identity];
+    for (const auto& [ref, entry] : entries) {
+      const bool is_one_of_several = !has_rank && entry.identity != 0 && own_members[entry.identity] > 1;
+      Member& member = process_.members.emplace_back(
+          Member{.process = &process_,
+                 .place = MemberRank{entry.rank},
+                 .rank = is_one_of_several ? GlobalRank{entry.rank} : process_.rank,
+                 .state = entry.state,
+                 .users = entry.users,
+                 .position = entry.position,
+                 .error = entry.error,
+                 .device = entry.device > 0 ? std::optional(entry.device - 1) : std::nullopt,
+                 .waiting = entry.waiting,
+                 .group = value_at(groups_, entry.group),
+                 .split_balance = entry.split_balance,
+                 .has_failed_call = entry.has_failed_call != 0,
+                 .has_unrecorded_waits = entry.has_unrecorded_waits != 0});
+      if (entry.has_live_graph != 0)
+        member.live_graph = {refs_.site(entry.graph_site), refs_.site(entry.graph_call_site)};
+      subjects_[ref] = {&member, nullptr};
+      memberships.push_back({&member, entry, name_traced_group(trace_, entry.group)});
+    }
+    for (const auto& [ref, entry] : trace_.all<trace::ChannelEntry>()) {
+      Member* member = value_at(subjects_, entry.communicator).member;
+      if (member == nullptr) continue;
+      const auto peer = entry.peer == trace::kNoPeer ? std::nullopt : std::optional(MemberRank{entry.peer});
+      Channel channel{entry.operation, peer, entry.tag, entry.position.calls(), entry.finished, {}};
+      if (entry.is_shared != 0) {
+        channel.shared_digest = entry.position.digest();
+        channel.pairing = Pairing::unknown;
+      } else {
+        channel.sizes = entry.position;
+      }
+      subjects_[ref] = {member, &member->channels.emplace_back(std::move(channel))};
+    }
+  }
+
+  void read_replicas() {
+    const ModelParts parts(trace_);
+    for (const auto& [ref, entry] : trace_.all<trace::ModelEntry>()) {
+      Replica& replica = process_.replicas.emplace_back(read_replica(refs_, parts, ref, entry));
+      replica.process = &process_;
+      replica.member = value_at(subjects_, entry.communicator).member;
+      replicas_[ref] = &replica;
+    }
+    process_.wrappings = read_wrappings(refs_);
+    for (const auto& [ref, entry] : trace_.all<trace::ModuleEntry>()) {
+      if (entry.name != 0) modules_[ref] = refs_.job().keep_module(trace_.text(entry.name));
+    }
+  }
+
+  DeviceReader read_device() {
+    return {refs_, process_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; }};
+  }
+
+  void read_heads(DeviceReader& device, Sighting& sighting) {
+    const std::set<std::uint64_t> seen_before = std::exchange(sighting.head_orders, {});
+    device.finish_heads();
+    for (Member& member : process_.members) {
+      if (member.head.calls.empty()) continue;
+      const std::uint64_t order = member.head.calls.front()->order;
+      sighting.head_orders.insert(order);
+      member.head.lasting = member.head.duration >= kLastingWait &&
+                            (process_.has_ended() || (heartbeat_advanced_ && seen_before.contains(order)));
+    }
+  }
+
+  void read_calls(DeviceReader& device) {
+    process_.calls.reserve(trace_.records().size());  // so that the pointers below stay valid
+    Replica* in_forward = nullptr;
+    for (const trace::Record& record : trace_.records()) {
+      Replica* replica = value_at(replicas_, record.model);
+      if (record.kind == trace::RecordKind::forward && replica != nullptr) {
+        replica->forwards.push_back(
+            {record.sequence() + 1, record.step, refs_.site(record.site), (record.flags & trace::kNoSyncRecord) != 0});
+        if (record.step == replica->round.step) replica->round.order = record.sequence() + 1;
+        in_forward = replica;
+      }
+      // A forward without gradients broadcasts the buffers too, and is no step.
+      if (record.purpose != trace::Purpose::buffers && record.purpose != trace::Purpose::bucket_rebuild &&
+          record.kind != trace::RecordKind::forward)
+        in_forward = nullptr;
+      const bool sends_buffers_of_step = record.purpose == trace::Purpose::buffers && in_forward != nullptr;
+      if (sends_buffers_of_step) replica = in_forward;
+      const auto [member, channel] = value_at(subjects_, record.subject);
+      if (record.kind == trace::RecordKind::split && member != nullptr) {
+        Splits& splits = member->splits[record.position.calls()];
+        (record.signature.operation == trace::Operation::send ? splits.sent : splits.received)
+            .push_back(record.signature);
+      }
+      if (record.kind != trace::RecordKind::call || member == nullptr || record.progress() == trace::Progress::rejected)
+        continue;
+      // The counters were read before the ring. A later call belongs to the next read.
+      if (record.position.calls() >= (channel != nullptr ? channel->posted : member->issued())) continue;
+      (channel != nullptr ? channel->history : member->collectives)
+          .calls.push_back(&process_.calls.emplace_back(
+              Call{.member = member,
+                   .channel = channel,
+                   .position = record.position,
+                   .order = record.sequence() + 1,
+                   .signature = record.signature,
+                   .progress = record.progress(),
+                   .thread = record.thread,
+                   .age = age_of(header_, record.time_ns),
+                   .site = refs_.site(record.site),
+                   .function = refs_.text(record.function),
+                   .purpose = record.purpose,
+                   .replica = replica,
+                   .step = sends_buffers_of_step ? replica->forwards.back().step : record.step,
+                   .bucket = record.bucket,
+                   .replayed = (record.flags & trace::kReplayedRecord) != 0,
+                   .in_backward = (record.flags & trace::kInBackwardRecord) != 0,
+                   .in_handler = (record.flags & trace::kInHandlerRecord) != 0,
+                   .grouped = (record.flags & trace::kGroupedRecord) != 0,
+                   .follows_in_batch = record.batch != 0,
+                   .module = record.model == 0 ? nullptr : value_at(modules_, record.model),
+                   .tag = channel == nullptr       ? 0
+                          : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
+                                                   : channel->tag}));
+      device.place(process_.calls.back(), *member, record);
+    }
+    // Threads that race may reach the ring in another order than the counter.
+    const auto sort = [](CallHistory& history) {
+      if (!std::ranges::is_sorted(history.calls, {}, &Call::index)) std::ranges::sort(history.calls, {}, &Call::index);
+    };
+    for (Member& member : process_.members) {
+      sort(member.collectives);
+      for (Channel& channel : member.channels) sort(channel.history);
+    }
+  }
+
+  void read_threads(const DeviceReader& device, Sighting& sighting) {
+    const std::set<std::uint64_t> seen_before = std::exchange(sighting.waits_since_ns, {});
+    if (process_.life == Life::unrecorded) return;
+    const auto creations =
+        read_creations(refs_, process_, groups_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
+    for (const auto& [ref, entry] : trace_.all<trace::ThreadEntry>()) {
+      Thread& thread = process_.threads.emplace_back(Thread{entry.slot,
+                                                            entry.id != 0,
+                                                            entry.only_python_thread != 0,
+                                                            {},
+                                                            refs_.job().keep(trace::text_of(entry.name)),
+                                                            entry.id});
+      for (Member& member : process_.members) {
+        if (entry.is_reused != 0 && member.is_used_by(entry.slot)) member.users |= 1ULL << trace::kPassingThreadSlot;
+      }
+      const bool failed =
+          process_.has_ended() && !process_.ended_well() && entry.first_failed_wait.kind != trace::WaitKind::none;
+      const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait_at(header_.heartbeat_ns);
+      if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
+      if (wait.kind == trace::WaitKind::creation && !creations.contains(wait.subject)) continue;  // only by damage
+      sighting.waits_since_ns.insert(wait.since_ns);
+      const Seconds age = age_of(header_, wait.since_ns);
+      const bool awaits_device = wait.kind == trace::WaitKind::device || trace::is_teardown(wait.kind);
+      const Seconds duration = awaits_device ? std::min(age, device.idle_for()) : age;
+      const bool lasting = process_.has_ended() ? failed || age >= kLastingWait
+                                                : heartbeat_advanced_ && seen_before.contains(wait.since_ns);
+      const auto [member, channel] = value_at(subjects_, wait.subject);
+      thread.wait = Wait{wait.kind,
+                         member,
+                         channel,
+                         wait.index,
+                         value_at(replicas_, wait.subject),
+                         refs_.site(wait.site),
+                         duration,
+                         wait.has_timeout != 0,
+                         lasting,
+                         failed,
+                         device.predecessors(wait.behind),
+                         value_at(creations, wait.subject),
+                         wait.may_be_caught != 0};
+    }
+    read_host_state(refs_, process_);
+  }
+
+ private:
+  struct Subject {
+    Member* member = nullptr;
+    Channel* channel = nullptr;
+  };
+
+  const trace::Trace& trace_;
+  const trace::Header& header_;
+  TraceRefs refs_;
+  Process& process_;
+  bool heartbeat_advanced_ = false;
+  GroupsByRef groups_;
+  std::unordered_map<trace::Ref, Subject> subjects_;
+  std::unordered_map<trace::Ref, Replica*> replicas_;
+  std::unordered_map<trace::Ref, const std::string_view*> modules_;
+};
+
+}  // namespace
+
+void add_process(const trace::Trace& trace, Sighting& sighting, Job& job, std::vector<Membership>& memberships) {
+  ProcessReader reader(trace, job);
+  reader.read_life(sighting);
+  reader.read_members(memberships);
+  reader.read_replicas();
+  DeviceReader device = reader.read_device();
+  reader.read_calls(device);
+  reader.read_heads(device, sighting);
+  reader.read_threads(device, sighting);
+  for (const auto& [name, feature] : latest_features(trace)) {
+    if (feature.works == 0) job.notices.insert(fmt::format("{} is off: {}", name, trace.text(feature.state)));
+  }
+  for (const auto& [ref, notice] : trace.all<trace::NoticeEntry>()) job.notices.emplace(trace.text(notice.text));
+}
+
+}  // namespace whyhang

@@ -1,0 +1,176 @@
+// Sources number groups and calls each in their own way, so they cannot all be laid into one Job. Dumps and PyTorch's
+// log can, and lend each other ranks. Of the accounts that remain, the one that gets furthest towards a cause is used,
+// and what any of them states outright is added to it.
+#include "analyzer/load/evidence.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+#include "analyzer/ingest/formats/dump_set.h"
+#include "analyzer/ingest/formats/log_account.h"
+#include "analyzer/ingest/trace/trace_watcher.h"
+#include "analyzer/load/observed_job.h"
+#include "analyzer/match/roots.h"
+#include "analyzer/model/words.h"
+
+namespace whyhang {
+namespace {
+
+bool any_may_be_alive(const std::vector<Job>& jobs) {
+  return std::ranges::any_of(jobs, [](const Job& job) {
+    return std::ranges::any_of(job.processes, [](const Process& process) { return !process.has_ended(); });
+  });
+}
+
+void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFolder& scratch, Evidence& evidence,
+                const ShowProgress& show_progress, std::chrono::milliseconds time_between_reads) {
+  const TraceFiles files = sort_trace_files(paths, "");
+  TraceWatcher watcher;
+  std::map<std::filesystem::path, std::string> damaged;
+  const auto read = [&] {
+    evidence.jobs.clear();
+    damaged = files.damaged;
+    for (const JobFiles& job : files.jobs) evidence.jobs.push_back(watcher.read(job, {&damaged, show_progress}));
+    std::erase_if(evidence.jobs, [](const Job& job) { return job.processes.empty(); });
+  };
+  const auto started = std::chrono::steady_clock::now();
+  read();
+  if (any_may_be_alive(evidence.jobs)) {
+    std::this_thread::sleep_until(started + time_between_reads);
+    if (std::ranges::any_of(files.jobs, [&](const JobFiles& job) { return watcher.has_news(job); })) read();
+  }
+  for (const auto& [path, problem] : damaged) evidence.skipped.push_back({scratch.name_of(path), problem, true});
+  if (files.older_files > 0)
+    evidence.remarks.push_back(fmt::format("left out {} of earlier runs", count_of(files.older_files, "trace")));
+}
+
+// A rank's dump says more than its log, except for how it failed.
+void add_log_to_dumps(Account log, Account& dumps) {
+  const bool has_calls = std::ranges::any_of(
+      dumps.observations, [](const Observation& dump) { return !dump.is_whole || !dump.calls.empty(); });
+  if (!has_calls && !log.observations.empty()) dumps.observations.clear();
+  if (dumps.observations.empty()) dumps.world_size = log.world_size;
+  Ranks dumped;
+  for (const Observation& dump : dumps.observations) dumped.insert(dump.rank);
+  for (Observation& observation : log.observations) {
+    if (dumped.contains(observation.rank)) continue;
+    // Gloo's errors and the debug checks count calls apart from the recorder.
+    const auto is_apart = [](const SeenGroup& group) { return !group.backend.runs_on_device; };
+    if (!dumped.empty() && std::ranges::any_of(observation.groups, is_apart)) {
+      for (SeenCall& call : observation.calls) call.is_unmatched = true;
+    }
+    dumps.observations.push_back(std::move(observation));
+  }
+  // Where there are dumps, they show which ranks are silent.
+  if (dumped.empty()) dumps.has_unreadable_rank = dumps.has_unreadable_rank || log.has_unreadable_rank;
+  dumps.notices.merge(log.notices);
+}
+
+void share_reported_faults(const std::vector<Account*>& accounts, std::vector<SeenFault> reported_faults) {
+  std::set<std::optional<GlobalRank>> named;
+  for (const SeenFault& seen : reported_faults) named.insert(seen.reported_fault.rank);
+  for (const Account* account : accounts) {
+    for (const SeenFault& seen : account->reported_faults) {
+      if (named.insert(seen.reported_fault.rank).second || !seen.reported_fault.rank) reported_faults.push_back(seen);
+    }
+  }
+  std::map<GlobalRank, std::pair<std::string, std::uint32_t>> processes;
+  for (const Account* account : accounts) {
+    for (const Observation& observation : account->observations) {
+      if (observation.pid != 0) processes.try_emplace(observation.rank, observation.host, observation.pid);
+    }
+  }
+  for (Account* account : accounts) {
+    account->reported_faults = reported_faults;
+    for (Observation& observation : account->observations) {
+      if (observation.pid == 0) std::tie(observation.host, observation.pid) = processes[observation.rank];
+    }
+  }
+}
+
+std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& inputs, Evidence& evidence) {
+  const bool lacks_a_dump = std::ranges::any_of(
+      inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, inputs.dumps); });
+  Account torch = account_of_dumps(std::move(inputs.dumps), evidence.skipped);
+  torch.has_unreadable_rank = torch.has_unreadable_rank || lacks_a_dump || inputs.has_damaged_dump;
+  Account log = account_of_torch_logs(std::move(inputs.torch_logs), evidence.skipped);
+  const std::string torch_kind = log.observations.empty()     ? "dumps"
+                                 : torch.observations.empty() ? "logs"
+                                                              : "dumps and logs";
+  std::vector<SeenFault> reported_faults;
+  for (const Observation& observation : log.observations)
+    std::ranges::copy(observation.reported_faults, std::back_inserter(reported_faults));
+  Account nccl = account_of_nccl_logs(std::move(inputs.nccl_logs), evidence.skipped);
+  for (Account* account : {&torch, &nccl}) {
+    account->has_failure = log.has_failure;
+    account->was_ended_from_outside = log.was_ended_from_outside;
+  }
+  add_log_to_dumps(std::move(log), torch);
+  for (const Account* account : {&torch, &nccl}) {
+    if (!account->observations.empty() || account->notices.empty()) continue;
+    std::ranges::copy(account->notices, std::back_inserter(evidence.remarks));
+    if (inputs.traces.empty()) evidence.kind = "logs";
+  }
+  Account ras = account_of_ras(std::move(inputs.ras_reports));
+  share_reported_faults({&torch, &nccl, &ras}, std::move(reported_faults));
+
+  std::optional<std::pair<TestifiedJob, std::string>> best;
+  std::vector<std::string> unused;
+  for (const auto& [account, kind] :
+       {std::pair(&torch, torch_kind), {&nccl, "NCCL's logs"}, {&ras, "ncclras reports"}}) {
+    if (account->observations.empty() && (best || account->reported_faults.empty() || account != &ras)) continue;
+    TestifiedJob job = make_job(std::move(*account));
+    if (best && job.reach <= best->first.reach) {
+      unused.push_back(kind);
+    } else {
+      if (best) unused.push_back(best->second);
+      best.emplace(std::move(job), kind);
+    }
+  }
+  if (!unused.empty())
+    best->first.job.notices.insert(fmt::format("the {} were read too, and get no further", list_some(unused)));
+  return best;
+}
+
+}  // namespace
+
+Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress,
+                         std::chrono::milliseconds time_between_reads) {
+  ScratchFolder scratch;
+  Inputs inputs = read_inputs(paths, scratch, show_progress);
+  Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
+  add_traces(inputs.traces, scratch, evidence, show_progress, time_between_reads);
+
+  if (auto testified = best_testified_job(inputs, evidence)) {
+    // Traces say the most, unless they lack ranks and show nothing wrong.
+    const auto is_conclusive = [](const Job& job) {
+      const auto names_a_cause = [](const Root& root) { return root.kind != RootKind::no_progress; };
+      return std::ssize(job.processes) >= job.world_size || std::ranges::any_of(find_roots(job), names_a_cause);
+    };
+    auto& [job, kind] = *testified;
+    if (!evidence.jobs.empty() && (job.reach != Reach::cause || std::ranges::any_of(evidence.jobs, is_conclusive))) {
+      if (job.reach != Reach::nothing_waits)
+        evidence.remarks.push_back(
+            fmt::format("the traces were used, and not the {}; give those alone for their verdict", kind));
+    } else {
+      evidence.jobs.clear();
+      evidence.jobs.push_back(std::move(job.job));
+      evidence.kind = kind;
+    }
+  }
+
+  // A file that was named outright was meant as evidence.
+  const auto is_fatal = [&](const Skipped& file) {
+    return file.is_damaged || std::ranges::count(paths, std::filesystem::path(file.name)) != 0;
+  };
+  if (const auto file = std::ranges::find_if(evidence.skipped, is_fatal);
+      evidence.jobs.empty() && file != evidence.skipped.end())
+    throw InputError(fmt::format("{} {}{}", file->name, file->reason,
+                                 file->is_damaged ? "" : "; docs/post-mortem.md lists what is read"));
+  return evidence;
+}
+
+}  // namespace whyhang

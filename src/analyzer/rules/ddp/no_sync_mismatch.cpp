@@ -1,0 +1,52 @@
+#include <fmt/format.h>
+
+#include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/findings.h"
+#include "analyzer/describe/phrases.h"
+#include "analyzer/describe/step_findings.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+
+Finding no_sync_mismatch(const Root& root, const StepFault& fault) {
+  Finding finding = make_step_finding(Code::no_sync_mismatch, root, fault, "a forward under no_sync");
+  const bool reduces_too_often = finding.culprit_ranks.contains(fault.stepping.front().participant->rank());
+  const Stepping& odd = (reduces_too_often ? fault.stepping : fault.elsewhere).front();
+  const Stepping& usual = (reduces_too_often ? fault.elsewhere : fault.stepping).front();
+  finding.summary = fmt::format("{} ran {} under no_sync, where {} ran {}", name_ranks(finding.culprit_ranks),
+                                count_of(odd.unreduced.count, "step"), name_ranks(ranks_of(fault.blame.others)),
+                                usual.unreduced.count);
+  if (finding.is_tie) {
+    finding.summary =
+        fmt::format("{} disagree on no_sync: {} ran {} under it, and {} ran {}", name_ranks(finding.culprit_ranks),
+                    name_ranks({odd.participant->rank()}), count_of(odd.unreduced.count, "step"),
+                    name_ranks({usual.participant->rank()}), usual.unreduced.count);
+  }
+  finding.help =
+      "enter no_sync in the same steps on every rank: decide by the step's number, or all_reduce the decision first";
+  return finding;
+}
+
+void gradients_stay_under_no_sync(const Model& model, Findings& findings) {
+  const Model culprits = find_unreduced_replicas(model, [](const Replica& replica) {
+    // Sharpness-aware minimisation moves the parameters and back once for each reduction.
+    const std::uint32_t innocent = replica.finished_rounds == 0 ? 0 : replica.finished_rounds + 1;
+    return replica.applied_unreduced.count > innocent && replica.bypassed.count == 0;
+  });
+  if (culprits.empty()) return;
+  const Occurrences& applied = culprits.front()->applied_unreduced;
+  Finding finding{.code = Code::no_sync_mismatch,
+                  .severity = Severity::warning,
+                  .culprit_ranks = ranks_of(culprits),
+                  .step = applied.first_step};
+  finding.summary = fmt::format("{} updated the parameters from gradients made under no_sync, first at step {}",
+                                name_replicas(culprits, model), applied.first_step);
+  finding.details.emplace_back("those gradients were never reduced, so the replicas drift apart");
+  finding.help = "before each optimizer.step(), run both the last forward and its backward outside no_sync";
+  for (const Replica* replica : culprits)
+    add_location(finding, Role::culprit, replica->applied_unreduced.first_site, *replica->process,
+                 replica->process->rank, "the last backward before it");
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace whyhang

@@ -1,0 +1,121 @@
+// What the barrier check finds in each distinct launch, with one finding for a fault however many launches show it.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <set>
+
+#include "analyzer/describe/kernel_findings.h"
+#include "analyzer/describe/launch_checks.h"
+#include "analyzer/describe/phrases.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+namespace {
+
+// A running job is diagnosed again and again, and a hang must not wait for these.
+constexpr std::chrono::seconds kLongestCheckOfARunningJob{2};
+
+class KernelFaults {
+ public:
+  void add(const Process& process, const KernelLaunch& launch) {
+    const barrier::Result& result = check_launch(process, launch);
+    KernelTally& tally = tallies_[launch.symbol];
+    tally = {std::max(tally.analysed, result.tally.analysed), std::max(tally.noted, result.tally.noted),
+             std::max(tally.skipped, result.tally.skipped)};
+    for (const Finding& fault : result.findings) {
+      if (fault.code == Code::kernel_not_analysed) {
+        Unread& unread = unread_.try_emplace({fault.details, fault.help}, Unread{fault}).first->second;
+        unread.kernels.insert(name_kernel(launch));
+      } else {
+        add_fault(fault, process, launch);
+      }
+    }
+  }
+
+  KernelTally tally() const {
+    KernelTally sum;
+    for (const auto& [symbol, tally] : tallies_) sum += tally.skipped > 0 ? KernelTally{.skipped = 1} : tally;
+    return sum;
+  }
+
+  void append_to(Findings& findings) const {
+    const Findings hangs = findings;
+    for (const Finding& fault : faults_) {
+      const auto tells_it = [&](const Finding& hang) { return is_same_kernel_fault(fault, hang); };
+      if (std::ranges::none_of(hangs, tells_it)) findings.push_back(fault);
+    }
+    for (const auto& [reason, unread] : unread_) {
+      Finding& finding = findings.emplace_back(unread.first);
+      finding.verdict = Verdict::healthy;
+      if (unread.kernels.size() == 1) continue;
+      finding.summary = fmt::format("the barriers of {} were not checked", count_of(unread.kernels.size(), "kernel"));
+      finding.details.push_back("they are " + list_some({unread.kernels.begin(), unread.kernels.end()}));
+      finding.kernel.reset();
+      finding.locations.clear();
+    }
+  }
+
+ private:
+  struct Unread {
+    Finding first;
+    std::set<std::string> kernels;
+  };
+
+  static auto weight_of(const Finding& fault) { return std::pair(fault.severity, fault.witness.has_value()); }
+
+  // Only the ranks whose launches show the fault at its worst are named.
+  void add_fault(const Finding& fault, const Process& process, const KernelLaunch& launch) {
+    auto known =
+        std::ranges::find_if(faults_, [&](const Finding& other) { return is_same_kernel_fault(fault, other); });
+    if (known != faults_.end() && weight_of(fault) < weight_of(*known)) return;
+    if (known == faults_.end() || weight_of(fault) > weight_of(*known)) {
+      known = known == faults_.end() ? faults_.insert(known, fault) : known;
+      *known = fault;
+      known->details.push_back(fmt::format("the launch was {}{}", describe_launch(launch),
+                                           launch.device.empty() ? "" : ", on " + launch.device));
+      known->verdict = fault.severity == Severity::note ? Verdict::healthy : Verdict::hazard;
+      attach_launch(*known, launch);
+    }
+    add_launching_rank(*known, process, process.rank, launch);
+  }
+
+  Findings faults_;
+  std::map<std::pair<std::vector<std::string>, std::string>, Unread> unread_;  // by reason and remedy
+  std::map<std::string, KernelTally> tallies_;                                 // by symbol
+};
+
+}  // namespace
+
+void kernel_faults(const Job& job, Findings& findings, Diagnosis& diagnosis) {
+  const auto any = [&](auto condition) { return std::ranges::any_of(job.processes, condition); };
+  if (!any(&Process::wants_barriers_checked)) return;
+  const bool is_running = any([](const Process& process) { return process.life == Life::running; });
+  const auto deadline = std::chrono::steady_clock::now() + kLongestCheckOfARunningJob;
+  KernelFaults faults;
+  std::size_t postponed = 0;
+  for (const Process& process : job.processes) {
+    for (const KernelLaunch& launch : process.distinct_launches) {
+      if (is_running && std::chrono::steady_clock::now() > deadline && !was_checked(process, launch)) {
+        ++postponed;
+      } else {
+        faults.add(process, launch);
+      }
+    }
+  }
+  faults.append_to(findings);
+  const KernelTally tally = faults.tally();
+  (diagnosis.kernels ? *diagnosis.kernels : diagnosis.kernels.emplace()) += tally;
+  if (postponed > 0) {
+    diagnosis.remarks.push_back(fmt::format(
+        "kernel launches whose barriers are yet to be checked: {}; analyse the traces once the job has ended",
+        postponed));
+  }
+
+  const bool is_blind = any([](const Process& one) { return one.wants_barriers_checked && !one.kernels_are_followed; });
+  const bool knows_nothing = job.communicators.empty() && tally.analysed == 0 && tally.skipped > 0;
+  if (is_blind || knows_nothing) diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
+}
+
+}  // namespace whyhang

@@ -1,0 +1,34 @@
+// The control flow of Python's code objects, read from their instructions without the GIL. Names and constants are not
+// read.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "interpose/python/frames.h"
+#include "trace/entries.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose {
+
+struct Opcode {
+  enum class Role : std::uint8_t { unknown, plain, extends_argument, jumps };
+
+  Role role;
+  trace::JumpKind kind;
+  std::int8_t direction;  // from the next instruction; zero where the argument counts from the start
+  std::uint8_t caches;    // code units behind the instruction that are none
+};
+using Opcodes = std::array<Opcode, 256>;
+
+bool knows_opcodes();
+void set_opcodes(const Opcodes& opcodes);
+
+// None before the opcodes are known, and for code whose instructions a debugger or a coverage tool has replaced.
+trace::Ref jumps_of(trace::Writer& writer, const PythonLine& place);
+
+bool is_raise_statement(const PythonLine& place);
+// Whether a frame of this thread that is not PyTorch's may be inside a `try` or `with` block.
+bool may_catch_exceptions(trace::Writer& writer);
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,165 @@
+#include "interpose/python/stack.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "interpose/os/fork_local.h"
+#include "interpose/python/code.h"
+#include "interpose/python/exceptions.h"
+#include "interpose/recorder/recorder.h"
+#include "interpose/recorder/table_space.h"
+#include "trace/entries.h"
+
+namespace whyhang::interpose {
+namespace {
+
+using trace::FrameKind;
+using trace::Purpose;
+
+constexpr int kDeepestFrame = 200;
+
+struct PurposefulFunction {
+  std::string_view end_of_path;
+  std::string_view name;
+  Purpose purpose;
+};
+constexpr std::array<PurposefulFunction, 12> kPurposefulFunctions{{
+    {"/nn/parallel/distributed.py", "_default_broadcast_coalesced", Purpose::buffers},
+    {"/distributed/utils.py", "_verify_param_shape_across_processes", Purpose::model_check},
+    {"/distributed/utils.py", "_sync_module_states", Purpose::initial_state},
+    {"/_fsdp_param_group.py", "unshard", Purpose::unshard},
+    {"/_fsdp_param_group.py", "post_backward", Purpose::reduce_shards},
+    {"/fsdp/_flat_param.py", "_all_gather_flat_param", Purpose::unshard},
+    {"/fsdp/flat_param.py", "_all_gather_flat_param", Purpose::unshard},
+    {"/fsdp/_runtime_utils.py", "_reduce_grad", Purpose::reduce_shards},
+    {"/fsdp/_runtime_utils.py", "_reduce_grad_no_shard", Purpose::reduce_shards},
+    {"/runtime/zero/partitioned_param_coordinator.py", "fetch_sub_module", Purpose::zero_parameters},
+    {"/runtime/zero/stage_1_and_2.py", "average_tensor", Purpose::zero_gradients},
+    {"/runtime/zero/stage3.py", "__reduce_and_partition_ipg_grads", Purpose::zero_gradients},
+}};
+
+// DDP's Join does so for a rank that has run out of data, and Lightning before each manual_backward.
+bool imitates_forward(std::string_view file, std::string_view function) {
+  return (function == "main_hook" && file.ends_with("/nn/parallel/distributed.py")) ||
+         (function == "prepare_for_backward" && file.ends_with("/overrides/distributed.py"));
+}
+
+struct CodeFacts {
+  trace::Ref distributed_function;
+  FrameKind kind;
+  Purpose purpose;
+  bool imitates_forward;
+};
+
+struct State {
+  trace::Ref (*find_module)(trace::Writer&, const void*);
+};
+ForkLocal<State> state;
+EntryCache<CodeFacts, 8192> codes;
+EntryCache<trace::Ref, 16384> sites;
+
+[[gnu::cold, gnu::noinline]] CodeFacts learn_facts(trace::Writer& writer, PythonLine place) {
+  const std::string file = place.file();
+  const std::string function = place.function();
+  reconsider_own_packages(place);
+  CodeFacts facts{.kind = kind_in_this_job(file), .imitates_forward = imitates_forward(file, function)};
+  if (trace::is_distributed_function(file, function)) {
+    facts.distributed_function = intern(writer, function);
+  }
+  for (const PurposefulFunction& known : kPurposefulFunctions) {
+    if (function == known.name && file.ends_with(known.end_of_path)) facts.purpose = known.purpose;
+  }
+  codes.set(place.code_key(), facts);
+  return facts;
+}
+
+CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
+  const CodeFacts* known = codes.find(place.code_key());
+  return known != nullptr ? *known : learn_facts(writer, place);
+}
+
+[[gnu::cold, gnu::noinline]] trace::Ref add_site(trace::Writer& writer, std::uint64_t key, const PythonLine& place,
+                                                 trace::Ref caller) {
+  make_room(writer);
+  const trace::Ref site = writer.ref_of(
+      &writer.add(trace::SiteEntry{intern(writer, place.file()), intern(writer, place.function()), place.line(), caller,
+                                   jumps_of(writer, place), static_cast<std::uint32_t>(place.offset)}));
+  sites.set(key, site);
+  return site;
+}
+
+trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
+  const char* object = frame.first_argument();
+  if (object != nullptr && std::string_view(type_name_of(object)) == "cell")
+    object = python_pointer(object, kCellContent);
+  return object == nullptr || state->find_module == nullptr ? 0 : state->find_module(writer, object);
+}
+
+}  // namespace
+
+FrameKind kind_of(trace::Writer& writer, const PythonLine& place) { return facts_of(writer, place).kind; }
+
+// A site is a frame and its caller's site, so they are made from the outside in.
+trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_first) {
+  trace::Ref site = 0;
+  for (const PythonLine& place : std::views::reverse(innermost_first)) {
+    const std::uint64_t key = trace::Hash().add(place.line_key()).add(site).value();
+    const trace::Ref caller = std::exchange(site, sites.get(key));
+    if (site == 0) site = add_site(writer, key, place, caller);
+    if (site == 0) break;
+  }
+  return site;
+}
+
+trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_view function, std::uint32_t line) {
+  const std::uint64_t key = trace::Hash().add(file).add(function).add(line).value();
+  trace::Ref site = sites.get(key);
+  if (site != 0) return site;
+  site = writer.ref_of(&writer.add(trace::SiteEntry{intern(writer, file), intern(writer, function), line, 0}));
+  sites.set(key, site);
+  return site;
+}
+
+PythonCall read_python_stack(trace::Writer& writer) {
+  const char* thread = python_thread();
+  PythonFrame frame = PythonFrame::innermost_of(thread);
+  if (!frame) return {};
+  PythonCall call{.in_handler = exception_being_handled(thread) != nullptr};
+  std::array<PythonLine, kUserFramesKept> user_frames;
+  std::size_t kept = 0;
+  PythonLine package_frame{};
+  for (int depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept; frame = frame.caller(), ++depth) {
+    const PythonLine place = frame.place();
+    const CodeFacts facts = facts_of(writer, place);
+    if (facts.kind == FrameKind::user) user_frames[kept++] = place;
+    if (facts.kind == FrameKind::package && package_frame.code == nullptr) package_frame = place;
+    if (kept > 0) continue;
+    if (facts.distributed_function != 0) call.function = facts.distributed_function;
+    if (facts.imitates_forward) call.imitates_forward = true;
+    if (facts.purpose == Purpose::unknown || call.purpose != Purpose::unknown) continue;
+    call.purpose = facts.purpose;
+    if (call.purpose == Purpose::unshard || call.purpose == Purpose::reduce_shards)
+      call.module = module_in(writer, frame);
+  }
+  call.in_user_code = kept > 0;
+  if (kept == 0 && package_frame.code != nullptr) user_frames[kept++] = package_frame;
+  call.site = site_of(writer, std::span(user_frames).first(kept));
+  return call;
+}
+
+bool is_called_from(std::string_view end_of_path) {
+  constexpr int kNearestFrames = 8;
+  PythonFrame frame = PythonFrame::innermost_of(python_thread());
+  for (int depth = 0; frame && depth < kNearestFrames; frame = frame.caller(), ++depth) {
+    if (frame.place().file().ends_with(end_of_path)) return true;
+  }
+  return false;
+}
+
+void set_module_finder(trace::Ref (*find)(trace::Writer&, const void*)) { state->find_module = find; }
+
+}  // namespace whyhang::interpose

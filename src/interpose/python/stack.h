@@ -1,0 +1,41 @@
+// Turns the Python stack into a call site: the user's own frames, without the framework's.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "interpose/python/frames.h"
+#include "interpose/python/own_packages.h"
+#include "trace/frame_origin.h"
+#include "trace/writer.h"
+
+namespace whyhang::interpose {
+
+struct PythonCall {
+  trace::Ref site;         // the user's innermost frame, or failing that an installed package's
+  trace::Ref function;     // the public function of torch.distributed through which the call came
+  trace::Ref module;       // the one for which FSDP makes it
+  trace::Purpose purpose;  // as far as PyTorch's frames show it
+  bool in_user_code;
+  bool imitates_forward;  // it prepares DDP's reducer as a forward does, and is none
+  bool in_handler;
+};
+
+// Allocates only at the first sight of a function or line.
+PythonCall read_python_stack(trace::Writer& writer);
+
+trace::FrameKind kind_of(trace::Writer& writer, const PythonLine& place);
+
+using trace::kUserFramesKept;
+trace::Ref site_of(trace::Writer& writer, std::span<const PythonLine> innermost_first);
+// Of a line that is not running, and so has no caller.
+trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_view function, std::uint32_t line);
+
+// Whether the calling thread is inside a function of that file. It needs no trace, and is slow.
+bool is_called_from(std::string_view end_of_path);
+
+// Turns the first argument of one of FSDP's functions into its module's entry.
+void set_module_finder(trace::Ref (*find)(trace::Writer& writer, const void* object));
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,117 @@
+#include "monitor/launch/process_tree.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <set>
+
+#include "monitor/launch/descendants.h"
+#include "report/report_options.h"
+
+namespace whyhang {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A process inside a device driver can outlast SIGKILL.
+constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
+
+[[noreturn]] void become(const std::vector<std::string>& command, const ProcessTree::Options& options,
+                         const sigset_t& mask, int error_pipe) {
+  for (const auto& [name, value] : options.environment) setenv(name.c_str(), value.c_str(), 1);
+  if (options.stdout_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
+  if (options.ends_with_us) prctl(PR_SET_PDEATHSIG, SIGTERM);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  [[maybe_unused]] const ssize_t written = write(error_pipe, &error, sizeof error);
+  _exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options& options)
+    : ends_with_us_(options.ends_with_us) {
+  for (const pid_t process : descendants({})) strangers_.insert(process);
+  // Orphans become ours, so that a rank is still found after its launcher has died.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const sighandler_t on_child = std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the command's status is lost
+  sigemptyset(&watched_);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&watched_, signal);  // as under nohup
+  }
+  sigset_t original_mask;
+  sigprocmask(SIG_BLOCK, &watched_, &original_mask);
+
+  std::array<int, 2> error_pipe{};
+  int error = pipe2(error_pipe.data(), O_CLOEXEC) == 0 && (child_ = fork()) >= 0 ? 0 : errno;
+  if (error == 0 && child_ == 0) {
+    std::signal(SIGCHLD, on_child);
+    become(command, options, original_mask, error_pipe[1]);
+  }
+  if (error == 0) {
+    close(error_pipe[1]);
+    [[maybe_unused]] const ssize_t got = read(error_pipe[0], &error, sizeof error);
+    close(error_pipe[0]);
+  }
+  if (error != 0)
+    throw UsageError(
+        fmt::format("cannot start {}: {}; check the command after `--`", command.front(), std::strerror(error)));
+  observer_.emplace(child_, watched_);
+  // Neither a reader that has gone nor a log at its size limit may end us while the job runs.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+}
+
+ProcessTree::~ProcessTree() {
+  if (ends_with_us_) kill_all();
+}
+
+void ProcessTree::reap() {
+  int status = 0;
+  for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (ended == child_ && !status_) status_ = status;
+    strangers_.erase(ended);
+  }
+}
+
+std::optional<siginfo_t> ProcessTree::wait(std::chrono::milliseconds duration) {
+  const auto deadline = Clock::now() + duration;
+  for (reap(); !status_ && Clock::now() < deadline; reap()) {
+    const auto left = std::max<std::int64_t>(std::chrono::nanoseconds(deadline - Clock::now()).count(), 0);
+    const timespec timeout{left / 1'000'000'000, left % 1'000'000'000};
+    siginfo_t signal{};
+    if (sigtimedwait(&watched_, &signal, &timeout) > 0 && signal.si_signo != SIGCHLD) return signal;
+  }
+  if (!status_) observer_->note_quiet();
+  return std::nullopt;
+}
+
+void ProcessTree::forward(const siginfo_t& signal) {
+  if (!status_ && !observer_->has_seen(signal.si_signo)) kill(child_, signal.si_signo);
+}
+
+void ProcessTree::kill_all() {
+  const auto find = [this] {
+    reap();
+    return descendants(strangers_);
+  };
+  stop_and_kill(find, kLongestWaitForTheKilled);
+}
+
+std::string describe_status(int status) {
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return fmt::format("was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+}  // namespace whyhang

@@ -1,0 +1,73 @@
+// The lease is a file: "HOLDER RENEWALS PAUSE_MS" and the invocations that it covers. It has lapsed once it has not
+// changed for some pauses, by the reader's own clock. If two take it at once, the later write stands.
+#include "monitor/shared_watch.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "analyzer/ingest/io/cursor.h"
+#include "trace/private_files.h"
+
+namespace whyhang {
+namespace {
+
+std::filesystem::path marker_of(const std::filesystem::path& trace, std::string_view what) {
+  return trace.parent_path() / fmt::format(".{}.{}", trace.stem().string(), what);
+}
+
+}  // namespace
+
+bool claim_to_tell(const std::filesystem::path& trace, std::string_view what) {
+  const std::filesystem::path marker = marker_of(trace, what);
+  if (trace::FilePlace(marker.c_str()).open(O_WRONLY | O_CREAT | O_EXCL)) return true;
+  return errno != EEXIST || !is_claimed(trace, what);
+}
+
+bool is_claimed(const std::filesystem::path& trace, std::string_view what) {
+  std::error_code error;
+  return is_regular_file(symlink_status(marker_of(trace, what), error));
+}
+
+std::string WatchLease::read() const {
+  constexpr off_t kLargestLease = 16 << 20;
+  const trace::Descriptor file = trace::FilePlace(path_.c_str()).open(O_RDONLY);
+  std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, kLargestLease), '\0');
+  text.resize(std::max<ssize_t>(file.read_at(text.data(), text.size()), 0));
+  return text;
+}
+
+bool WatchLease::is_covered() {
+  constexpr std::chrono::seconds kShortestLease{5};
+  constexpr std::uint64_t kLongestPauseMs = 600'000;
+  constexpr int kPausesOfALease = 3;
+  const auto now = std::chrono::steady_clock::now();
+  const std::string text = read();
+  if (std::exchange(last_text_, text) != text) last_change_ = now;
+  Cursor fields(text);
+  fields.word();
+  fields.word();
+  const std::chrono::milliseconds pause(std::min(fields.number().value_or(0), kLongestPauseMs));
+  is_free_ = text.empty() || is_own(text) || now - last_change_ > kShortestLease + (kPausesOfALease * pause);
+  return !is_free_ && fields.has(invocation_);
+}
+
+void WatchLease::offer(const std::set<std::string>& invocations, std::chrono::milliseconds next_read) {
+  if (!is_free_ || invocations.size() < 2) return;
+  const std::string text =
+      fmt::format("{} {} {} {}\n", invocation_, ++renewals_, next_read.count(), fmt::join(invocations, " "));
+  trace::FilePlace(path_.c_str())
+      .replace([&](const trace::Descriptor& file) { return file.write_at(text.data(), text.size()); },
+               "." + invocation_);
+}
+
+void WatchLease::release() {
+  if (renewals_ > 0 && is_own(read())) trace::FilePlace(path_.c_str()).remove();
+}
+
+}  // namespace whyhang

@@ -1,0 +1,26 @@
+// The long text of each finding. `whyhang explain`, docs/codes.md, SARIF's rules and the HTML report are made from it.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "analyzer/model/finding.h"
+
+namespace whyhang {
+
+struct Explanation {
+  Code code{};
+  std::string_view family;
+  std::string_view title;
+  std::string_view meaning;
+  std::string_view language;  // of the example
+  std::string_view example;
+  std::vector<std::string_view> fixes;
+  std::string_view sample;  // a folder in samples/, if there is one
+};
+
+Explanation explanation_of(Code code);
+// In the order of the codes.
+std::vector<Explanation> explanations();
+
+}  // namespace whyhang

@@ -1,0 +1,82 @@
+// A report, its formats, and where it goes.
+#pragma once
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/model/finding.h"
+#include "analyzer/model/skipped.h"
+#include "analyzer/views/buckets.h"
+#include "analyzer/views/overview.h"
+#include "report/palette.h"
+#include "report/report_options.h"
+
+namespace whyhang {
+
+struct Report {
+  Diagnosis diagnosis;
+  std::vector<std::filesystem::path> sources;
+  std::optional<std::vector<ModelBuckets>> buckets;
+  std::string kind_of_sources = "traces";
+  std::vector<Skipped> skipped;
+  // The sink fills in the rest.
+  Overview overview;  // for a format that needs it
+  Severity fail_on = Severity::error;
+};
+
+std::string render_text(const Report& report, Palette palette = {});
+std::string render_finding(const Finding& finding);
+std::string render_json(const Report& report);
+std::string render_sarif(const Report& report);
+std::string render_junit(const Report& report);
+std::string render_github(const Report& report);
+std::string render_html(const Report& report);
+
+struct OutputFormat {
+  std::string_view name;  // for --format
+  std::string (*render)(const Report& report, Palette palette);
+  bool needs_overview = false;
+};
+
+template <auto render>
+std::string without_colours(const Report& report, Palette /*palette*/) {
+  return render(report);
+}
+
+inline constexpr std::array kOutputFormats{
+    OutputFormat{"text", render_text},
+    OutputFormat{"json", without_colours<render_json>},
+    OutputFormat{"sarif", without_colours<render_sarif>},
+    OutputFormat{"junit", without_colours<render_junit>},
+    OutputFormat{"github", without_colours<render_github>},
+    OutputFormat{.name = "html", .render = without_colours<render_html>, .needs_overview = true},
+};
+
+ExitCode exit_code_for(const Diagnosis& diagnosis, Severity fail_on);
+
+// Relative to the current folder, if it is below that.
+std::string display_path(const std::string& file);
+
+class ReportSink {
+ public:
+  // Throws UsageError if the file cannot be created.
+  explicit ReportSink(ReportOptions options);
+
+  bool needs_stdout_alone() const { return options_.file.empty() && options_.format != "text"; }
+  // Returns the exit code. `jobs` are those that were diagnosed. Throws UsageError if the report cannot be written.
+  int deliver(Report report, std::span<const Job> jobs = {});
+
+ private:
+  [[noreturn]] void fail(int error) const;
+
+  ReportOptions options_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
+
+}  // namespace whyhang
