@@ -1,4 +1,4 @@
-"""The recipes of docs/recipes.md, as they stand there."""
+"""The commands of docs/recipes.md and of the tutorial, as they stand there."""
 
 import json
 import os
@@ -53,3 +53,18 @@ def test_ctest(variant, words, tmp_path):
     assert execute("cmake", f"-Dtrain={program}", ".", cwd=tmp_path, PATH=PATH).returncode == 0
     result = execute(*emulator(), "ctest", "--output-on-failure", cwd=tmp_path)
     assert (result.returncode == 0, words in result.stdout) == (variant == "fixed", True), result.stdout
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    shutil.copytree(ROOT / "samples", tmp_path / "samples")
+    page = (ROOT / "docs/tutorial.md").read_text()
+    steps = re.findall(r"```sh\n(whyhang .*?)```.*?```\n(.*?)```", page, re.DOTALL)
+
+    def lines_without_a_host_or_a_time(text):
+        return [line for line in text.splitlines() if not re.search(r"broken\.py:\d|after it formed", line)]
+
+    for (command, shown), status in zip(steps, (1, 1, 0), strict=True):
+        result = in_project(tmp_path, "fixed.py", "sh", "-c", command)
+        assert result.returncode == status, result.stderr
+        assert set(lines_without_a_host_or_a_time(shown)) <= set(result.stdout.splitlines())
+        assert all(location in result.stdout for location in re.findall(r"broken\.py:\d+", shown))
