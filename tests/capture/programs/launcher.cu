@@ -104,11 +104,17 @@ int main(int argc, char** argv) {
   if (is("data") || is("file") || is("library")) return use_driver(argv[1], argv[2], argv[3]);
 
   OK(cudaMalloc(&data, 1 << 20));
+  // On a busy machine, the emulator takes longer over a deep queue of launches than the tests allow for a wait.
+  constexpr int kQueueDepth = 100;
   for (int step = 0; is("after_an_epoch") && step < 20000; ++step) {
     smooth_job<<<1, kBlock>>>({data + step, 1.0F / static_cast<float>(step + 1), {}, kBlock});
+    if (step % kQueueDepth == 0) OK(cudaDeviceSynchronize());
   }
-  for (int size = kBlock; is("after_many_sizes") && size < 2000; ++size) smooth<<<1, kBlock>>>(data, size);
-  OK(cudaDeviceSynchronize());  // a real queue of launches is not this deep
+  for (int size = kBlock; is("after_many_sizes") && size < 2000; ++size) {
+    smooth<<<1, kBlock>>>(data, size);
+    if (size % kQueueDepth == 0) OK(cudaDeviceSynchronize());
+  }
+  OK(cudaDeviceSynchronize());
   for (char** count = argv + 2; *count != nullptr; ++count) {
     if (is("after_an_epoch")) {
       smooth_job<<<1, kBlock>>>({data, 0.5F, {}, prepare(*count, "smooth_job")});
