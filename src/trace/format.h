@@ -197,6 +197,7 @@ enum class RecordKind : std::uint8_t {
   captured_call,  // one that went into a CUDA graph; each launch of the graph is recorded as a call
   split,          // what the all_to_all at `position` sends to one peer or expects of it, or of each for kNoPeer
 };
+inline constexpr RecordKind kLastRecordKind = RecordKind::split;
 
 // Why DDP, FSDP or DeepSpeed's ZeRO made a call.
 enum class Purpose : std::uint8_t {
@@ -255,15 +256,20 @@ struct Record {
   }
   // Covers the sequence number and every field except the progress, which changes later.
   std::uint32_t checksum_for(std::uint64_t sequence) const {
-    const auto words = std::bit_cast<std::array<std::uint64_t, 15>>(*this);
+    return checksum_of(std::bit_cast<std::array<std::uint64_t, sizeof(Record) / 8>>(*this), sequence);
+  }
+  // Words of zero add nothing, so a shorter record keeps its checksum when it is padded.
+  template <typename Words>
+  static std::uint32_t checksum_of(const Words& words, std::uint64_t sequence) {
     // Rotating tells the words apart, at a fraction of the cost of hashing each.
     std::uint64_t sum = words[1] >> 32U;
+    const std::size_t count = words.size();
 #pragma GCC unroll 16
-    for (std::size_t index = 2; index < words.size(); ++index)
-      sum += std::rotl(words[index], static_cast<int>(index * 5));
+    for (std::size_t index = 2; index < count; ++index) sum += std::rotl(words[index], static_cast<int>(index * 5));
     return static_cast<std::uint32_t>(Hash().add(sequence).add(sum).value());
   }
 };
-static_assert(sizeof(Record) == 120);
+inline constexpr std::size_t kMinRecordBytes = 120;  // as in the first released format
+static_assert(sizeof(Record) >= kMinRecordBytes && sizeof(Record) % 8 == 0);
 
 }  // namespace whyhang::trace

@@ -59,8 +59,9 @@ class File {
     if (header.version < kFirstReleasedVersion)
       fail(path_,
            "is of trace format " + std::to_string(header.version) + ", which no release wrote; record the job again");
-    if (header.tables_offset < sizeof(Header) || header.record_bytes < sizeof(Record) ||
-        !std::has_single_bit(header.ring_records) || header.tables_used > header.tables_bytes ||
+    if (header.tables_offset < sizeof(Header) || header.record_bytes < kMinRecordBytes ||
+        header.record_bytes % 8 != 0 || !std::has_single_bit(header.ring_records) ||
+        header.tables_used > header.tables_bytes ||
         std::uint64_t{header.tables_offset} + header.tables_bytes > header.ring_offset) {
       fail_damaged(path_, "header");
     }
@@ -223,12 +224,17 @@ bool Trace::index_tables() {
 }
 
 void Trace::keep_whole_records(std::span<const std::byte> ring) {
+  if (ring.empty()) return;
+  // A record of an earlier format is padded with zeros. One of a later format is checked whole, and then cut.
+  std::vector<std::uint64_t> words(std::max<std::size_t>(header_.record_bytes, sizeof(Record)) / 8);
   for (std::size_t slot = 0; slot < ring.size() / header_.record_bytes; ++slot) {
+    std::memcpy(words.data(), &ring[slot * header_.record_bytes], header_.record_bytes);
     Record record{};
-    std::memcpy(static_cast<void*>(&record), &ring[slot * header_.record_bytes], sizeof record);
-    if (record.stamp == 0 || record.checksum != record.checksum_for(record.sequence())) {
+    std::memcpy(static_cast<void*>(&record), words.data(), sizeof record);
+    if (record.stamp == 0 || record.checksum != Record::checksum_of(words, record.sequence())) {
       ++torn_records_;
-    } else if (record.kind != RecordKind::unknown && record.kind <= RecordKind::split) {
+    } else if (record.kind != RecordKind::unknown && record.kind <= kLastRecordKind) {
+      if (header_.record_bytes > sizeof record) record.checksum = record.checksum_for(record.sequence());
       records_.push_back(record);
     }
   }

@@ -100,6 +100,36 @@ TEST(Format, WhatOtherReleasesAddOrLackIsSkippedOrUnknown) {
   EXPECT_EQ(sites[1].second.line, 0U);
 }
 
+TEST(Format, RecordsOfALaterFormatAreCheckedWholeAndThenCut) {
+  TraceFile file(4);
+  for (std::uint32_t step = 0; step < 3; ++step) append(file, step);
+  const Trace written(file.save());
+  std::array<std::uint64_t, (sizeof(Record) / 8) + 2> longer{};
+  file.header().record_bytes = sizeof longer;
+  const Header header = file.header();
+  file.bytes().resize(header.file_bytes());
+  for (const Record& record : written.records()) {
+    std::memcpy(longer.data(), &record, sizeof record);
+    longer.back() = 7;
+    const std::uint32_t checksum = Record::checksum_of(longer, record.sequence());
+    if (record.step == 1) longer.back() = 8;
+    std::byte* slot = &file.bytes()[header.ring_offset + (record.sequence() * sizeof longer)];
+    std::memcpy(slot, longer.data(), sizeof longer);
+    std::memcpy(slot + offsetof(Record, checksum), &checksum, sizeof checksum);
+  }
+  const Trace trace(file.save());
+  ASSERT_THAT(steps_in(trace), ::testing::ElementsAre(0, 2));
+  EXPECT_EQ(trace.torn_records(), 1U);
+  EXPECT_EQ(trace.records().front().checksum, written.records().front().checksum);
+}
+
+TEST(Format, PaddingKeepsTheChecksumOfARecord) {
+  const Record record{.kind = RecordKind::call, .step = 5};
+  std::array<std::uint64_t, (sizeof(Record) / 8) + 1> padded{};
+  std::memcpy(padded.data(), &record, sizeof record);
+  EXPECT_EQ(Record::checksum_of(padded, 3), record.checksum_for(3));
+}
+
 TEST(Format, ATraceThatNeedsANewerReaderNamesBothVersions) {
   TraceFile file;
   file.header().oldest_reader = 77;
