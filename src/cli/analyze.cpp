@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
+#include <iostream>
 
 #include "analyzer/diagnose/diagnose.h"
 #include "analyzer/load/evidence.h"
@@ -22,16 +22,16 @@ Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
 
 }  // namespace
 
-int analyze(const std::vector<std::filesystem::path>& paths, const JobOptions& job, bool buckets,
-            const ReportOptions& report_options) {
-  const Evidence evidence = gather_with_progress(paths);
+int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOptions& report_options) {
+  const Evidence evidence = gather_with_progress(options.paths);
   const Seconds timeout = std::min(job.timeout.value_or(kRunTimeout), evidence.longest_timeout);
-  Report report{diagnose(evidence.jobs, timeout, job.allowances), paths};
+  const RuleLog to_stderr = [](const std::string& line) { std::cerr << line + "\n"; };
+  Report report{diagnose(evidence.jobs, timeout, job.allowances, options.verbose ? to_stderr : nullptr), options.paths};
   std::vector<std::string>& remarks = report.diagnosis.remarks;
   remarks.insert(remarks.end(), evidence.remarks.begin(), evidence.remarks.end());
   report.kind_of_sources = evidence.kind;
   report.skipped = evidence.skipped;
-  if (buckets) report.buckets = list_buckets(evidence.jobs);
+  if (options.buckets) report.buckets = list_buckets(evidence.jobs);
   return ReportSink(report_options).deliver(std::move(report), evidence.jobs);
 }
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "analyzer/rules/explanations.h"
 #include "cli/options.h"
-#include "report/explanations.h"
 
 namespace whyhang::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <array>
 #include <sstream>
 
+#include "analyzer/rules/explanations.h"
 #include "cli/options.h"
-#include "report/explanations.h"
 #include "report/page.h"
 #include "trace/settings.h"
 

@@ -186,13 +186,16 @@ int dispatch(int argument_count, char** arguments) {
 
   CLI::App& analyze_command =
       *app.add_subcommand("analyze", "Give the verdict from the traces, dumps or logs of a job");
-  std::vector<std::filesystem::path> paths;
-  bool buckets = false;
+  AnalyzeOptions analyze_options;
   analyze_command
-      .add_option("PATH", paths, "Folders, archives or files of traces, dumps and logs; - is standard input")
+      .add_option("PATH", analyze_options.paths,
+                  "Folders, archives or files of traces, dumps and logs; - is standard input")
       ->required()
       ->option_text(" ");
-  analyze_command.add_flag("--buckets", buckets, "Also show the readiness of every DDP bucket on every rank");
+  analyze_command.add_flag("--buckets", analyze_options.buckets,
+                           "Also show the readiness of every DDP bucket on every rank");
+  analyze_command.add_flag("--verbose", analyze_options.verbose,
+                           "Say on stderr which rules were tried, and why each declined");
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
   add_allow(analyze_command, job);
@@ -275,7 +278,7 @@ int dispatch(int argument_count, char** arguments) {
   if (run_command.parsed()) return run(job, kill_on_hang);
   if (check_command.parsed()) return check(job, report);
   if (watch_command.parsed()) return watch(job, once);
-  return analyze(paths, job, buckets, report);
+  return analyze(analyze_options, job, report);
 }
 
 }  // namespace

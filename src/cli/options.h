@@ -30,10 +30,15 @@ inline constexpr double kDoctorTimeout = 120;
 inline constexpr const char* kDoctorProbeCommand = "doctor-probe";  // only `doctor` runs it
 inline constexpr const char* kVerdictCommand = "verdict";           // only the library runs it
 
+struct AnalyzeOptions {
+  std::vector<std::filesystem::path> paths;
+  bool buckets = false;
+  bool verbose = false;
+};
+
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
-int analyze(const std::vector<std::filesystem::path>& paths, const JobOptions& job, bool buckets,
-            const ReportOptions& report);
+int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOptions& report);
 int watch(const JobOptions& options, bool once);
 int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);

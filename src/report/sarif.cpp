@@ -5,7 +5,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
-#include "report/explanations.h"
+#include "analyzer/rules/explanations.h"
 #include "report/markup.h"
 #include "report/repository.h"
 #include "report/wording.h"

@@ -7,7 +7,7 @@ import pytest
 from harness import ROOT, SHIM, WHYHANG, execute
 from reports import AWKWARD_NAME, Terminal, mismatch
 
-CODES = re.findall(r'X\(\w+, "(.*)"\)', (ROOT / "src/analyzer/model/finding.h").read_text())
+CODES = re.findall(r'X\(\w+, "(.*)"\)', (ROOT / "src/analyzer/model/rule_list.h").read_text())
 
 
 @pytest.mark.parametrize("topic", ["codes", "settings"])

@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
-#include <stdexcept>
 #include <tuple>
 
 #include "analyzer/describe/phrases.h"
+#include "analyzer/diagnose/apply_rules.h"
 #include "analyzer/match/deaths.h"
 #include "analyzer/match/job_roles.h"
 #include "analyzer/match/roots.h"
@@ -19,37 +18,6 @@
 namespace whyhang {
 namespace {
 
-constexpr std::array kDdpFaultRules{output_not_found, parameter_ready_twice, output_not_in_loss, unused_parameter};
-constexpr std::array kModelRules{output_never_trained, parameter_never_used, gradients_bypass_ddp,
-                                 gradients_stay_under_no_sync};
-constexpr std::array kCalmJobRules{lost_unequal_sizes, survived_death, survived_timeout, order_by_luck, straggler};
-
-// Those before the step faults, and those after them.
-constexpr std::array kProcessRules{rank_died,      host_vanished,         rank_stopped,
-                                   stuck_teardown, launch_order_deadlock, ungrouped_launch,
-                                   idle_device,    init_incomplete};
-constexpr std::array kCallRules{unequal_sizes, collective_mismatch, p2p_deadlock, collective_order, collective_missing,
-                                rank_stuck,    wait_in_a_kernel,    device_stall, transport_stall,  stall_unexplained};
-constexpr std::array kStepFaultRules{backward_skipped, no_sync_mismatch, ddp_bypassed, uneven_steps};  // by kind
-
-Finding explain(const Root& root) {
-  if (auto finding = reported_stall(root)) return std::move(*finding);
-  const std::optional<StepFault> suspected = find_step_fault(root);
-  const std::optional<StepFault> fault = suspected && suspected->is_certain ? suspected : std::nullopt;
-  if (auto finding = rank_failed(root, fault)) return std::move(*finding);
-  for (const auto rule : kProcessRules) {
-    if (auto finding = rule(root)) return std::move(*finding);
-  }
-  if (fault && (root.proven || root.kind == RootKind::absence))
-    return kStepFaultRules.at(static_cast<std::size_t>(fault->kind))(root, *fault);
-  for (const auto rule : kCallRules) {
-    std::optional<Finding> finding = rule(root);
-    if (finding && suspected && !fault) mention_uneven_steps(*finding, *suspected);
-    if (finding) return std::move(*finding);
-  }
-  throw std::logic_error("no rule explains a root");
-}
-
 // A mismatch that is meant must not hide what comes after it, so the roots are found again without it.
 std::vector<Root> find_unaccepted_roots(const Job& job, const Allowances& allowances, Findings& accepted) {
   Tolerated tolerated;
@@ -58,7 +26,7 @@ std::vector<Root> find_unaccepted_roots(const Job& job, const Allowances& allowa
     const std::size_t before = tolerated.size();
     for (const Root& root : roots) {
       if (allowances.empty() || (root.kind != RootKind::mismatch && root.kind != RootKind::unequal_sizes)) continue;
-      Finding finding = explain(root);
+      Finding finding = explain_root(root, {});
       if (finding.code != Code::collective_mismatch || !accept_if_allowed(finding, allowances)) continue;
       for (const Participant& participant : root.callers)
         tolerated.emplace(participant.site(), participant.member->communicator);
@@ -80,67 +48,6 @@ void limit_locations(std::vector<Location>& locations) {
     locations.erase(
         std::next(std::ranges::find(locations.rbegin(), locations.rend(), dropped, &Location::role)).base());
   }
-}
-
-// A thread that listens in the background waits whenever the rest of its process does, whatever the reason. And one
-// wrong size brings others, and transfers that never end.
-std::vector<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds timeout) {
-  std::vector<const Root*> due;
-  bool has_unequal_sizes = false;
-  for (const Root& root : roots) {
-    const bool may_follow = root.kind == RootKind::unequal_sizes || root.kind == RootKind::no_progress ||
-                            root.kind == RootKind::reported_error;
-    if (is_due(root, timeout) && !(has_unequal_sizes && may_follow)) due.push_back(&root);
-    has_unequal_sizes = has_unequal_sizes || root.kind == RootKind::unequal_sizes;
-  }
-  const auto is_in_background = [](const Root* root) {
-    return !root->is_certain() && !root->callers.empty() &&
-           std::ranges::all_of(root->callers, &Participant::is_in_background);
-  };
-  if (!std::ranges::all_of(due, is_in_background)) std::erase_if(due, is_in_background);
-  return due;
-}
-
-Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout) {
-  const std::vector<Model> models = find_models(job);
-  Findings about_ddp;
-  std::set<const Root*> explained;
-  std::set<const Replica*> failed_models;
-  for (const DdpFault& fault : find_ddp_faults(models, roots, timeout)) {
-    const std::size_t before = about_ddp.size();
-    for (const auto rule : kDdpFaultRules) rule(fault, about_ddp);
-    if (about_ddp.size() > before) explained.insert(fault.consequences.begin(), fault.consequences.end());
-    failed_models.insert(fault.model.front());
-  }
-
-  // A proven root that no DDP fault explains came before them, or has nothing to do with them.
-  Findings findings = reported_faults(job, roots, explained);
-  for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
-  for (const Root* root : roots_to_report(roots, timeout)) {
-    if (explained.contains(root)) continue;
-    Finding finding = explain(*root);
-    // One dead link stalls many communicators, and one rank may be missed in several.
-    const auto says_the_same = [&](const Finding& other) {
-      return other.code == finding.code && other.culprit_ranks == finding.culprit_ranks;
-    };
-    if (std::ranges::none_of(findings, says_the_same)) findings.push_back(std::move(finding));
-  }
-  const bool is_calm = findings.empty() && about_ddp.empty();
-  std::ranges::move(about_ddp, std::back_inserter(findings));
-
-  Findings hazards;
-  for (const Model& model : models) {
-    if (failed_models.contains(model.front())) continue;
-    for (const auto rule : kModelRules) rule(model, hazards);
-  }
-  for (const auto rule : kCalmJobRules) {
-    if (is_calm) rule(job, hazards);
-  }
-  for (Finding& hazard : hazards) {
-    if (std::ranges::count(findings, hazard.code, &Finding::code) == 0 || is_calm)
-      findings.push_back(std::move(hazard));
-  }
-  return findings;
 }
 
 void remark_on_lives(const Job& job, Diagnosis& diagnosis) {
@@ -224,10 +131,10 @@ bool count_ranks(const Job& job, Diagnosis& diagnosis) {
 }
 
 void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const Allowances& allowances,
-             Diagnosis& diagnosis) {
+             const RuleLog& log, Diagnosis& diagnosis) {
   Findings accepted;
   const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
-  Findings findings = apply_rules(job, roots, timeout);
+  Findings findings = apply_rules(job, roots, timeout, log);
   kernel_hang(job, roots, timeout, findings);
   kernel_faults(job, findings, diagnosis);
   for (Finding& finding : findings) {
@@ -257,11 +164,11 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
 
 }  // namespace
 
-Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances& allowances) {
+Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances& allowances, const RuleLog& log) {
   Diagnosis diagnosis{.verdict = jobs.empty() ? Verdict::inconclusive : Verdict::healthy};
   std::multimap<JobRole, const Job*> by_role;
   for (const Job& job : jobs) by_role.emplace(role_of(job, jobs), &job);
-  for (const auto& [role, job] : by_role) add_job(*job, jobs, timeout, allowances, diagnosis);
+  for (const auto& [role, job] : by_role) add_job(*job, jobs, timeout, allowances, log, diagnosis);
   std::ranges::stable_sort(diagnosis.findings, std::greater{}, [](const Finding& finding) {
     return std::tuple(finding.severity, !finding.is_latent(), finding.basis != Basis::stall);
   });

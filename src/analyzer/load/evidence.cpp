@@ -91,7 +91,7 @@ void share_reported_faults(const std::vector<Account*>& accounts, std::vector<Se
   }
 }
 
-std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& inputs, Evidence& evidence) {
+std::optional<std::pair<ObservedJob, std::string>> best_observed_job(Inputs& inputs, Evidence& evidence) {
   const bool lacks_a_dump = std::ranges::any_of(
       inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, inputs.dumps); });
   Account torch = account_of_dumps(std::move(inputs.dumps), evidence.skipped);
@@ -117,12 +117,12 @@ std::optional<std::pair<TestifiedJob, std::string>> best_testified_job(Inputs& i
   Account ras = account_of_ras(std::move(inputs.ras_reports));
   share_reported_faults({&torch, &nccl, &ras}, std::move(reported_faults));
 
-  std::optional<std::pair<TestifiedJob, std::string>> best;
+  std::optional<std::pair<ObservedJob, std::string>> best;
   std::vector<std::string> unused;
   for (const auto& [account, kind] :
        {std::pair(&torch, torch_kind), {&nccl, "NCCL's logs"}, {&ras, "ncclras reports"}}) {
     if (account->observations.empty() && (best || account->reported_faults.empty() || account != &ras)) continue;
-    TestifiedJob job = make_job(std::move(*account));
+    ObservedJob job = make_job(std::move(*account));
     if (best && job.reach <= best->first.reach) {
       unused.push_back(kind);
     } else {
@@ -144,13 +144,13 @@ Evidence gather_evidence(std::span<const std::filesystem::path> paths, const Sho
   Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
   add_traces(inputs.traces, scratch, evidence, show_progress, time_between_reads);
 
-  if (auto testified = best_testified_job(inputs, evidence)) {
+  if (auto observed = best_observed_job(inputs, evidence)) {
     // Traces say the most, unless they lack ranks and show nothing wrong.
     const auto is_conclusive = [](const Job& job) {
       const auto names_a_cause = [](const Root& root) { return root.kind != RootKind::no_progress; };
       return std::ssize(job.processes) >= job.world_size || std::ranges::any_of(find_roots(job), names_a_cause);
     };
-    auto& [job, kind] = *testified;
+    auto& [job, kind] = *observed;
     if (!evidence.jobs.empty() && (job.reach != Reach::cause || std::ranges::any_of(evidence.jobs, is_conclusive))) {
       if (job.reach != Reach::nothing_waits)
         evidence.remarks.push_back(

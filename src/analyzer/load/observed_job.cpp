@@ -60,11 +60,10 @@ bool says_something(const Observation& observation) {
 }
 
 // Gloo has no device to wait for, so a call that all have made is about to end, unless a link has failed.
-bool is_gloo_call_under_way(const Root& root) {
+bool is_host_call_under_way(const Root& root) {
   if (root.kind != RootKind::no_progress) return false;
   const Member* member = root.callers.front().member;
-  return member != nullptr && member->communicator->backend == trace::Backend::gloo &&
-         member->communicator->has_all_members();
+  return member != nullptr && member->communicator->traits().runs_on_host && member->communicator->has_all_members();
 }
 
 std::string describe_waits(const std::vector<Root>& roots) {
@@ -98,7 +97,7 @@ std::optional<std::string> explain_waits_away(const Account& account, const Job&
         "rsync -t), or add the job's log",
         describe_waits(roots));
   }
-  if (std::ranges::any_of(roots, is_gloo_call_under_way))
+  if (std::ranges::any_of(roots, is_host_call_under_way))
     return "all members had made a call that is unfinished, as in a job that runs; if it stands still, check the "
            "network";
   return std::nullopt;
@@ -121,7 +120,7 @@ void note_assumption(const Account& account, const DumpedWaits& waits, Job& job)
 
 }  // namespace
 
-TestifiedJob make_job(Account account) {
+ObservedJob make_job(Account account) {
   std::vector<Observation>& observations = account.observations;
   std::ranges::sort(observations, {}, &Observation::rank);
   account.world_size = world_size_of(account);
@@ -147,7 +146,7 @@ TestifiedJob make_job(Account account) {
 
   const DumpedWaits waits = time_dumped_waits(observations);
   const auto attempt = [&](const BuildOptions& options) {
-    TestifiedJob built{build_job(account, groups, options)};
+    ObservedJob built{build_job(account, groups, options)};
     const std::vector<Root> roots = find_roots(built.job);
     if (!roots.empty()) built.reach = Reach::waits;
     if (!built.job.reported_faults.empty() || std::ranges::any_of(roots, names_a_cause)) built.reach = Reach::cause;
@@ -156,7 +155,7 @@ TestifiedJob make_job(Account account) {
       note_assumption(account, waits, built.job);
     return built;
   };
-  TestifiedJob built = attempt({});
+  ObservedJob built = attempt({});
   if (const auto reason = explain_waits_away(account, built.job, waits)) {
     account.notices.insert(*reason);
     built = attempt({.without_waits = true});
@@ -166,7 +165,7 @@ TestifiedJob make_job(Account account) {
   // A launcher ends most ranks before they have logged anything, while a timeout makes every live rank dump.
   const bool has_dumps = std::ranges::count(observations, Source::flight_recorder, &Observation::source) != 0;
   if (built.reach == Reach::waits && !account.has_unreadable_rank && silent.size() * (has_dumps ? 1 : 2) <= heard) {
-    TestifiedJob with_silent = attempt({.suspects = &silent});
+    ObservedJob with_silent = attempt({.suspects = &silent});
     if (with_silent.reach == Reach::cause) return {std::move(with_silent.job), Reach::silent_ranks};
   }
   if (!silent.empty() && heard > 0 && observations.front().source != Source::ras)

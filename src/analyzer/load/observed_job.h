@@ -8,11 +8,11 @@ namespace whyhang {
 // How much a job's evidence can say, from least to most.
 enum class Reach : std::uint8_t { nothing_waits, waits, silent_ranks, cause };
 
-struct TestifiedJob {
+struct ObservedJob {
   Job job;
   Reach reach{};
 };
 
-TestifiedJob make_job(Account account);
+ObservedJob make_job(Account account);
 
 }  // namespace whyhang

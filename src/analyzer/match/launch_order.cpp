@@ -31,7 +31,7 @@ std::vector<Launcher> list_launchers(const Job& job) {
       const bool is_batched =
           call.follows_in_batch || (&call != &process.calls.back() && (&call + 1)->follows_in_batch);
       const bool is_over = call.progress == trace::Progress::finished || process.ended_well();
-      if (call.channel == nullptr && call.member->communicator->backend == trace::Backend::nccl && !is_batched &&
+      if (call.channel == nullptr && call.member->communicator->traits().launches_cuda_kernels && !is_batched &&
           is_over)
         devices[call.member->rank].calls.push_back(&call);
     }

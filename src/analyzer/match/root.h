@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "analyzer/model/job.h"
@@ -60,6 +61,22 @@ enum class RootKind : std::uint8_t {
   death,           // the absent have ended for a reason of their own; the callers may be none
   group_conflict,  // the callers wait for a process group that the ranks do not define alike
 };
+
+constexpr std::string_view name_of(RootKind kind) {
+  switch (kind) {
+    case RootKind::mismatch: return "mismatch";
+    case RootKind::lost_mismatch: return "lost_mismatch";
+    case RootKind::unequal_sizes: return "unequal_sizes";
+    case RootKind::cycle: return "cycle";
+    case RootKind::absence: return "absence";
+    case RootKind::busy_device: return "busy_device";
+    case RootKind::reported_error: return "reported_error";
+    case RootKind::no_progress: return "no_progress";
+    case RootKind::death: return "death";
+    case RootKind::group_conflict: return "group_conflict";
+  }
+  return {};
+}
 
 struct Root {
   RootKind kind{};

@@ -26,7 +26,7 @@ bool is_only_unretired(const Root& root) {
   const Participant& first = root.callers.front();
   if (first.process->life != Life::reported || first.call == nullptr || first.call->channel != nullptr) return false;
   const Communicator& communicator = *first.member->communicator;
-  return communicator.backend == trace::Backend::gloo && communicator.has_all_members() &&
+  return communicator.traits().runs_on_host && communicator.has_all_members() &&
          std::ranges::any_of(communicator.members, [&](const Member* member) {
            const Call* call = member->collectives.at(first.call->index());
            return call != nullptr && call->progress == trace::Progress::finished;
@@ -65,7 +65,7 @@ bool is_listener(const Participant& participant, const Root& root) {
 bool may_do_without_absent(const Participant& participant, const Root& root) {
   if (participant.is_in_background() || may_be_caught(participant)) return true;
   if (!is_running(participant) || participant.member == nullptr ||
-      participant.member->communicator->backend != trace::Backend::gloo)
+      !participant.member->communicator->traits().raises_when_peer_closes)
     return false;
   return has_failed_unheeded(participant) || (participant.wait != nullptr && participant.wait->has_timeout) ||
          std::ranges::any_of(root.absent, [](const Participant& absent) { return absent.process->is_exiting; });

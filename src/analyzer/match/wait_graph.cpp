@@ -241,7 +241,7 @@ void WaitGraph::add_open_calls(const Member& member) {
   };
   const std::uint64_t first_unmet = first_unmet_[member.communicator];
   if (member.issued() > first_unmet) add_open(nullptr, member.collectives, first_unmet);
-  if (member.communicator->backend == trace::Backend::gloo) return;  // a posted receive may legally stay open for good
+  if (member.communicator->traits().may_leave_transfers_open) return;
   for (const Channel& channel : member.channels) {
     const auto is_unmet = [&](const Call* call) {
       const auto peers = awaited_peers(member, channel, call->index());

@@ -9,38 +9,10 @@
 
 #include "analyzer/model/kernel.h"
 #include "analyzer/model/ranks.h"
+#include "analyzer/model/rule_list.h"
 #include "analyzer/model/witness.h"
 
 namespace whyhang {
-
-#define WHYHANG_FINDING_CODES(X)                    \
-  X(unused_parameter, "unused-parameter")           \
-  X(output_not_in_loss, "output-not-in-loss")       \
-  X(output_not_found, "output-not-found")           \
-  X(parameter_ready_twice, "parameter-ready-twice") \
-  X(backward_skipped, "backward-skipped")           \
-  X(no_sync_mismatch, "no-sync-mismatch")           \
-  X(uneven_steps, "uneven-steps")                   \
-  X(ddp_bypassed, "ddp-bypassed")                   \
-  X(model_mismatch, "model-mismatch")               \
-  X(collective_mismatch, "collective-mismatch")     \
-  X(collective_missing, "collective-missing")       \
-  X(collective_order, "collective-order")           \
-  X(p2p_deadlock, "p2p-deadlock")                   \
-  X(init_incomplete, "init-incomplete")             \
-  X(idle_device, "idle-device")                     \
-  X(ungrouped_launch, "ungrouped-launch")           \
-  X(rank_stuck, "rank-stuck")                       \
-  X(rank_stopped, "rank-stopped")                   \
-  X(rank_died, "rank-died")                         \
-  X(rank_failed, "rank-failed")                     \
-  X(straggler, "straggler")                         \
-  X(device_stall, "device-stall")                   \
-  X(transport_stall, "transport-stall")             \
-  X(stall_unexplained, "stall-unexplained")         \
-  X(barrier_divergence, "barrier-divergence")       \
-  X(exit_before_barrier, "exit-before-barrier")     \
-  X(kernel_not_analysed, "kernel-not-analysed")
 
 #define WHYHANG_CODE_ENUMERATOR(name, spelling) name,
 enum class Code : std::uint8_t { WHYHANG_FINDING_CODES(WHYHANG_CODE_ENUMERATOR) };

@@ -13,6 +13,7 @@
 #include <tuple>
 #include <vector>
 
+#include "analyzer/model/backend.h"
 #include "analyzer/model/creation.h"
 #include "analyzer/model/host.h"
 #include "analyzer/model/kernel.h"
@@ -176,6 +177,7 @@ struct Communicator {
   bool is_forming = false;
   std::string other_backend;  // as a dump or a log names one that is not recorded
 
+  const BackendTraits& traits() const { return traits_of(backend); }
   std::string_view backend_name() const { return other_backend.empty() ? name_of(backend) : other_backend; }
   bool has_all_members() const { return std::ssize(members) == size; }
   const Member* member_at(MemberRank place) const {

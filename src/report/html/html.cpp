@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/model/words.h"
-#include "report/explanations.h"
+#include "analyzer/rules/explanations.h"
 #include "report/html/parts.h"
 #include "report/html/style.h"
 #include "report/markup.h"

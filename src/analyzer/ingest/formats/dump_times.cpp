@@ -36,7 +36,7 @@ bool is_routine(const Observation& dump, const SeenCall& open) {
   const auto is_alike = [&](const SeenCall& call) {
     return call.group == open.group && call.signature == open.signature && line_of(call) == line_of(open);
   };
-  return dump.groups[open.group].backend.known == trace::Backend::gloo && !open.was_retired &&
+  return traits_of(dump.groups[open.group].backend.known).runs_on_host && !open.was_retired &&
          std::count_if(dump.calls.data(), &open, is_alike) >= kRepeatsOfARoutine;
 }
 

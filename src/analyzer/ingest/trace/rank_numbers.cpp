@@ -97,7 +97,7 @@ class RankNumberer {
     }
     // NCCL's identities come from its ids, and Gloo's from names that each world uses again.
     for (Membership& membership : memberships) {
-      if (membership.entry.backend == trace::Backend::gloo && membership.member->group != nullptr)
+      if (traits_of(membership.entry.backend).is_identified_by_name && membership.member->group != nullptr)
         membership.entry.identity = within(membership.member->group->world, membership.entry.identity);
     }
   }

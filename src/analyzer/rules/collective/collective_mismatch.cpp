@@ -74,8 +74,9 @@ std::string summarise_two_sides(const Blame& blame) {
 
 }  // namespace
 
-std::optional<Finding> collective_mismatch(const Root& root) {
-  if (root.kind != RootKind::mismatch && root.kind != RootKind::lost_mismatch) return std::nullopt;
+Outcome collective_mismatch(const Root& root) {
+  if (root.kind != RootKind::mismatch && root.kind != RootKind::lost_mismatch)
+    return Declined{"no two calls at one position differ"};
   const Communicator& communicator = *root.callers.front().member->communicator;
   const std::vector<Side> sides = split_by_call(root.callers, root.kind);
   const std::size_t unheard = std::max<std::size_t>(communicator.size, root.callers.size()) - root.callers.size();
@@ -128,6 +129,25 @@ std::optional<Finding> collective_mismatch(const Root& root) {
       usual.call->site != odd.call->site)
     finding.help = kAdviceOnBranch;
   return finding;
+}
+
+Explanation explanation_of_collective_mismatch() {
+  return {Code::collective_mismatch,
+          "Collectives",
+          "Ranks made different calls at the same position in a group",
+          "Collectives pair by their order in a group, not by name. At one position the ranks differ in operation, "
+          "count, type, reduction or root. That can hang, crash or give wrong numbers, so the earliest difference "
+          "is reported even if the call completed. The same holds for a send and its receive, and for each pair of "
+          "ranks in an all_to_all, whose sizes must be equal.",
+          "python",
+          "if rank == 0:\n"
+          "    dist.all_reduce(metric)\n"
+          "dist.barrier()",
+          {"Make the same calls in the same order on every rank: move the call out of the branch.",
+           "Give the ranks that take the branch a group of their own.",
+           "Pad tensors to one size, and cast them to one type, before the call.",
+           "Give each receive the size of its send. Exchange the splits of an all_to_all after their last change.",
+           "Under FSDP, run the same modules in the same order on every rank."}};
 }
 
 }  // namespace whyhang

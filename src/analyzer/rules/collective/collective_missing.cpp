@@ -63,9 +63,25 @@ Finding explain_absence(const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> collective_missing(const Root& root) {
+Outcome collective_missing(const Root& root) {
   if (root.is_absence_for_good()) return explain_absence(root);
-  return std::nullopt;
+  return Declined{"no absent rank has left for good"};
+}
+
+Explanation explanation_of_collective_missing() {
+  return {Code::collective_missing,
+          "Collectives",
+          "Ranks wait in a call that another rank will never make",
+          "Every rank of a group must make each of its calls. The missing rank has ended or closed the group, or "
+          "it has gone past a branch that only the callers took and waits for them somewhere else. In a backward, "
+          "a rank misses the call if its autograd graph does not include it.",
+          "python",
+          "if rank != 0:\n"
+          "    dist.barrier()\n"
+          "dist.destroy_process_group()",
+          {"Look for a branch, an early exit or a loop length that differs between ranks.",
+           "Move the call out of the branch, or give the ranks that take it a group of their own.",
+           "Keep the result of a collective in the graph on every rank, even when it is empty."}};
 }
 
 }  // namespace whyhang

@@ -75,8 +75,8 @@ Finding make_finding_of_opposite_orders(const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> launch_order_deadlock(const Root& root) {
-  if (!root.is_of_launch_order) return std::nullopt;
+Outcome launch_order_deadlock(const Root& root) {
+  if (!root.is_of_launch_order) return Declined{"no cycle rests on the order of launches on a GPU"};
   Finding finding = make_finding_of_opposite_orders(root);
   finding.details.push_back(fmt::format(
       "none has ended in {:.0f} s: a deadlock if a GPU cannot run them at once, though a dead link looks the same",
@@ -84,9 +84,9 @@ std::optional<Finding> launch_order_deadlock(const Root& root) {
   return finding;
 }
 
-std::optional<Finding> collective_order(const Root& root) {
+Outcome collective_order(const Root& root) {
   if (root.kind != RootKind::cycle || (!root.proven && !std::ranges::all_of(root.callers, has_nothing_else_to_do)))
-    return std::nullopt;
+    return Declined{"there is no cycle, or a rank in it has other work that may end it"};
   const std::vector<Side> sides = split_by_call(root.callers, root.kind);
   const Blame blame = pick_odd_ranks(sides, count_unheard(root));
   Finding finding = make_finding(Code::collective_order, root, blame);
@@ -122,6 +122,22 @@ void order_by_luck(const Job& job, Findings& findings) {
   finding.details.emplace_back(
       "the calls completed, but they deadlock whenever the GPU cannot run them at the same time");
   findings.push_back(std::move(finding));
+}
+
+Explanation explanation_of_collective_order() {
+  return {Code::collective_order,
+          "Collectives",
+          "Ranks use several groups in different orders",
+          "Each rank waits in one group for a rank that waits in another. If the job got through, it is a warning: "
+          "NCCL launches that are ordered differently can deadlock on another run, when the GPU cannot run them at "
+          "the same time. If such launches never end, it is a stall.",
+          "python",
+          "first, second = (a, b) if rank == 0 else (b, a)\n"
+          "dist.all_reduce(x, group=first)\n"
+          "dist.all_reduce(y, group=second)",
+          {"Make the calls in one order on every rank, whatever the rank and its data.",
+           "Launch them from one thread, or inside one ncclGroupStart and ncclGroupEnd."},
+          "collective_order"};
 }
 
 }  // namespace whyhang

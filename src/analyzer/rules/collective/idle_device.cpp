@@ -27,10 +27,10 @@ std::string describe_threads(const Member& member) {
 
 }  // namespace
 
-std::optional<Finding> idle_device(const Root& root) {
+Outcome idle_device(const Root& root) {
   constexpr std::size_t kMaxDevices = 4;
   const std::optional<OwnDevices> devices = find_own_devices(root);
-  if (!devices) return std::nullopt;
+  if (!devices) return Declined{"no process waits for one of its own devices"};
   Blame blame;
   for (const Member* member : devices->idle) blame.culprits.push_back({member->process, member});
   Finding finding = make_finding(Code::idle_device, root, blame);
@@ -51,6 +51,21 @@ std::optional<Finding> idle_device(const Root& root) {
   finding.help =
       "make the call for every device of the communicator; give zeros to a device that has no shard of the batch";
   return finding;
+}
+
+Explanation explanation_of_idle_device() {
+  return {Code::idle_device,
+          "Collectives",
+          "One process drives several GPUs and left one out of a collective",
+          "A communicator of N devices needs N calls. A batch with fewer shards than devices is the usual cause: "
+          "the loop runs over the shards, and the other devices wait for the idle one.",
+          "cpp",
+          "ncclGroupStart();\n"
+          "for (int i = 0; i < shards; ++i)  // 3 shards, 4 devices\n"
+          "  ncclAllReduce(data[i], data[i], n, ncclFloat, ncclSum, comms[i], streams[i]);\n"
+          "ncclGroupEnd();",
+          {"Make the call for every device of the communicator, with zeros where there is no shard."},
+          "idle_device"};
 }
 
 }  // namespace whyhang

@@ -209,24 +209,25 @@ Finding explain_untraced(const Root& root, const Participant& waiter) {
   return finding;
 }
 
-std::optional<Finding> explain_dispute(const Root& root, const ProcessGroup& awaited) {
+Outcome explain_dispute(const Root& root, const ProcessGroup& awaited) {
   auto dispute = find_dispute(awaited, *root.job);
-  if (dispute.empty()) return std::nullopt;
+  if (dispute.empty()) return Declined{"the ranks define the group alike"};
   return explain_namesakes(root, std::move(dispute), true);
 }
 
 // Gloo may let a rank through new_group without its peers. It then waits in its first call on that group.
-std::optional<Finding> explain_call_in_disputed_group(const Root& root) {
-  if (root.kind != RootKind::no_progress) return std::nullopt;
+Outcome explain_call_in_disputed_group(const Root& root) {
+  if (root.kind != RootKind::no_progress) return Declined{"nobody is creating a group"};
   const Member* member = root.callers.front().member;
-  if (member == nullptr || member->group == nullptr || member->communicator->has_all_members()) return std::nullopt;
+  if (member == nullptr || member->group == nullptr || member->communicator->has_all_members())
+    return Declined{"nobody is creating a group or using an incomplete one"};
   return explain_dispute(root, *member->group);
 }
 
 }  // namespace
 
-std::optional<Finding> init_incomplete(const Root& root) {
-  if (root.kind == RootKind::death) return std::nullopt;
+Outcome init_incomplete(const Root& root) {
+  if (root.kind == RootKind::death) return Declined{"a rank has died"};
   const auto waiter = std::ranges::find_if(root.callers, is_creating);
   if (waiter == root.callers.end()) return explain_call_in_disputed_group(root);
   const ProcessGroup* group = waiter->wait->creation == nullptr ? nullptr : waiter->wait->creation->group;
@@ -241,6 +242,24 @@ std::optional<Finding> init_incomplete(const Root& root) {
       return explain_namesakes(root, std::move(definitions), false);
   }
   return explain_untraced(root, *waiter);
+}
+
+Explanation explanation_of_init_incomplete() {
+  return {Code::init_incomplete,
+          "Collectives",
+          "A process group or communicator never finished forming",
+          "Creating a group needs all its members. One never started, has not got to the call, skipped it, or "
+          "defined the group differently. torch.distributed names groups by counting calls of new_group, so a rank "
+          "that skips one is out of step for all later ones. NCCL also needs every member to register a window, and "
+          "to suspend or resume a communicator.",
+          "python",
+          "if rank in (0, 1):  # rank 2 must call it too\n"
+          "    pair = dist.new_group([0, 1])\n"
+          "everyone = dist.new_group([0, 1, 2])",
+          {"Call new_group on every rank, members or not, in the same order and with the same ranks.",
+           "Check that as many processes start as the world size says.",
+           "Check MASTER_ADDR, MASTER_PORT, the firewall, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME."},
+          "init_incomplete"};
 }
 
 }  // namespace whyhang

@@ -28,8 +28,8 @@ std::string_view advise_on_sizes(const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> unequal_sizes(const Root& root) {
-  if (root.kind != RootKind::unequal_sizes) return std::nullopt;
+Outcome unequal_sizes(const Root& root) {
+  if (root.kind != RootKind::unequal_sizes) return Declined{"no send differs in size from its receive"};
   const Participant& sender = root.callers.front();
   const Participant& receiver = root.callers.back();
   const bool is_all_to_all = is_in_all_to_all(*sender.call);

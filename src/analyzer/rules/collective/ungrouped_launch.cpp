@@ -11,14 +11,14 @@ namespace whyhang {
 namespace {
 
 // Nobody else is left to make the other members' calls.
-std::optional<Finding> explain_ungrouped_creation(const Root& root) {
+Outcome explain_ungrouped_creation(const Root& root) {
   const Participant& waiter = root.callers.front();
   const Creation* creation = waiter.wait == nullptr ? nullptr : waiter.wait->creation;
   const bool is_alone =
       root.job->world_size <= 1 && root.job->processes.size() == 1 && waiter.process->threads.size() == 1;
   if (creation == nullptr || !is_alone || creation->progress == trace::Progress::finished ||
       !creation->function.starts_with("nccl"))
-    return std::nullopt;
+    return Declined{"no lone thread waits to create a communicator of its own devices"};
   Finding finding = make_finding(Code::ungrouped_launch, root, {.culprits = root.callers});
   finding.summary = fmt::format("the only thread that uses NCCL waits in {} for {} more", creation->function,
                                 count_of(creation->size - 1, "member"));
@@ -30,10 +30,11 @@ std::optional<Finding> explain_ungrouped_creation(const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> ungrouped_launch(const Root& root) {
+Outcome ungrouped_launch(const Root& root) {
   if (root.kind == RootKind::no_progress) return explain_ungrouped_creation(root);
   const std::optional<OwnDevices> devices = find_own_devices(root);
-  if (!devices || !devices->is_ungrouped) return std::nullopt;
+  if (!devices || !devices->is_ungrouped)
+    return Declined{"no thread has blocked before its call for another of its devices"};
   const Participant& waiter = *devices->waiter;
   const Thread& thread = *std::ranges::find(waiter.process->threads, waiter.call->thread, &Thread::slot);
   Finding finding = make_finding(Code::ungrouped_launch, root, {.culprits = {waiter}});
@@ -46,6 +47,22 @@ std::optional<Finding> ungrouped_launch(const Root& root) {
   finding.help =
       "put the calls for all devices between ncclGroupStart and ncclGroupEnd, and synchronize only after that";
   return finding;
+}
+
+Explanation explanation_of_ungrouped_launch() {
+  return {Code::ungrouped_launch,
+          "Collectives",
+          "One thread calls NCCL for several GPUs outside a group",
+          "The thread blocks on the first device's call, which cannot finish until the same thread has made the call "
+          "for the others. The same goes for ncclCommInitRank.",
+          "cpp",
+          "for (int i = 0; i < devices; ++i) {\n"
+          "  ncclAllReduce(data[i], data[i], n, ncclFloat, ncclSum, comms[i], streams[i]);\n"
+          "  cudaStreamSynchronize(streams[i]);\n"
+          "}",
+          {"Put the calls for all devices between ncclGroupStart and ncclGroupEnd, and synchronize only after that.",
+           "Create the communicators with ncclCommInitAll, or inside a group."},
+          "ungrouped_launch"};
 }
 
 }  // namespace whyhang

@@ -7,7 +7,9 @@
 
 namespace whyhang {
 
-Finding backward_skipped(const Root& root, const StepFault& fault) {
+Outcome backward_skipped(const Root& root, const std::optional<StepFault>& found) {
+  if (const auto declined = decline_unless(StepFaultKind::backward_skipped, root, found)) return *declined;
+  const StepFault& fault = *found;
   Finding finding = make_step_finding(Code::backward_skipped, root, fault, "a forward with no backward");
   const Stepping& culprit = fault.elsewhere.front();
   const std::uint32_t usual = fault.stepping.front().unreduced.count;
@@ -27,6 +29,24 @@ Finding backward_skipped(const Root& root, const StepFault& fault) {
   finding.help = "skip a step on all ranks or on none: all_reduce the decision first, or call backward on a zero loss";
   if (culprit.unreduced.count > 1) finding.help += "; run a forward that needs no backward under torch.no_grad()";
   return finding;
+}
+
+Explanation explanation_of_backward_skipped() {
+  return {Code::backward_skipped,
+          "DDP",
+          "A rank ran a forward and skipped its backward",
+          "The other ranks reduce that step's gradients without it. From then on its calls pair with those of "
+          "another step, so the hang may come much later. The finding names the step and the forward at which the "
+          "ranks parted.",
+          "python",
+          "loss = criterion(model(x), y)\n"
+          "if not torch.isfinite(loss):  # True on one rank\n"
+          "    continue\n"
+          "loss.backward()",
+          {"Skip on all ranks or on none: all_reduce the decision first.",
+           "Call backward on a zero loss instead of skipping.",
+           "Run a forward that needs no backward under torch.no_grad()."},
+          "backward_skipped"};
 }
 
 }  // namespace whyhang

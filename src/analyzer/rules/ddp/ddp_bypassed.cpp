@@ -22,7 +22,9 @@ bool is_applied_as_a_rule(const Replica& replica) {
 
 }  // namespace
 
-Finding ddp_bypassed(const Root& root, const StepFault& fault) {
+Outcome ddp_bypassed(const Root& root, const std::optional<StepFault>& found) {
+  if (const auto declined = decline_unless(StepFaultKind::bypassed, root, found)) return *declined;
+  const StepFault& fault = *found;
   Finding finding = make_step_finding(Code::ddp_bypassed, root, fault, kBypassingBackward);
   finding.summary = fmt::format("{} bypassed the DDP wrapper in {}, so those gradients were not reduced",
                                 name_ranks(finding.culprit_ranks),
@@ -61,6 +63,22 @@ void gradients_bypass_ddp(const Model& model, Findings& findings) {
     add_origin(finding, *replica, replica->site, "wraps the model");
   }
   findings.push_back(std::move(finding));
+}
+
+Explanation explanation_of_ddp_bypassed() {
+  return {Code::ddp_bypassed,
+          "DDP",
+          "Gradients were computed without going through the DDP wrapper",
+          "DDP prepares its reduction in the wrapper's forward. A call of the inner module skips that, so nothing "
+          "is reduced. If all ranks do it, each trains a model of its own with no error. If only some do, the "
+          "others hang.",
+          "python",
+          "model = DDP(net)\n"
+          "loss = model.module.training_step(batch)\n"
+          "loss.backward()",
+          {"Call the wrapper, model(batch), and let the module's forward call the other method.",
+           "Use the inner module only under torch.no_grad()."},
+          "ddp_bypassed"};
 }
 
 }  // namespace whyhang

@@ -138,4 +138,17 @@ std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>&
   return explained;
 }
 
+Explanation explanation_of_model_mismatch() {
+  return {Code::model_mismatch,
+          "DDP",
+          "Ranks wrapped different models in DDP",
+          "DDP needs the same parameters, with the same shapes and in the same order, on every rank. Otherwise it "
+          "raises or hangs as it starts, or averages the gradients of unrelated parameters.",
+          "python",
+          "classes = len(set(local_labels))  # differs between ranks\n"
+          "model = DDP(nn.Linear(128, classes))",
+          {"Build the model from values that all ranks share, and freeze the same parameters on each.",
+           "Register modules in one order. The order of a set of strings differs between processes."}};
+}
+
 }  // namespace whyhang

@@ -8,7 +8,9 @@
 
 namespace whyhang {
 
-Finding no_sync_mismatch(const Root& root, const StepFault& fault) {
+Outcome no_sync_mismatch(const Root& root, const std::optional<StepFault>& found) {
+  if (const auto declined = decline_unless(StepFaultKind::no_sync, root, found)) return *declined;
+  const StepFault& fault = *found;
   Finding finding = make_step_finding(Code::no_sync_mismatch, root, fault, "a forward under no_sync");
   const bool reduces_too_often = finding.culprit_ranks.contains(fault.stepping.front().participant->rank());
   const Stepping& odd = (reduces_too_often ? fault.stepping : fault.elsewhere).front();
@@ -47,6 +49,23 @@ void gradients_stay_under_no_sync(const Model& model, Findings& findings) {
     add_location(finding, Role::culprit, replica->applied_unreduced.first_site, *replica->process,
                  replica->process->rank, "the last backward before it");
   findings.push_back(std::move(finding));
+}
+
+Explanation explanation_of_no_sync_mismatch() {
+  return {Code::no_sync_mismatch,
+          "DDP",
+          "Ranks disagree on which steps run under no_sync",
+          "A rank under no_sync does not reduce, so the ranks outside it wait, or pair with a later step. It is "
+          "also reported, as a warning, when the optimizer steps on gradients that were never reduced, which lets "
+          "the replicas "
+          "drift apart.",
+          "python",
+          "is_last = tokens_seen >= budget  # differs between ranks\n"
+          "with nullcontext() if is_last else model.no_sync():\n"
+          "    model(x).sum().backward()",
+          {"Decide by the step's number, or all_reduce the decision first.",
+           "Run the last forward and backward before optimizer.step() outside no_sync. The forward decides, so it "
+           "must be outside too."}};
 }
 
 }  // namespace whyhang

@@ -41,4 +41,23 @@ void output_not_found(const DdpFault& fault, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
+Explanation explanation_of_output_not_found() {
+  return {Code::output_not_found,
+          "DDP",
+          "DDP cannot see the tensors in what forward returned",
+          "With find_unused_parameters or static_graph, DDP searches the result of forward for tensors. It does "
+          "not look into objects of your own classes, so it takes the parameters behind them for unused, and fails "
+          "when their gradients come after all.",
+          "python",
+          "class Result:\n"
+          "    def __init__(self, logits):\n"
+          "        self.logits = logits\n"
+          "\n"
+          "\n"
+          "def forward(self, x):  # in DDP(model, find_unused_parameters=True)\n"
+          "    return Result(self.head(x))",
+          {"Return the tensors in a tuple, list or dict. A dataclass also works with find_unused_parameters.",
+           "Drop find_unused_parameters=True or static_graph=True if every parameter is always used."}};
+}
+
 }  // namespace whyhang

@@ -114,4 +114,24 @@ void output_never_trained(const Model& model, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
+Explanation explanation_of_output_not_in_loss() {
+  return {Code::output_not_in_loss,
+          "DDP",
+          "Forward returned an output that the loss did not use",
+          "Backward never reaches the parameters that hang off that output alone, so their bucket is not reduced. "
+          "The finding names the output by its path in what forward returned, and those parameters. It is a "
+          "warning where the job runs on and they never train.",
+          "python",
+          "out = model(x)\n"
+          "loss = depth_loss(out[\"depth\"])\n"
+          "if batch.has_normals:  # False on one rank\n"
+          "    loss = loss + normal_loss(out[\"normals\"])\n"
+          "loss.backward()",
+          {"Use the output in the loss on every rank. A zero weight will do: loss + 0 * out[\"normals\"].sum().",
+           "Pass find_unused_parameters=True, if it is off and the finding suggests it.",
+           "If the output is not meant to train, return it with .detach(), and freeze the parameters that only it "
+           "uses before wrapping the model."},
+          "output_not_in_loss"};
+}
+
 }  // namespace whyhang

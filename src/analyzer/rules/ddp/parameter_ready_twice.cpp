@@ -97,4 +97,20 @@ void parameter_ready_twice(const DdpFault& fault, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
+Explanation explanation_of_parameter_ready_twice() {
+  return {Code::parameter_ready_twice,
+          "DDP",
+          "A parameter got two gradients in one step",
+          "DDP expects one gradient for each parameter between two forwards, and raises at a second. The finding "
+          "says where that came from: a re-entrant checkpoint, a use of the parameter outside forward, a second "
+          "backward, or a static graph that changed.",
+          "python",
+          "def forward(self, x):\n"
+          "    x = checkpoint(self.block, x, use_reentrant=True)\n"
+          "    return checkpoint(self.block, x, use_reentrant=True)",
+          {"Pass use_reentrant=False to checkpoint().", "Use the parameter only inside the wrapped forward.",
+           "Add the losses up and call backward once for each forward.",
+           "Drop static_graph=True if the graph differs between steps."}};
+}
+
 }  // namespace whyhang

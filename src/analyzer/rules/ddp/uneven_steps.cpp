@@ -7,7 +7,9 @@
 
 namespace whyhang {
 
-Finding uneven_steps(const Root& root, const StepFault& fault) {
+Outcome uneven_steps(const Root& root, const std::optional<StepFault>& found) {
+  if (const auto declined = decline_unless(StepFaultKind::uneven, root, found)) return *declined;
+  const StepFault& fault = *found;
   Finding finding = make_step_finding(Code::uneven_steps, root, fault, "");
   const Stepping& done = fault.elsewhere.front();
   const std::string culprits = name_ranks(finding.culprit_ranks);
@@ -32,6 +34,21 @@ void mention_uneven_steps(Finding& finding, const StepFault& fault) {
                                         name_ranks(behind), agree(behind, "makes", "make"), agree(behind, "it", "they"),
                                         count_of(fault.elsewhere.front().steps, "step")));
   finding.help = "make that call on every rank or on none, and give every rank equally many batches";
+}
+
+Explanation explanation_of_uneven_steps() {
+  return {Code::uneven_steps,
+          "DDP",
+          "Ranks ran different numbers of steps",
+          "One rank left the training loop while the others began another step, whose gradients it will never "
+          "reduce. Shards of unequal length, a filter in the data pipeline and early stopping on a local metric "
+          "all cause this.",
+          "python",
+          "for x in batches[rank::world_size]:  # 7 batches on 2 ranks\n"
+          "    model(x).sum().backward()\n"
+          "dist.barrier()",
+          {"Give every rank the same number of batches, as DistributedSampler does.",
+           "all_reduce a decision to stop early.", "Put the loop inside `with Join([model]):`."}};
 }
 
 }  // namespace whyhang

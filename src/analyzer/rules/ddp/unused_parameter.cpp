@@ -146,4 +146,24 @@ void parameter_never_used(const Model& model, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
+Explanation explanation_of_unused_parameter() {
+  return {Code::unused_parameter,
+          "DDP",
+          "Parameters got no gradient, so DDP never reduced their bucket",
+          "DDP reduces a bucket only when every parameter in it has a gradient. A rank whose backward misses one never "
+          "starts that all_reduce, so its peers wait, or its next forward raises. The finding names the parameters, "
+          "and says whether forward never called their module, its result was dropped, or they were frozen or replaced "
+          "after wrapping. It is only a note where find_unused_parameters or static_graph makes it legal.",
+          "python",
+          "def forward(self, x, has_labels):\n"
+          "    x = self.body(x)\n"
+          "    if has_labels:  # False on one rank\n"
+          "        x = x + self.head(x)\n"
+          "    return x",
+          {"Run the module on every rank in every step, and multiply its result by zero where it does not count.",
+           "Pass find_unused_parameters=True to DDP, which costs a walk of the graph in each step.",
+           "If the parameters should never train, call requires_grad_(False) on them before wrapping the model."},
+          "unused_parameter"};
+}
+
 }  // namespace whyhang

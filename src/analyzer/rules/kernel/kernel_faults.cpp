@@ -118,4 +118,49 @@ void kernel_faults(const Job& job, Findings& findings, Diagnosis& diagnosis) {
   if (is_blind || knows_nothing) diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
 }
 
+Explanation explanation_of_barrier_divergence() {
+  return {Code::barrier_divergence,
+          "Kernels",
+          "Only some threads of a block reach a barrier",
+          "The others go to another barrier, or pass this one a different number of times. That is undefined in "
+          "CUDA and SYCL, and whether it hangs depends on the target. A witness gives a launch and a block in "
+          "which it happens, found by replaying the kernel on the CPU.",
+          "cpp",
+          "for (int i = threadIdx.x; i < length; i += blockDim.x) {  // 300 items, 128 threads\n"
+          "  tile[threadIdx.x] = row[i];\n"
+          "  __syncthreads();\n"
+          "}",
+          {"Give all threads the same number of rounds, and put the bounds check around the work, not around the "
+           "barrier.",
+           "Move the barrier out of a branch that depends on the thread or its data."},
+          "divergent_barrier"};
+}
+
+Explanation explanation_of_exit_before_barrier() {
+  return {Code::exit_before_barrier,
+          "Kernels",
+          "Some threads return before a barrier that the others wait at",
+          "On some targets the barrier goes on without threads that have exited, and on others it waits for good. "
+          "So a kernel that has always worked can hang once it is ported. The severity follows --target.",
+          "cpp",
+          "if (item.get_global_id(0) >= n) return;\n"
+          "tile[item.get_local_id(0)] = input[item.get_global_id(0)];\n"
+          "sycl::group_barrier(item.get_group());",
+          {"Replace the return with a flag that guards the work, so that every thread reaches every barrier.",
+           "Return early only on a condition that is equal for the whole block."},
+          "ctc_early_exit"};
+}
+
+Explanation explanation_of_kernel_not_analysed() {
+  return {Code::kernel_not_analysed,
+          "Kernels",
+          "A kernel's barriers were not checked",
+          "The check needs PTX or SPIR-V that it can read. This kernel has only machine code, or something in it "
+          "is beyond the check, and the finding says which. It is no evidence for or against the kernel.",
+          "sh",
+          "nvcc -gencode arch=compute_90,code=sm_90 -c kernel.cu  # machine code alone\n"
+          "whyhang barriers kernel.o",
+          {"Build with PTX, such as by -gencode arch=compute_90,code=compute_90 or TORCH_CUDA_ARCH_LIST=9.0+PTX."}};
+}
+
 }  // namespace whyhang

@@ -142,7 +142,7 @@ void withdraw_stalls(const Ranks& explained, const std::vector<Root>& roots, Sec
     const bool was_told = root.kind == RootKind::busy_device && has_stalled(root, timeout);
     const auto is_hung = [&](const Participant& participant) { return is_explained(participant.rank()); };
     if (was_told && std::erase_if(root.absent, is_hung) > 0 && !root.absent.empty())
-      findings.push_back(*device_stall(root));
+      findings.push_back(std::get<Finding>(device_stall(root)));
   }
 }
 

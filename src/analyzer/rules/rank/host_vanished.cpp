@@ -25,8 +25,8 @@ Seconds time_seen_standing(const Process& process) {
 
 }  // namespace
 
-std::optional<Finding> host_vanished(const Root& root) {
-  if (root.proven) return std::nullopt;
+Outcome host_vanished(const Root& root) {
+  if (root.proven) return Declined{"the cause is proven without it"};
   Seconds waited = 0;
   for (const Participants* participants : {&root.callers, &root.bystanders}) {
     for (const Participant& participant : *participants) waited = std::max(waited, participant.waited());
@@ -47,14 +47,14 @@ std::optional<Finding> host_vanished(const Root& root) {
     }
   }
   for (const Process& process : root.job->processes) {
-    if (hosts.empty()) return std::nullopt;
+    if (hosts.empty()) return Declined{"no host has fallen silent"};
     if (!has_vanished(process) && !process.has_ended()) hosts.erase(process.host);
   }
   Blame blame;
   for (const Process& process : root.job->processes) {
     if (hosts.contains(process.host) && has_vanished(process)) blame.culprits.push_back({&process});
   }
-  if (blame.culprits.empty()) return std::nullopt;
+  if (blame.culprits.empty()) return Declined{"no host has fallen silent"};
 
   Finding finding = make_finding(Code::rank_died, root, blame);
   finding.hosts.assign(hosts.begin(), hosts.end());

@@ -34,8 +34,8 @@ std::string advise_on_death(const Process& process) {
 
 }  // namespace
 
-std::optional<Finding> rank_died(const Root& root) {
-  if (root.kind != RootKind::death) return std::nullopt;
+Outcome rank_died(const Root& root) {
+  if (root.kind != RootKind::death) return Declined{"no rank has died"};
   Finding finding = make_finding(Code::rank_died, root, {.culprits = root.absent});
   std::map<int, Participants> by_signal;
   for (const Participant& participant : root.absent)
@@ -57,6 +57,21 @@ std::optional<Finding> rank_died(const Root& root) {
   add_hosts(finding, root.absent);
   finding.help = advise_on_death(process);
   return finding;
+}
+
+Explanation explanation_of_rank_died() {
+  return {Code::rank_died,
+          "Ranks",
+          "A rank was killed, crashed or vanished with its host",
+          "It ended with no exit of its own: by a signal such as SIGSEGV, by the out-of-memory killer, or with its "
+          "machine. The peers' connection errors and the launcher's SIGTERM are consequences, and are not blamed.",
+          "python",
+          "if rank == 1:\n"
+          "    os.kill(os.getpid(), signal.SIGKILL)  # as the out-of-memory killer does\n"
+          "dist.barrier()",
+          {"Look in dmesg on that host for the out-of-memory killer or a crash.",
+           "Run with PYTHONFAULTHANDLER=1 to get the traceback of a crash.",
+           "For a host that vanished, read the scheduler's log for a node failure or a preemption."}};
 }
 
 }  // namespace whyhang

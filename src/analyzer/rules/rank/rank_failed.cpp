@@ -41,12 +41,12 @@ Finding explain_exception(const Root& root, const Blame& blame, const FindExcept
   return finding;
 }
 
-std::optional<Finding> explain_end(const Root& root) {
+Outcome explain_end(const Root& root) {
   const auto fatal = [](const Participant& participant) { return fatal_exception_of(*participant.process); };
   const auto has_raised = [&](const Participant& participant) { return fatal(participant) != nullptr; };
   const auto has_exited = [](const Participant& participant) { return participant.process->life == Life::exited; };
   if (!std::ranges::all_of(root.absent, has_raised) && !std::ranges::all_of(root.absent, has_exited))
-    return std::nullopt;
+    return Declined{"the ranks that ended neither raised nor exited by themselves"};
   Finding finding = make_finding(Code::rank_failed, root, {.culprits = root.absent});
   if (std::ranges::all_of(root.absent, has_raised)) {
     finding = explain_exception(root, {.culprits = root.absent}, fatal, "");
@@ -63,12 +63,13 @@ std::optional<Finding> explain_end(const Root& root) {
 }
 
 // The exception is on its way out, and what it has to pass does not return.
-std::optional<Finding> explain_blocked_handler(const Root& root) {
+Outcome explain_blocked_handler(const Root& root) {
   const auto handled = [](const Participant& participant) {
     const Stack* stack = stack_of(participant);
     return stack != nullptr && stack->handling ? &*stack->handling : nullptr;
   };
-  if (std::ranges::count(root.absent, nullptr, handled) != 0) return std::nullopt;
+  if (std::ranges::count(root.absent, nullptr, handled) != 0)
+    return Declined{"an absent rank is not handling an exception"};
   Finding finding = explain_exception(root, {.culprits = root.absent}, handled, "");
   const Stack& stack = *stack_of(root.absent.front());
   finding.details = {
@@ -122,16 +123,17 @@ bool is_raised_in_branch(const Blame& blame) {
 
 }  // namespace
 
-std::optional<Finding> rank_failed(const Root& root, const std::optional<StepFault>& fault) {
+Outcome rank_failed(const Root& root, const std::optional<StepFault>& fault) {
   if (root.kind == RootKind::death) return explain_end(root);
   const bool has_left = root.is_absence_for_good();
   if (root.kind == RootKind::absence && !has_left) return explain_blocked_handler(root);
-  if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left) return std::nullopt;
+  if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left)
+    return Declined{"no exception can lead to this kind of root"};
   Participants everyone = root.callers;
   if (has_left) everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
   if (std::ranges::all_of(everyone,
                           [](const Participant& participant) { return participant.process->exceptions.empty(); }))
-    return std::nullopt;
+    return Declined{"no rank has raised an exception"};
 
   const auto accounts_for = [](const Blame& blame, const FindException& find) {
     const auto has_one = [&](const Participant& participant) { return find(participant) != nullptr; };
@@ -152,11 +154,29 @@ std::optional<Finding> rank_failed(const Root& root, const std::optional<StepFau
     return exception_in_steps(participant, *fault);
   };
   const Blame& blame = fault ? fault->blame : odd;
-  if (!accounts_for(blame, swallowed) || (!fault && is_raised_in_branch(blame))) return std::nullopt;
+  if (!accounts_for(blame, swallowed) || (!fault && is_raised_in_branch(blame)))
+    return Declined{"no exception sets the odd ranks apart from the others"};
   Finding finding = explain_exception(root, blame, swallowed, ", and the program caught it and went on");
   finding.details.push_back(fmt::format("that left it out of step with {}", name_ranks(ranks_of(blame.others))));
   finding.help = "let that exception end the job, or all_reduce a flag so that every rank skips the same work";
   return finding;
+}
+
+Explanation explanation_of_rank_failed() {
+  return {Code::rank_failed,
+          "Ranks",
+          "A rank raised an exception or exited with an error",
+          "This is the first failure, which the peers' errors and timeouts tend to bury. It includes an exception "
+          "that the rank caught, if that made it skip calls that its peers made, or make others in a handler.",
+          "python",
+          "try:\n"
+          "    model(x).sum().backward()\n"
+          "except torch.OutOfMemoryError:  # on one rank\n"
+          "    continue",
+          {"Fix the error. It is in the output of the rank that is named.",
+           "Let the exception end the job, or all_reduce a flag so that every rank skips the same work.",
+           "Make no collective call in an except or finally block: the other ranks never get there."},
+          "rank_failed"};
 }
 
 }  // namespace whyhang

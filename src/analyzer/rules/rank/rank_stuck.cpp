@@ -11,8 +11,8 @@ namespace whyhang {
 
 // A rank that is absent and made a call a moment ago is only on its way, perhaps because it waited for the stuck one
 // too.
-std::optional<Finding> rank_stuck(const Root& root) {
-  if (root.kind != RootKind::absence) return std::nullopt;
+Outcome rank_stuck(const Root& root) {
+  if (root.kind != RootKind::absence) return Declined{"no call waits for an absent rank"};
   const Seconds waited = longest_wait(root.callers);
   Blame blame;
   std::ranges::copy_if(root.absent, std::back_inserter(blame.culprits), [&](const Participant& participant) {
@@ -21,7 +21,7 @@ std::optional<Finding> rank_stuck(const Root& root) {
         stack != nullptr && stack->site == nullptr && participant.process->life == Life::exited;
     return stack != nullptr && stack->quiet_for >= waited / 2 && !is_on_its_way_out;
   });
-  if (blame.culprits.empty()) return std::nullopt;
+  if (blame.culprits.empty()) return Declined{"no absent rank has been seen to stand still for long"};
   Finding finding = make_finding(Code::rank_stuck, root, blame);
   const Stack& stack = *stack_of(blame.culprits.front());
   const bool are_alike = std::ranges::all_of(
@@ -37,6 +37,24 @@ std::optional<Finding> rank_stuck(const Root& root) {
   add_stacks(finding, blame.culprits, *root.job);
   finding.help = advise_on(stack) + "; if it is only slow, raise --timeout";
   return finding;
+}
+
+Explanation explanation_of_rank_stuck() {
+  return {Code::rank_stuck,
+          "Ranks",
+          "A rank is alive and has stopped communicating",
+          "Its peers have waited longer than --timeout while it is blocked or spinning outside any collective, "
+          "such as in a DataLoader, on a lock or in input or output. This is a stall, not a proof: the rank may "
+          "only be slow. The finding shows its line and stack. A rank is also stuck if it destroys or aborts an NCCL "
+          "communicator while a CUDA graph that captured it still exists.",
+          "python",
+          "if rank == 0:\n"
+          "    batch = queue.get()  # the thread that fills it has died\n"
+          "dist.barrier()",
+          {"Check what that line waits for, and give the wait a timeout.",
+           "Call reset() on each CUDA graph before destroy_process_group().",
+           "In a DataLoader, num_workers=0 puts the stuck line into the report.",
+           "If the rank is only slow, as in a checkpoint or a compilation, raise --timeout."}};
 }
 
 }  // namespace whyhang

@@ -66,4 +66,19 @@ void straggler(const Job& job, Findings& findings) {
   }
 }
 
+Explanation explanation_of_straggler() {
+  return {Code::straggler,
+          "Ranks",
+          "One rank is late again and again",
+          "The job is not hung, but the other ranks keep waiting for the same one, so all run at its pace. This is "
+          "a note. A rank that is late because it waits in another group is not named.",
+          "python",
+          "if rank == 0:\n"
+          "    save_images(batch)  # in every step\n"
+          "model(batch).sum().backward()",
+          {"Compare its batches and its extra work, such as logging, with the others'.",
+           "If those are equal, check the clocks, storage and other tenants of its host."},
+          "straggler"};
+}
+
 }  // namespace whyhang

@@ -23,11 +23,10 @@ void survived_death(const Job& job, Findings& findings) {
     if (left_behind.contains(&process)) root.absent.push_back({&process});
   }
   if (root.absent.empty()) return;
-  std::optional<Finding> finding = rank_failed(root, std::nullopt);
-  if (!finding) finding = rank_died(root);
-  if (finding)
-    mark_as_survived(findings.emplace_back(std::move(*finding)), Severity::warning,
-                     "the other ranks formed a new group and went on");
+  Outcome outcome = rank_failed(root, std::nullopt);
+  if (std::holds_alternative<Declined>(outcome)) outcome = rank_died(root);
+  mark_as_survived(findings.emplace_back(std::get<Finding>(std::move(outcome))), Severity::warning,
+                   "the other ranks formed a new group and went on");
 }
 
 void survived_timeout(const Job& job, Findings& findings) {

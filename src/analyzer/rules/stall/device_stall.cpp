@@ -22,8 +22,8 @@ std::string advise_on_kernel(const Process& process) {
 
 }  // namespace
 
-std::optional<Finding> device_stall(const Root& root) {
-  if (root.kind != RootKind::busy_device) return std::nullopt;
+Outcome device_stall(const Root& root) {
+  if (root.kind != RootKind::busy_device) return Declined{"no device is held up by work of its own"};
   const Participant& first = root.absent.front();
   Finding finding{.code = Code::device_stall, .culprit_ranks = ranks_of(root.absent)};
   const Ranks& ranks = finding.culprit_ranks;
@@ -59,6 +59,21 @@ std::optional<Finding> device_stall(const Root& root) {
         first.process->kernels_are_followed ? hardware : "run again with --kernels to name the kernel, and " + hardware;
   }
   return finding;
+}
+
+Explanation explanation_of_device_stall() {
+  return {Code::device_stall,
+          "Ranks",
+          "A GPU does not get through its own work",
+          "The host has issued the call, but the GPU has not reached it within --timeout, and no recorded call "
+          "holds it up. Something on that GPU does not end: a kernel that loops, fills the GPU or waits for another "
+          "rank, or a faulty device.",
+          "cpp",
+          "__global__ void wait_for(volatile int* flag) {\n"
+          "  while (*flag == 0) {}  // nothing ever sets it\n"
+          "}",
+          {"Run again with --kernels to name the kernel, or with --barriers to check its barriers too.",
+           "Look for a CUDA error in the rank's output, and for Xid errors in dmesg on its host."}};
 }
 
 }  // namespace whyhang

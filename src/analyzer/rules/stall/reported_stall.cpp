@@ -53,7 +53,7 @@ Finding explain_reported_device(const Root& root) {
   const bool is_overtaken = first.member != nullptr && first.member->head.overtaken;
   finding.summary = fmt::format("the {} of {} never {} {}", agree(ranks, "GPU", "GPUs"), name_ranks(ranks),
                                 is_overtaken ? "reported the end of" : "started", name_call_and_group(first));
-  const bool is_cuda = first.member == nullptr || first.member->communicator->backend == trace::Backend::nccl;
+  const bool is_cuda = first.member == nullptr || first.member->communicator->traits().launches_cuda_kernels;
   const std::string_view error = is_cuda ? "a CUDA error" : "an error of the device";
   finding.details.push_back(
       is_overtaken
@@ -99,14 +99,15 @@ Finding explain_reported_wait(const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> reported_stall(const Root& root) {
+Outcome reported_stall(const Root& root) {
   const Participants& waiters = root.kind == RootKind::busy_device ? root.absent : root.callers;
-  if (waiters.empty() || waiters.front().process->life != Life::reported) return std::nullopt;
+  if (waiters.empty() || waiters.front().process->life != Life::reported)
+    return Declined{"the evidence is a trace, and no dump or log"};
   if (root.kind == RootKind::absence) return explain_reported_absence(root);
   if (root.kind == RootKind::busy_device) return explain_reported_device(root);
   const bool is_unexplained = root.kind == RootKind::no_progress || (root.kind == RootKind::cycle && !root.proven);
-  return is_unexplained && waiters.front().member != nullptr ? std::optional(explain_reported_wait(root))
-                                                             : std::nullopt;
+  if (!is_unexplained || waiters.front().member == nullptr) return Declined{"a later rule says more"};
+  return explain_reported_wait(root);
 }
 
 }  // namespace whyhang

@@ -50,7 +50,7 @@ Ranks find_ranks_that_left_early(const Participant& waiter) {
 
 }  // namespace
 
-std::optional<Finding> stall_unexplained(const Root& root) {
+Outcome stall_unexplained(const Root& root) {
   const Participant& longest = *std::ranges::max_element(root.callers, {}, &Participant::waited);
   const Ranks callers = ranks_of(root.callers);
   const std::string waited = fmt::format("{} waited {:.0f} s", name_ranks(callers), longest.waited());
@@ -99,6 +99,19 @@ std::optional<Finding> stall_unexplained(const Root& root) {
     finding.help = "check that every rank started and is recorded, and then the network between them";
   }
   return finding;
+}
+
+Explanation explanation_of_stall_unexplained() {
+  return {Code::stall_unexplained,
+          "Ranks",
+          "Ranks have waited past the timeout, and the evidence does not say why",
+          "Typically a rank has left no trace, dump or stack. The finding names the rank at the end of the chain "
+          "of waits if there is one, and says what was not seen.",
+          "sh",
+          "whyhang analyze dumps/  # holds the dumps of only some ranks",
+          {"Collect the traces, dumps and logs of all ranks, and analyze them together.",
+           "Run the job under `whyhang run`, and see with `whyhang doctor` what can be recorded there.",
+           "If the job is only slow, raise --timeout."}};
 }
 
 }  // namespace whyhang

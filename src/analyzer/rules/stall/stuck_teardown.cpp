@@ -91,16 +91,16 @@ Finding explain_crossed_teardowns(const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> stuck_teardown(const Root& root) {
+Outcome stuck_teardown(const Root& root) {
   Participants stuck;
   std::ranges::copy_if(root.callers, std::back_inserter(stuck),
                        [longest = longest_wait(root.callers)](const Participant& participant) {
                          return participant.is_in_teardown() && participant.waited() >= longest / 2;
                        });
-  if (stuck.empty()) return std::nullopt;
+  if (stuck.empty()) return Declined{"no rank has waited long in a teardown"};
   const bool is_all = std::ranges::all_of(root.callers, &Participant::is_in_teardown);
   if (root.kind == RootKind::cycle) return is_all ? explain_crossed_teardowns(root) : explain_early_teardown(root);
-  if (root.kind != RootKind::no_progress) return std::nullopt;
+  if (root.kind != RootKind::no_progress) return Declined{"the teardown waits for a cause that a later rule names"};
   Participants held;
   std::ranges::copy_if(stuck, std::back_inserter(held), is_held_by_a_graph);
   return held.empty() ? explain_slow_teardown(root, stuck) : explain_live_graph(root, held);

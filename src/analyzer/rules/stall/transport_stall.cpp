@@ -147,10 +147,10 @@ std::string advise_on_transport(const Finding& finding, const Root& root) {
 
 }  // namespace
 
-std::optional<Finding> transport_stall(const Root& root) {
+Outcome transport_stall(const Root& root) {
   if (root.kind != RootKind::reported_error &&
       (root.kind != RootKind::no_progress || !have_all_arrived(root.callers.front())))
-    return std::nullopt;
+    return Declined{"NCCL reported no error, and not every member is known to be in the call"};
   Finding finding = make_finding(Code::transport_stall, root, {});
   const std::vector<StalledLink> links = find_stalled_links(*root.job);
   if (root.kind == RootKind::reported_error) {
@@ -182,6 +182,21 @@ std::optional<Finding> transport_stall(const Root& root) {
   }
   finding.help = advise_on_transport(finding, root);
   return finding;
+}
+
+Explanation explanation_of_transport_stall() {
+  return {Code::transport_stall,
+          "Ranks",
+          "Every rank has entered the same call, and it does not end",
+          "The calls agree and nobody is missing, or NCCL has reported an error. The usual cause is a link, a "
+          "switch, a NIC or a GPU. It can also be NCCL settings that differ between ranks, or a stuck kernel that "
+          "leaves no room for NCCL's. No rank is blamed. A host is listed if it reported an error of its own, or if "
+          "it is at one end of a stalled link.",
+          "python",
+          "dist.all_reduce(x)  # correct on every rank, while a link between two hosts is down",
+          {"Run with --nccl-profiler to name the link, and with NCCL_DEBUG=WARN. Read dmesg on those hosts.",
+           "Compare the ranks' NCCL versions and settings, and run with --kernels to find a stuck kernel.",
+           "Run nccl-tests on the same machines, and halve the set until the bad one is left."}};
 }
 
 }  // namespace whyhang

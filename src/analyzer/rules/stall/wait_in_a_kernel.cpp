@@ -106,8 +106,9 @@ Finding give_both_readings(const Root& root, const Participants& idle) {
 }  // namespace
 
 // Several devices seldom get stuck by themselves at once, while their peers get through.
-std::optional<Finding> wait_in_a_kernel(const Root& root) {
-  if (root.kind != RootKind::busy_device || is_call_kept_from_starting(root.absent.front())) return std::nullopt;
+Outcome wait_in_a_kernel(const Root& root) {
+  if (root.kind != RootKind::busy_device || is_call_kept_from_starting(root.absent.front()))
+    return Declined{"no device is held up in a kernel"};
   const std::size_t stalled = root.absent.size();
   const bool can_wait = std::ranges::all_of(
       root.absent, [](const Participant& participant) { return participant.process->has_unrecorded_waits(); });
@@ -116,7 +117,8 @@ std::optional<Finding> wait_in_a_kernel(const Root& root) {
     return blame_idle_peers(root, idle, can_wait);
   const bool is_in_doubt = idle.empty() ? can_wait && !root.bystanders.empty() && stalled >= root.bystanders.size()
                                         : can_wait || stalled == idle.size() + root.bystanders.size();
-  return is_in_doubt ? std::optional(give_both_readings(root, idle)) : std::nullopt;
+  if (!is_in_doubt) return Declined{"nothing suggests that the kernel waits for a peer"};
+  return give_both_readings(root, idle);
 }
 
 }  // namespace whyhang

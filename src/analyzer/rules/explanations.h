@@ -19,6 +19,10 @@ struct Explanation {
   std::string_view sample;  // a folder in samples/, if there is one
 };
 
+// Each is defined beside the code's main rule.
+#define WHYHANG_DECLARE_EXPLANATION(name, spelling) Explanation explanation_of_##name();
+WHYHANG_FINDING_CODES(WHYHANG_DECLARE_EXPLANATION)
+
 Explanation explanation_of(Code code);
 // In the order of the codes.
 std::vector<Explanation> explanations();

@@ -1,0 +1,147 @@
+#include "analyzer/diagnose/apply_rules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <stdexcept>
+
+#include "analyzer/describe/phrases.h"
+#include "analyzer/match/roots.h"
+
+namespace whyhang {
+namespace {
+
+struct Rule {
+  std::string_view name;
+  std::variant<RootRule*, StepRule*, DdpFaultRule*, ModelRule*, CalmJobRule*> function;
+};
+
+#define WHYHANG_RULE_ROW(Kind, name) Rule{#name, name},
+constexpr std::array kRules{WHYHANG_RULES(WHYHANG_RULE_ROW)};
+
+template <typename... Arguments>
+void write(const RuleLog& log, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  if (log) log(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+void write_root(const RuleLog& log, const Root& root) {
+  if (!log) return;
+  const auto list = [](const Participants& some) { return some.empty() ? "none" : name_ranks(ranks_of(some)); };
+  write(log, "root {}, {}; callers: {}; absent: {}; bystanders: {}", name_of(root.kind),
+        root.is_certain() ? "proven" : "not proven", list(root.callers), list(root.absent), list(root.bystanders));
+}
+
+template <typename Kind, typename Subject>
+void apply_all(const Subject& subject, Findings& findings, const RuleLog& log) {
+  for (const Rule& rule : kRules) {
+    Kind* const* function = std::get_if<Kind*>(&rule.function);
+    if (function == nullptr) continue;
+    const std::size_t before = findings.size();
+    (*function)(subject, findings);
+    write(log, "  {}: {}", rule.name,
+          findings.size() > before ? fmt::format("gives {}", name_of(findings.back().code)) : "finds nothing");
+  }
+}
+
+// A thread that listens in the background waits whenever the rest of its process does, whatever the reason. And one
+// wrong size brings others, and transfers that never end.
+std::vector<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds timeout) {
+  std::vector<const Root*> due;
+  bool has_unequal_sizes = false;
+  for (const Root& root : roots) {
+    const bool may_follow = root.kind == RootKind::unequal_sizes || root.kind == RootKind::no_progress ||
+                            root.kind == RootKind::reported_error;
+    if (is_due(root, timeout) && !(has_unequal_sizes && may_follow)) due.push_back(&root);
+    has_unequal_sizes = has_unequal_sizes || root.kind == RootKind::unequal_sizes;
+  }
+  const auto is_in_background = [](const Root* root) {
+    return !root->is_certain() && !root->callers.empty() &&
+           std::ranges::all_of(root->callers, &Participant::is_in_background);
+  };
+  if (!std::ranges::all_of(due, is_in_background)) std::erase_if(due, is_in_background);
+  return due;
+}
+
+}  // namespace
+
+Finding explain_root(const Root& root, const RuleLog& log) {
+  assert(!root.callers.empty() || !root.absent.empty());
+  const std::optional<StepFault> suspected = find_step_fault(root);
+  const std::optional<StepFault> fault = suspected && suspected->is_certain ? suspected : std::nullopt;
+  const auto* last_step_rule = std::ranges::find(kRules, "uneven_steps", &Rule::name);
+  for (const Rule& rule : kRules) {
+    RootRule* const* for_root = std::get_if<RootRule*>(&rule.function);
+    StepRule* const* for_steps = std::get_if<StepRule*>(&rule.function);
+    if (for_root == nullptr && for_steps == nullptr) continue;
+    Outcome outcome = for_root != nullptr ? (*for_root)(root) : (*for_steps)(root, fault);
+    if (const auto* declined = std::get_if<Declined>(&outcome)) {
+      write(log, "  {}: declines, since {}", rule.name, declined->reason);
+      continue;
+    }
+    auto& finding = std::get<Finding>(outcome);
+    write(log, "  {}: gives {}", rule.name, name_of(finding.code));
+    if (suspected && !fault && &rule > last_step_rule) mention_uneven_steps(finding, *suspected);
+    return std::move(finding);
+  }
+  throw std::logic_error("no rule explains a root");
+}
+
+Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log) {
+  const std::vector<Model> models = find_models(job);
+  write(log, "job; processes: {}; DDP models: {}; roots: {}", job.processes.size(), models.size(), roots.size());
+  Findings about_ddp;
+  std::set<const Root*> explained;
+  std::set<const Replica*> failed_models;
+  for (const DdpFault& fault : find_ddp_faults(models, roots, timeout)) {
+    const std::size_t before = about_ddp.size();
+    write(log, "a step that DDP could not finish");
+    apply_all<DdpFaultRule>(fault, about_ddp, log);
+    if (about_ddp.size() > before) explained.insert(fault.consequences.begin(), fault.consequences.end());
+    failed_models.insert(fault.model.front());
+  }
+
+  // A proven root that no DDP fault explains came before them, or has nothing to do with them.
+  Findings findings = reported_faults(job, roots, explained);
+  for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
+  for (const Finding& finding : findings) write(log, "the logs or the models' shapes give {}", name_of(finding.code));
+  const std::vector<const Root*> listed = roots_to_report(roots, timeout);
+  const std::set due(listed.begin(), listed.end());
+  for (const Root& root : roots) {
+    write_root(log, root);
+    if (explained.contains(&root) || !due.contains(&root)) {
+      write(log, "  no rule is tried, since {}",
+            explained.contains(&root) ? "it follows from a finding above"
+            : is_due(root, timeout)   ? "it may follow from another root"
+                                      : "it has not lasted long enough to be a stall");
+      continue;
+    }
+    Finding finding = explain_root(root, log);
+    // One dead link stalls many communicators, and one rank may be missed in several.
+    const auto says_the_same = [&](const Finding& other) {
+      return other.code == finding.code && other.culprit_ranks == finding.culprit_ranks;
+    };
+    if (std::ranges::none_of(findings, says_the_same)) findings.push_back(std::move(finding));
+  }
+  const bool is_calm = findings.empty() && about_ddp.empty();
+  std::ranges::move(about_ddp, std::back_inserter(findings));
+
+  Findings hazards;
+  for (const Model& model : models) {
+    if (failed_models.contains(model.front())) continue;
+    write(log, "a model that DDP has always reduced");
+    apply_all<ModelRule>(model, hazards, log);
+  }
+  if (is_calm) {
+    write(log, "a job in which nothing else is wrong");
+    apply_all<CalmJobRule>(job, hazards, log);
+  }
+  for (Finding& hazard : hazards) {
+    if (std::ranges::count(findings, hazard.code, &Finding::code) == 0 || is_calm)
+      findings.push_back(std::move(hazard));
+  }
+  return findings;
+}
+
+}  // namespace whyhang

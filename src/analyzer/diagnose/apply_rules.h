@@ -1,0 +1,14 @@
+// Tries the rules in their order.
+#pragma once
+
+#include <vector>
+
+#include "analyzer/diagnose/rule_log.h"
+#include "analyzer/rules/rule.h"
+
+namespace whyhang {
+
+Finding explain_root(const Root& root, const RuleLog& log);
+Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log);
+
+}  // namespace whyhang

@@ -1,0 +1,38 @@
+// What the rules need to know of a backend.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "trace/operation.h"
+
+namespace whyhang {
+
+struct BackendTraits {
+  trace::Backend backend{};
+  bool runs_on_host = false;              // a call that all have made needs no device, and so is about to end
+  bool launches_cuda_kernels = false;     // so the order of launches on one GPU matters
+  bool has_tags = false;                  // on sends and receives
+  bool may_leave_transfers_open = false;  // a posted receive need never be met
+  bool raises_when_peer_closes = false;   // in a waiter, which the program may expect
+  bool is_identified_by_name = false;     // a communicator has no id, only a name that each world uses again
+};
+
+inline constexpr std::array kBackends{
+    BackendTraits{.backend = trace::Backend::unknown},
+    BackendTraits{.backend = trace::Backend::gloo,
+                  .runs_on_host = true,
+                  .has_tags = true,
+                  .may_leave_transfers_open = true,
+                  .raises_when_peer_closes = true,
+                  .is_identified_by_name = true},
+    BackendTraits{.backend = trace::Backend::nccl, .launches_cuda_kernels = true},
+};
+
+// A backend of a later trace format has none.
+constexpr const BackendTraits& traits_of(trace::Backend backend) {
+  const auto* found = std::ranges::find(kBackends, backend, &BackendTraits::backend);
+  return found != kBackends.end() ? *found : kBackends.front();
+}
+
+}  // namespace whyhang
