@@ -33,6 +33,23 @@ TEST_F(Deaths, ARankThatTheLauncherEndedOnItsWayIsNotBlamed) {
   EXPECT_EQ(job.blame(), "rank-failed 1");
 }
 
+TEST(CaughtTimeout, IsOverOnceALaterCallHasFinishedEvenWithoutAWait) {
+  Scenario job(3);
+  const Group optional = job.group({0, 1, 2});
+  job[2].block_in(optional, all_reduce()).idle(2);
+  job[2].thread().first_failed_wait = job[2].thread().wait;
+  job[2].resume(Progress::failed);
+  for (ScriptedRank& rank : job.ranks()) rank.call(job.world, barrier());
+  job[2].raise("ValueError").exit(1);
+  for (const int rank : {0, 1}) {
+    job[rank].block_in(job.world, barrier());
+    job[rank].thread().first_failed_wait = job[rank].thread().wait;
+    job[rank].resume(Progress::failed).raise("RuntimeError").exit(1);
+  }
+  EXPECT_EQ(job.diagnose().findings.at(0).code, Code::rank_failed);
+  EXPECT_EQ(ranges_of(job.diagnose().findings.at(0).culprit_ranks), "2");
+}
+
 TEST_F(Deaths, TheLaunchersSigkillIsAConsequenceToo) {
   fail_after(0, 0);
   job[1].kill({.signal = SIGSEGV});

@@ -73,6 +73,14 @@ void note_given_up_calls(Process& process) {
   }
 }
 
+// The library forgets a failed wait at the next one that succeeds, but a call that is over at once has no wait.
+bool has_got_over_its_failure(const Process& process, const Thread& thread) {
+  return thread.wait && thread.wait->failed && std::ranges::any_of(process.calls, [&](const Call& call) {
+           return call.thread == thread.slot && call.progress == trace::Progress::finished && !call.in_handler &&
+                  call.age < thread.wait->duration;
+         });
+}
+
 }  // namespace
 
 void note_background_work(Job& job) {
@@ -82,6 +90,7 @@ void note_background_work(Job& job) {
     process.still_for = time_still(process, main);
     note_given_up_calls(process);
     for (Thread& thread : process.threads) {
+      if (has_got_over_its_failure(process, thread)) thread.wait.reset();
       if (main == nullptr || &thread == main || !thread.wait) continue;
       thread.wait->in_background = true;
       thread.wait->duration = std::min(thread.wait->duration, time_needed(process, *main, thread));
