@@ -98,6 +98,7 @@ def test_the_emulator_runs_all_but_the_costs_whatever_the_users_variables(selfte
     assert (versions["driver"], versions["nccl"]) == ("emulated", "emulated")
 
 
+@pytest.mark.long
 def test_without_a_gpu_gloo_runs_what_it_can(selftest, tmp_path):
     checks = selftest.checks("-o", tmp_path / "kept")
     assert (having("passed", checks) - COSTS, having("skipped", checks)) == (OVER_GLOO, ON_A_DEVICE), checks

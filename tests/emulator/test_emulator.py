@@ -71,6 +71,7 @@ def test_buckets_are_launched_from_the_autograd_threads(training):
     assert "thread=pt_autograd_1" in training.stdout
 
 
+@pytest.mark.long
 def test_the_watchdog_fires_on_a_mismatch(tmp_path):
     job = torchrun(
         2, "mismatch.py", TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="100", TORCH_FR_DUMP_TEMP_FILE=str(tmp_path / "dump")

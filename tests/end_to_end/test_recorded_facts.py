@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from harness import JOBS, analyze, watch_each
 
 SCENARIOS = {
@@ -29,6 +30,7 @@ def run(folder, rename):
     return {name: gist(outcome) for name, outcome in outcomes.items()}
 
 
+@pytest.mark.long
 def test_the_verdict_outlasts_the_script_and_its_names(tmp_path):
     original = run(tmp_path / "original", lambda text: text)
     swaps = {"rank": "me", "world": "lora_rank", "odd": "is_main"}

@@ -100,7 +100,7 @@ def test_the_traces_still_show_a_stopped_rank_after_check_has_ended_it(tmp_path)
         assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("rank-stopped", LAST)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
 def test_groups_that_are_formed_or_used_out_of_turn(backend, tmp_path):
     assert_each(tmp_path, "order_faults.py", ORDERS | ({} if backend == "gloo" else NCCL_ORDERS), backend)
     # Past the timeout, the wait of the rank that got through is no second finding.

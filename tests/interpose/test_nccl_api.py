@@ -19,7 +19,7 @@ SCENARIOS = [
 def cases(on_every_commit):
     """Each scenario on the stand-in and on both of NVIDIA's versions, of which the older cannot grow."""
     for version in ["stand-in", *VERSIONS]:
-        marks = [] if version in ("stand-in", on_every_commit) else [pytest.mark.long]
+        marks = [] if version in on_every_commit else [pytest.mark.long]
         for scenario in SCENARIOS:
             if version != "older" or not scenario.startswith("grow"):
                 yield pytest.param(scenario, version, marks=marks)
@@ -33,7 +33,7 @@ def run(folder, *arguments, version="stand-in"):
     return outcome
 
 
-@pytest.mark.parametrize(("scenario", "version"), list(cases(on_every_commit="older")))
+@pytest.mark.parametrize(("scenario", "version"), list(cases(on_every_commit=["stand-in", "older"])))
 def test_legal_use_is_healthy(scenario, version, tmp_path):
     outcome = run(tmp_path, scenario, version=version)
     outcome.assert_healthy()
@@ -42,7 +42,7 @@ def test_legal_use_is_healthy(scenario, version, tmp_path):
     assert outcome.log.count("emulator: ") == complaints, outcome.log
 
 
-@pytest.mark.parametrize(("scenario", "version"), list(cases(on_every_commit="newer")))
+@pytest.mark.parametrize(("scenario", "version"), list(cases(on_every_commit=["newer"])))
 def test_the_members_are_matched(scenario, version, tmp_path):
     for outcome in (run(tmp_path, scenario, "reduction", version=version), analyze(tmp_path)):
         assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("collective-mismatch", [2])

@@ -1,6 +1,5 @@
 // A profiler plugin of the job's own, at interface version VERSION. It wants the events of USERS_PLUGIN_MASK, aborts at
 // a context or handle that it did not give out, and at the end prints how many events of each type it has got.
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -105,8 +104,9 @@ struct NetworkPlugin {
 } ncclNetPlugin_v10;  // NOLINT(readability-identifier-naming)
 
 #if VERSION == 3
-Plugin SYMBOL(VERSION){"users", {std::bit_cast<Init*>(&init_of_version_3)}, start_event, stop_event, record_state,
-                       finalize};
+Plugin SYMBOL(VERSION){"users",      {reinterpret_cast<Init*>(reinterpret_cast<void (*)()>(init_of_version_3))},
+                       start_event,  stop_event,
+                       record_state, finalize};
 #elif VERSION == 4
 Plugin SYMBOL(VERSION){"users", {.init_of_version_4 = init_of_version_4}, start_event, stop_event, record_state,
                        finalize};
