@@ -47,13 +47,13 @@ void apply_all(const Subject& subject, Findings& findings, const RuleLog& log) {
 
 // A thread that listens in the background waits whenever the rest of its process does, whatever the reason. And one
 // wrong size brings others, and transfers that never end.
-std::vector<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds timeout) {
-  std::vector<const Root*> due;
+std::set<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds timeout) {
+  std::set<const Root*> due;
   bool has_unequal_sizes = false;
   for (const Root& root : roots) {
     const bool may_follow = root.kind == RootKind::unequal_sizes || root.kind == RootKind::no_progress ||
                             root.kind == RootKind::reported_error;
-    if (is_due(root, timeout) && !(has_unequal_sizes && may_follow)) due.push_back(&root);
+    if (is_due(root, timeout) && !(has_unequal_sizes && may_follow)) due.insert(&root);
     has_unequal_sizes = has_unequal_sizes || root.kind == RootKind::unequal_sizes;
   }
   const auto is_in_background = [](const Root* root) {
@@ -106,8 +106,7 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
   Findings findings = reported_faults(job, roots, explained);
   for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
   for (const Finding& finding : findings) write(log, "the logs or the models' shapes give {}", name_of(finding.code));
-  const std::vector<const Root*> listed = roots_to_report(roots, timeout);
-  const std::set due(listed.begin(), listed.end());
+  const std::set<const Root*> due = roots_to_report(roots, timeout);
   for (const Root& root : roots) {
     write_root(log, root);
     if (explained.contains(&root) || !due.contains(&root)) {
