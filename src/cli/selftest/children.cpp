@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "monitor/launch/descendants.h"
+#include "monitor/launch/process_tree.h"
 #include "report/report_options.h"
 
 namespace whyhang::cli::selftest {
@@ -22,12 +23,8 @@ constexpr std::chrono::seconds kTimeToDie{10};
   const int output = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND, S_IRUSR | S_IWUSR);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
-  arguments.push_back(nullptr);
-  execvp(arguments.front(), arguments.data());
-  dprintf(STDERR_FILENO, "cannot start %s: %s\n", arguments.front(), std::strerror(errno));
+  const int error = replace_process(command);
+  dprintf(STDERR_FILENO, "cannot start %s: %s\n", command.front().c_str(), std::strerror(error));
   _exit(EXIT_FAILURE);
 }
 

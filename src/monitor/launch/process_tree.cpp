@@ -27,17 +27,21 @@ constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
   if (options.stdout_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
   if (options.ends_with_us) prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigprocmask(SIG_SETMASK, &mask, nullptr);
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
-  arguments.push_back(nullptr);
-  execvp(arguments.front(), arguments.data());
-  const int error = errno;
+  const int error = replace_process(command);
   [[maybe_unused]] const ssize_t written = write(error_pipe, &error, sizeof error);
   _exit(EXIT_FAILURE);
 }
 
 }  // namespace
+
+int replace_process(const std::vector<std::string>& command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  return errno;
+}
 
 ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options& options)
     : ends_with_us_(options.ends_with_us) {

@@ -15,6 +15,9 @@
 
 namespace whyhang {
 
+// Returns only if the command cannot be started, with the errno that says why.
+int replace_process(const std::vector<std::string>& command);
+
 class ProcessTree {
  public:
   struct Options {
