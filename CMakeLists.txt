@@ -15,9 +15,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 include(CTest)
 include(cmake/CompileByFolder.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/NvidiaHeaders.cmake)
 include(cmake/Sanitizers.cmake)
-find_package(Threads REQUIRED)
 
 add_subdirectory(src/trace)
 add_subdirectory(src/interpose)

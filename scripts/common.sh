@@ -36,6 +36,13 @@ cached_environment() {
   ) 9>"$environment.lock"
 }
 
+# Usage: install_conda_packages PREFIX GROUP...    The groups are those of scripts/conda_packages.py.
+install_conda_packages() {
+  local environment
+  cached_environment conda python3 "20 MB" scripts/requirements/conda.txt
+  flock "$1.lock" "$environment/bin/python" scripts/conda_packages.py "$@"
+}
+
 # Installs those of the packages that are missing. Scripts that run side by side take turns, as apt does not wait.
 install_debian_packages() {
   local package missing=() as_root=()

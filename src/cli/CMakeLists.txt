@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
 embed_python(${CMAKE_CURRENT_BINARY_DIR}/doctor_probe_source.h doctor_probe.py)
 file(GLOB selftest_jobs CONFIGURE_DEPENDS selftest/jobs/*.py selftest/jobs/*.ptx)
