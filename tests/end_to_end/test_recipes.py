@@ -1,4 +1,4 @@
-"""The commands of docs/recipes.md and of the tutorial, as they stand there."""
+"""The commands of docs/ci.md and of the tutorial, as they stand there."""
 
 import json
 import os
@@ -17,7 +17,7 @@ PATH = os.pathsep.join([str(WHYHANG.parent), str(Path(sys.executable).parent), o
 
 
 def recipe(heading):
-    return re.search(rf"## {heading}\n.*?```\w+\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
+    return re.search(rf"## {heading}\n.*?```\w+\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
 
 
 def in_project(folder, sample, *command):
