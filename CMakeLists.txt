@@ -16,6 +16,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 include(CTest)
 include(cmake/CompileByFolder.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/EmbedText.cmake)
 include(cmake/NvidiaHeaders.cmake)
 include(cmake/Sanitizers.cmake)
 

@@ -24,9 +24,11 @@ LAYERS = {
         [
             ["model"],
             ["source", "ingest/io", "ingest/common"],
-            ["ingest/trace", "ingest/formats", "ingest/merge", "match", "barrier/ir"],
+            ["ingest/trace", "ingest/dumps", "ingest/logs", "ingest/merge"],
+            *[["ingest/formats"], ["load"]],
+            ["match", "barrier/ir"],
             ["ddp", "barrier/analysis", "barrier/read"],
-            *[["barrier/replay"], ["barrier"], ["describe"], ["rules", "load"]],
+            *[["barrier/replay"], ["barrier"], ["describe"], ["rules"]],
             ["rules/collective", "rules/ddp", "rules/kernel", "rules/rank", "rules/stall"],
             *[["diagnose"], ["views"]],
         ],

@@ -1,7 +1,6 @@
-include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
-embed_python(${CMAKE_CURRENT_BINARY_DIR}/doctor_probe_source.h doctor_probe.py)
+embed_text(${CMAKE_CURRENT_BINARY_DIR}/doctor_probe_source.h doctor_probe.py)
 file(GLOB selftest_jobs CONFIGURE_DEPENDS selftest/jobs/*.py selftest/jobs/*.ptx)
-embed_python(${CMAKE_CURRENT_BINARY_DIR}/selftest_job_files.h VARIABLE kSelftestJobFiles ${selftest_jobs})
+embed_text(${CMAKE_CURRENT_BINARY_DIR}/selftest_job_files.h VARIABLE kSelftestJobFiles ${selftest_jobs})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(whyhang ${sources})

@@ -1,11 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <iostream>
 
+#include "analyzer/diagnose/choose_jobs.h"
 #include "analyzer/diagnose/diagnose.h"
-#include "analyzer/load/evidence.h"
 #include "cli/options.h"
 #include "cli/progress_line.h"
 #include "report/report.h"
@@ -23,7 +22,8 @@ Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
 }  // namespace
 
 int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOptions& report_options) {
-  const Evidence evidence = gather_with_progress(options.paths);
+  Evidence evidence = gather_with_progress(options.paths);
+  choose_jobs(evidence);
   const Seconds timeout = std::min(job.timeout.value_or(kRunTimeout), evidence.longest_timeout);
   const RuleLog to_stderr = [](const std::string& line) { std::cerr << line + "\n"; };
   Report report{diagnose(evidence.jobs, timeout, job.allowances, options.verbose ? to_stderr : nullptr), options.paths};

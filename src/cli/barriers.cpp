@@ -1,12 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "analyzer/model/words.h"
 #include "cli/barriers_launch.h"
 #include "cli/progress_line.h"
-#include "report/printable.h"
 #include "report/report.h"
 
 namespace whyhang::cli {

@@ -26,7 +26,7 @@ Diagnosis watch_until_decided(WatchedJob& job) {
              job.is_past_recovery(finding, diagnosis->running);
     };
     if (diagnosis && std::ranges::any_of(diagnosis->findings, ends_job))
-      return job.with_native_stacks(std::move(*diagnosis));
+      return job.monitor().with_native_stacks(std::move(*diagnosis));
   }
 }
 
@@ -42,7 +42,7 @@ int check(const JobOptions& options, const ReportOptions& report_options) {
   }
   job.end_processes();
   diagnosis.running = false;
-  return sink.deliver({diagnosis, {options.directory}}, job.jobs());
+  return sink.deliver({diagnosis, {options.directory}}, job.monitor().jobs());
 }
 
 }  // namespace whyhang::cli

@@ -41,7 +41,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
     if (!diagnosis) continue;
     const bool may_signal = options.native_stacks || (kill_on_hang && options.timeout);
     if (verdict_printer.is_news(*diagnosis) && job.claim_the_word_on(diagnosis->findings.front()))
-      verdict_printer.tell(may_signal ? job.with_native_stacks(*diagnosis) : *diagnosis);
+      verdict_printer.tell(may_signal ? job.monitor().with_native_stacks(*diagnosis) : *diagnosis);
     stand_in.reset();
 
     // A job that computes wrongly and goes on is not hung. Nor is one that has failed, unless ranks wait on.

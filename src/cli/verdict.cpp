@@ -11,17 +11,11 @@
 #include <sstream>
 #include <thread>
 
-#include "analyzer/diagnose/diagnose.h"
-#include "analyzer/ingest/trace/trace_watcher.h"
-#include "monitor/agreement.h"
-#include "monitor/native_stacks.h"
-#include "monitor/rescue.h"
+#include "monitor/job_monitor.h"
 #include "monitor/shared_watch.h"
-#include "monitor/state_printer.h"
 #include "monitor/verdict_printer.h"
 #include "report/wording.h"
 #include "trace/private_files.h"
-#include "trace/reader.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli {
@@ -71,85 +65,44 @@ Allowances readable_allowances() {
   return allowances;
 }
 
-class Watch {
- public:
-  Watch(fs::path directory, fs::path own_trace)
-      : directory_(std::move(directory)), own_trace_(std::move(own_trace)), verdict_printer_(directory_) {
-    std::istringstream(std::string(trace::kTimeoutSetting.read())) >> timeout_;
-    if (!(timeout_ > 0)) timeout_ = kRunTimeout;
-  }
+Seconds readable_timeout() {
+  Seconds timeout = 0;
+  std::istringstream(std::string(trace::kTimeoutSetting.read())) >> timeout;
+  return timeout > 0 ? timeout : kRunTimeout;
+}
 
-  void run() {
-    files_ = find_job_of(own_trace_);
-    if (files_.empty()) return;
-    first_trace_ = files_.front();
+bool has_lasting_wait(const Process& process) {
+  return !process.has_ended() &&
+         (std::ranges::any_of(process.threads,
+                              [](const Thread& thread) { return thread.wait && thread.wait->lasting; }) ||
+          std::ranges::any_of(process.members, [](const Member& member) { return member.head.lasting; }));
+}
 
-    for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first_trace_, "told");) {
-      const auto started = std::chrono::steady_clock::now();
-      const Diagnosis diagnosis = look();
-      if (!diagnosis.running) {
-        conclude(diagnosis);
-        return;
-      }
-      consider(diagnosis);
-      calm_looks = is_anyone_waiting_ || verdict_printer_.has_open_notice() || state_printer_.has_open_state()
-                       ? 0
-                       : calm_looks + 1;
-      alarm(0);
-      std::this_thread::sleep_for(kTimeBetweenLooks + (10 * (std::chrono::steady_clock::now() - started)));
-      alarm(kLongestLookSeconds);
-    }
-  }
-
- private:
-  bool claim(std::string_view what) const { return claim_to_tell(first_trace_, what); }
-
-  Diagnosis look() {
-    files_ = find_job_of(own_trace_);
-    std::vector<Job> jobs;
-    jobs.push_back(watcher_.read(files_));
-    state_printer_.update(jobs.front(), files_, timeout_);
-    rescue_live_traces(jobs.front(), files_);
-    is_anyone_waiting_ = std::ranges::any_of(jobs.front().processes, [](const Process& process) {
-      const auto is_lasting = [](const Thread& thread) { return thread.wait && thread.wait->lasting; };
-      return !process.has_ended() &&
-             (std::ranges::any_of(process.threads, is_lasting) ||
-              std::ranges::any_of(process.members, [](const Member& member) { return member.head.lasting; }));
-    });
-    return diagnose(jobs, timeout_, allowances_);
-  }
-
-  void consider(const Diagnosis& diagnosis) {
-    if (diagnosis.verdict == Verdict::healthy) verdict_printer_.tell_all_clear();
-    if (!agreement_.confirms(diagnosis) || !verdict_printer_.is_news(diagnosis)) return;
-    const Finding& root = diagnosis.findings.front();
-    // A stall may clear and another come, so those are told apart by how far the job had got.
-    if (!claim(root.basis != Basis::stall ? "told"
-                                          : fmt::format("stall-{}", trace::read_header(first_trace_).records_begun)))
+void report_on_job_of(const fs::path& own_trace, const fs::path& directory) {
+  const JobFiles first_files = find_job_of(own_trace);
+  // Claims are filed under one trace, which must be the same for as long as the job runs.
+  if (first_files.empty()) return;
+  JobMonitor monitor({[&] { return TraceFiles{.jobs = {find_job_of(own_trace)}, .lowest_rank = first_files.front()}; },
+                      readable_timeout(), readable_allowances()});
+  VerdictPrinter printer(directory);
+  for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first_files.front(), kLastWord);) {
+    const Diagnosis diagnosis = monitor.look();
+    if (diagnosis.verdict == Verdict::healthy) printer.tell_all_clear();
+    if (!diagnosis.running) {
+      if (has_alarm(diagnosis) && !printer.has_open_notice() && monitor.claim_the_last_word())
+        printer.conclude(diagnosis);
       return;
-    const bool has_more = trace::kNativeStacksSetting.is_on() && ask_for_native_stacks(root, {&files_, 1});
-    const Diagnosis fuller = has_more ? look() : Diagnosis{};
-    verdict_printer_.tell(fuller.findings.empty() ? diagnosis : fuller);
+    }
+    const bool is_anyone_waiting = std::ranges::any_of(monitor.jobs().front().processes, has_lasting_wait);
+    if (monitor.confirms(diagnosis) && printer.is_news(diagnosis) &&
+        monitor.claim_the_word_on(diagnosis.findings.front()))
+      printer.tell(trace::kNativeStacksSetting.is_on() ? monitor.with_native_stacks(diagnosis) : diagnosis);
+    calm_looks = is_anyone_waiting || printer.has_open_notice() || monitor.has_open_state_lines() ? 0 : calm_looks + 1;
+    alarm(0);
+    std::this_thread::sleep_for(kTimeBetweenLooks + monitor.rest());
+    alarm(kLongestLookSeconds);
   }
-
-  void conclude(const Diagnosis& diagnosis) {
-    if (diagnosis.verdict == Verdict::healthy) verdict_printer_.tell_all_clear();
-    if (has_alarm(diagnosis) && !verdict_printer_.has_open_notice() && claim("told"))
-      verdict_printer_.conclude(diagnosis);
-  }
-
-  fs::path directory_;
-  fs::path own_trace_;
-  fs::path first_trace_;
-  JobFiles files_;
-  VerdictPrinter verdict_printer_;
-  StatePrinter state_printer_;
-  TraceWatcher watcher_;
-  Allowances allowances_ = readable_allowances();
-  Seconds timeout_ = 0;
-  Agreement agreement_;
-  bool is_anyone_waiting_ = false;
-};
+}
 
 }  // namespace
 
@@ -163,7 +116,7 @@ int verdict(const fs::path& directory, const std::string& pid, const std::string
   if (!become_the_watcher(lock, has_ended)) return kNothingFound;
   int status = kNothingFound;
   try {
-    if (const auto trace = find_trace_of(directory, pid)) Watch(directory, *trace).run();
+    if (const auto trace = find_trace_of(directory, pid)) report_on_job_of(*trace, directory);
   } catch (const std::runtime_error&) {
     status = kBadInput;  // the folder may be gone by now, and the job's stderr is no place to say so
   }

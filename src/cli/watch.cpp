@@ -2,19 +2,17 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
-#include <chrono>
 #include <thread>
 
-#include "analyzer/diagnose/diagnose.h"
-#include "analyzer/ingest/trace/trace_watcher.h"
+#include "analyzer/load/evidence.h"
 #include "analyzer/views/overview.h"
+#include "monitor/job_monitor.h"
 #include "report/page.h"
 #include "report/wording.h"
 
 namespace whyhang::cli {
 namespace {
 
-constexpr int kRestPerFrameTime = 4;  // the job may need the cores
 constexpr std::size_t kLinesBesideRows = 7;
 
 struct Screen {
@@ -36,14 +34,17 @@ struct Look {
   bool has_ended = false;
 };
 
-// Of the newest job in the folder. One that starts later takes its place.
-Look take_look(TraceWatcher& watcher, const std::filesystem::path& directory, const JobOptions& options) {
-  const TraceFiles files = find_trace_files({&directory, 1}, "");
-  Look look{{.sources = {directory}}};
-  if (files.jobs.empty()) return look;
-  DamagedFiles damaged;  // a rank may be creating its file just now
-  const Job job = watcher.read(files.jobs.back(), {&damaged, {}});
-  look.report.diagnosis = diagnose({&job, 1}, options.timeout.value_or(kRunTimeout), options.allowances);
+// A job that starts later takes the place of the one that is shown.
+TraceFiles find_newest_job(const std::filesystem::path& directory) {
+  TraceFiles files = find_trace_files({&directory, 1}, "");
+  if (!files.jobs.empty()) files.jobs.erase(files.jobs.begin(), files.jobs.end() - 1);
+  return files;
+}
+
+Look take_look(JobMonitor& monitor, const std::filesystem::path& directory) {
+  Look look{{monitor.look(), {directory}}};
+  if (monitor.jobs().empty()) return look;
+  const Job& job = monitor.jobs().back();
   look.groups = group_ranks(job, root_cause_in(look.report.diagnosis));
   look.has_ended = !job.processes.empty() && std::ranges::all_of(job.processes, &Process::has_ended);
   return look;
@@ -108,14 +109,15 @@ int watch(const JobOptions& options, bool once) {
     throw UsageError(options.directory.string() +
                      " is no folder; give the one that the job records into, its WHYHANG_DIR or -o");
   }
-  TraceWatcher watcher;
+  JobMonitor monitor({.find_traces = [&] { return find_newest_job(options.directory); },
+                      .timeout = options.timeout.value_or(kRunTimeout),
+                      .allowances = options.allowances,
+                      .only_reads = true});
   std::string shown_gist;
   std::ptrdiff_t shown_lines = 0;
   // It takes two reads to tell who is alive.
   for (bool is_first = true;; is_first = false) {
-    const auto started = std::chrono::steady_clock::now();
-    const Look look = take_look(watcher, options.directory, options);
-    const auto spent = std::chrono::steady_clock::now() - started;
+    const Look look = take_look(monitor, options.directory);
     if (!is_first || look.has_ended) {
       const Screen screen = measure_screen(once);
       const std::string frame = draw(look, screen);
@@ -130,7 +132,7 @@ int watch(const JobOptions& options, bool once) {
       }
       if (once || look.has_ended) return exit_code_for(look.report.diagnosis, Severity::error);
     }
-    std::this_thread::sleep_for(kTimeBetweenReads + (is_first ? 0 : kRestPerFrameTime) * spent);
+    std::this_thread::sleep_for(is_first ? kTimeBetweenReads : kTimeBetweenReads + monitor.rest());
   }
 }
 

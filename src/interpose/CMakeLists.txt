@@ -1,5 +1,4 @@
-include(${PROJECT_SOURCE_DIR}/cmake/EmbedPython.cmake)
-embed_python(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
+embed_text(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
              torch/python/_whyhang_outputs.py torch/python/_whyhang_graph.py torch/python/_whyhang_tracker.py
              torch/python/_whyhang_fsdp.py torch/python/_whyhang_source.py torch/python/_whyhang_opcodes.py
              torch/python/_whyhang_worlds.py torch/python/_whyhang_adapter.py)

@@ -11,6 +11,8 @@
 
 namespace whyhang {
 
+inline constexpr std::string_view kLastWord = "told";
+
 // True for only one caller of all, unless the folder cannot be written.
 bool claim_to_tell(const std::filesystem::path& trace, std::string_view what);
 bool is_claimed(const std::filesystem::path& trace, std::string_view what);

@@ -6,7 +6,7 @@
 #include <iostream>
 #include <utility>
 
-#include "monitor/agreement.h"
+#include "monitor/job_monitor.h"
 #include "report/report.h"
 
 namespace whyhang {

@@ -5,13 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "analyzer/ingest/trace/trace_watcher.h"
-#include "analyzer/model/finding.h"
-#include "monitor/agreement.h"
+#include "monitor/job_monitor.h"
 #include "monitor/launch/job_options.h"
 #include "monitor/launch/process_tree.h"
 #include "monitor/shared_watch.h"
-#include "monitor/state_printer.h"
 
 namespace whyhang {
 
@@ -20,8 +17,7 @@ class WatchedJob {
   WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options);
 
   ProcessTree& tree() { return tree_; }
-  // As of the latest read.
-  std::span<const Job> jobs() const { return jobs_; }
+  JobMonitor& monitor() { return monitor_; }
   // Long enough to keep the reading of traces a small share of one core.
   std::chrono::milliseconds pause() const { return pause_; }
   // Reads the traces, and returns the diagnosis if it has an error that more waiting would not change.
@@ -32,18 +28,17 @@ class WatchedJob {
   bool is_clear() const { return is_clear_; }
   // Equal for as long as the command is at one attempt of one job.
   std::filesystem::path latest_job() const {
-    return files_.jobs.empty() ? std::filesystem::path() : files_.jobs.back().front();
+    const std::vector<JobFiles>& jobs = monitor_.files().jobs;
+    return jobs.empty() ? std::filesystem::path() : jobs.back().front();
   }
-  // The same diagnosis with the native stacks of the ranks that it finds stuck, for which each of them gets a signal.
-  Diagnosis with_native_stacks(Diagnosis diagnosis);
   // Once the command has ended or was killed.
   Diagnosis conclude();
 
   // For `run`, which may be one of many in a job. From now on poll() leaves the reading to another where it can.
   void share_the_watch() { lease_.emplace(directory_, invocation_); }
   // Whether it falls to this invocation to tell that.
-  bool claim_the_word_on(const Finding& root);
-  bool claim_the_last_word() { return !is_shared() || claim_to_tell(files_.lowest_rank, "told"); }
+  bool claim_the_word_on(const Finding& root) const { return !is_shared() || monitor_.claim_the_word_on(root); }
+  bool claim_the_last_word() const { return !is_shared() || monitor_.claim_the_last_word(); }
   void end_processes();  // of this invocation
   // Also leaves their traces in the folder, for the other invocations.
   void kill();
@@ -51,23 +46,15 @@ class WatchedJob {
   std::optional<Diagnosis> conclude_for_all();
 
  private:
-  // A job that has ended and been followed by another is no longer what the command is doing.
-  enum class Jobs : std::uint8_t { all, current };
-  Diagnosis read(Jobs which = Jobs::all);
-  bool is_shared() const { return files_.invocations.size() > 1; }
+  bool is_shared() const { return monitor_.files().invocations.size() > 1; }
 
   std::filesystem::path directory_;
   std::string invocation_;
   double timeout_;
-  Allowances allowances_;
   ProcessTree tree_;
-  TraceWatcher watcher_;
-  TraceFiles files_;
-  std::vector<Job> jobs_;
-  StatePrinter state_printer_;
+  JobMonitor monitor_;
   std::optional<WatchLease> lease_;
   std::chrono::milliseconds pause_;
-  Agreement agreement_;
   bool is_clear_ = false;
 };
 

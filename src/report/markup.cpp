@@ -1,30 +1,13 @@
 #include "report/markup.h"
 
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 namespace whyhang {
 
-std::string escape_markup(std::string_view text) {
+std::string markup_without_log_commands(std::string_view markup) {
   std::string result;
-  for (const char letter : well_formed(text)) {
-    switch (letter) {
-      case '&': result += "&amp;"; break;
-      case '<': result += "&lt;"; break;
-      case '>': result += "&gt;"; break;
-      case '"': result += "&quot;"; break;
-      case ':': result += result.ends_with(':') ? "&#58;" : ":"; break;  // a log takes "::" for a command
-      default: result += letter;
-    }
-  }
+  for (const char letter : markup) result += letter == ':' && result.ends_with(':') ? "&#58;" : std::string(1, letter);
   return trace::without_log_commands(result, "&#35;");
-}
-
-std::string escape_markup_lines(std::string_view text) {
-  std::string result;
-  std::istringstream lines{std::string(text)};
-  for (std::string line; std::getline(lines, line);) result += escape_markup(line) + "\n";
-  return result;
 }
 
 std::string write_json(const nlohmann::ordered_json& json) {

@@ -8,10 +8,8 @@
 
 namespace whyhang {
 
-// One line as text or as a quoted attribute of XML or HTML.
-std::string escape_markup(std::string_view text);
-// The same, but line breaks are kept.
-std::string escape_markup_lines(std::string_view text);
+// The same XML or HTML, spelt so that a CI service finds no "::" or "##[" in it.
+std::string markup_without_log_commands(std::string_view markup);
 // In ASCII, so that the values stay as they are and yet nothing in them steers a terminal or a CI service.
 std::string write_json(const nlohmann::ordered_json& json);
 

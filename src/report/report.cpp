@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cassert>
 #include <cerrno>
 #include <iostream>
 
@@ -43,7 +42,7 @@ int ReportSink::deliver(Report report, std::span<const Job> jobs) {
   if (file_ && is_alarming) std::cerr << render_text(report, Palette(stderr));
 
   const auto* format = std::ranges::find(kOutputFormats, options_.format, &OutputFormat::name);
-  assert(format != kOutputFormats.end());
+  WHYHANG_ASSERT(format != kOutputFormats.end());
   std::FILE* stream = file_ ? file_.get() : stdout;
   if (format->needs_overview) report.overview = survey(jobs, report.diagnosis);
   report.fail_on = options_.fail_on;

@@ -1,6 +1,5 @@
 // SARIF 2.1.0, for code scanning.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <cctype>
 #include <nlohmann/json.hpp>

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "analyzer/model/words.h"
 #include "report/wording.h"
 
 namespace whyhang {
@@ -17,7 +16,7 @@ constexpr std::size_t kShortestSource = 32;
 
 using ShortPaths = std::map<std::string, std::string>;
 
-bool is_host_wait(const Location& location) { return location.label == kHostWaitLabel; }
+bool is_host_wait(const Location& location) { return location.is_host_wait; }
 
 std::vector<Location> one_for_each_line(const std::vector<Location>& locations) {
   std::vector<Location> lines;

@@ -108,14 +108,13 @@ bool has_any_file(const std::vector<Location>& locations) {
 
 std::string label_beside_source(const Location& location) {
   constexpr std::size_t kAlwaysShown = 32;  // the rest of a source line may be cut off
-  constexpr std::string_view kCalls = "calls ";
-  const bool is_a_caller = location.role == Role::caller && location.label.starts_with(kCalls);
-  const std::string call = (is_a_caller ? location.label.substr(kCalls.size()) : "." + location.label) + "(";
+  const std::string call = (location.callee.empty() ? "." + location.label : location.callee) + "(";
   return location.source.substr(0, kAlwaysShown).find(call) == std::string::npos ? location.label : "";
 }
 
 std::string describe_role(const Finding& finding, const Location& location) {
-  if (location.role == Role::culprit) return location.process;
+  if (location.role == Role::culprit)
+    return location.pid == 0 ? location.host : fmt::format("{} pid {}", location.host, location.pid);
   if (location.role != Role::waiting || location.ranks.empty()) return "";
   if (finding.culprit_ranks.contains(*location.ranks.begin())) return "";
   if (!finding.waiting_ranks.contains(*location.ranks.begin())) return "went on";

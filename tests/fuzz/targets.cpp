@@ -8,9 +8,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "analyzer/diagnose/choose_jobs.h"
 #include "analyzer/diagnose/diagnose.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
-#include "analyzer/load/evidence.h"
 #include "analyzer/source/source_lines.h"
 #include "cli/barriers_launch.h"
 #include "interpose/kernels/binary.h"
@@ -140,7 +140,8 @@ void evidence(std::string_view input) {
   for (const std::string_view part : split(input, kNextFile, InputFolder::kMaxFiles))
     paths.push_back(folder.write(paths.size(), part));
   try {
-    const Evidence found = gather_evidence(paths, {}, std::chrono::milliseconds(0));
+    Evidence found = gather_evidence(paths, {}, std::chrono::milliseconds(0));
+    choose_jobs(found);
     render(input, {diagnose(found.jobs, kTimeout), paths, {}, found.kind, found.skipped}, found.jobs);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a refusal is a good answer
   }

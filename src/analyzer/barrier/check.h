@@ -27,7 +27,7 @@ struct Result {
 };
 
 // The note that a kernel was not analysed.
-Finding describe_skip(const std::string& kernel_name, const std::string& reason);
+Finding describe_skip(const std::string& kernel_name, const Unsupported& reason);
 
 struct KernelName {
   std::string symbol;

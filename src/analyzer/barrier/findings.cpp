@@ -188,15 +188,6 @@ std::string_view name_of_scope(Scope scope, Language language) {
   return scope == Scope::grid ? "grid" : "block";
 }
 
-std::string advice_for_skip(std::string_view reason) {
-  if (reason.ends_with("no PTX"))
-    return "build with PTX, such as by -gencode arch=compute_90,code=compute_90 or TORCH_CUDA_ARCH_LIST=9.0+PTX";
-  if (reason.ends_with("no SPIR-V")) return "check the linked program, built with spir64 among its -fsycl-targets";
-  if (reason.ends_with("another module"))
-    return "check a build in which the kernel and the functions that it calls are compiled together";
-  return "check its barriers on a GPU, such as with compute-sanitizer --tool synccheck";
-}
-
 }  // namespace
 
 Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target) {
@@ -259,12 +250,12 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Candida
   return words.finish();
 }
 
-Finding describe_skip(const std::string& kernel_name, const std::string& reason) {
+Finding describe_skip(const std::string& kernel_name, const Unsupported& reason) {
   return {.code = Code::kernel_not_analysed,
           .severity = Severity::note,
           .summary = fmt::format("the barriers of {} were not checked", short_name(kernel_name)),
-          .details = {reason},
-          .help = advice_for_skip(reason),
+          .details = {reason.what()},
+          .help = reason.remedy,
           .kernel = KernelLaunch{.name = kernel_name},
           .verdict = Verdict::healthy};
 }

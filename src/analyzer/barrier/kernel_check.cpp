@@ -13,7 +13,7 @@ KernelCheck::KernelCheck(std::shared_ptr<const Program> program, std::size_t ent
     kernel_ = program_->lower(entry);
     if (kernel_ && !kernel_->syncs.empty()) analyse();
   } catch (const Unsupported& unsupported) {
-    reason_to_skip_ = unsupported.what();
+    reason_to_skip_ = unsupported;
   }
 }
 
@@ -48,7 +48,7 @@ std::optional<Finding> KernelCheck::replay(const Request& request, std::size_t k
 }
 
 Result KernelCheck::run(const Request& request, std::size_t kernels) const {
-  if (!reason_to_skip_.empty()) return {{describe_skip(subject_.name, reason_to_skip_)}, {.skipped = 1}};
+  if (reason_to_skip_) return {{describe_skip(subject_.name, *reason_to_skip_)}, {.skipped = 1}};
   try {
     if (kernel_ && request.search) Arguments::validate(*kernel_, request.launch);
   } catch (const InputError& error) {

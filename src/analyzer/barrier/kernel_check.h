@@ -22,7 +22,7 @@ class KernelCheck {
 
   std::shared_ptr<const Program> program_;  // the kernel points into it
   Subject subject_;
-  std::string reason_to_skip_;
+  std::optional<Unsupported> reason_to_skip_;
   std::optional<Kernel> kernel_;
   std::optional<Control> control_;
   std::vector<Candidate> candidates_;

@@ -10,7 +10,7 @@
 #include "analyzer/barrier/read/containers.h"
 #include "analyzer/barrier/read/file_bytes.h"
 #include "analyzer/barrier/work_queue.h"
-#include "analyzer/source/demangle.h"
+#include "analyzer/source/native_symbols.h"
 
 namespace whyhang::barrier {
 namespace {
@@ -143,7 +143,8 @@ Result Module::check(std::string_view kernel, const Request& request) const {
     }
     const Image::Kind kind = contents_->images.front().kind;
     const bool is_cuda = kind == Image::Kind::ptx || kind == Image::Kind::cubin;
-    const char* const reason = is_cuda ? "for this kernel there is no PTX" : "for this kernel there is no SPIR-V";
+    const Unsupported reason = is_cuda ? Unsupported::without_ptx("for this kernel there is no PTX")
+                                       : Unsupported::without_spirv("for this kernel there is no SPIR-V");
     return Result{{describe_skip(demangle(std::string(kernel)), reason)}, {.skipped = 1}};
   });
 }

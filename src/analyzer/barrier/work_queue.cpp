@@ -1,7 +1,5 @@
 #include "analyzer/barrier/work_queue.h"
 
-#include <cstdint>
-
 #include "analyzer/model/parallel.h"
 
 namespace whyhang::barrier {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/framework_terms.h"

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include <string_view>
 #include "analyzer/ddp/ddp_faults.h"
+#include "analyzer/ddp/step_faults.h"
 #include "analyzer/model/finding.h"
 
 namespace whyhang {
@@ -52,5 +54,12 @@ void add_backward(Finding& finding, const Replica& replica, const Site* site, co
 // Where the user's code creates that module, or the nearest one around it.
 void add_definition(Finding& finding, const Replica& replica, std::string_view module);
 void add_once(std::vector<std::string>& list, const std::string& item);
+
+// With the step and line of the culprits' first unreduced step under `label`, and how the sides came to part.
+Finding make_step_finding(Code code, const Root& root, const StepFault& fault, std::string_view label);
+
+// The replicas that are suspected of applying gradients which nothing had reduced. Those that exchange half as much
+// data as the model holds, or more, by calls of their own, as local SGD does, are left out.
+Model find_unreduced_replicas(const Model& model, const std::function<bool(const Replica&)>& is_suspect);
 
 }  // namespace whyhang

@@ -23,8 +23,8 @@ void add_host(Finding& finding, const Participant& participant) {
     const bool is_elsewhere =
         thread.wait && thread.wait->kind == trace::WaitKind::device && thread.wait->site != participant.site();
     if (is_elsewhere)
-      add_location(finding, Role::waiting, thread.wait->site, *participant.process, participant.rank(),
-                   std::string(kHostWaitLabel));
+      add_location(finding, {.role = Role::waiting, .label = "the host waits here for the GPU", .is_host_wait = true},
+                   thread.wait->site, *participant.process, participant.rank());
   }
 }
 
@@ -40,10 +40,10 @@ bool is_at(const Finding& finding, const Location& location, Role role, const Si
 }
 
 // A location of several ranks keeps only the host, and only if they share it.
-void add_rank(Location& location, GlobalRank rank, std::string_view process) {
-  const auto host_in = [](std::string_view text) { return std::string(text.substr(0, text.find(" pid "))); };
-  if (location.ranks.insert(rank).second)
-    location.process = host_in(location.process) == host_in(process) ? host_in(process) : "";
+void add_rank(Location& location, GlobalRank rank, const std::string& host) {
+  if (!location.ranks.insert(rank).second) return;
+  location.pid = 0;
+  if (location.host != host) location.host.clear();
 }
 
 // In a pipeline or a ring each rank has a peer of its own, and a location for each would push out all the others.
@@ -64,7 +64,7 @@ void add_call(Finding& finding, Role role, const Participant& participant) {
         (first->label == folded || std::ranges::count_if(locations, is_for_another_peer) >= kMaxPeersAtALine)) {
       for (const Location& other : std::span(first + 1, locations.end())) {
         for (const GlobalRank rank : is_for_another_peer(other) ? other.ranks : Ranks{})
-          add_rank(*first, rank, other.process);
+          add_rank(*first, rank, other.host);
       }
       locations.erase(std::remove_if(first + 1, locations.end(), is_for_another_peer), locations.end());
       label = first->label = folded;
@@ -79,9 +79,10 @@ void add_callers(Finding& finding, const Participant& participant, const Site* s
     const bool only_starts_main = site->caller->function == "<module>" && site->function == "main";
     if (only_starts_main) break;
     const bool is_on_the_same_line = site->caller->line == site->line && site->caller->file == site->file;
-    if (!is_on_the_same_line)
-      add_location(finding, Role::caller, site->caller, *participant.process, participant.rank(),
-                   "calls " + std::string(site->function));
+    if (is_on_the_same_line) continue;
+    const std::string callee(site->function);
+    add_location(finding, {.role = Role::caller, .label = "calls " + callee, .callee = callee}, site->caller,
+                 *participant.process, participant.rank());
   }
 }
 
@@ -96,18 +97,18 @@ const Site* latest_site_of(const Participant& participant) {
 
 }  // namespace
 
-void add_location(Finding& finding, Role role, const Site* site, const Process& process, GlobalRank rank,
-                  const std::string& label) {
-  const auto same = std::ranges::find_if(finding.locations, [&](const Location& location) {
-    return location.label == label && is_at(finding, location, role, site, rank);
+void add_location(Finding& finding, Location location, const Site* site, const Process& process, GlobalRank rank) {
+  std::vector<Location>& locations = finding.locations;
+  const auto same = std::ranges::find_if(locations, [&](const Location& other) {
+    return other.label == location.label && is_at(finding, other, location.role, site, rank);
   });
-  const std::string where = process.pid == 0 ? process.host : process.host + " pid " + std::to_string(process.pid);
-  if (same != finding.locations.end()) {
-    add_rank(*same, rank, where);
-  } else if (std::ranges::count(finding.locations, role, &Location::role) < std::ptrdiff_t{2 * kMaxLocations}) {
-    const Site known = site != nullptr ? *site : Site{};
-    finding.locations.push_back({std::string(known.file), known.line, {rank}, role, label, "", where});
-  }
+  if (same != locations.end()) return add_rank(*same, rank, process.host);
+  if (std::ranges::count(locations, location.role, &Location::role) >= std::ptrdiff_t{2 * kMaxLocations}) return;
+  if (site != nullptr) std::tie(location.file, location.line) = std::tie(site->file, site->line);
+  location.ranks = {rank};
+  location.host = process.host;
+  location.pid = process.pid;
+  locations.push_back(std::move(location));
 }
 
 void add_culprit_at(Finding& finding, const Participant& participant, const Site* place, const std::string& label) {

@@ -10,8 +10,11 @@
 namespace whyhang {
 
 // Ranks with the same line, role and label share a location.
-void add_location(Finding& finding, Role role, const Site* site, const Process& process, GlobalRank rank,
-                  const std::string& label);
+void add_location(Finding& finding, Location location, const Site* site, const Process& process, GlobalRank rank);
+inline void add_location(Finding& finding, Role role, const Site* site, const Process& process, GlobalRank rank,
+                         const std::string& label) {
+  add_location(finding, {.role = role, .label = label}, site, process, rank);
+}
 // Its call, and the user's frames that led there.
 void add_culprit(Finding& finding, const Participant& participant);
 void add_culprit_at(Finding& finding, const Participant& participant, const Site* place, const std::string& label);

@@ -13,7 +13,9 @@ namespace {
 
 constexpr std::size_t kLongestKernelName = 160;
 
-bool is_in_kernel(const Location& location) { return location.label != kLaunchLabel; }
+bool is_in_kernel(const Location& location) { return !location.is_launch; }
+
+Location launch_location(Role role) { return {.role = role, .label = "launched the kernel", .is_launch = true}; }
 
 }  // namespace
 
@@ -50,7 +52,7 @@ void name_kernels(Finding& finding, const Participants& stalled, Role role) {
     const std::optional<KernelLaunch>& kernel = participant.process->oldest_unfinished_kernel;
     if (!kernel) continue;
     if (kernel->site != nullptr)
-      add_location(finding, role, kernel->site, *participant.process, participant.rank(), std::string(kLaunchLabel));
+      add_location(finding, launch_location(role), kernel->site, *participant.process, participant.rank());
     if (finding.kernel) continue;
     attach_launch(finding, *kernel);
     finding.details.push_back(fmt::format("the oldest unfinished kernel on {} is {}{}",
@@ -63,10 +65,10 @@ void add_launching_rank(Finding& finding, const Process& process, GlobalRank ran
   finding.culprit_ranks.insert(rank);
   for (Location& location : finding.locations | std::views::filter(is_in_kernel)) {
     location.ranks.insert(rank);
-    location.process = location.ranks.size() == 1 ? fmt::format("{} pid {}", process.host, process.pid) : "";
+    location.host = location.ranks.size() == 1 ? process.host : "";
+    location.pid = location.ranks.size() == 1 ? process.pid : 0;
   }
-  if (launch.site != nullptr)
-    add_location(finding, Role::origin, launch.site, process, rank, std::string(kLaunchLabel));
+  if (launch.site != nullptr) add_location(finding, launch_location(Role::origin), launch.site, process, rank);
 }
 
 bool is_same_kernel_fault(const Finding& one, const Finding& other) {

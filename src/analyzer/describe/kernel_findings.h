@@ -3,13 +3,12 @@
 
 #include <string>
 
+#include "analyzer/barrier/check.h"
 #include "analyzer/match/root.h"
 #include "analyzer/model/finding.h"
 #include "analyzer/model/job.h"
 
 namespace whyhang {
-
-inline constexpr std::string_view kLaunchLabel = "launched the kernel";
 
 // Short enough for a sentence.
 std::string name_kernel(const KernelLaunch& launch);
@@ -29,5 +28,9 @@ void name_kernels(Finding& finding, const Participants& stalled, Role role);
 inline bool is_call_kept_from_starting(const Participant& participant) {
   return participant.call != nullptr && participant.call->stage == Stage::running;
 }
+
+// Never throws for bad or missing code: the result then says `kernel-not-analysed`.
+const barrier::Result& check_launch(const Process& process, const KernelLaunch& launch);
+bool was_checked(const Process& process, const KernelLaunch& launch);
 
 }  // namespace whyhang

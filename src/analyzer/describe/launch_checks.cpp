@@ -1,4 +1,5 @@
-#include "analyzer/describe/launch_checks.h"
+// The barrier check of launches that really happened. A job is diagnosed many times as it runs, so results are kept.
+#include "analyzer/describe/kernel_findings.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -39,7 +40,7 @@ std::string key_of_check(const Process& process, const KernelLaunch& launch) {
 }
 
 barrier::Result launch_not_analysed(const KernelLaunch& launch, const std::string& reason, const std::string& help) {
-  Finding finding = barrier::describe_skip(launch.name, reason);
+  Finding finding = barrier::describe_skip(launch.name, barrier::Unsupported(reason));
   finding.help = help;
   return {{std::move(finding)}, {.skipped = 1}};
 }

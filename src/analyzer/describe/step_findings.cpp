@@ -1,4 +1,5 @@
-#include "analyzer/describe/step_findings.h"
+// What the rules about a step fault share.
+#include "analyzer/describe/ddp_findings.h"
 
 #include <fmt/format.h>
 

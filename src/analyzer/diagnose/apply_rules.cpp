@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cassert>
 #include <stdexcept>
 
-#include "analyzer/describe/phrases.h"
 #include "analyzer/match/roots.h"
 
 namespace whyhang {
@@ -15,7 +13,9 @@ namespace {
 
 struct Rule {
   std::string_view name;
-  std::variant<RootRule*, StepRule*, DdpFaultRule*, ModelRule*, CalmJobRule*> function;
+  std::variant<CauseRule*, RootRule*, StepRule*, DdpFaultRule*, ModelRule*, CalmJobRule*, KernelRule*> function;
+
+  bool is_for_steps() const { return std::holds_alternative<StepRule*>(function); }
 };
 
 #define WHYHANG_RULE_ROW(Kind, name) Rule{#name, name},
@@ -33,15 +33,19 @@ void write_root(const RuleLog& log, const Root& root) {
         root.is_certain() ? "proven" : "not proven", list(root.callers), list(root.absent), list(root.bystanders));
 }
 
-template <typename Kind, typename Subject>
-void apply_all(const Subject& subject, Findings& findings, const RuleLog& log) {
+template <typename Kind, typename... Facts>
+void apply_all(Findings& findings, const RuleLog& log, Facts&... facts) {
   for (const Rule& rule : kRules) {
     Kind* const* function = std::get_if<Kind*>(&rule.function);
     if (function == nullptr) continue;
-    const std::size_t before = findings.size();
-    (*function)(subject, findings);
+    const Findings before = log ? findings : Findings{};
+    (*function)(facts..., findings);
+    if (!log) continue;
+    const auto added = std::ranges::find_if(findings, [&](const Finding& finding) {
+      return std::ranges::count(before, finding.summary, &Finding::summary) == 0;
+    });
     write(log, "  {}: {}", rule.name,
-          findings.size() > before ? fmt::format("gives {}", name_of(findings.back().code)) : "finds nothing");
+          added != findings.end() ? fmt::format("gives {}", name_of(added->code)) : "finds nothing");
   }
 }
 
@@ -67,10 +71,10 @@ std::set<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds ti
 }  // namespace
 
 Finding explain_root(const Root& root, const RuleLog& log) {
-  assert(!root.callers.empty() || !root.absent.empty());
+  WHYHANG_ASSERT(!root.callers.empty() || !root.absent.empty());
+  WHYHANG_ASSERT(root.job != nullptr && (root.kind != RootKind::absence || !root.absent.empty()));
   const std::optional<StepFault> suspected = find_step_fault(root);
   const std::optional<StepFault> fault = suspected && suspected->is_certain ? suspected : std::nullopt;
-  const auto* last_step_rule = std::ranges::find(kRules, "uneven_steps", &Rule::name);
   for (const Rule& rule : kRules) {
     RootRule* const* for_root = std::get_if<RootRule*>(&rule.function);
     StepRule* const* for_steps = std::get_if<StepRule*>(&rule.function);
@@ -82,13 +86,15 @@ Finding explain_root(const Root& root, const RuleLog& log) {
     }
     auto& finding = std::get<Finding>(outcome);
     write(log, "  {}: gives {}", rule.name, name_of(finding.code));
-    if (suspected && !fault && &rule > last_step_rule) mention_uneven_steps(finding, *suspected);
+    const bool is_more_general = std::none_of(&rule, kRules.end(), std::mem_fn(&Rule::is_for_steps));
+    if (suspected && !fault && is_more_general) mention_uneven_steps(finding, *suspected);
     return std::move(finding);
   }
   throw std::logic_error("no rule explains a root");
 }
 
-Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log) {
+Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log,
+                     Diagnosis& diagnosis) {
   const std::vector<Model> models = find_models(job);
   write(log, "job; processes: {}; DDP models: {}; roots: {}", job.processes.size(), models.size(), roots.size());
   Findings about_ddp;
@@ -97,15 +103,15 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
   for (const DdpFault& fault : find_ddp_faults(models, roots, timeout)) {
     const std::size_t before = about_ddp.size();
     write(log, "a step that DDP could not finish");
-    apply_all<DdpFaultRule>(fault, about_ddp, log);
+    apply_all<DdpFaultRule>(about_ddp, log, fault);
     if (about_ddp.size() > before) explained.insert(fault.consequences.begin(), fault.consequences.end());
     failed_models.insert(fault.model.front());
   }
 
   // A proven root that no DDP fault explains came before them, or has nothing to do with them.
-  Findings findings = reported_faults(job, roots, explained);
-  for (const Root* root : model_mismatch(job, roots, findings)) explained.insert(root);
-  for (const Finding& finding : findings) write(log, "the logs or the models' shapes give {}", name_of(finding.code));
+  Findings findings;
+  write(log, "causes that are known without the roots");
+  apply_all<CauseRule>(findings, log, job, roots, explained);
   const std::set<const Root*> due = roots_to_report(roots, timeout);
   for (const Root& root : roots) {
     write_root(log, root);
@@ -130,16 +136,18 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
   for (const Model& model : models) {
     if (failed_models.contains(model.front())) continue;
     write(log, "a model that DDP has always reduced");
-    apply_all<ModelRule>(model, hazards, log);
+    apply_all<ModelRule>(hazards, log, model);
   }
   if (is_calm) {
     write(log, "a job in which nothing else is wrong");
-    apply_all<CalmJobRule>(job, hazards, log);
+    apply_all<CalmJobRule>(hazards, log, job);
   }
   for (Finding& hazard : hazards) {
     if (std::ranges::count(findings, hazard.code, &Finding::code) == 0 || is_calm)
       findings.push_back(std::move(hazard));
   }
+  write(log, "kernels");
+  apply_all<KernelRule>(findings, log, job, roots, timeout, diagnosis);
   return findings;
 }
 

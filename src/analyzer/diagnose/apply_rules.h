@@ -3,12 +3,13 @@
 
 #include <vector>
 
-#include "analyzer/diagnose/rule_log.h"
+#include "analyzer/diagnose/diagnose.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {
 
 Finding explain_root(const Root& root, const RuleLog& log);
-Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log);
+Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log,
+                     Diagnosis& diagnosis);
 
 }  // namespace whyhang

@@ -18,6 +18,18 @@
 namespace whyhang {
 namespace {
 
+// Every reader of evidence must leave these pointers in agreement.
+void check_links(const Job& job) {
+  for (const Process& process : job.processes) {
+    for (const Member& member : process.members)
+      WHYHANG_ASSERT(member.process == &process && member.communicator != nullptr);
+    for (const Call& call : process.calls) WHYHANG_ASSERT(call.member != nullptr && call.member->process == &process);
+  }
+  for (const Communicator& communicator : job.communicators) {
+    for (const Member* member : communicator.members) WHYHANG_ASSERT(member->communicator == &communicator);
+  }
+}
+
 // A mismatch that is meant must not hide what comes after it, so the roots are found again without it.
 std::vector<Root> find_unaccepted_roots(const Job& job, const Allowances& allowances, Findings& accepted) {
   Tolerated tolerated;
@@ -132,11 +144,10 @@ bool count_ranks(const Job& job, Diagnosis& diagnosis) {
 
 void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const Allowances& allowances,
              const RuleLog& log, Diagnosis& diagnosis) {
+  check_links(job);
   Findings accepted;
   const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
-  Findings findings = apply_rules(job, roots, timeout, log);
-  kernel_hang(job, roots, timeout, findings);
-  kernel_faults(job, findings, diagnosis);
+  Findings findings = apply_rules(job, roots, timeout, log, diagnosis);
   for (Finding& finding : findings) {
     if (finding.verdict <= Verdict::hazard) accept_if_allowed(finding, allowances);
   }
@@ -148,6 +159,8 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
   Verdict verdict = has_error || !decides ? Verdict::healthy : verdict_without_findings(job, has_every_rank);
   if (!has_error && decides) remark_on_waits(roots, diagnosis);
   for (Finding& finding : findings) {
+    WHYHANG_ASSERT(!finding.summary.empty() && !finding.help.empty());
+    WHYHANG_ASSERT(finding.verdict < Verdict::failed || finding.severity == Severity::error);
     limit_locations(finding.locations);
     std::ranges::stable_sort(finding.locations, {}, &Location::role);
     quote_source(finding, job.started_unix_time_ns);

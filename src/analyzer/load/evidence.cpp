@@ -1,6 +1,6 @@
 // Sources number groups and calls each in their own way, so they cannot all be laid into one Job. Dumps and PyTorch's
-// log can, and lend each other ranks. Of the accounts that remain, the one that gets furthest towards a cause is used,
-// and what any of them states outright is added to it.
+// log can, and lend each other ranks. Each account that remains becomes a job, which also gets what the others state
+// outright.
 #include "analyzer/load/evidence.h"
 
 #include <fmt/format.h>
@@ -8,12 +8,11 @@
 #include <algorithm>
 #include <map>
 #include <thread>
+#include <utility>
 
-#include "analyzer/ingest/formats/dump_set.h"
-#include "analyzer/ingest/formats/log_account.h"
+#include "analyzer/ingest/dumps/dump_set.h"
+#include "analyzer/ingest/logs/log_runs.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
-#include "analyzer/load/observed_job.h"
-#include "analyzer/match/roots.h"
 #include "analyzer/model/words.h"
 
 namespace whyhang {
@@ -91,10 +90,11 @@ void share_reported_faults(const std::vector<Account*>& accounts, std::vector<Se
   }
 }
 
-std::optional<std::pair<ObservedJob, std::string>> best_observed_job(Inputs& inputs, Evidence& evidence) {
-  const bool lacks_a_dump = std::ranges::any_of(
-      inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, inputs.dumps); });
-  Account torch = account_of_dumps(std::move(inputs.dumps), evidence.skipped);
+void add_observed_jobs(Inputs& inputs, Evidence& evidence) {
+  std::vector<Observation> dumps = std::exchange(inputs.observations[kDumps], {});
+  const bool lacks_a_dump =
+      std::ranges::any_of(inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, dumps); });
+  Account torch = account_of_dumps(std::move(dumps), evidence.skipped);
   torch.has_unreadable_rank = torch.has_unreadable_rank || lacks_a_dump || inputs.has_damaged_dump;
   Account log = account_of_torch_logs(std::move(inputs.torch_logs), evidence.skipped);
   const std::string torch_kind = log.observations.empty()     ? "dumps"
@@ -117,22 +117,17 @@ std::optional<std::pair<ObservedJob, std::string>> best_observed_job(Inputs& inp
   Account ras = account_of_ras(std::move(inputs.ras_reports));
   share_reported_faults({&torch, &nccl, &ras}, std::move(reported_faults));
 
-  std::optional<std::pair<ObservedJob, std::string>> best;
-  std::vector<std::string> unused;
-  for (const auto& [account, kind] :
-       {std::pair(&torch, torch_kind), {&nccl, "NCCL's logs"}, {&ras, "ncclras reports"}}) {
-    if (account->observations.empty() && (best || account->reported_faults.empty() || account != &ras)) continue;
-    ObservedJob job = make_job(std::move(*account));
-    if (best && job.reach <= best->first.reach) {
-      unused.push_back(kind);
-    } else {
-      if (best) unused.push_back(best->second);
-      best.emplace(std::move(job), kind);
-    }
+  const auto add = [&](Account account, std::string_view kind) {
+    evidence.observed_jobs.push_back(make_job(std::move(account), std::string(kind)));
+  };
+  if (!torch.observations.empty()) add(std::move(torch), torch_kind);
+  if (!nccl.observations.empty()) add(std::move(nccl), "NCCL's logs");
+  // A fault that is stated outright makes a job even where no rank's calls are known.
+  if (!ras.observations.empty() || (evidence.observed_jobs.empty() && !ras.reported_faults.empty()))
+    add(std::move(ras), "ncclras reports");
+  for (auto& [kind, observations] : inputs.observations) {
+    if (!observations.empty()) add({std::move(observations)}, kind);
   }
-  if (!unused.empty())
-    best->first.job.notices.insert(fmt::format("the {} were read too, and get no further", list_some(unused)));
-  return best;
 }
 
 }  // namespace
@@ -143,31 +138,14 @@ Evidence gather_evidence(std::span<const std::filesystem::path> paths, const Sho
   Inputs inputs = read_inputs(paths, scratch, show_progress);
   Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
   add_traces(inputs.traces, scratch, evidence, show_progress, time_between_reads);
-
-  if (auto observed = best_observed_job(inputs, evidence)) {
-    // Traces say the most, unless they lack ranks and show nothing wrong.
-    const auto is_conclusive = [](const Job& job) {
-      const auto names_a_cause = [](const Root& root) { return root.kind != RootKind::no_progress; };
-      return std::ssize(job.processes) >= job.world_size || std::ranges::any_of(find_roots(job), names_a_cause);
-    };
-    auto& [job, kind] = *observed;
-    if (!evidence.jobs.empty() && (job.reach != Reach::cause || std::ranges::any_of(evidence.jobs, is_conclusive))) {
-      if (job.reach != Reach::nothing_waits)
-        evidence.remarks.push_back(
-            fmt::format("the traces were used, and not the {}; give those alone for their verdict", kind));
-    } else {
-      evidence.jobs.clear();
-      evidence.jobs.push_back(std::move(job.job));
-      evidence.kind = kind;
-    }
-  }
+  add_observed_jobs(inputs, evidence);
 
   // A file that was named outright was meant as evidence.
   const auto is_fatal = [&](const Skipped& file) {
     return file.is_damaged || std::ranges::count(paths, std::filesystem::path(file.name)) != 0;
   };
   if (const auto file = std::ranges::find_if(evidence.skipped, is_fatal);
-      evidence.jobs.empty() && file != evidence.skipped.end())
+      evidence.jobs.empty() && evidence.observed_jobs.empty() && file != evidence.skipped.end())
     throw InputError(fmt::format("{} {}{}", file->name, file->reason,
                                  file->is_damaged ? "" : "; docs/post-mortem.md lists what is read"));
   return evidence;

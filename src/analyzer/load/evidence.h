@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "analyzer/load/input_files.h"
-#include "analyzer/model/job.h"
+#include "analyzer/load/observed_job.h"
 
 namespace whyhang {
 
 struct Evidence {
-  std::vector<Job> jobs;
-  std::string kind = "traces";  // of the files that the jobs come from
+  std::vector<Job> jobs;                   // of the traces
+  std::vector<ObservedJob> observed_jobs;  // one for each other kind of files
+  std::string kind = "traces";             // of the files that the jobs come from
   std::vector<Skipped> skipped;
   std::vector<std::string> remarks;
   Seconds longest_timeout = 0;  // ranks that print their state have passed their job's own

@@ -5,13 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
 
-#include "analyzer/ingest/formats/flight_recorder.h"
-#include "analyzer/ingest/formats/log_account.h"
-#include "analyzer/ingest/formats/torch_log.h"
 #include "analyzer/ingest/io/text_lines.h"
-#include "analyzer/ingest/trace/state_line.h"
 #include "analyzer/model/parallel.h"
 
 namespace whyhang {
@@ -81,21 +76,6 @@ class FileLister {
   std::set<fs::path> folders_;
 };
 
-bool is_trace(std::string_view head) {
-  return head.starts_with(std::string_view(trace::kMagic.data(), trace::kMagic.size()));
-}
-
-bool is_pickle(std::string_view head) { return head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5; }
-
-constexpr std::array kFieldsOfADump{"pg_config",        "pg_status",         "profiling_name", "dump_error",
-                                    "comm_lib_version", "collective_seq_id", "nccl_comm_state"};
-
-bool names_a_dump_field(Cursor pickle) {
-  return std::ranges::any_of(kFieldsOfADump, [&](const char* field) { return pickle.has(field); });
-}
-
-bool has_json_key(Cursor text, std::string_view key) { return text.after(fmt::format("\"{}\"", key)).take(":"); }
-
 class FileReader {
  public:
   FileReader(ScratchFolder& scratch, RankLists& rank_lists) : scratch_(scratch), rank_lists_(rank_lists) {}
@@ -104,10 +84,10 @@ class FileReader {
     struct stat status{};
     const bool is_plain = path != "-" && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
     const std::string name = path == "-" ? "standard input" : path.string();
-    guarded(name, [&] {
+    found_.skip_if_damaged(name, [&] {
       with_file(path, [&](ByteStream& bytes) {
-        if (is_plain && is_trace(bytes.head())) {
-          found_.traces.push_back(path);
+        if (is_plain && bytes.head().starts_with({trace::kMagic.data(), trace::kMagic.size()})) {
+          found_.traces.push_back(path);  // it may be live, so it is read where it is
         } else {
           read_bytes(bytes, name, (status.st_mtim.tv_sec * kNsPerSecond) + status.st_mtim.tv_nsec, 0);
         }
@@ -119,36 +99,21 @@ class FileReader {
  private:
   static constexpr std::int64_t kNsPerSecond = 1'000'000'000;
 
-  void guarded(const std::string& name, const std::function<void()>& read) {
-    try {
-      read();
-    } catch (const InputError& error) {
-      found_.skipped.push_back({name, error.what(), true});
-      found_.has_damaged_dump = found_.has_damaged_dump || is_in_a_dump_;
-    }
-  }
-
   void read_bytes(ByteStream& bytes, const std::string& name, std::int64_t modified, int depth) {
-    const std::string_view head = bytes.head();
-    bool is_known = true;
-    is_in_a_dump_ = is_pickle(head) && names_a_dump_field(Cursor(head));
-    if (is_trace(head) || name.ends_with(trace::kExtension)) {
-      found_.traces.push_back(scratch_.save(bytes, name));
-    } else if (head.empty()) {
-      found_.skipped.push_back({name, "is empty"});
-    } else if (is_archive(head)) {
+    const bool is_empty = bytes.head().empty();
+    const auto read_plain = [&](ByteStream& plain) {
+      if (read_by_format({name, modified, plain, scratch_, rank_lists_}, found_)) return;
+      found_.skipped.push_back({name, std::string(is_empty ? "is empty" : kUnrelated)});
+    };
+    found_.is_in_a_dump = false;
+    if (is_archive(bytes.head())) {
       read_archive(bytes, name, modified, depth);
-    } else if (is_pickle(head)) {
-      // A dump names its fields early, and other pickles can be huge.
-      constexpr std::size_t kShortFile = 4096;
-      is_known = (head.size() < kShortFile || names_a_dump_field(Cursor(head))) && read_pickle(bytes, name, modified);
-    } else if (is_utf16(head)) {
+    } else if (is_utf16(bytes.head())) {
       ByteStream decoded = decode_utf16(bytes);
-      is_known = is_text(decoded.head()) && read_text(decoded, name, modified);
+      read_plain(decoded);
     } else {
-      is_known = is_text(head) && read_text(bytes, name, modified);
+      read_plain(bytes);
     }
-    if (!is_known) found_.skipped.push_back({name, std::string(kUnrelated)});
   }
 
   void read_archive(ByteStream& bytes, const std::string& name, std::int64_t modified, int depth) {
@@ -166,7 +131,7 @@ class FileReader {
                                                        : name + "/" + path.lexically_normal().relative_path().string();
       const std::int64_t own_time =
           member.name.empty() ? modified : std::clamp<std::int64_t>(member.modified, 0, UINT32_MAX) * kNsPerSecond;
-      guarded(own_name, [&] { read_bytes(member.bytes, own_name, own_time, depth + 1); });
+      found_.skip_if_damaged(own_name, [&] { read_bytes(member.bytes, own_name, own_time, depth + 1); });
       return !expansion_.is_past_limit;
     });
   }
@@ -178,112 +143,11 @@ class FileReader {
     return name;
   }
 
-  bool add_dump(Value root, const std::string& name, std::int64_t modified) {
-    std::optional<Observation> dump = read_flight_recorder(document(), root, rank_lists_);
-    if (!dump) return false;
-    dump->origin = name;
-    dump->modified = modified;
-    found_.dumps.push_back(std::move(*dump));
-    return true;
-  }
-
-  bool read_pickle(ByteStream& bytes, const std::string& name, std::int64_t modified) {
-    bytes.read_all(whole_file(), kLargestDump);
-    return add_dump(document().parse_pickle(whole_file()), name, modified);
-  }
-
-  bool read_text(ByteStream& bytes, const std::string& name, std::int64_t modified) {
-    const std::string head = clean_text(bytes.head());
-    const auto has_key = [&](std::string_view key) { return has_json_key(Cursor(head), key); };
-    const bool is_ras_json = has_key("communicators_count") || (has_key("communicators") && has_key("ranks_count"));
-    // A dump that was pasted may follow a line or two of something else.
-    constexpr std::size_t kLongestPreamble = 200;
-    const bool is_dump_json = head.find('{') < kLongestPreamble && std::ranges::any_of(kFieldsOfADump, has_key);
-    is_in_a_dump_ = is_dump_json;
-    if (!is_ras_json && !is_dump_json) return read_log(bytes, name, modified);
-
-    bytes.read_all(whole_file(), kLargestDump);
-    const std::string text = clean_text(whole_file());
-    if (is_dump_json)
-      return add_dump(document().parse_json(std::string_view(text).substr(text.find('{'))), name, modified);
-    std::vector<RasReport> reports = read_ras_json(text, name, document());
-    add_ras_reports(reports, name);
-    return !reports.empty();
-  }
-
-  void add_ras_reports(std::vector<RasReport>& reports, const std::string& name) {
-    guarded(name, [&] {
-      std::ranges::for_each(reports, check_claimed_ranks);
-      std::ranges::move(reports, std::back_inserter(found_.ras_reports));
-    });
-  }
-
-  bool read_log(ByteStream& bytes, const std::string& name, std::int64_t modified) {
-    TorchLog torch_log;
-    NcclLog nccl_log;
-    RasText ras_text;
-    StateLines state_lines;
-    std::string scratch;
-    // What comes before the damage in a packed log still counts.
-    guarded(name, [&] {
-      for_each_line(bytes, [&](std::string_view line) {
-        const LogLine own = unwrap(line, scratch);
-        if (nccl_log.add_line(own.text, own.is_folded)) torch_log.note_restart();
-        torch_log.add_line(own.text, own.is_folded);
-        ras_text.add_line(own.text);
-        state_lines.add_line(own.text);
-      });
-    });
-    const bool is_damaged = !found_.skipped.empty() && found_.skipped.back().name == name;
-    LoggedRun& run = found_.torch_logs.emplace_back(torch_log.finish(name));
-    run.lacks_its_end = is_damaged;
-    std::vector<LoggedDevice> devices = nccl_log.finish(name, modified, is_damaged);
-    std::vector<RasReport> reports = ras_text.finish(name);
-    std::ranges::move(devices, std::back_inserter(found_.nccl_logs));
-    add_ras_reports(reports, name);
-    const std::vector<StateLines::State> states = state_lines.finish();
-    for (const StateLines::State& state : states)
-      add_state(state, fmt::format("the state of {} in {}", state.rank, name));
-    return is_evidence(run) || !devices.empty() || !reports.empty() || !states.empty() || is_damaged;
-  }
-
-  void add_state(const StateLines::State& state, const std::string& name) {
-    if (state.trace.empty()) {
-      found_.skipped.push_back(
-          {name, "is cut off or damaged; fetch the whole log, as with `kubectl logs --tail=-1`", true});
-      return;
-    }
-    std::string_view rest = state.trace;
-    ByteStream bytes([&](std::span<char> into) {
-      const std::size_t size = rest.copy(into.data(), into.size());
-      rest.remove_prefix(size);
-      return size;
-    });
-    found_.traces.push_back(scratch_.save(bytes, name));
-    if (state.still_for > 0) found_.shortest_stall = std::min(found_.shortest_stall, state.still_for);
-  }
-
-  // Each thread reuses its memory from dump to dump.
-  static Document& document() {
-    static thread_local Document document;
-    return document;
-  }
-  static std::string& whole_file() {
-    static thread_local std::string bytes;
-    return bytes;
-  }
-
   ScratchFolder& scratch_;
   RankLists& rank_lists_;
   Expansion expansion_;
   Inputs found_;
-  bool is_in_a_dump_ = false;
 };
-
-template <typename Item>
-void take_all(std::vector<Item>& from, std::vector<Item>& into) {
-  std::ranges::move(from, std::back_inserter(into));
-}
 
 }  // namespace
 
@@ -308,16 +172,7 @@ Inputs read_inputs(std::span<const fs::path> paths, ScratchFolder& scratch, cons
   });
 
   Inputs all{.skipped = std::move(lister.skipped)};
-  for (Inputs& one : found) {
-    take_all(one.traces, all.traces);
-    take_all(one.dumps, all.dumps);
-    take_all(one.torch_logs, all.torch_logs);
-    take_all(one.nccl_logs, all.nccl_logs);
-    take_all(one.ras_reports, all.ras_reports);
-    take_all(one.skipped, all.skipped);
-    all.has_damaged_dump = all.has_damaged_dump || one.has_damaged_dump;
-    all.shortest_stall = std::min(all.shortest_stall, one.shortest_stall);
-  }
+  for (Inputs& one : found) all.take_all(std::move(one));
   return all;
 }
 

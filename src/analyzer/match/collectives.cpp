@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "analyzer/match/transfer_sizes.h"
+#include "analyzer/match/transfers.h"
 
 namespace whyhang {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "analyzer/match/deaths.h"
 #include "analyzer/match/group_conflicts.h"
-#include "analyzer/match/unstarted_launches.h"
+#include "analyzer/match/launch_order.h"
 #include "analyzer/match/wait_graph.h"
 #include "analyzer/model/recovery.h"
 

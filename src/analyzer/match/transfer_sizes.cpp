@@ -1,4 +1,5 @@
-#include "analyzer/match/transfer_sizes.h"
+// What one rank sends must be what its peer receives. Gloo leaves the rest of a longer buffer as it was, and NCCL may
+// hang or do the same.
 
 #include <algorithm>
 #include <bit>

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "analyzer/match/collectives.h"
 #include "analyzer/model/job.h"
 
 namespace whyhang {
@@ -17,5 +18,16 @@ std::optional<std::vector<const Member*>> awaited_peers(const Member& member, co
 const Channel* counterpart_of(const Member& member, const Channel& channel);
 // The other half of a transfer, if history holds it.
 const Call* counterpart_of(const Member& member, const Channel& channel, std::uint64_t index);
+
+// The first unequal pair of each channel of sends.
+std::vector<Root> find_unequal_transfers(const Communicator& communicator, const Tolerated& tolerated);
+
+// The first unequal pair within an all_to_all over Gloo, among the collectives before `end`.
+std::optional<Root> find_unequal_splits(const Communicator& communicator, std::uint64_t end,
+                                        const Tolerated& tolerated);
+
+// The ends of transfers whose digests show unequal sizes that history no longer holds, each at its latest such call if
+// there is one. Empty if there are none.
+Participants find_lost_unequal_sizes(const Communicator& communicator);
 
 }  // namespace whyhang

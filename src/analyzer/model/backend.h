@@ -16,6 +16,7 @@ struct BackendTraits {
   bool may_leave_transfers_open = false;  // a posted receive need never be met
   bool raises_when_peer_closes = false;   // in a waiter, which the program may expect
   bool is_identified_by_name = false;     // a communicator has no id, only a name that each world uses again
+  bool dumps_lack_transfers = false;      // Flight Recorder keeps no send or receive
 };
 
 inline constexpr std::array kBackends{
@@ -25,7 +26,8 @@ inline constexpr std::array kBackends{
                   .has_tags = true,
                   .may_leave_transfers_open = true,
                   .raises_when_peer_closes = true,
-                  .is_identified_by_name = true},
+                  .is_identified_by_name = true,
+                  .dumps_lack_transfers = true},
     BackendTraits{.backend = trace::Backend::nccl, .launches_cuda_kernels = true},
 };
 

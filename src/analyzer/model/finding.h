@@ -34,7 +34,11 @@ struct Location {
   Role role{};
   std::string label;
   std::string source;
-  std::string process;  // "node-a pid 4112", for a single rank
+  std::string host;           // if its ranks share one
+  std::uint32_t pid = 0;      // of a single rank
+  std::string callee;         // of a caller
+  bool is_launch = false;     // of the finding's kernel
+  bool is_host_wait = false;  // for a device that stands at another location
 };
 
 // Where the threads of these ranks stand alike.

@@ -5,6 +5,8 @@
 #include <set>
 #include <string>
 
+#include "analyzer/model/invariant.h"
+
 namespace whyhang {
 
 enum class GlobalRank : std::int32_t {};

@@ -38,6 +38,8 @@
   X(DdpFaultRule, parameter_ready_twice)     \
   X(DdpFaultRule, output_not_in_loss)        \
   X(DdpFaultRule, unused_parameter)          \
+  X(CauseRule, reported_faults)              \
+  X(CauseRule, model_mismatch)               \
   X(RootRule, reported_stall)                \
   X(StepRule, rank_failed)                   \
   X(RootRule, rank_died)                     \
@@ -70,4 +72,6 @@
   X(CalmJobRule, survived_death)             \
   X(CalmJobRule, survived_timeout)           \
   X(CalmJobRule, order_by_luck)              \
-  X(CalmJobRule, straggler)
+  X(CalmJobRule, straggler)                  \
+  X(KernelRule, kernel_hang)                 \
+  X(KernelRule, kernel_faults)

@@ -9,9 +9,6 @@
 
 namespace whyhang {
 
-// The label of the line at which a host stands while its GPU is at an earlier call.
-inline constexpr std::string_view kHostWaitLabel = "the host waits here for the GPU";
-
 // "1 parameter", "2 parameters"
 std::string count_of(std::size_t count, std::string_view noun);
 

@@ -22,6 +22,9 @@ struct Declined {
 };
 using Outcome = std::variant<Finding, Declined>;
 
+// For a cause that is known without the roots. It adds those that follow from it to `explained`.
+using CauseRule = void(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained,
+                       Findings& findings);
 // For a root that is proven or has stalled. The first that does not decline wins.
 using RootRule = Outcome(const Root& root);
 // The same, for a rule that needs to know whether the ranks have certainly parted in DDP's steps.
@@ -32,19 +35,12 @@ using DdpFaultRule = void(const DdpFault& fault, Findings& findings);
 using ModelRule = void(const Model& model, Findings& findings);
 // For a job in which nothing else is wrong.
 using CalmJobRule = void(const Job& job, Findings& findings);
+// For the launches of a job, after all other rules. It may withdraw the stalls that it explains.
+using KernelRule = void(const Job& job, const std::vector<Root>& roots, Seconds timeout, Diagnosis& diagnosis,
+                        Findings& findings);
 
 #define WHYHANG_DECLARE_RULE(Kind, name) Kind name;
 WHYHANG_RULES(WHYHANG_DECLARE_RULE)
-
-// The next four change which other findings are made, so diagnose.cpp calls each at a place of its own.
-
-// For models that differ between ranks. Returns the roots that follow from that.
-std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>& roots, Findings& findings);
-// For what logs and ncclras state outright. Adds the roots that follow from it to `explained`.
-Findings reported_faults(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained);
-// Under --barriers, after all other rules and in this order. The first replaces the stalls that it explains.
-void kernel_hang(const Job& job, const std::vector<Root>& roots, Seconds timeout, Findings& findings);
-void kernel_faults(const Job& job, Findings& findings, Diagnosis& diagnosis);
 
 inline std::optional<Declined> decline_unless(StepFaultKind kind, const Root& root,
                                               const std::optional<StepFault>& fault) {

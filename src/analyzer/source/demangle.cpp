@@ -1,4 +1,4 @@
-#include "analyzer/source/demangle.h"
+#include "analyzer/source/native_symbols.h"
 
 #include <cxxabi.h>
 

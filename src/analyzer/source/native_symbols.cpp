@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 
-#include "analyzer/source/demangle.h"
 #include "analyzer/source/source_lines.h"
 
 namespace whyhang {

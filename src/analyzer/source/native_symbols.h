@@ -1,4 +1,4 @@
-// Names the frames of a native stack, from the object files on this machine.
+// Names what the object files on this machine hold.
 #pragma once
 
 #include <string>
@@ -10,5 +10,8 @@ namespace whyhang {
 
 // "poll (libc.so.6)", "train (main.cpp:41)", or "libc.so.6+0x1234" for a file that is missing, stripped or has changed.
 std::vector<std::string> name_native_frames(const Stack& stack, const Job& job);
+
+// The C++ name of a function or a kernel. Any other symbol stays as it is.
+std::string demangle(const std::string& symbol);
 
 }  // namespace whyhang

@@ -1,4 +1,3 @@
-#include "interpose/calls/expected_rank.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "interpose/os/fork_local.h"
 #include "interpose/recorder/recorder.h"

@@ -1,6 +1,6 @@
 #include "interpose/calls/worlds.h"
 
-#include "interpose/calls/expected_rank.h"
+#include "interpose/calls/launcher.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/recorder/recorder.h"
 

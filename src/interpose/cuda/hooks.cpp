@@ -5,7 +5,6 @@
 #include "interpose/cuda/kernels.h"
 #include "interpose/cuda/runtime.h"
 #include "interpose/loader/hook.h"
-#include "interpose/recorder/recorder.h"
 
 // clang-format off
 #define WHYHANG_CUDA_HOOKS(X) \

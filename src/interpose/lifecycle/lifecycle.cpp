@@ -14,7 +14,6 @@
 #include "interpose/os/latch.h"
 #include "interpose/os/unnoticed.h"
 #include "interpose/recorder/mapping_guard.h"
-#include "interpose/recorder/snapshots.h"
 #include "interpose/recorder/thread_state.h"
 #include "interpose/recorder/trace_file.h"
 #include "interpose/watchdog/reporter.h"

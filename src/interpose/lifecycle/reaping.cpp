@@ -10,7 +10,7 @@
 #include <csignal>
 
 #include "interpose/loader/next_function.h"
-#include "interpose/os/hidden_child.h"
+#include "interpose/os/own_threads.h"
 #include "interpose/os/unnoticed.h"
 #include "interpose/recorder/file_server.h"
 #include "interpose/watchdog/reporter.h"

@@ -1,4 +1,4 @@
-#include "interpose/os/hidden_child.h"
+#include "interpose/os/own_threads.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <string>
 
 #include "interpose/os/fork_local.h"
 #include "interpose/os/unnoticed.h"

@@ -1,6 +1,5 @@
 #include "interpose/python/stack.h"
 
-#include <algorithm>
 #include <array>
 #include <ranges>
 #include <span>

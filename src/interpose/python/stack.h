@@ -1,7 +1,6 @@
 // Turns the Python stack into a call site: the user's own frames, without the framework's.
 #pragma once
 
-#include <array>
 #include <span>
 #include <string_view>
 

@@ -1,4 +1,5 @@
-#include "interpose/recorder/snapshots.h"
+// Keeps the folder's copy of a live trace up to date. This has its own thread because a file server can block for good.
+#include "interpose/recorder/trace_file.h"
 
 #include "interpose/os/file_thread.h"
 #include "interpose/os/fork_local.h"

@@ -37,4 +37,10 @@ class TraceFile {
   trace::Writer writer_;
 };
 
+// Throws std::runtime_error.
+void start_snapshots(TraceFile& file);
+// For a snapshot of the trace as it is now, which is the last if its state is final. False if the folder does not
+// answer within some seconds. It is safe in a signal handler.
+bool await_snapshot();
+
 }  // namespace whyhang::interpose

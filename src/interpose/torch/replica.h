@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
-#include <vector>
 
 #include "interpose/calls/threads.h"
 #include "interpose/torch/abi.h"

@@ -1,12 +1,11 @@
 #include "interpose/torch/startup.h"
 
-#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <string_view>
 
 #include "interpose/calls/creation.h"
-#include "interpose/calls/expected_rank.h"
+#include "interpose/calls/launcher.h"
 #include "interpose/lifecycle/lifecycle.h"
 #include "interpose/loader/loaded_objects.h"
 #include "interpose/python/exceptions.h"

@@ -1,4 +1,5 @@
-#include "interpose/watchdog/quiet_watch.h"
+// The rank at fault is often the one that waits for nobody. With no shared storage its state must reach the log too.
+#include "interpose/watchdog/watchdog.h"
 
 #include <cstdlib>
 #include <string>

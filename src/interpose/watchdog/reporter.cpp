@@ -13,7 +13,7 @@
 #include <string_view>
 
 #include "interpose/os/file_thread.h"
-#include "interpose/os/hidden_child.h"
+#include "interpose/os/own_threads.h"
 #include "interpose/os/standard_error.h"
 #include "interpose/os/starting_directory.h"
 #include "interpose/os/unnoticed.h"

@@ -1,4 +1,6 @@
-#include "interpose/watchdog/stack_sampler.h"
+// Looks at where the threads of a process stand once it has stopped making calls, ever more rarely. It needs neither
+// the GIL nor any help from them.
+#include "interpose/watchdog/watchdog.h"
 
 #include <sys/syscall.h>
 #include <sys/uio.h>

@@ -11,8 +11,6 @@
 #include "interpose/os/file_thread.h"
 #include "interpose/os/own_threads.h"
 #include "interpose/recorder/recorder.h"
-#include "interpose/watchdog/quiet_watch.h"
-#include "interpose/watchdog/stack_sampler.h"
 #include "interpose/watchdog/wait_watch.h"
 #include "trace/termination.h"
 

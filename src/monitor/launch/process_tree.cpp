@@ -8,7 +8,6 @@
 
 #include <array>
 #include <cstring>
-#include <set>
 
 #include "monitor/launch/descendants.h"
 #include "report/report_options.h"

@@ -11,20 +11,22 @@ namespace {
 
 using Groups = std::vector<const RankGroup*>;
 
-std::string stack_item(const Groups& groups, const std::string& label, const std::string& below) {
+// One with a place has the nodes after it as its children, until a node closes its level.
+PageData stack_node(const Groups& groups, const std::string& text, const PageData& place) {
   Ranks ranks;
   for (const RankGroup* group : groups) ranks.insert(group->ranks.begin(), group->ranks.end());
-  return fmt::format("<li><b class=\"{}\">{}</b> {}{}</li>\n",
-                     std::ranges::all_of(groups, &RankGroup::is_culprit) ? "culprit" : "", html_text(name_ranks(ranks)),
-                     label, below);
+  return {{"class", html_class(std::ranges::all_of(groups, &RankGroup::is_culprit))},
+          {"ranks", html_text(name_ranks(ranks))},
+          {"text", html_text(text)},
+          {"place", place},
+          {"closes", 0}};
 }
 
-std::string stack_tree(Groups groups, std::size_t depth) {
-  std::string items;
+void add_stack_nodes(Groups groups, std::size_t depth, PageData& nodes) {
   while (!groups.empty()) {
     const RankGroup& first = *groups.front();
     if (depth == first.frames.size()) {
-      items += stack_item({&first}, html_text(first.state + (first.call.empty() ? "" : ": " + first.call)), "");
+      nodes.push_back(stack_node({&first}, first.state + (first.call.empty() ? "" : ": " + first.call), nullptr));
       groups.erase(groups.begin());
       continue;
     }
@@ -33,22 +35,23 @@ std::string stack_tree(Groups groups, std::size_t depth) {
         groups, [&](const RankGroup* group) { return depth < group->frames.size() && group->frames[depth] == frame; });
     const Groups alike(groups.begin(), others.begin());
     groups.erase(groups.begin(), others.begin());
-    items += stack_item(alike,
-                        fmt::format("<code>{}</code> <span class=\"faint\">{}:{}</span>", html_text(frame.function),
-                                    html_text(display_path(frame.file)), frame.line),
-                        stack_tree(alike, depth + 1));
+    nodes.push_back(
+        stack_node(alike, frame.function, fmt::format("{}:{}", html_text(display_path(frame.file)), frame.line)));
+    add_stack_nodes(alike, depth + 1, nodes);
+    nodes.back()["closes"] = nodes.back()["closes"].get<int>() + 1;
   }
-  return "<ul>" + items + "</ul>";
 }
 
 }  // namespace
 
-std::string html_stacks(const std::vector<RankGroup>& groups) {
+PageData html_stacks(const std::vector<RankGroup>& groups) {
   constexpr std::size_t kMaxLeaves = 64;
+  if (groups.empty()) return nullptr;
   Groups shown;
   for (std::size_t index = 0; index < std::min(groups.size(), kMaxLeaves); ++index) shown.push_back(&groups[index]);
-  return html_section("stacks", "Merged stacks",
-                      shown.empty() ? "" : stack_tree(shown, 0) + html_omission(groups.size(), shown.size(), "group"));
+  PageData nodes;
+  add_stack_nodes(shown, 0, nodes);
+  return {{"nodes", nodes}, {"more", html_omission(groups.size(), shown.size(), "group")}};
 }
 
 }  // namespace whyhang

@@ -52,21 +52,20 @@ std::vector<std::vector<std::size_t>> rows_of_groups(const std::vector<RankGroup
   return rows;
 }
 
-std::string svg_box(const RankGroup& group, Corner corner, bool waits_for_itself) {
+PageData svg_box(const RankGroup& group, Corner corner, bool waits_for_itself) {
   const std::string place =
       group.frames.empty() ? "" : fmt::format("{}:{}, ", base_name(group.frames.back().file), group.frames.back().line);
   const std::string call = group.call + (group.communicator.empty() ? "" : " in " + group.communicator);
   const std::string state = place + (waits_for_itself ? "wait for each other" : group.state);
-  return fmt::format(
-      R"svg(<g class="{}" transform="translate({},{})"><title>{}</title><rect width="{}" height="{}" rx="6"/>)svg"
-      R"(<text x="12" y="23" class="who">{}</text><text x="12" y="44">{}</text><text x="12" y="63" class="where">{}</text>{}</g>)"
-      "\n",
-      group.is_culprit ? "box root" : "box", corner.x, corner.y,
-      html_text(fmt::format("{}: {}; {}", name_ranks(group.ranks), call, state), 600), kBoxWidth, kBoxHeight,
-      html_text(name_ranks_briefly(group.ranks), kLettersInABox - (group.is_culprit ? 10 : 3)),
-      html_text(call.size() > kLettersInABox ? group.call : call, kLettersInABox), html_text(state, kLettersInABox),
-      group.is_culprit ? fmt::format(R"(<text x="{}" y="23" text-anchor="end" class="tag">ROOT</text>)", kBoxWidth - 12)
-                       : "");
+  return {{"is_root", group.is_culprit},
+          {"x", corner.x},
+          {"y", corner.y},
+          {"width", kBoxWidth},
+          {"height", kBoxHeight},
+          {"title", html_text(fmt::format("{}: {}; {}", name_ranks(group.ranks), call, state), 600)},
+          {"ranks", html_text(name_ranks_briefly(group.ranks), kLettersInABox - (group.is_culprit ? 10 : 3))},
+          {"call", html_text(call.size() > kLettersInABox ? group.call : call, kLettersInABox)},
+          {"state", html_text(state, kLettersInABox)}};
 }
 
 // Arrows between neighbouring rows are direct. The others bend around the boxes, through the gaps.
@@ -92,14 +91,14 @@ std::string svg_arrow(Corner from, Corner to) {
     path = fmt::format("M{},{} h{} V{} H{} V{}", from.x, from.y + (kBoxHeight / 2), -kGapAcross / 2,
                        to.y + kBoxHeight - step, end - (3 * kShift), from.y > to.y ? bottom : to.y);
   }
-  return fmt::format("<path class=\"arrow\" d=\"{}\" marker-end=\"url(#head)\"/>\n", path);
+  return path;
 }
 
 }  // namespace
 
-std::string html_wait_graph(const std::vector<RankGroup>& groups) {
+PageData html_wait_graph(const std::vector<RankGroup>& groups) {
   if (std::ranges::all_of(groups, [](const RankGroup& group) { return group.waits_for.empty() && !group.is_culprit; }))
-    return "";
+    return nullptr;
   const auto rows = rows_of_groups(groups);
   std::size_t widest = 0;
   for (const auto& row : rows) widest = std::max(widest, row.size());
@@ -110,21 +109,19 @@ std::string html_wait_graph(const std::vector<RankGroup>& groups) {
     for (const std::size_t index : row) corners[index] = {std::exchange(x, x + kBoxWidth + kGapAcross), y};
     y += kBoxHeight + kGapDown;
   }
-  std::string arrows;
-  std::string boxes;
+  PageData arrows = PageData::array();
+  PageData boxes;
   for (const auto& [index, corner] : corners) {
-    boxes += svg_box(groups[index], corner, groups[index].waits_for.contains(index));
+    boxes.push_back(svg_box(groups[index], corner, groups[index].waits_for.contains(index)));
     for (const std::size_t other : groups[index].waits_for) {
-      if (other != index && corners.contains(other)) arrows += svg_arrow(corner, corners[other]);
+      if (other != index && corners.contains(other)) arrows.push_back(svg_arrow(corner, corners[other]));
     }
   }
-  return html_section(
-      "waits", "Who waits for whom",
-      fmt::format(R"(<p class="faint">Each arrow points at the ranks that are waited for.</p>
-<div class="scroll"><svg width="{}" height="{}"><marker id="head" viewBox="0 0 10 10" refX="10" refY="5" markerWidth="7" markerHeight="7" orient="auto"><path d="M0,0 10,5 0,10z"/></marker>
-{}{}</svg></div>{})",
-                  (2 * kMargin) + (static_cast<int>(widest) * (kBoxWidth + kGapAcross)) - kGapAcross,
-                  y - kGapDown + kMargin, arrows, boxes, html_omission(groups.size(), corners.size(), "group")));
+  return {{"width", (2 * kMargin) + (static_cast<int>(widest) * (kBoxWidth + kGapAcross)) - kGapAcross},
+          {"height", y - kGapDown + kMargin},
+          {"arrows", arrows},
+          {"boxes", boxes},
+          {"more", html_omission(groups.size(), corners.size(), "group")}};
 }
 
 }  // namespace whyhang

@@ -1,4 +1,4 @@
-#include "analyzer/barrier/analysis/register_sharing.h"
+#include "analyzer/barrier/analysis/slice.h"
 
 #include <algorithm>
 

@@ -9,7 +9,6 @@
 #include <set>
 #include <utility>
 
-#include "analyzer/barrier/analysis/register_sharing.h"
 #include "analyzer/barrier/ir/arithmetic.h"
 
 namespace whyhang::barrier {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analyzer/barrier/analysis/uniformity.h"
+#include "analyzer/barrier/ir/ir.h"
 
 namespace whyhang::barrier {
 
@@ -34,5 +35,9 @@ struct Slice {
   bool reads_what_other_blocks_write = false;
   std::uint32_t largest_barrier_count = 0;
 };
+
+// Lets values that never leave their block take turns in a few registers. The code is no longer SSA, but a replay keeps
+// a copy of the registers for each thread, and runs much faster when those fit in the processor's cache.
+void share_registers(std::vector<Block>& blocks, std::vector<Register>& registers);
 
 }  // namespace whyhang::barrier

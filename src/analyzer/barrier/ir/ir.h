@@ -4,17 +4,13 @@
 
 #include <array>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace whyhang::barrier {
+#include "analyzer/barrier/ir/request.h"
 
-// Valid code that the check does not model. what() completes "it is not analysed because".
-struct Unsupported : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+namespace whyhang::barrier {
 
 using Reg = std::uint32_t;
 using BlockId = std::uint32_t;

@@ -6,7 +6,6 @@
 
 #include "analyzer/barrier/ir/arithmetic.h"
 #include "analyzer/barrier/ir/flow.h"
-#include "analyzer/barrier/ir/ssa.h"
 
 namespace whyhang::barrier {
 namespace {

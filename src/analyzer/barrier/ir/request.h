@@ -17,6 +17,27 @@ struct InputError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Valid code that the check does not model. what() completes "it is not analysed because".
+struct Unsupported : std::runtime_error {
+  explicit Unsupported(
+      const std::string& reason,
+      const char* advice = "check its barriers on a GPU, such as with compute-sanitizer --tool synccheck")
+      : runtime_error(reason), remedy(advice) {}
+  static Unsupported without_ptx(const std::string& reason) {
+    return Unsupported(
+        reason, "build with PTX, such as by -gencode arch=compute_90,code=compute_90 or TORCH_CUDA_ARCH_LIST=9.0+PTX");
+  }
+  static Unsupported without_spirv(const std::string& reason) {
+    return Unsupported(reason, "check the linked program, built with spir64 among its -fsycl-targets");
+  }
+  static Unsupported external_call() {
+    return Unsupported("it calls a function that is defined in another module",
+                       "check a build in which the kernel and the functions that it calls are compiled together");
+  }
+
+  const char* remedy;
+};
+
 // Devices, by what they do at a barrier that some threads miss.
 enum class Target : std::uint8_t { nvidia, nvidia_pascal, intel_xe, intel_xe2, amd, cpu, unknown };
 

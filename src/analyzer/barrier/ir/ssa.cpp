@@ -2,7 +2,7 @@
 // dominator tree then knows which assignment reaches each use. Most registers are assigned once, before every use, and
 // are left alone.
 
-#include "analyzer/barrier/ir/ssa.h"
+#include "analyzer/barrier/ir/prepare.h"
 
 #include <algorithm>
 #include <limits>

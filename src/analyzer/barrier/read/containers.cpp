@@ -1,12 +1,13 @@
 #include "analyzer/barrier/read/containers.h"
 
 #include <ar.h>
-#include <elf.h>
+#include <gelf.h>
 #include <lz4.h>
 #include <zstd.h>
 
 #include <algorithm>
-#include <charconv>
+#include <memory>
+#include <utility>
 
 #include "analyzer/model/expansion.h"
 #include "trace/fat_binary.h"
@@ -35,77 +36,80 @@ Record record_at(std::string_view bytes, std::uint64_t offset, const char* what)
   return record;
 }
 
+using ElfHandle = std::unique_ptr<Elf, int (*)(Elf*)>;
+
+// An ELF file or an archive of them.
+ElfHandle open_elf(std::string_view bytes, const char* what) {
+  elf_version(EV_CURRENT);
+  ElfHandle elf(elf_memory(const_cast<char*>(bytes.data()), bytes.size()), elf_end);
+  if (elf_kind(elf.get()) == ELF_K_NONE) throw Malformed(std::string(what) + " is cut short");
+  return elf;
+}
+
 class ElfFile {
  public:
-  explicit ElfFile(std::string_view bytes) : bytes_(bytes), header_(record_at<Elf64_Ehdr>(bytes, 0, kWhat)) {
-    if (header_.e_ident[EI_CLASS] != ELFCLASS64 || header_.e_ident[EI_DATA] != ELFDATA2LSB) {
+  explicit ElfFile(std::string_view bytes) : bytes_(bytes), elf_(open_elf(bytes, kWhat)) {
+    if (gelf_getehdr(elf_.get(), &header_) == nullptr || header_.e_ident[EI_CLASS] != ELFCLASS64 ||
+        header_.e_ident[EI_DATA] != ELFDATA2LSB)
       throw Malformed("it is not a 64-bit little-endian ELF file");
-    }
-    if (header_.e_shoff == 0) return;
-    // With very many sections, their number and the index of their names are in the first.
-    const std::uint64_t count = header_.e_shnum != 0 ? header_.e_shnum : section_at(0).sh_size;
-    for (std::uint64_t index = 0; index < count; ++index) sections_.push_back(section_at(index));
-    names_ = header_.e_shstrndx != SHN_XINDEX ? header_.e_shstrndx : section_at(0).sh_link;
+    for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section)) != nullptr;)
+      gelf_getshdr(section, &sections_.emplace_back());
+    // libelf takes a file that ends before its table of sections for one that has none.
+    if (header_.e_shoff != 0 && (sections_.empty() || elf_getshdrstrndx(elf_.get(), &names_) != 0))
+      throw Malformed("the ELF file is cut short");
   }
 
   bool is_cubin() const { return header_.e_machine == EM_CUDA; }
-  const std::vector<Elf64_Shdr>& sections() const { return sections_; }
-  std::string_view name_of(const Elf64_Shdr& section) const { return string_at(names_, section.sh_name); }
+  const std::vector<GElf_Shdr>& sections() const { return sections_; }
+  std::string_view name_of(const GElf_Shdr& section) const { return string_at(names_, section.sh_name); }
 
-  std::string_view contents_of(const Elf64_Shdr& section) const {
+  std::string_view contents_of(const GElf_Shdr& section) const {
     return section.sh_type == SHT_NOBITS ? "" : cut(bytes_, section.sh_offset, section.sh_size, kWhat);
   }
 
   std::string_view string_at(std::size_t table, std::size_t offset) const {
-    const std::string_view strings = table < sections_.size() ? contents_of(sections_[table]) : "";
-    if (offset >= strings.size()) throw Malformed("a name in the ELF file lies outside its table");
-    return strings.substr(offset, strings.find('\0', offset) - offset);
+    const char* text = elf_strptr(elf_.get(), table, offset);
+    if (text == nullptr) throw Malformed("a name in the ELF file lies outside its table");
+    return text;
   }
 
  private:
   static constexpr const char* kWhat = "the ELF file";
 
-  Elf64_Shdr section_at(std::uint64_t index) const {
-    return record_at<Elf64_Shdr>(bytes_, header_.e_shoff + (index * sizeof(Elf64_Shdr)), kWhat);
-  }
-
   std::string_view bytes_;
-  Elf64_Ehdr header_;
-  std::vector<Elf64_Shdr> sections_;
+  ElfHandle elf_;
+  GElf_Ehdr header_{};
+  std::vector<GElf_Shdr> sections_;
   std::size_t names_ = 0;
 };
 
 // Kernels of which only the names can be read.
 class OpaqueProgram : public Program {
  public:
-  OpaqueProgram(const std::vector<std::string_view>& symbols, const char* reason) : reason_(reason) {
+  OpaqueProgram(const std::vector<std::string_view>& symbols, Unsupported reason) : reason_(std::move(reason)) {
     for (const std::string_view symbol : symbols) entries_.push_back({std::string(symbol)});
   }
 
   std::optional<Kernel> lower(std::size_t) const override { throw Unsupported(reason_); }
 
  private:
-  const char* reason_;
+  Unsupported reason_;
 };
 
 std::unique_ptr<Program> read_cubin(std::string_view bytes) {
+  const auto reason = Unsupported::without_ptx("there is only machine code, and no PTX");
+  if (!bytes.starts_with(ELFMAG)) return std::make_unique<OpaqueProgram>(std::vector{"(unnamed)"sv}, reason);
+  const ElfFile elf(bytes);
   std::vector<std::string_view> symbols;
-  if (!bytes.starts_with(ELFMAG)) {
-    symbols.emplace_back("(unnamed)");
-  } else {
-    const ElfFile elf(bytes);
-    for (const Elf64_Shdr& section : elf.sections()) {
-      if (section.sh_type != SHT_SYMTAB) continue;
-      const std::string_view table = elf.contents_of(section);
-      for (std::size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
-        const auto symbol = record_at<Elf64_Sym>(table, offset, "a symbol table");
-        if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & kCudaEntry) != 0) {
-          symbols.push_back(elf.string_at(section.sh_link, symbol.st_name));
-        }
-      }
+  for (const GElf_Shdr& section : elf.sections()) {
+    const std::string_view table = section.sh_type == SHT_SYMTAB ? elf.contents_of(section) : "";
+    for (std::size_t offset = 0; offset < table.size(); offset += sizeof(GElf_Sym)) {
+      const auto symbol = record_at<GElf_Sym>(table, offset, "a symbol table");
+      if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & kCudaEntry) != 0)
+        symbols.push_back(elf.string_at(section.sh_link, symbol.st_name));
     }
   }
-  return std::make_unique<OpaqueProgram>(symbols, "there is only machine code, and no PTX");
+  return std::make_unique<OpaqueProgram>(symbols, reason);
 }
 
 // Returns its size.
@@ -180,7 +184,7 @@ bool add_sequence(std::string_view bytes, std::vector<Image>& images) {
 void add_elf(std::string_view bytes, std::vector<Image>& images) {
   const ElfFile elf(bytes);
   if (elf.is_cubin()) return images.push_back({.kind = Image::Kind::cubin, .bytes = bytes});
-  for (const Elf64_Shdr& section : elf.sections()) {
+  for (const GElf_Shdr& section : elf.sections()) {
     const std::string_view name = elf.name_of(section);
     if (trace::holds_fat_binaries(name)) {
       if (!add_sequence(elf.contents_of(section), images)) throw Malformed("a fat binary has a damaged header");
@@ -191,14 +195,18 @@ void add_elf(std::string_view bytes, std::vector<Image>& images) {
 }
 
 void add_archive(std::string_view bytes, std::vector<Image>& images) {
-  for (std::size_t offset = SARMAG; offset < bytes.size();) {
-    const auto header = record_at<ar_hdr>(bytes, offset, "the archive");
-    std::size_t size = 0;
-    std::from_chars(std::begin(header.ar_size), std::end(header.ar_size), size);
-    const std::string_view member = cut(bytes, offset + sizeof header, size, "the archive");
-    if (member.starts_with(ELFMAG)) add_elf(member, images);
-    offset += sizeof header + size + (size % 2);
+  const ElfHandle archive = open_elf(bytes, "the archive");
+  std::size_t end = SARMAG;
+  for (Elf_Cmd command = ELF_C_READ_MMAP; command != ELF_C_NULL;) {
+    const ElfHandle member(elf_begin(-1, command, archive.get()), elf_end);
+    const Elf_Arhdr* header = elf_getarhdr(member.get());
+    if (header == nullptr) break;
+    const std::string_view contents = cut(bytes, elf_getbase(member.get()), header->ar_size, "the archive");
+    if (contents.starts_with(ELFMAG)) add_elf(contents, images);
+    end = contents.end() - bytes.begin() + (contents.size() % 2);
+    command = elf_next(member.get());
   }
+  if (end < bytes.size()) throw Malformed("the archive is cut short");
 }
 
 // It begins with `.version`, after any comments.
@@ -253,8 +261,9 @@ std::unique_ptr<Program> open_image(const Image& image) {
   if (image.kind == Image::Kind::ptx) return read_ptx(std::move(bytes));
   if (image.kind == Image::Kind::cubin) return read_cubin(bytes);
   if (bytes.starts_with(kSpirvMagic)) return read_spirv(bytes);
-  return std::make_unique<OpaqueProgram>(std::vector{"(SYCL image)"sv},
-                                         "it is compiled ahead of time or not yet linked, so there is no SPIR-V");
+  return std::make_unique<OpaqueProgram>(
+      std::vector{"(SYCL image)"sv},
+      Unsupported::without_spirv("it is compiled ahead of time or not yet linked, so there is no SPIR-V"));
 }
 
 }  // namespace whyhang::barrier

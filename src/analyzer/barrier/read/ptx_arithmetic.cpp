@@ -1,7 +1,5 @@
 // Lowers the PTX instructions that only compute.
 
-#include <optional>
-
 #include "analyzer/barrier/ir/arithmetic.h"
 #include "analyzer/barrier/read/ptx_statement.h"
 

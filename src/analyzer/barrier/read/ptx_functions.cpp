@@ -386,8 +386,7 @@ class PtxFunctionLowerer {
       if (!state_.module.may_sync(name)) return lower_unseen_call(results);
       if (callee == nullptr)
         throw Unsupported("it calls through a pointer, and a function that it may reach has a barrier");
-      throw Unsupported(recurses ? "a recursive function in it has a barrier"
-                                 : "it calls a function that is defined in another module");
+      throw recurses ? Unsupported("a recursive function in it has a barrier") : Unsupported::external_call();
     }
     if (arguments.size() != callee->parameters.size() || results.size() != callee->results.size()) {
       lexer_.fail("the call above does not fit its function");

@@ -124,7 +124,7 @@ class SpirvFunctionLowerer {
       arguments.push_back(frame_.values(instruction[index]));
     const auto is_label = [](const SpirvInstruction& other) { return other.opcode() == spv::OpLabel; };
     if (std::ranges::none_of(state_.module.function(callee), is_label)) {
-      if (!is_harmless_import(name)) throw Unsupported("it calls a function that is defined in another module");
+      if (!is_harmless_import(name)) throw Unsupported::external_call();
       Regs inputs;
       for (const Regs& argument : arguments) inputs.insert(inputs.end(), argument.begin(), argument.end());
       return frame_.define_opaque(instruction, inputs);

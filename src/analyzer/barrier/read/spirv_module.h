@@ -4,7 +4,6 @@
 #define SPV_ENABLE_UTILITY_CODE
 #include <spirv/unified1/spirv.hpp>
 
-#include <map>
 #include <span>
 #include <unordered_map>
 

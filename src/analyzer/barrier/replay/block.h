@@ -1,4 +1,4 @@
-// Replays one block.
+// Replays a block, and a launch as some of its blocks, one after the other.
 #pragma once
 
 #include "analyzer/barrier/replay/fault.h"
@@ -21,5 +21,18 @@ struct BlockReplay {
 
 BlockReplay replay_block(const Slice& slice, const Setting& setting, const Dimensions& block_id,
                          std::int64_t& steps_left);
+
+// Replays a launch: some of its blocks, one after the other.
+struct GridReplay {
+  std::vector<Fault> faults;
+  bool is_complete = true;  // the blocks that matter most ran to their end
+  bool has_trapped = false;
+  bool has_assumed = false;
+  bool has_guessed = false;
+  std::vector<bool> reached;  // by SyncId
+  std::uint64_t blocks_replayed = 0;
+};
+
+GridReplay replay_grid(const Slice& slice, const Setting& setting, std::int64_t& steps_left);
 
 }  // namespace whyhang::barrier

@@ -2,7 +2,7 @@
 // of syncs, the work ends somewhere between them, and bisection finds the block in which it does. What is left of the
 // budget goes to blocks spread over the grid.
 
-#include "analyzer/barrier/replay/grid.h"
+#include "analyzer/barrier/replay/block.h"
 
 #include <algorithm>
 #include <map>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "analyzer/barrier/replay/arguments.h"
+#include "analyzer/barrier/replay/block.h"
 #include "analyzer/barrier/replay/effects.h"
-#include "analyzer/barrier/replay/grid.h"
 
 namespace whyhang::barrier {
 

@@ -73,7 +73,7 @@ struct SeenCall {
   bool is_transfer() const { return trace::is_point_to_point(signature.operation); }
 };
 
-enum class Source : std::uint8_t { flight_recorder, torch_log, nccl_log, ras };
+enum class Source : std::uint8_t { other, flight_recorder, torch_log, nccl_log, ras };
 
 struct SeenFault {
   ReportedFault reported_fault;

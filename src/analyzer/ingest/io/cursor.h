@@ -13,6 +13,7 @@ namespace whyhang {
 
 class Cursor {
  public:
+  Cursor() = default;
   explicit Cursor(std::string_view text) : rest_(text) {}
 
   std::string_view rest() const { return rest_; }

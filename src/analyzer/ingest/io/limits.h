@@ -1,4 +1,4 @@
-// Bounds on input, far above anything that a job writes. docs/post-mortem.md lists them.
+// Bounds on input, far above anything that a job writes. docs/limits.md lists them.
 #pragma once
 
 #include <cstddef>

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <memory>
 
 #include "analyzer/ingest/io/limits.h"
 #include "trace/private_files.h"

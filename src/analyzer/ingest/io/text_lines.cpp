@@ -119,4 +119,10 @@ std::string clean_text(std::string_view text) {
   return std::string(cleaned(text, scratch));
 }
 
+std::string text_of_head(ByteStream& bytes) { return is_text(bytes.head()) ? clean_text(bytes.head()) : ""; }
+
+bool has_json_key(std::string_view text, const std::string& key) {
+  return Cursor(text).after('"' + key + '"').take(":");
+}
+
 }  // namespace whyhang

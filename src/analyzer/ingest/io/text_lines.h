@@ -27,5 +27,9 @@ LogLine unwrap(std::string_view line, std::string& scratch);
 
 // Cleaned likewise, with its line endings.
 std::string clean_text(std::string_view text);
+// Its head, cleaned. Empty if that is no text.
+std::string text_of_head(ByteStream& bytes);
+
+bool has_json_key(std::string_view text, const std::string& key);
 
 }  // namespace whyhang

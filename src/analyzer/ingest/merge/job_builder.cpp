@@ -65,17 +65,17 @@ class JobBuilder {
     for (std::int32_t index = 0; index < group.size; ++index) {
       const MemberRank place{index};
       const SeenMember* seen_member = group.seen_member_at(place);
-      Draft* draft = draft_of(group.rank_at(place));
+      RankState* state = state_of(group.rank_at(place));
       const bool has_count = seen_member != nullptr && seen_member->issued;
-      if (draft == nullptr || (!has_count && !counts_as_absent(*draft))) continue;
-      Member& member = add_member(*draft, communicator, place);
+      if (state == nullptr || (!has_count && !counts_as_absent(*state))) continue;
+      Member& member = add_member(*state, communicator, place);
       member.position = position_at(has_count ? *seen_member->issued : presumed);
       if (seen_member == nullptr || seen_member->seen == nullptr) continue;
       member.state = seen_member->seen->state;
       member.error = seen_member->seen->error;
-      draft->member_of_group[seen_member->seen - seen_member->observation->groups.data()] = &member;
+      state->member_of_group[seen_member->seen - seen_member->observation->groups.data()] = &member;
       if (const SeenCall* odd = disagreement ? seen_member->collective_at(*disagreement) : nullptr)
-        draft->first_trouble = draft->first_trouble == nullptr ? odd : std::min(draft->first_trouble, odd);
+        state->first_trouble = state->first_trouble == nullptr ? odd : std::min(state->first_trouble, odd);
     }
     add_pairs(group);
   }
@@ -86,15 +86,15 @@ class JobBuilder {
     const bool others_wait = std::ranges::any_of(account_.observations, [&](const Observation& observation) {
       return !overtaken.contains(&observation) && oldest_pending(observation) != nullptr;
     });
-    for (auto& [rank, draft] : drafts_) {
-      if (draft.observation == nullptr) continue;
-      const bool is_overtaken = overtaken.contains(draft.observation);
+    for (auto& [rank, state] : ranks_) {
+      if (state.observation == nullptr) continue;
+      const bool is_overtaken = overtaken.contains(state.observation);
       const bool has_waits = !options_.without_waits && (!is_overtaken || others_wait);
-      add_calls(draft, has_waits);
+      add_calls(state, has_waits);
     }
-    for (auto& [rank, draft] : drafts_) {
-      const auto found = overtaken.find(draft.observation);
-      add_waits(draft, found == overtaken.end() ? nullptr : found->second);
+    for (auto& [rank, state] : ranks_) {
+      const auto found = overtaken.find(state.observation);
+      add_waits(state, found == overtaken.end() ? nullptr : found->second);
     }
     return std::move(job_);
   }
@@ -106,7 +106,7 @@ class JobBuilder {
     const SeenCall* seen;
     std::uint64_t launch;
   };
-  struct Draft {
+  struct RankState {
     Process* process = nullptr;
     const Observation* observation = nullptr;
     std::unordered_map<std::size_t, Member*> member_of_group;
@@ -126,28 +126,28 @@ class JobBuilder {
         Communicator{.backend = backend.known, .name = name, .size = size, .other_backend = backend.name});
   }
 
-  Draft& add_process(GlobalRank rank, Life life, const std::string& host, std::uint32_t pid) {
-    Draft& draft = drafts_[rank];
-    draft.process = &job_.processes.emplace_back(Process{.rank = rank, .host = host, .pid = pid, .life = life});
-    return draft;
+  RankState& add_process(GlobalRank rank, Life life, const std::string& host, std::uint32_t pid) {
+    RankState& state = ranks_[rank];
+    state.process = &job_.processes.emplace_back(Process{.rank = rank, .host = host, .pid = pid, .life = life});
+    return state;
   }
 
-  Draft* draft_of(std::optional<GlobalRank> rank) {
-    const auto found = rank ? drafts_.find(*rank) : drafts_.end();
-    return found == drafts_.end() ? nullptr : &found->second;
+  RankState* state_of(std::optional<GlobalRank> rank) {
+    const auto found = rank ? ranks_.find(*rank) : ranks_.end();
+    return found == ranks_.end() ? nullptr : &found->second;
   }
 
   // A dump would show an unfinished call. A log shows one only once its timeout has expired.
-  bool counts_as_absent(const Draft& draft) const {
-    if (draft.observation != nullptr && draft.observation->may_wait_unseen) return false;
-    return options_.suspects != nullptr || draft.observation->source != Source::torch_log;
+  bool counts_as_absent(const RankState& state) const {
+    if (state.observation != nullptr && state.observation->may_wait_unseen) return false;
+    return options_.suspects != nullptr || state.observation->source != Source::torch_log;
   }
 
-  static Member& add_member(Draft& draft, Communicator& communicator, MemberRank place) {
-    Member& member = draft.process->members.emplace_back(Member{.process = draft.process,
+  static Member& add_member(RankState& state, Communicator& communicator, MemberRank place) {
+    Member& member = state.process->members.emplace_back(Member{.process = state.process,
                                                                 .communicator = &communicator,
                                                                 .place = place,
-                                                                .rank = draft.process->rank,
+                                                                .rank = state.process->rank,
                                                                 .state = trace::CommunicatorState::open});
     communicator.members.push_back(&member);
     return member;
@@ -162,10 +162,10 @@ class JobBuilder {
       if (is_new) {
         Communicator& communicator = add_communicator(group.backend, group.name, group.size);
         for (const int side : {0, 1}) {
-          Draft* draft = draft_of(group.rank_at(side == 0 ? low : high));
-          const bool is_known = draft != nullptr && counts_as_absent(*draft);
+          RankState* state = state_of(group.rank_at(side == 0 ? low : high));
+          const bool is_known = state != nullptr && counts_as_absent(*state);
           pair->second[side] = side == 1 && low == high ? pair->second[0]
-                               : is_known               ? &add_member(*draft, communicator, side == 0 ? low : high)
+                               : is_known               ? &add_member(*state, communicator, side == 0 ? low : high)
                                                         : nullptr;
         }
       }
@@ -178,8 +178,8 @@ class JobBuilder {
         Channel& channel =
             member->channels.emplace_back(Channel{.operation = operation, .peer = peer, .posted = posted});
         if (!calls.empty())
-          drafts_[member->rank].channels[{calls.front()->group, calls.front()->signature.peer, operation}] = {member,
-                                                                                                              &channel};
+          ranks_[member->rank].channels[{calls.front()->group, calls.front()->signature.peer, operation}] = {member,
+                                                                                                             &channel};
       };
       add_channel(ends.first, ends.second, trace::Operation::send);
       add_channel(ends.second, ends.first, trace::Operation::recv);
@@ -187,18 +187,18 @@ class JobBuilder {
   }
 
   // An unfinished call whose counterparts cannot be told still shows that its rank waits, for a peer that is unknown.
-  Member& add_lone_member(Draft& draft, const SeenGroup& group) {
+  Member& add_lone_member(RankState& state, const SeenGroup& group) {
     Communicator& communicator = add_communicator(group.backend, "a group of unknown members", 2);
-    Member& member = add_member(draft, communicator, MemberRank{0});
+    Member& member = add_member(state, communicator, MemberRank{0});
     member.position = position_at(1);
     return member;
   }
 
-  void add_calls(Draft& draft, bool has_waits) {
-    const Observation& observation = *draft.observation;
+  void add_calls(RankState& state, bool has_waits) {
+    const Observation& observation = *state.observation;
     const SeenCall* const end = observation.calls.data() + observation.calls.size();
     const SeenCall* first = end;
-    for (const SeenCall* trouble : {draft.first_trouble, oldest_pending(observation)}) {
+    for (const SeenCall* trouble : {state.first_trouble, oldest_pending(observation)}) {
       if (trouble != nullptr) first = std::min(first, trouble);
     }
     first -= std::min(kCallsKeptBeforeTrouble, first - observation.calls.data());
@@ -206,21 +206,21 @@ class JobBuilder {
     std::vector<const Site*> sites;
     sites.reserve(observation.stacks.size());
     for (const SeenStack& stack : observation.stacks) sites.push_back(keep_stack(job_, stack));
-    draft.process->calls.reserve(end - first);  // so that the pointers below stay valid
+    state.process->calls.reserve(end - first);  // so that the pointers below stay valid
     std::uint64_t launch = 0;
     for (const SeenCall& seen : std::span(first, end)) {
       launch += seen.joins_previous ? 0 : 1;
       const bool is_open = has_waits && seen.progress == Progress::pending;
       const SeenGroup& group = observation.groups[seen.group];
       auto [member, channel] = seen.is_transfer()
-                                   ? draft.channels[{seen.group, seen.signature.peer, seen.signature.operation}]
-                                   : std::pair<Member*, Channel*>(draft.member_of_group[seen.group], nullptr);
+                                   ? state.channels[{seen.group, seen.signature.peer, seen.signature.operation}]
+                                   : std::pair<Member*, Channel*>(state.member_of_group[seen.group], nullptr);
       const bool is_lone = seen.is_unmatched || member == nullptr;
-      if (is_lone && (!is_open || draft.open.size() > kMaxWaitsOfRank)) continue;
-      if (is_lone) std::tie(member, channel) = std::pair(&add_lone_member(draft, group), nullptr);
+      if (is_lone && (!is_open || state.open.size() > kMaxWaitsOfRank)) continue;
+      if (is_lone) std::tie(member, channel) = std::pair(&add_lone_member(state, group), nullptr);
 
       const bool is_on_device = group.backend.runs_on_device;
-      Call& call = draft.process->calls.emplace_back(
+      Call& call = state.process->calls.emplace_back(
           Call{.member = member,
                .channel = channel,
                .position = position_at(is_lone ? 0 : seen.index),
@@ -239,7 +239,7 @@ class JobBuilder {
         call.signature = {};
       }
       (channel != nullptr ? channel->history : member->collectives).calls.push_back(&call);
-      if (is_open) draft.open.push_back({&call, member, &seen, launch});
+      if (is_open) state.open.push_back({&call, member, &seen, launch});
     }
   }
 
@@ -258,15 +258,15 @@ class JobBuilder {
     process.threads.back().wait->duration = waited_;
   }
 
-  void add_waits(Draft& draft, const SeenCall* overtaken) const {
-    Process& process = *draft.process;
-    const auto stalled = std::ranges::find(draft.open, overtaken, &Open::seen);
+  void add_waits(RankState& state, const SeenCall* overtaken) const {
+    Process& process = *state.process;
+    const auto stalled = std::ranges::find(state.open, overtaken, &Open::seen);
     Predecessors ahead;
-    if (stalled != draft.open.end()) ahead.push_back(stalled->member);
+    if (stalled != state.open.end()) ahead.push_back(stalled->member);
     std::optional<std::uint64_t> blocking_launch;
     bool only_transfers_block = true;
     std::unordered_map<const Member*, const Open*> firsts;
-    for (const Open& open : draft.open) {
+    for (const Open& open : state.open) {
       const Open* first = firsts.try_emplace(open.member, &open).first->second;
       const bool is_on_device = open.call->progress == Progress::unknown;
       if (first != &open && (!is_on_device || first->launch != open.launch)) continue;
@@ -275,7 +275,7 @@ class JobBuilder {
       const bool may_run = !blocking_launch || *blocking_launch == open.launch || open.seen->was_passed ||
                            (only_transfers_block && lacks_a_member(*open.call));
       const bool runs =
-          !is_on_device || (stalled == draft.open.end() && (knows_starts_ ? open.seen->has_started : may_run));
+          !is_on_device || (stalled == state.open.end() && (knows_starts_ ? open.seen->has_started : may_run));
       if (runs) {
         add_wait(process, {.kind = trace::WaitKind::call,
                            .member = open.member,
@@ -291,7 +291,7 @@ class JobBuilder {
       head.duration = waited_;
       head.overtaken = open.seen == overtaken;
       if (!runs && !head.overtaken && first == &open) head.behind = ahead;
-      if (first == &open && stalled == draft.open.end() && (runs || ahead.empty())) ahead.push_back(open.member);
+      if (first == &open && stalled == state.open.end() && (runs || ahead.empty())) ahead.push_back(open.member);
       if (runs && !open.seen->was_passed) {
         blocking_launch = blocking_launch.value_or(open.launch);
         only_transfers_block = only_transfers_block && open.call->channel != nullptr;
@@ -307,7 +307,7 @@ class JobBuilder {
   Seconds waited_;
   bool knows_starts_ = std::ranges::any_of(account_.observations, &Observation::knows_starts);
   Job job_;
-  std::map<GlobalRank, Draft> drafts_;
+  std::map<GlobalRank, RankState> ranks_;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "analyzer/ingest/merge/joint_groups.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <unordered_map>
 #include <utility>

@@ -1,6 +1,8 @@
+// Some sources show that a send or a receive was issued, and never whether it finished: NCCL's log, and the dumps of a
+// backend that does not tell the recorder.
 // Sends and receives pair in order, counted from a moment at which both ranks had met each other's: the start of the
 // job, or where a ring has lost that, a collective that both have finished.
-#include "analyzer/ingest/merge/open_transfers.h"
+#include "analyzer/ingest/merge/reconcile.h"
 
 #include <algorithm>
 #include <ranges>

@@ -8,8 +8,6 @@
 #include <limits>
 #include <ranges>
 
-#include "analyzer/ingest/merge/open_transfers.h"
-
 namespace whyhang {
 namespace {
 

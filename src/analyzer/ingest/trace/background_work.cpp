@@ -1,4 +1,6 @@
-#include "analyzer/ingest/trace/background_work.h"
+// Not every open call holds a process up. A thread may listen for a message that never comes, and a program may catch
+// the error of a call and go on.
+#include "analyzer/ingest/trace/communicators.h"
 
 #include <sys/syscall.h>
 

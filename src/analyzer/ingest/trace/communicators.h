@@ -1,9 +1,11 @@
-// Joins what each process recorded of a communicator into one.
+// The steps that join the processes of a job, once each has been read.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include <span>
+#include "analyzer/ingest/trace/worlds.h"
 #include "analyzer/model/job.h"
 
 namespace whyhang {
@@ -15,5 +17,16 @@ struct Membership {
 };
 
 void join_communicators(const std::vector<Membership>& memberships, Job& job);
+
+// Also sets the job's size, and makes what each process has named by its own worlds comparable with the others'.
+// `traced` has the job's processes in their order.
+void number_ranks(Job& job, std::span<const TracedProcess> traced, std::vector<Membership>& memberships);
+
+// Gives each tag in the history of a shared channel a channel of its own, numbered as the peer's is. Where the traces
+// do not allow that, the channels concerned say so in their `pairing`.
+void split_shared_channels(Job& job);
+
+// Marks the calls and waits that are in the background or were given up. It needs the job's communicators.
+void note_background_work(Job& job);
 
 }  // namespace whyhang

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "analyzer/ingest/trace/kernel_trace.h"
+#include "analyzer/ingest/trace/process_trace.h"
 #include "analyzer/model/recovery.h"
 
 namespace whyhang {

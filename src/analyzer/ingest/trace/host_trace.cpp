@@ -1,4 +1,5 @@
-#include "analyzer/ingest/trace/host_trace.h"
+// The exceptions and stacks in a trace.
+#include "analyzer/ingest/trace/process_trace.h"
 
 #include <algorithm>
 #include <array>

@@ -1,8 +1,9 @@
-#include "analyzer/ingest/trace/kernel_trace.h"
+// Reads a trace's kernel launches.
+#include "analyzer/ingest/trace/process_trace.h"
 
 #include <algorithm>
 
-#include "analyzer/source/demangle.h"
+#include "analyzer/source/native_symbols.h"
 #include "trace/device_entries.h"
 
 namespace whyhang {

@@ -9,8 +9,6 @@
 #include "analyzer/ingest/common/torch_names.h"
 #include "analyzer/ingest/trace/creations.h"
 #include "analyzer/ingest/trace/device_trace.h"
-#include "analyzer/ingest/trace/host_trace.h"
-#include "analyzer/ingest/trace/replica_trace.h"
 #include "analyzer/ingest/trace/trace_refs.h"
 
 namespace whyhang {

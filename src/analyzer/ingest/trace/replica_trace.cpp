@@ -1,4 +1,4 @@
-#include "analyzer/ingest/trace/replica_trace.h"
+#include "analyzer/ingest/trace/process_trace.h"
 
 #include <algorithm>
 

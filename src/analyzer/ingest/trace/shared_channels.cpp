@@ -1,14 +1,13 @@
+// A process that uses many tags counts most of them together, and its peer need not count the same ones together.
 // A shared channel's digest is a sum over its tags, so calls can be taken off it again. Both ends go back through their
 // history until their counts and sums agree. Up to there each send has its receive, and what was taken off says by how
 // much each tag is ahead at either end.
-#include "analyzer/ingest/trace/shared_channels.h"
+#include "analyzer/ingest/trace/communicators.h"
 
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
 #include <span>
-#include <unordered_map>
 #include <unordered_set>
 
 namespace whyhang {

@@ -5,11 +5,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "analyzer/ingest/trace/background_work.h"
 #include "analyzer/ingest/trace/communicators.h"
 #include "analyzer/ingest/trace/creations.h"
-#include "analyzer/ingest/trace/rank_numbers.h"
-#include "analyzer/ingest/trace/shared_channels.h"
 #include "analyzer/ingest/trace/state_line.h"
 #include "analyzer/model/parallel.h"
 

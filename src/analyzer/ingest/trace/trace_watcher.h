@@ -2,7 +2,6 @@
 // last.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <unordered_map>

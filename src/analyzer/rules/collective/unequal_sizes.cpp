@@ -2,7 +2,7 @@
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/match/transfer_sizes.h"
+#include "analyzer/match/transfers.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {

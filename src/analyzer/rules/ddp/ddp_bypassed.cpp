@@ -3,7 +3,6 @@
 #include "analyzer/describe/ddp_findings.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/step_findings.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {

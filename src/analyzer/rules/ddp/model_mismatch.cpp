@@ -104,12 +104,12 @@ std::vector<const Root*> add_consequences(Finding& finding, const Wrappers& wrap
 
 }  // namespace
 
-std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>& roots, Findings& findings) {
+void model_mismatch(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained,
+                    Findings& findings) {
   std::map<std::uint64_t, Wrappers> models;
   for (const Process& process : job.processes) {
     for (const Wrapping& wrapping : process.wrappings) models[wrapping.identity].push_back({&process, &wrapping});
   }
-  std::vector<const Root*> explained;
   for (const auto& [identity, wrappers] : models) {
     // DDP itself waits for all of them.
     const auto is_running = [](const Wrapper& wrapper) { return wrapper.process->life == Life::running; };
@@ -123,7 +123,7 @@ std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>&
       finding.verdict = went_on ? Verdict::hazard : Verdict::failed;
       finding.help =
           "build the same model on every rank, from values that all share, and freeze the same parameters on each";
-      std::ranges::copy(add_consequences(finding, wrappers, roots), std::back_inserter(explained));
+      std::ranges::copy(add_consequences(finding, wrappers, roots), std::inserter(explained, explained.end()));
       findings.push_back(std::move(finding));
     } else if (const auto orders = split_by(wrappers, &Shape::name);
                orders.size() > 1 && shapes_by_name(orders[0]) == shapes_by_name(orders[1])) {
@@ -135,7 +135,6 @@ std::vector<const Root*> model_mismatch(const Job& job, const std::vector<Root>&
       findings.push_back(std::move(finding));
     }
   }
-  return explained;
 }
 
 Explanation explanation_of_model_mismatch() {

@@ -1,8 +1,7 @@
 #include <fmt/format.h>
 
-#include "analyzer/describe/findings.h"
+#include "analyzer/describe/ddp_findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/step_findings.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "analyzer/describe/ddp_findings.h"
-#include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 

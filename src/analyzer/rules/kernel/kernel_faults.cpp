@@ -7,7 +7,6 @@
 #include <set>
 
 #include "analyzer/describe/kernel_findings.h"
-#include "analyzer/describe/launch_checks.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -88,7 +87,7 @@ class KernelFaults {
 
 }  // namespace
 
-void kernel_faults(const Job& job, Findings& findings, Diagnosis& diagnosis) {
+void kernel_faults(const Job& job, const std::vector<Root>&, Seconds, Diagnosis& diagnosis, Findings& findings) {
   const auto any = [&](auto condition) { return std::ranges::any_of(job.processes, condition); };
   if (!any(&Process::wants_barriers_checked)) return;
   const bool is_running = any([](const Process& process) { return process.life == Life::running; });

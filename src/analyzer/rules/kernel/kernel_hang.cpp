@@ -2,11 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/kernel_findings.h"
-#include "analyzer/describe/launch_checks.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/match/roots.h"
 #include "analyzer/rules/rule.h"
@@ -148,7 +146,7 @@ void withdraw_stalls(const Ranks& explained, const std::vector<Root>& roots, Sec
 
 }  // namespace
 
-void kernel_hang(const Job& job, const std::vector<Root>& roots, Seconds timeout, Findings& findings) {
+void kernel_hang(const Job& job, const std::vector<Root>& roots, Seconds timeout, Diagnosis&, Findings& findings) {
   std::vector<HungKernel> all;
   for (const Process& process : job.processes) {
     const Finding* fault = find_hanging_fault(process, roots, timeout);

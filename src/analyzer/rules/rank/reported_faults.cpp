@@ -1,3 +1,4 @@
+// What logs and ncclras state outright.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -191,7 +192,8 @@ bool follows_from(const Root& root, const Finding& finding, ReportedFaultKind ki
 
 }  // namespace
 
-Findings reported_faults(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained) {
+void reported_faults(const Job& job, const std::vector<Root>& roots, std::set<const Root*>& explained,
+                     Findings& findings) {
   std::map<std::pair<ReportedFaultKind, std::string_view>, std::vector<const ReportedFault*>> by_kind;
   const bool has_mismatch = std::ranges::count(roots, RootKind::mismatch, &Root::kind) != 0;
   for (const ReportedFault& reported_fault : job.reported_faults) {
@@ -202,7 +204,6 @@ Findings reported_faults(const Job& job, const std::vector<Root>& roots, std::se
     by_kind[{reported_fault.kind, text_matters ? std::string_view(reported_fault.text) : ""}].push_back(
         &reported_fault);
   }
-  Findings findings;
   for (auto& [key, alike] : by_kind) {
     if (std::ranges::all_of(alike, &ReportedFault::is_majority)) continue;
     const bool is_tie = key.first == ReportedFaultKind::model_mismatch && !spare_the_majority(alike);
@@ -212,7 +213,6 @@ Findings reported_faults(const Job& job, const std::vector<Root>& roots, std::se
       add_all_waiting(finding, root);
     }
   }
-  return findings;
 }
 
 }  // namespace whyhang

@@ -4,7 +4,6 @@
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/kernel_findings.h"
-#include "analyzer/describe/launch_checks.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 

@@ -2,8 +2,6 @@
 // not show whether a GPU has reached a call, so less can be said of the same roots.
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/ingest/common/observation.h"
@@ -31,7 +29,7 @@ Finding explain_reported_absence(const Root& root) {
     finding.details.push_back(
         fmt::format("{} had no unfinished call: stuck or slow outside communication, or past a call that was skipped",
                     name_ranks(ranks_of(heard))));
-    if (heard.front().member->communicator->backend == trace::Backend::gloo)
+    if (heard.front().member->communicator->traits().dumps_lack_transfers)
       finding.details.emplace_back("Gloo records no send or receive, so the cause may also be one that is never met");
   }
   if (!silent.empty()) finding.details.push_back(describe_life(ranks_of(silent), *silent.front().process));

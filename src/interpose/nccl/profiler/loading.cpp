@@ -6,14 +6,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "interpose/loader/hook.h"
 #include "interpose/nccl/api.h"
-#include "interpose/nccl/profiler/plugin.h"
 #include "interpose/os/unnoticed.h"
 #include "interpose/recorder/recorder.h"
 #include "trace/settings.h"

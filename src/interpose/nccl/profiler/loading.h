@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "interpose/loader/symbols.h"
+#include "interpose/nccl/profiler/interface.h"
 
 namespace whyhang::interpose::nccl::profiler {
 
@@ -21,5 +22,8 @@ std::optional<void*> look_up_plugin(void* library, const char* symbol, Dlsym* re
 
 // Whether the job's calls to the copy of NCCL at this address bypass the hooks.
 bool is_out_of_sight(const void* address);
+
+// NCCL takes one plugin, so ours passes on to the user's, which may be null, all that it would have got by itself.
+Plugin* plugin_in_front_of(const Plugin* users, int version);
 
 }  // namespace whyhang::interpose::nccl::profiler

@@ -1,4 +1,3 @@
-#include "interpose/nccl/profiler/plugin.h"
 
 #include <array>
 #include <mutex>

@@ -1,0 +1,69 @@
+// Follows a running job through its traces. `run`, `check`, `watch` and the reporter that the library starts each have
+// one, and differ in what they do with its diagnoses.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "analyzer/diagnose/allowance.h"
+#include "analyzer/ingest/trace/trace_watcher.h"
+#include "monitor/state_printer.h"
+
+namespace whyhang {
+
+// Equal for two findings that tell the same story.
+std::string gist_of(const Finding& finding);
+
+class JobMonitor {
+ public:
+  struct Options {
+    std::function<TraceFiles()> find_traces;
+    Seconds timeout = 0;
+    Allowances allowances;
+    bool only_reads = false;  // it is no part of the job, so it prints no state lines and moves no traces
+  };
+  // A job that has ended and been followed by another is no longer what the command is doing.
+  enum class Jobs : std::uint8_t { all, current };
+
+  explicit JobMonitor(Options options) : options_(std::move(options)) {}
+
+  // Reads the traces. Throws if it cannot.
+  Diagnosis look(Jobs which = Jobs::current);
+  // Likewise, but a failure becomes a remark, since the job must go on.
+  Diagnosis try_to_look(Jobs which = Jobs::current);
+
+  // These are as of the latest look.
+  std::span<const Job> jobs() const { return jobs_; }
+  const TraceFiles& files() const { return files_; }
+  bool has_open_state_lines() const { return state_printer_.has_open_state(); }
+  // A pause that keeps the reading to about a tenth of one core.
+  std::chrono::milliseconds rest() const { return rest_; }
+
+  // Ranks are read one after another, so only what two looks agree on is sure to have been true of all at once. This
+  // takes each diagnosis in turn, and is true if it begins with an error that more waiting would not change.
+  bool confirms(const Diagnosis& diagnosis);
+  // Whether the latest began with an error, confirmed or not, and for how long they have.
+  bool has_error() const { return !gist_.empty(); }
+  Seconds age_of_error() const { return std::chrono::duration<Seconds>(Clock::now() - first_seen_).count(); }
+  void forget_error() { gist_.clear(); }
+
+  // The same diagnosis with the native stacks of the ranks that it finds stuck, for which each of them gets a signal.
+  Diagnosis with_native_stacks(Diagnosis diagnosis);
+  // Many monitors may follow one job. True for only one of them, which then tells the finding.
+  bool claim_the_word_on(const Finding& root) const;
+  bool claim_the_last_word() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Options options_;
+  TraceWatcher watcher_;
+  TraceFiles files_;
+  std::vector<Job> jobs_;
+  StatePrinter state_printer_;
+  std::chrono::milliseconds rest_{};
+  std::string gist_;
+  Clock::time_point first_seen_;
+};
+
+}  // namespace whyhang
