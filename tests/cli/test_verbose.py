@@ -14,7 +14,10 @@ def test_the_rules_for_a_root_are_tried_in_order_until_one_applies(tmp_path):
     assert (verbose.returncode, verbose.stdout, quiet.stderr) == (quiet.returncode, quiet.stdout, "")
 
     for_roots = [name for kind, name in RULES if kind in ("RootRule", "StepRule")]
-    job, root, *declined, applied = verbose.stderr.splitlines()
+    job, about_causes, about_root, about_kernels = re.split(r"\n(?! )", verbose.stderr.rstrip())
+    root, *declined, applied = about_root.splitlines()
+    assert about_causes.endswith("model_mismatch: finds nothing")
+    assert about_kernels.endswith("kernel_faults: finds nothing")
     assert job == "job; processes: 4; DDP models: 0; roots: 1"
     assert root == "root mismatch, proven; callers: ranks 0-3; absent: none; bystanders: none"
     names = [re.fullmatch(r"  (\w+): declines, since .+", line)[1] for line in declined]
@@ -26,4 +29,4 @@ def test_a_root_that_gets_no_rule_says_why(tmp_path):
     lines = report("text", ddp_hang(tmp_path), "--verbose").stderr.splitlines()
     assert "  output_not_in_loss: gives output-not-in-loss" in lines
     assert "  parameter_ready_twice: finds nothing" in lines
-    assert lines[-1] == "  no rule is tried, since it follows from a finding above"
+    assert "  no rule is tried, since it follows from a finding above" in lines
