@@ -1,6 +1,5 @@
 # Finds the libraries of the command.
-file(REAL_PATH ${PROJECT_SOURCE_DIR}/.venv environment)
-cmake_path(SET cached_sources NORMALIZE ${environment}/../conda-sources)  # where scripts/setup puts what Debian lacks
+include(${CMAKE_CURRENT_LIST_DIR}/FetchLibraries.cmake)
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
@@ -30,7 +29,7 @@ if(NOT re2_FOUND)
   import_library(re2::re2 re2 re2/re2.h)
 endif()
 
-find_path(inja_INCLUDE_DIR inja/inja.hpp PATHS ${cached_sources}/include REQUIRED)
+find_path(inja_INCLUDE_DIR inja/inja.hpp PATHS ${conda_prefix}/include REQUIRED)
 add_library(inja::inja INTERFACE IMPORTED)
 target_include_directories(inja::inja INTERFACE ${inja_INCLUDE_DIR})
 target_link_libraries(inja::inja INTERFACE nlohmann_json::nlohmann_json)
