@@ -72,12 +72,27 @@ async def install(channel: str, specs: list[str], with_dependencies: bool, prefi
     await rattler.install(wanted, prefix, cache_dir=downloads / "packages", client=client, show_progress=False)
 
 
+def installed_packages(prefix: Path) -> list[dict[str, str]]:
+    return [json.loads(record.read_text()) for record in sorted((prefix / "conda-meta").glob("*.json"))]
+
+
+def restore_libraries(prefix: Path) -> None:
+    """Installing writes the prefix into some, as the place of their settings and plug-ins.
+
+    They outlive it, and pip's is under /tmp, where any user could then make it anew.
+    """
+    for package in installed_packages(prefix):
+        for original in Path(package["extracted_package_dir"]).glob("lib/*.so*"):
+            if not original.is_symlink():
+                (prefix / "lib" / original.name).unlink()
+                shutil.copy(original, prefix / "lib")
+
+
 def collect_licences(prefix: Path) -> None:
     folder = prefix / "licences"
     folder.mkdir()
     rows = []
-    for record in sorted((prefix / "conda-meta").glob("*.json")):
-        package = json.loads(record.read_text())
+    for package in installed_packages(prefix):
         rows.append(f"{package['name']} {package['version']} {package['build']}: {package.get('license')}\n")
         texts = Path(package["extracted_package_dir"], "info", "licenses")
         if texts.is_dir():
@@ -116,6 +131,8 @@ def main() -> None:
             asyncio.run(install(channel, specs, with_dependencies, prefix, Path(downloads)))
         except Exception as error:  # rattler's exceptions share no other base
             sys.exit(f"whyhang's build could not get its packages from conda-forge: {str(error).strip()}\n{REMEDIES}")
+        if "libraries" in arguments.groups:
+            restore_libraries(prefix)
         collect_licences(prefix)
     stamp.write_text(contents)
 

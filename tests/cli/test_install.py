@@ -71,6 +71,8 @@ def assert_it_brings_its_libraries(prefix):
     (decoys / "libstdc++.so.6").symlink_to(prefix / "lib/whyhang/libz.so.1")
     for binary in ("bin/whyhang", "lib/libwhyhang.so"):
         assert {"libc"} <= taken_from_the_system(prefix / binary) <= GLIBC_AND_LIBGCC
+    for library in (prefix / "lib/whyhang").iterdir():
+        assert not re.search(rb"/conda/(ssl|etc|lib)/", library.read_bytes()), f"{library} names the build's folder"
 
 
 @pytest.mark.long
