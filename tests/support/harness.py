@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -83,12 +84,12 @@ def torchrun(script, *arguments, ranks=2, backend="gloo"):
     return [*prefix_for(backend), *launcher, *entry, script, *arguments]
 
 
-def start(*command, cwd=None, **variables):
+def start(*command, cwd=None, stdin=subprocess.DEVNULL, **variables):
     return subprocess.Popen(
         [str(part) for part in command],
         env={**os.environ, **ENVIRONMENT, **{name: str(value) for name, value in variables.items()}},
         cwd=cwd,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -167,14 +168,39 @@ def analyze(folder, *flags):
     return outcome_of(execute(WHYHANG, "analyze", "--format=json", "--fail-on=warning", folder, *flags))
 
 
+def watcher_command(script, ranks, backend, python=sys.executable):
+    return [*prefix_for(backend), python, ROOT / "tests/support/watch_each.py", WHYHANG, ranks, script]
+
+
+def watched_outcome(folder, scenario):
+    return Outcome(**json.loads((folder / f"{scenario.replace('/', '-')}.json").read_text()))
+
+
 def watch_each(folder, script, expected, ranks=3, backend="gloo", python=sys.executable):
     """The outcomes of a script's scenarios, each of which ends, is proven wrong, or stalls with the expected code."""
-    command = [*prefix_for(backend), python, ROOT / "tests/support/watch_each.py", WHYHANG, ranks, script]
+    command = watcher_command(script, ranks, backend, python)
     cases = [f"{scenario}={code}" for scenario, code in expected.items()]
     result = execute(*command, *cases, LD_PRELOAD=SHIM, WHYHANG_DIR=folder / "live")
     assert result.returncode == 0, result.stderr
-    reports = {scenario: folder / f"{scenario.replace('/', '-')}.json" for scenario in expected}
-    return {scenario: Outcome(**json.loads(report.read_text())) for scenario, report in reports.items()}
+    return {scenario: watched_outcome(folder, scenario) for scenario in expected}
+
+
+class Watcher:
+    """Like watch_each, but it takes one scenario at a time, so that separate tests can share an import of PyTorch."""
+
+    def __init__(self, folder, script, backend, ranks=3):
+        command = watcher_command(script, ranks, backend)
+        self.folder = folder
+        self.process = start(*command, stdin=subprocess.PIPE, LD_PRELOAD=SHIM, WHYHANG_DIR=folder / "live")
+
+    def run(self, scenario, code):
+        print(f"{scenario}={code}", file=self.process.stdin, flush=True)
+        assert select.select([self.process.stdout], [], [], LONGEST_RUN_S)[0], f"{scenario} did not end"
+        assert self.process.stdout.readline() == f"{scenario}\n", finish(self.process).stderr
+        return watched_outcome(self.folder, scenario)
+
+    def close(self):
+        finish(self.process)
 
 
 def marked(script, role):

@@ -2,9 +2,10 @@
 
 Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces, SCENARIO.json and
 SCENARIO.txt are left beside WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the
-backend instead.
+backend instead. If there is no case among the arguments, each line of stdin is one, and is echoed once it is done.
 """
 
+import gc
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ from rank_entry import become_rank
 
 whyhang, ranks, script = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 live = Path(os.environ["WHYHANG_DIR"])
+gc.freeze()  # or each rank copies and collects all of PyTorch's objects as it exits
 
 
 def run_rank(rank, scenario):
@@ -47,8 +49,8 @@ def watch(children, code):
         time.sleep(0.2)
 
 
-for case in sys.argv[4:]:
-    scenario, code = case.split("=")
+for case in sys.argv[4:] or sys.stdin:
+    scenario, code = case.strip().split("=")
     live.mkdir(parents=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]), WORLD_SIZE=str(ranks))
@@ -66,3 +68,4 @@ for case in sys.argv[4:]:
     live.with_name(f"{name}.txt").write_text(text)
     live.with_name("log").unlink()
     live.rename(live.with_name(name))
+    print(scenario, flush=True)
