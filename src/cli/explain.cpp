@@ -17,6 +17,12 @@ namespace {
 #define WHYHANG_SETTING_VALUE(name, ...) trace::name,
 constexpr std::array kAllSettings{WHYHANG_SETTINGS(WHYHANG_SETTING_VALUE)};
 
+std::string sample_of(Code code) {
+  std::string folder = fmt::format("samples/{}", name_of(code));
+  std::ranges::replace(folder, '-', '_');
+  return folder;
+}
+
 std::string code_as_text(const Explanation& explanation) {
   Page page{Palette(stdout)};
   page.line(Ink::bold, name_of(explanation.code), fmt::format(": {}", explanation.title));
@@ -29,10 +35,8 @@ std::string code_as_text(const Explanation& explanation) {
   page.line("");
   page.line(Ink::bold, "Fixes", "");
   for (const std::string_view fix : explanation.fixes) page.paragraph("  - ", fix);
-  if (!explanation.sample.empty()) {
-    page.line("");
-    page.line(fmt::format("samples/{} in whyhang's source has a whole program and its fix.", explanation.sample));
-  }
+  page.line("");
+  page.line(sample_of(explanation.code) + " in whyhang's source has a whole program and its fix.");
   return page.take();
 }
 
@@ -40,9 +44,7 @@ std::string code_as_markdown(const Explanation& explanation) {
   std::string text =
       fmt::format("## {}\n\n{}. {}\n\n```{}\n{}\n```\n\n- {}\n", name_of(explanation.code), explanation.title,
                   explanation.meaning, explanation.language, explanation.example, fmt::join(explanation.fixes, "\n- "));
-  if (!explanation.sample.empty())
-    text += fmt::format("\n[samples/{0}](../samples/{0}) has a whole program and its fix.\n", explanation.sample);
-  return text;
+  return text + fmt::format("\n[{0}](../{0}) has a whole program and its fix.\n", sample_of(explanation.code));
 }
 
 std::string codes_as_text() {

@@ -1,24 +1,13 @@
 """Programs that Intel's DPC++ built, run on its CPU device. There a barrier that some skip gives wrong results."""
 
-import math
-import re
 from pathlib import Path
 
 import pytest
 from compilers import build, built_once, dpcpp
-from harness import ROOT, SHIM, analyze, check, execute
+from harness import SHIM, analyze, check, execute
+from sycl_sample import SAMPLE, assert_is_the_samples_fault, line_with, losses
 
 PROGRAMS = Path(__file__).with_name("programs")
-SAMPLE = ROOT / "samples" / "ctc_early_exit"
-
-
-def line_with(source, text):
-    (number,) = [number for number, line in enumerate(source.read_text().splitlines(), 1) if text in line]
-    return (source.name, number)
-
-
-def losses(output):
-    return re.findall(r"loss of row \d+: (.*)", output)
 
 
 @pytest.fixture(scope="session")
@@ -31,35 +20,10 @@ def queues(tmp_path_factory):
     return built_once(tmp_path_factory, dpcpp, PROGRAMS / "queues.cpp")
 
 
-def assert_is_the_samples_fault(outcome):
-    root = outcome.root
-    assert (outcome.status, outcome.verdict) == (1, "hazard")
-    assert (root["code"], root["severity"], root["kernel"]) == ("exit-before-barrier", "error", "CtcAlpha")
-    assert (root["witness"]["block"], root["witness"]["arrived"], root["witness"]["absent"]) == ([0, 1, 0], 640, 384)
-    assert line_with(SAMPLE / "broken.cpp", "if (row >= batch) return") in outcome.lines("culprit")
-    assert line_with(SAMPLE / "broken.cpp", "group_barrier") in outcome.lines("waiting")
-
-
-def test_the_sample_fails_for_a_batch_that_does_not_fill_its_groups(broken, tmp_path):
-    outcome = check(tmp_path, [broken, 13], "--barriers")
-    assert_is_the_samples_fault(outcome)
-    assert "global range {16, 128} and local range {8, 128}" in outcome.text
-    assert len(losses(outcome.log)) == 13
-    assert_is_the_samples_fault(analyze(tmp_path))
-
-
-def test_the_sample_passes_for_a_batch_that_does(broken, tmp_path):
+def test_the_sample_passes_for_a_batch_that_fills_its_groups(broken, tmp_path):
     outcome = check(tmp_path, [broken, 16], "--barriers")
     outcome.assert_healthy()
     assert losses(outcome.log) == losses(execute(broken, 16).stdout) == [losses(outcome.log)[0]] * 16
-
-
-def test_the_fix_passes_and_is_right(tmp_path):
-    outcome = check(tmp_path, [dpcpp(SAMPLE / "fixed.cpp", tmp_path / "fixed"), 13], "--barriers")
-    outcome.assert_healthy()
-    assert outcome.report["findings"] == []
-    paths = math.comb(9, 3) + 2 * math.comb(9, 4) + math.comb(9, 5)  # from states 0 and 1 to 4 and 5, in nine steps
-    assert losses(outcome.log) == [f"{-math.log(paths / 4**10):.3f}"] * 13
 
 
 def test_without_a_flag_the_library_leaves_sycl_alone(broken, tmp_path):

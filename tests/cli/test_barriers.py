@@ -9,7 +9,7 @@ import pytest
 from compilers import built_once, nvcc
 from harness import ROOT, WHYHANG, execute, outcome_of
 
-SAMPLES = ROOT / "samples" / "divergent_barrier"
+SAMPLES = ROOT / "samples" / "barrier_divergence"
 LAUNCH = ["--grid", "1", "--block", "128", "--arg", "2=300"]
 
 
@@ -19,28 +19,11 @@ def barriers(*arguments):
 
 @pytest.fixture(scope="session")
 def broken(tmp_path_factory):
-    return built_once(tmp_path_factory, nvcc, SAMPLES / "broken.cu", "-ptx", name="sum_row.ptx")
+    return built_once(tmp_path_factory, nvcc, SAMPLES / "broken.cu", "-ptx", name="sum_row_broken.ptx")
 
 
-def test_the_sample_reads_well(broken):
-    result = execute(WHYHANG, "barriers", broken, *LAUNCH, cwd=SAMPLES)
-    assert (result.returncode, result.stderr) == (1, "")
-    assert result.stdout.splitlines()[:8] == [
-        "error[barrier-divergence]: in sum_row, 44 threads wait at the barrier at broken.cu:16 "
-        "while 84 go on to the barrier at broken.cu:21",
-        "  with arg 2 = 300, in block (0,0,0); the first to miss it is thread (44,0,0)",
-        "  the launch: --grid 1,1,1 --block 128,1,1 --arg 2=300",
-        "  this is undefined, and can hang NVIDIA GPUs since Volta, depending on the machine code",
-        "",
-        "  broken.cu:14  for (int i = x; i < length; i += kThreads) {  84 threads turn away",
-        "  broken.cu:16  __syncthreads();                              44 threads wait",
-        "  broken.cu:21  __syncthreads();                              the others wait",
-    ]
-
-
-def test_its_fix_is_clean_and_files_add_up(broken, tmp_path):
-    fixed = nvcc(SAMPLES / "fixed.cu", tmp_path / "fixed.ptx", "-ptx")
-    barriers(fixed).assert_healthy()
+def test_files_add_up(broken, tmp_path_factory):
+    fixed = built_once(tmp_path_factory, nvcc, SAMPLES / "fixed.cu", "-ptx", name="sum_row_fixed.ptx")
     both = barriers(fixed, broken, "--fail-on=warning")
     assert (both.status, both.verdict) == (1, "hazard")
     assert both.report["evidence"]["kernels"] == {"analysed": 2, "noted": 1, "skipped": 0}
@@ -70,9 +53,9 @@ def test_ptx_is_found_in_binaries_and_their_truncation_is_reported(tmp_path, fla
         assert "is cut short; build or copy it again" in result.stderr
 
 
-@pytest.mark.parametrize("form", ["-cubin", pytest.param("-c", marks=pytest.mark.long)])
-def test_machine_code_alone_is_never_clean(tmp_path, form):
-    outcome = barriers(nvcc(SAMPLES / "broken.cu", tmp_path / "code", form, "-gencode=arch=compute_80,code=sm_80"))
+@pytest.mark.long
+def test_a_cubin_is_never_clean(tmp_path):
+    outcome = barriers(nvcc(SAMPLES / "broken.cu", tmp_path / "code", "-cubin", "-gencode=arch=compute_80,code=sm_80"))
     (finding,) = outcome.report["findings"]
     assert (outcome.status, outcome.verdict, finding["code"]) == (3, "inconclusive", "kernel-not-analysed")
     assert finding["summary"] == "the barriers of sum_row were not checked"

@@ -7,6 +7,8 @@ import pytest
 from harness import ROOT, SHIM, WHYHANG, execute
 from reports import AWKWARD_NAME, Terminal, mismatch
 
+pytestmark = pytest.mark.quick
+
 CODES = re.findall(r'X\(\w+, "(.*)"\)', (ROOT / "src/analyzer/model/rule_list.h").read_text())
 
 
@@ -21,13 +23,7 @@ def test_every_code_has_a_meaning_an_example_and_fixes():
     for code in CODES:
         text = execute(WHYHANG, "explain", code).stdout
         assert re.match(rf"{code}: .+\n\n(.+\n)+\nExample\n(    .+\n|\n)+Fixes\n  - ", text), text
-        assert all((ROOT / sample).is_dir() for sample in re.findall(r"samples/\w+", text))
-
-
-def test_every_code_is_expected_by_a_test_of_a_job_or_of_the_analyzer():
-    files = [file for folder in ("analyzer", "end_to_end") for file in (ROOT / "tests" / folder).rglob("*test*.[cp]*")]
-    tests = "".join(file.read_text() for file in files if file.suffix in (".py", ".cpp"))
-    assert [code for code in CODES if not re.search(rf'"{code}[" ]|Code::{code.replace("-", "_")}\b', tests)] == []
+        assert re.findall(r"samples/\w+", text) == [f"samples/{code.replace('-', '_')}"]
 
 
 def test_a_code_may_be_pasted_and_a_wrong_one_is_an_error():

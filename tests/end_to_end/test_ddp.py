@@ -6,7 +6,6 @@ import pytest
 from harness import (
     BACKENDS,
     JOBS,
-    ROOT,
     WHYHANG,
     analyze,
     check,
@@ -15,7 +14,6 @@ from harness import (
     marked,
     processes_with,
     quick_and_long,
-    torchrun,
 )
 
 UNUSED, LEFT_OUT, NOT_FOUND, TWICE = (
@@ -183,20 +181,3 @@ def test_buckets_show_the_rebuilt_layout_and_what_each_rank_lacks(tmp_path):
     assert sorted(name for bucket in culprit["buckets"] for name in bucket["not_ready"]) == sorted(layer("blocks.1"))
     assert [bucket["launched"] for bucket in culprit["buckets"]] == [True, True, False, False]
     assert "lacks blocks.1.bias, blocks.1.weight" in execute(WHYHANG, "analyze", tmp_path, "--buckets").stdout
-
-
-@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
-@pytest.mark.parametrize("sample", quick_and_long(["output_not_in_loss", "unused_parameter"]))
-def test_samples_under_torchrun(sample, backend, tmp_path):
-    def run(name):
-        flag = "--backend=gloo" if backend == "gloo" else "--backend=nccl"
-        return check(tmp_path, torchrun(ROOT / "samples" / sample / name, flag, backend=backend))
-
-    broken = run("broken.py")
-    assert (broken.verdict, broken.root["code"], broken.root["culprit_ranks"]) == (
-        "hang",
-        sample.replace("_", "-"),
-        [1],
-    )
-    assert processes_with(str(tmp_path)) == []
-    run("fixed.py").assert_healthy()

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 
 import pytest
-from harness import BACKENDS, JOBS, analyze, check, emulator, job, quick_and_long
+from harness import BACKENDS, JOBS, analyze, check, emulator, job, quick_and_long, torchrun
 from scenarios import assert_each
 
 LAST, ALL = [2], [0, 1, 2]
@@ -131,3 +131,20 @@ def test_a_rank_that_ends_well_within_an_except_block_has_not_failed(scenario, t
 def test_an_exception_that_multiprocessing_turns_into_an_exit_is_named(tmp_path):
     root = check_ending("raises", tmp_path).root
     assert (root["code"], root["culprit_ranks"], "KeyError" in root["summary"]) == ("rank-failed", [1], True)
+
+
+def test_a_rank_that_never_reaches_init_is_shown_and_its_helpers_are_no_ranks(tmp_path):
+    script = tmp_path / "late.py"
+    script.write_text(
+        "import os, subprocess, sys, time, torch\n"
+        "if os.environ['RANK'] == '1':\n"
+        "    subprocess.run([sys.executable, '-c', 'import torch'], env=os.environ.copy())\n"
+        "    open(sys.argv[1], 'w').close(); time.sleep(600)\n"
+        "while not os.path.exists(sys.argv[1]): time.sleep(0.1)\n"
+        "torch.distributed.init_process_group('gloo')\n"
+    )
+    # The launcher has a rank of its own, as under Slurm.
+    outcome = check(tmp_path / "traces", torchrun(script, tmp_path / "imported"), "--timeout=3", RANK=0, WORLD_SIZE=2)
+    assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("init-incomplete", [1])
+    assert (outcome.lines("culprit"), outcome.lines("waiting")) == ({("late.py", 4)}, {("late.py", 6)})
+    assert len(list((tmp_path / "traces").iterdir())) == 2

@@ -16,7 +16,6 @@ struct Explanation {
   std::string_view language;  // of the example
   std::string_view example;
   std::vector<std::string_view> fixes;
-  std::string_view sample;  // a folder in samples/, if there is one
 };
 
 // Each is defined beside the code's main rule.

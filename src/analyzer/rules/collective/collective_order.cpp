@@ -136,8 +136,7 @@ Explanation explanation_of_collective_order() {
           "dist.all_reduce(x, group=first)\n"
           "dist.all_reduce(y, group=second)",
           {"Make the calls in one order on every rank, whatever the rank and its data.",
-           "Launch them from one thread, or inside one ncclGroupStart and ncclGroupEnd."},
-          "collective_order"};
+           "Launch them from one thread, or inside one ncclGroupStart and ncclGroupEnd."}};
 }
 
 }  // namespace whyhang

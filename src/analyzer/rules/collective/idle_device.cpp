@@ -64,8 +64,7 @@ Explanation explanation_of_idle_device() {
           "for (int i = 0; i < shards; ++i)  // 3 shards, 4 devices\n"
           "  ncclAllReduce(data[i], data[i], n, ncclFloat, ncclSum, comms[i], streams[i]);\n"
           "ncclGroupEnd();",
-          {"Make the call for every device of the communicator, with zeros where there is no shard."},
-          "idle_device"};
+          {"Make the call for every device of the communicator, with zeros where there is no shard."}};
 }
 
 }  // namespace whyhang

@@ -258,8 +258,7 @@ Explanation explanation_of_init_incomplete() {
           "everyone = dist.new_group([0, 1, 2])",
           {"Call new_group on every rank, members or not, in the same order and with the same ranks.",
            "Check that as many processes start as the world size says.",
-           "Check MASTER_ADDR, MASTER_PORT, the firewall, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME."},
-          "init_incomplete"};
+           "Check MASTER_ADDR, MASTER_PORT, the firewall, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME."}};
 }
 
 }  // namespace whyhang

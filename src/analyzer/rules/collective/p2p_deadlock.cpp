@@ -47,8 +47,7 @@ Explanation explanation_of_p2p_deadlock() {
           "dist.send(outbox, dst=(rank + 1) % world_size)",
           {"Post the sends and receives together with batch_isend_irecv.",
            "Let some ranks, such as the even ones, send first and the others receive first.",
-           "Check that peers and tags agree."},
-          "p2p_deadlock"};
+           "Check that peers and tags agree."}};
 }
 
 }  // namespace whyhang

@@ -61,8 +61,7 @@ Explanation explanation_of_ungrouped_launch() {
           "  cudaStreamSynchronize(streams[i]);\n"
           "}",
           {"Put the calls for all devices between ncclGroupStart and ncclGroupEnd, and synchronize only after that.",
-           "Create the communicators with ncclCommInitAll, or inside a group."},
-          "ungrouped_launch"};
+           "Create the communicators with ncclCommInitAll, or inside a group."}};
 }
 
 }  // namespace whyhang

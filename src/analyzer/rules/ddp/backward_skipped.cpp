@@ -44,8 +44,7 @@ Explanation explanation_of_backward_skipped() {
           "loss.backward()",
           {"Skip on all ranks or on none: all_reduce the decision first.",
            "Call backward on a zero loss instead of skipping.",
-           "Run a forward that needs no backward under torch.no_grad()."},
-          "backward_skipped"};
+           "Run a forward that needs no backward under torch.no_grad()."}};
 }
 
 }  // namespace whyhang

@@ -76,8 +76,7 @@ Explanation explanation_of_ddp_bypassed() {
           "loss = model.module.training_step(batch)\n"
           "loss.backward()",
           {"Call the wrapper, model(batch), and let the module's forward call the other method.",
-           "Use the inner module only under torch.no_grad()."},
-          "ddp_bypassed"};
+           "Use the inner module only under torch.no_grad()."}};
 }
 
 }  // namespace whyhang

@@ -130,8 +130,7 @@ Explanation explanation_of_output_not_in_loss() {
           {"Use the output in the loss on every rank. A zero weight will do: loss + 0 * out[\"normals\"].sum().",
            "Pass find_unused_parameters=True, if it is off and the finding suggests it.",
            "If the output is not meant to train, return it with .detach(), and freeze the parameters that only it "
-           "uses before wrapping the model."},
-          "output_not_in_loss"};
+           "uses before wrapping the model."}};
 }
 
 }  // namespace whyhang

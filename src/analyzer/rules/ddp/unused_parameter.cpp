@@ -161,8 +161,7 @@ Explanation explanation_of_unused_parameter() {
           "    return x",
           {"Run the module on every rank in every step, and multiply its result by zero where it does not count.",
            "Pass find_unused_parameters=True to DDP, which costs a walk of the graph in each step.",
-           "If the parameters should never train, call requires_grad_(False) on them before wrapping the model."},
-          "unused_parameter"};
+           "If the parameters should never train, call requires_grad_(False) on them before wrapping the model."}};
 }
 
 }  // namespace whyhang

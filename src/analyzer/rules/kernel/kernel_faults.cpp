@@ -131,8 +131,7 @@ Explanation explanation_of_barrier_divergence() {
           "}",
           {"Give all threads the same number of rounds, and put the bounds check around the work, not around the "
            "barrier.",
-           "Move the barrier out of a branch that depends on the thread or its data."},
-          "divergent_barrier"};
+           "Move the barrier out of a branch that depends on the thread or its data."}};
 }
 
 Explanation explanation_of_exit_before_barrier() {
@@ -146,8 +145,7 @@ Explanation explanation_of_exit_before_barrier() {
           "tile[item.get_local_id(0)] = input[item.get_global_id(0)];\n"
           "sycl::group_barrier(item.get_group());",
           {"Replace the return with a flag that guards the work, so that every thread reaches every barrier.",
-           "Return early only on a condition that is equal for the whole block."},
-          "ctc_early_exit"};
+           "Return early only on a condition that is equal for the whole block."}};
 }
 
 Explanation explanation_of_kernel_not_analysed() {

@@ -175,8 +175,7 @@ Explanation explanation_of_rank_failed() {
           "    continue",
           {"Fix the error. It is in the output of the rank that is named.",
            "Let the exception end the job, or all_reduce a flag so that every rank skips the same work.",
-           "Make no collective call in an except or finally block: the other ranks never get there."},
-          "rank_failed"};
+           "Make no collective call in an except or finally block: the other ranks never get there."}};
 }
 
 }  // namespace whyhang

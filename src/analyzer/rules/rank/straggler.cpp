@@ -77,8 +77,7 @@ Explanation explanation_of_straggler() {
           "    save_images(batch)  # in every step\n"
           "model(batch).sum().backward()",
           {"Compare its batches and its extra work, such as logging, with the others'.",
-           "If those are equal, check the clocks, storage and other tenants of its host."},
-          "straggler"};
+           "If those are equal, check the clocks, storage and other tenants of its host."}};
 }
 
 }  // namespace whyhang

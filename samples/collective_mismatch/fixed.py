@@ -1,0 +1,34 @@
+"""Every rank reduces the accuracy, and only the printing is left in the branch.
+
+torchrun --nproc-per-node 3 fixed.py [--backend nccl]
+"""
+
+import argparse
+import os
+
+import torch
+import torch.distributed as dist
+
+
+def work(rank: int, device: str) -> None:
+    accuracy = torch.rand(4, device=device)
+    dist.all_reduce(accuracy)
+    if rank == 0:
+        print("accuracy of each class:", (accuracy / dist.get_world_size()).tolist())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo")
+    backend = parser.parse_args().backend
+    device = f"cuda:{os.environ['LOCAL_RANK']}" if backend == "nccl" else "cpu"
+    if backend == "nccl":
+        torch.cuda.set_device(device)
+    dist.init_process_group(backend)
+    work(dist.get_rank(), device)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
