@@ -3,7 +3,10 @@
 import re
 from collections import Counter
 
+import pytest
 from harness import ROOT
+
+pytestmark = pytest.mark.quick
 
 SOURCES = ROOT / "src"
 FILES = [path.relative_to(SOURCES) for path in SOURCES.rglob("*.*") if "__pycache__" not in path.parts]

@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from harness import ROOT
+
+pytestmark = pytest.mark.quick
 
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
 

@@ -7,6 +7,8 @@ import pytest
 from dumps import SECOND, Recorder, dump_signal_line, recorders, save, watchdog_lines, with_absent
 from harness import analyze
 
+pytestmark = pytest.mark.quick
+
 
 def blamed(outcome):
     return sorted({rank for finding in outcome.alarms for rank in finding["culprit_ranks"]})

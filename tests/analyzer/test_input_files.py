@@ -14,6 +14,8 @@ import pytest
 from dumps import save, with_absent
 from harness import ROOT, WHYHANG, analyze, execute, outcome_of
 
+pytestmark = pytest.mark.quick
+
 
 def refusal(path):
     result = execute(WHYHANG, "analyze", path)

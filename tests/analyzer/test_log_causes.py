@@ -8,6 +8,8 @@ from dumps import NcclLog, dump_signal_line, save, watchdog_lines, with_absent
 from harness import WHYHANG, analyze, execute
 from test_logs import analyze_lines, blamed, interleaved, nccl_log, nccl_logs, remarks
 
+pytestmark = pytest.mark.quick
+
 C10D = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
 GLOO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:547]"
 CLOSED = f"{GLOO} Connection closed by peer [192.0.2.5]:21402"

@@ -7,6 +7,8 @@ import pytest
 from dumps import NcclLog, dump_signal_line, watchdog_lines
 from harness import WHYHANG, analyze, execute
 
+pytestmark = pytest.mark.quick
+
 
 def analyze_lines(folder, lines, name="job.log"):
     (folder / name).write_text("\n".join(lines) + "\n")

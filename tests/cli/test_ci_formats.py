@@ -11,6 +11,8 @@ from dumps import recorders, save
 from harness import WHYHANG, execute
 from reports import AWKWARD_NAME, ddp_hang, mismatch, pip, report
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def inside(tmp_path):

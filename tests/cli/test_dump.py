@@ -8,6 +8,8 @@ import pytest
 from harness import ROOT, WHYHANG, check, execute
 from real_nccl import PROGRAMS, over
 
+pytestmark = pytest.mark.quick
+
 
 def dump(trace, *flags):
     result = execute(WHYHANG, "dump", *flags, trace)

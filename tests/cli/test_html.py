@@ -8,6 +8,8 @@ from dumps import recorders, save
 from harness import ROOT, WHYHANG, emulator, execute
 from reports import AWKWARD_NAME, ddp_hang, mismatch, pip, report
 
+pytestmark = pytest.mark.quick
+
 # The least contrast between any text and what is behind it, as WCAG defines it.
 LEAST_CONTRAST = """() => {
   const luminance = colour => {

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
 from dumps import recorders, save
 from harness import ROOT, analyze, execute
 from reports import assert_reads_well, mismatch, report
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_wide_pipeline_folds_its_transfers_and_names_the_call_that_is_missed(tmp_path):

@@ -2,8 +2,11 @@
 
 import re
 
+import pytest
 from harness import ROOT
 from reports import AWKWARD_NAME, ddp_hang, mismatch, report
+
+pytestmark = pytest.mark.quick
 
 RULES = re.findall(r"X\((\w+Rule), (\w+)\)", (ROOT / "src/analyzer/model/rule_list.h").read_text())
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from harness import analyze
 
+pytestmark = pytest.mark.quick
+
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
