@@ -1,15 +1,19 @@
 // Spreads the check over the images and kernels of a file.
-
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
 #include <mutex>
 #include <set>
 
+#include "analyzer/barrier/check.h"
 #include "analyzer/barrier/kernel_check.h"
 #include "analyzer/barrier/read/containers.h"
 #include "analyzer/barrier/read/file_bytes.h"
-#include "analyzer/barrier/work_queue.h"
+#include "analyzer/model/parallel.h"
 #include "analyzer/source/native_symbols.h"
 
 namespace whyhang::barrier {
@@ -25,6 +29,56 @@ auto naming_file(const std::string& name, const Action& action) {
     throw InputError(fmt::format("cannot read {}: {}; build or copy it again", name, malformed.what()));
   }
 }
+
+// Tasks that may add more. What they add runs first, so few of the large things that they share are alive at a time.
+class WorkQueue {
+ public:
+  void add(std::function<void()> task) {
+    const std::scoped_lock lock(mutex_);
+    if (running_ > 0) {
+      tasks_.push_front(std::move(task));
+    } else {
+      tasks_.push_back(std::move(task));
+    }
+    changed_.notify_one();
+  }
+
+  // Runs them on all cores. After a task has thrown no other is started, and this throws the same.
+  void run() {
+    run_on_cores(SIZE_MAX, [this] { work(); });
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [&] { return !tasks_.empty() || running_ == 0; });
+      if (tasks_.empty() || failure_) break;
+      std::function<void()> task = std::move(tasks_.front());
+      tasks_.pop_front();
+      ++running_;
+      lock.unlock();
+      std::exception_ptr failure;
+      try {
+        task();
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      task = nullptr;
+      lock.lock();
+      --running_;
+      if (!failure_) failure_ = failure;
+    }
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> tasks_;
+  std::size_t running_ = 0;
+  std::exception_ptr failure_;
+};
 
 }  // namespace
 
@@ -196,6 +250,24 @@ Result Module::check_all(std::string_view filter, const Request& request, const 
   fold_skips(all.findings);
   total.add(std::move(all));
   return total;
+}
+
+bool Result::can_hang() const {
+  return std::ranges::any_of(findings,
+                             [](const Finding& finding) { return finding.witness && finding.witness->hangs; });
+}
+
+Verdict Result::verdict() const {
+  if (!findings.empty() && findings.front().severity != Severity::note) return Verdict::hazard;
+  return tally.analysed == 0 ? Verdict::inconclusive : Verdict::healthy;
+}
+
+void Result::add(Result other) {
+  tally += other.tally;
+  std::ranges::move(other.findings, std::back_inserter(findings));
+  std::ranges::stable_sort(findings, std::greater(), [](const Finding& finding) {
+    return std::pair(finding.severity, finding.witness.has_value());
+  });
 }
 
 }  // namespace whyhang::barrier

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "analyzer/ingest/common/observation.h"
-#include "analyzer/ingest/dumps/dump_times.h"
+#include "analyzer/ingest/dumps/dump_set.h"
 
 namespace whyhang {
 

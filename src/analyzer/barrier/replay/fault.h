@@ -1,9 +1,11 @@
-// What a replay saw go wrong.
+// What a replay saw go wrong, and what that does on each target.
 #pragma once
 
 #include <optional>
 
 #include "analyzer/barrier/ir/ir.h"
+#include "analyzer/barrier/ir/request.h"
+#include "analyzer/model/finding.h"
 
 namespace whyhang::barrier {
 
@@ -29,5 +31,16 @@ struct Fault {
   bool stays_stuck = false;        // even if barriers pair up as they come, and threads that left do not count
   bool loses_whole_warp = false;   // then or later, a barrier lacks a warp of which every thread has left
 };
+
+struct Effect {
+  Severity severity{};
+  bool hangs = false;
+  std::string explanation;
+};
+
+Effect effect_of(const Kernel& kernel, const Fault& fault, Target target);
+
+Target default_target_of(Language language);
+std::uint32_t default_subgroup_size_of(Target target);
 
 }  // namespace whyhang::barrier

@@ -3,7 +3,7 @@
 
 #include "analyzer/barrier/replay/arguments.h"
 #include "analyzer/barrier/replay/block.h"
-#include "analyzer/barrier/replay/effects.h"
+#include "analyzer/barrier/replay/fault.h"
 
 namespace whyhang::barrier {
 

@@ -21,8 +21,4 @@ std::uint64_t presumed_count(const JointGroup& group);
 // For each rank that has one, a pending call that its peers have left behind.
 std::unordered_map<const Observation*, const SeenCall*> find_overtaken_calls(const std::vector<JointGroup>& groups);
 
-// Makes each such transfer finished or pending. `links` are by group, and the collectives must be settled.
-void infer_transfers(const std::vector<JointGroup>& groups, const std::vector<Links>& links,
-                     std::vector<Observation>& observations);
-
 }  // namespace whyhang

@@ -1,4 +1,4 @@
-#include "analyzer/barrier/replay/effects.h"
+#include "analyzer/barrier/replay/fault.h"
 
 namespace whyhang::barrier {
 namespace {
