@@ -1,7 +1,6 @@
-#include "cli/completions.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <CLI/CLI.hpp>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 """The probe of `whyhang doctor -- PYTHON`: one rank's worth of training, under the library.
 
-It writes what it learns, and all other output, to the file that its argument names. See doctor_examination.h.
+It writes what it learns, and all other output, to the file that its argument names. See doctor.cpp.
 """
 
 from __future__ import annotations

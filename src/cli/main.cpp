@@ -1,15 +1,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-
 #include <CLI/CLI.hpp>
+
 #include <iostream>
 #include <map>
 
-#include "cli/completions.h"
 #include "cli/options.h"
 #include "cli/selftest/selftest.h"
 #include "monitor/launch/recording.h"
-#include "report/printable.h"
+#include "report/page.h"
 #include "report/report.h"
 #include "trace/settings.h"
 
@@ -282,6 +281,7 @@ int dispatch(int argument_count, char** arguments) {
 }
 
 }  // namespace
+
 }  // namespace whyhang::cli
 
 int main(int argument_count, char** arguments) {

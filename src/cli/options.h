@@ -7,8 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "monitor/launch/job_options.h"
+#include "monitor/launch/recording.h"
 #include "report/report_options.h"
+
+namespace CLI {
+class App;
+}
 
 namespace whyhang::cli {
 
@@ -46,6 +50,8 @@ int verdict(const std::filesystem::path& directory, const std::string& pid, cons
 int explain(const std::string& topic, bool as_markdown);
 int dump(const std::filesystem::path& path, bool wants_json);
 int env(const JobOptions& job);
+// Prints the script for bash, fish or zsh, made from the parser's own commands and options.
+int completions(const CLI::App& app, const std::string& shell);
 int doctor(const JobOptions& options);
 int doctor_probe(const std::filesystem::path& output);
 

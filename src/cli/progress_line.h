@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include "report/printable.h"
+#include "report/page.h"
 
 namespace whyhang::cli {
 

@@ -3,9 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <condition_variable>
+#include <cstdlib>
 #include <iostream>
+#include <mutex>
+#include <thread>
 
-#include "monitor/stand_in.h"
+#include "monitor/launch/process_tree.h"
 #include "monitor/verdict_printer.h"
 #include "monitor/watched_job.h"
 
@@ -26,6 +30,26 @@ int exit_like(int status) {
   return kShellSignalBase + WTERMSIG(status);
 }
 
+bool is_stopped_within(const std::stop_token& stop, std::chrono::seconds duration) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  return std::condition_variable_any().wait_for(lock, stop, duration, [&] { return stop.stop_requested(); });
+}
+
+// A trace folder whose server is down blocks whoever reads it. The job must get its signals and its exit all the same.
+// So a thread runs this during each read. After a moment it tends the tree in the place of the reader, which must leave
+// the tree alone meanwhile. If it outlasts the command by a minute, it ends this process as the command ended.
+void stand_in_for_reader(const std::stop_token& stop, ProcessTree& tree) {
+  using namespace std::chrono_literals;
+  if (is_stopped_within(stop, 1s)) return;
+  while (!stop.stop_requested() && !tree.status()) {
+    if (const auto signal = tree.wait(200ms)) tree.forward(*signal);
+  }
+  if (is_stopped_within(stop, 60s)) return;
+  std::cerr << "whyhang: no verdict, since the trace folder is slow or does not answer; try `whyhang analyze` later\n";
+  std::_Exit(exit_like(*tree.status()));
+}
+
 }  // namespace
 
 int run(const JobOptions& options, bool kill_on_hang) {
@@ -34,7 +58,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
   VerdictPrinter verdict_printer(options.directory);
   while (!job.tree().status()) {
     if (const auto signal = job.tree().wait(job.pause())) job.tree().forward(*signal);
-    std::optional<StandIn> stand_in(std::in_place, job.tree(), exit_like);
+    std::optional<std::jthread> stand_in(std::in_place, stand_in_for_reader, std::ref(job.tree()));
     const std::optional<Diagnosis> diagnosis = job.poll();
     verdict_printer.follow_job(job.latest_job());
     if (job.is_clear()) verdict_printer.tell_all_clear();
@@ -58,7 +82,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
       return kFound;
     }
   }
-  const StandIn stand_in(job.tree(), exit_like);
+  const std::jthread stand_in(stand_in_for_reader, std::ref(job.tree()));
   if (const auto diagnosis = job.conclude_for_all()) verdict_printer.conclude(*diagnosis);
   return exit_like(*job.tree().status());
 }

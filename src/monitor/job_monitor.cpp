@@ -7,8 +7,7 @@
 
 #include "analyzer/diagnose/diagnose.h"
 #include "analyzer/views/overview.h"
-#include "monitor/native_stacks.h"
-#include "monitor/rescue.h"
+#include "monitor/live_traces.h"
 #include "monitor/shared_watch.h"
 #include "trace/reader.h"
 

@@ -12,7 +12,7 @@
 #include "analyzer/load/evidence.h"
 #include "analyzer/views/overview.h"
 #include "monitor/launch/recording.h"
-#include "monitor/rescue.h"
+#include "monitor/live_traces.h"
 #include "trace/settings.h"
 
 namespace whyhang {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "monitor/job_monitor.h"
-#include "monitor/launch/job_options.h"
 #include "monitor/launch/process_tree.h"
+#include "monitor/launch/recording.h"
 #include "monitor/shared_watch.h"
 
 namespace whyhang {

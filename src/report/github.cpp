@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "analyzer/model/words.h"
-#include "report/markup.h"
+#include "report/report.h"
 #include "report/repository.h"
 #include "report/wording.h"
 

@@ -1,6 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include "report/markup.h"
 #include "report/report.h"
 
 namespace whyhang {

@@ -1,10 +1,10 @@
 // A test case for each finding. The suite fails exactly when the command's exit code is not zero.
 #include <fmt/format.h>
-
 #include <pugixml.hpp>
+
 #include <sstream>
 
-#include "report/markup.h"
+#include "report/report.h"
 #include "report/repository.h"
 #include "report/wording.h"
 

@@ -4,10 +4,7 @@
 
 #include <algorithm>
 
-#include "report/printable.h"
-
 namespace whyhang {
-
 namespace {
 
 // Takes as many words as fit, and at least one.

@@ -1,6 +1,7 @@
 #include "report/report.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cerrno>
@@ -50,6 +51,17 @@ int ReportSink::deliver(Report report, std::span<const Job> jobs) {
   if (std::fwrite(text.data(), 1, text.size(), stream) != text.size() || std::fflush(stream) != 0) fail(errno);
   if (file_ && std::fclose(file_.release()) != 0) fail(errno);
   return exit_code_for(report.diagnosis, options_.fail_on);
+}
+
+std::string markup_without_log_commands(std::string_view markup) {
+  std::string result;
+  for (const char letter : markup) result += letter == ':' && result.ends_with(':') ? "&#58;" : std::string(1, letter);
+  return trace::without_log_commands(result, "&#35;");
+}
+
+std::string write_json(const nlohmann::ordered_json& json) {
+  const std::string text = json.dump(2, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
+  return trace::without_log_commands(text, "\\u0023") + "\n";
 }
 
 }  // namespace whyhang

@@ -1,6 +1,8 @@
 // A report, its formats, and where it goes.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <array>
 #include <cstdio>
 #include <filesystem>
@@ -14,7 +16,7 @@
 #include "analyzer/model/skipped.h"
 #include "analyzer/views/buckets.h"
 #include "analyzer/views/overview.h"
-#include "report/palette.h"
+#include "report/page.h"
 #include "report/report_options.h"
 
 namespace whyhang {
@@ -78,5 +80,10 @@ class ReportSink {
   ReportOptions options_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
+
+// The same XML or HTML, spelt so that a CI service finds no "::" or "##[" in it.
+std::string markup_without_log_commands(std::string_view markup);
+// In ASCII, so that the values stay as they are and yet nothing in them steers a terminal or a CI service.
+std::string write_json(const nlohmann::ordered_json& json);
 
 }  // namespace whyhang

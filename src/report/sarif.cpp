@@ -1,11 +1,11 @@
 // SARIF 2.1.0, for code scanning.
 #include <fmt/format.h>
-
-#include <cctype>
 #include <nlohmann/json.hpp>
 
+#include <cctype>
+
 #include "analyzer/rules/explanations.h"
-#include "report/markup.h"
+#include "report/report.h"
 #include "report/repository.h"
 #include "report/wording.h"
 #include "trace/hash.h"

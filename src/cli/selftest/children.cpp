@@ -8,7 +8,6 @@
 
 #include <cstring>
 
-#include "monitor/launch/descendants.h"
 #include "monitor/launch/process_tree.h"
 #include "report/report_options.h"
 

@@ -18,6 +18,10 @@ struct JobRequest {
   std::string flag;
 };
 
+// Leaves this process, and so its jobs, no variable that joins them to another job, records them or changes their
+// course. NCCL and Gloo keep to the loopback interface.
+void isolate_environment();
+
 class JobRunner {
  public:
   // Throws UsageError if that Python cannot import PyTorch.

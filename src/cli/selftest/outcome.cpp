@@ -5,7 +5,7 @@
 #include <deque>
 #include <fstream>
 
-#include "report/printable.h"
+#include "report/page.h"
 
 namespace whyhang::cli::selftest {
 namespace {

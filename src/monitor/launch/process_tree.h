@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +15,12 @@
 #include "monitor/launch/signal_observer.h"
 
 namespace whyhang {
+
+// The processes below this one, whatever session they have moved to. Without those in `excluded`, and all below them.
+std::vector<pid_t> descendants(const std::set<pid_t>& excluded);
+
+// Returns once `find` finds none. It must reap those that are ours.
+void stop_and_kill(const std::function<std::vector<pid_t>()>& find, std::chrono::seconds longest_wait);
 
 // Returns only if the command cannot be started, with the errno that says why.
 int replace_process(const std::vector<std::string>& command);

@@ -1,12 +1,26 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "monitor/launch/job_options.h"
+#include "analyzer/diagnose/allowance.h"
 
 namespace whyhang {
+
+struct JobOptions {
+  std::vector<std::string> command;
+  std::filesystem::path directory;
+  std::optional<double> timeout;
+  bool kernels = false;
+  bool barriers = false;
+  bool native_stacks = false;
+  bool nccl_profiler = false;
+  Allowances allowances;
+  std::string progress;  // empty leaves it to the environment
+};
 
 inline constexpr const char* kPreloadVariable = "LD_PRELOAD";
 

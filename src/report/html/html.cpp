@@ -1,17 +1,17 @@
 // Fills page.html.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <inja/inja.hpp>
 
 #include <algorithm>
-#include <inja/inja.hpp>
 #include <ranges>
 
 #include "analyzer/model/words.h"
 #include "analyzer/rules/explanations.h"
 #include "html_templates.h"
 #include "report/html/parts.h"
-#include "report/markup.h"
 #include "report/page.h"
+#include "report/report.h"
 #include "report/wording.h"
 
 namespace whyhang {

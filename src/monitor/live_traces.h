@@ -1,0 +1,24 @@
+// What a monitor writes into the traces of its job's ranks.
+#pragma once
+
+#include <span>
+
+#include "analyzer/ingest/trace/trace_files.h"
+#include "analyzer/model/finding.h"
+#include "analyzer/model/job.h"
+
+namespace whyhang {
+
+// A rank that a signal ends cannot write its last snapshot, and its live trace is on a node that the job is about to
+// lose. This moves those of this machine into the folder. `job` was read from `files`. A failure loses nothing.
+void rescue_live_traces(const Job& job, const JobFiles& files);
+
+// Says in the traces that this invocation ended their ranks, or their peers' errors would make them look like the
+// cause.
+void record_own_kill(const JobFiles& files, std::string_view invocation, bool were_stopped = false);
+
+// Has the ranks whose stacks the finding shows add their native ones, as far as they run on this host. Returns whether
+// any has, and so whether the traces are worth reading again.
+bool ask_for_native_stacks(const Finding& finding, std::span<const JobFiles> jobs);
+
+}  // namespace whyhang
