@@ -12,7 +12,7 @@
 #include "interpose/cuda/dependencies.h"
 #include "interpose/cuda/kernel_code.h"
 #include "interpose/cuda/kernel_launches.h"
-#include "interpose/kernels/distinct_launches.h"
+#include "interpose/kernels/launch.h"
 #include "interpose/lifecycle/lifecycle.h"
 #include "interpose/loader/hook.h"
 #include "interpose/os/fork_local.h"

@@ -1,14 +1,13 @@
 // Addresses, seeds and learning rates change from launch to launch and decide no barrier, but nothing says which bytes
 // of the arguments those are. So a launch is read as 32-bit words, and a word that has taken too many values stops
 // telling launches apart. Sizes and counts are small numbers, which may take many more values than large ones.
-#include "interpose/kernels/distinct_launches.h"
-
 #include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "interpose/kernels/launch.h"
 #include "interpose/os/fixed_map.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/os/spin_lock.h"

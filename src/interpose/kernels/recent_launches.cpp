@@ -1,9 +1,8 @@
-#include "interpose/kernels/recent_launches.h"
-
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
+#include "interpose/kernels/launch.h"
 #include "interpose/os/fork_local.h"
 
 namespace whyhang::interpose {

@@ -25,6 +25,7 @@
 #include "interpose/os/growing_map.h"
 #include "interpose/os/spin_lock.h"
 #include "interpose/os/unnoticed.h"
+#include "interpose/recorder/recorder.h"
 
 namespace whyhang::interpose::nccl {
 namespace {
@@ -111,9 +112,9 @@ CommunicatorEntry child_of(trace::Writer& writer, const CommunicatorEntry& paren
 // Runs `call` as a wait for the other members. After it, `polled` names the communicator that may be in progress.
 template <typename Call>
 ncclResult_t create(trace::Writer& writer, const Call& call, const char* function, const ncclComm_t* polled,
-                    trace::CreationEntry entry = {}) {
+                    trace::CreationEntry entry = {}, trace::CreationKind kind = trace::CreationKind::communicator) {
   entry.function = intern(writer, function);
-  entry.kind = trace::CreationKind::communicator;
+  entry.kind = kind;
   ScopedCreation creation(writer, entry);
   const ncclResult_t result = call();
   if (was_refused(result)) creation.conclude(trace::Progress::rejected);
@@ -239,6 +240,21 @@ ncclResult_t tear_down(const Call& call, ncclComm_t handle, trace::WaitKind kind
   const ncclResult_t result = end(call, handle, new_state, frees_handle);
   if (accepted(result)) expect_late_wait(*writer, wait, frees_handle ? nullptr : handle);
   return result;
+}
+
+template <typename... Args>
+ncclResult_t meet(const char* function, Real<ncclComm_t, Args...> real, ncclComm_t handle,
+                  std::type_identity_t<Args>... arguments) {
+  trace::Writer* writer = inside_nccl ? nullptr : recorder();
+  const trace::CommunicatorEntry* communicator = writer == nullptr ? nullptr : communicator_of(*writer, handle);
+  const auto call = [&] { return forward(real, handle, arguments...); };
+  if (communicator == nullptr) return call();
+  const std::uint64_t key =
+      communicator->identity == 0 ? 0 : trace::Hash().add(function).add(communicator->identity).value();
+  return create(
+      *writer, call, function, &handle,
+      {.key = key, .parent = writer->ref_of(communicator), .rank = communicator->rank, .size = communicator->size},
+      trace::CreationKind::host_barrier);
 }
 
 }  // namespace
@@ -421,5 +437,27 @@ ncclResult_t get_async_error(Real<ncclComm_t, ncclResult_t*> real, ncclComm_t ha
       *error == ncclSuccess);
   return result;
 }
+
+ncclResult_t register_window(Real<ncclComm_t, void*, std::size_t, void*, int> real, ncclComm_t handle, void* buffer,
+                             std::size_t bytes, void* window, int flags) {
+  const ncclResult_t result = meet("ncclCommWindowRegister", real, handle, buffer, bytes, window, flags);
+  if (accepted(result)) note_unrecorded_waits(handle);
+  return result;
+}
+
+ncclResult_t create_device_communicator(Real<ncclComm_t, const void*, void*> real, ncclComm_t handle,
+                                        const void* requirements, void* created) {
+  const ncclResult_t result = meet("ncclDevCommCreate", real, handle, requirements, created);
+  if (accepted(result)) note_unrecorded_waits(handle);
+  return result;
+}
+
+ncclResult_t suspend(Real<ncclComm_t, int> real, ncclComm_t handle, int flags) {
+  constexpr unsigned kSuspendsMemory = 1;  // NCCL_SUSPEND_MEM; without it the call does nothing
+  if ((static_cast<unsigned>(flags) & kSuspendsMemory) == 0) return forward(real, handle, flags);
+  return meet("ncclCommSuspend", real, handle, flags);
+}
+
+ncclResult_t resume(Real<ncclComm_t> real, ncclComm_t handle) { return meet("ncclCommResume", real, handle); }
 
 }  // namespace whyhang::interpose::nccl

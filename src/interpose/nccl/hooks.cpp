@@ -3,7 +3,6 @@
 #include "interpose/loader/hook.h"
 #include "interpose/nccl/communicators.h"
 #include "interpose/nccl/hook_table.h"
-#include "interpose/nccl/host_barriers.h"
 #include "interpose/nccl/operations.h"
 #include "interpose/recorder/recorder.h"
 

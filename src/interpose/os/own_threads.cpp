@@ -1,5 +1,11 @@
 #include "interpose/os/own_threads.h"
 
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <cstring>
 #include <stdexcept>
@@ -52,5 +58,20 @@ void start_thread(const char* name, void* (*work)(void*), void* argument) {
 }
 
 std::uint32_t count_own_threads() { return trace::load(*running_threads); }
+
+void run_in_hidden_child(int (*work)(void*), void* argument) {
+  void* stack =
+      mmap(nullptr, kHiddenChildStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  if (stack == MAP_FAILED) return;
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const pid_t child =
+      clone(work, static_cast<std::byte*>(stack) + kHiddenChildStackBytes, CLONE_VM | CLONE_VFORK, argument);
+  if (child > 0) syscall(SYS_wait4, child, nullptr, __WCLONE, nullptr);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  munmap(stack, kHiddenChildStackBytes);
+}
 
 }  // namespace whyhang::interpose

@@ -8,7 +8,7 @@
 #include "interpose/calls/threads.h"
 #include "interpose/kernels/binary.h"
 #include "interpose/kernels/code_files.h"
-#include "interpose/kernels/distinct_launches.h"
+#include "interpose/kernels/launch.h"
 #include "interpose/os/fixed_map.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/recorder/recorder.h"

@@ -7,7 +7,7 @@
 #include <deque>
 #include <mutex>
 
-#include "interpose/kernels/recent_launches.h"
+#include "interpose/kernels/launch.h"
 #include "interpose/sycl/runtime.h"
 
 namespace whyhang::interpose::sycl {

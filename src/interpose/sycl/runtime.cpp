@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "interpose/kernels/distinct_launches.h"
+#include "interpose/kernels/launch.h"
 #include "interpose/lifecycle/lifecycle.h"
 #include "interpose/loader/loaded_objects.h"
 #include "interpose/loader/symbols.h"
