@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <bit>
-#include <charconv>
+
+#include "analyzer/barrier/ir/arithmetic.h"
+#include "analyzer/ingest/io/cursor.h"
 
 namespace whyhang::cli {
 namespace {
@@ -21,13 +23,6 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
     start = end + 1;
   }
   return parts;
-}
-
-template <typename Number, typename... Base>
-std::optional<Number> parse_number(std::string_view text, Base... base) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 // Returns nothing unless it is a whole number that fits, with or without a sign.
@@ -70,8 +65,7 @@ std::optional<std::string> parse_memory(std::string_view type, std::string_view 
   for (const std::string_view text : split_at_commas(values)) {
     std::uint64_t element = 0;
     if (const auto real = is_real ? parse_number<double>(text) : std::nullopt) {
-      element =
-          bits == 32 ? std::bit_cast<std::uint32_t>(static_cast<float>(*real)) : std::bit_cast<std::uint64_t>(*real);
+      element = barrier::bits_of_real(*real, bits);
     } else if (const auto whole = parse_integer(text, bits); is_whole && whole) {
       element = *whole;
     } else {

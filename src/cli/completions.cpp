@@ -3,14 +3,14 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <iomanip>
+#include <sstream>
 
 #include "analyzer/rules/explanations.h"
 #include "cli/options.h"
 
 namespace whyhang::cli {
 namespace {
-
-std::vector<const CLI::App*> commands_of(const CLI::App& app) { return app.get_subcommands({}); }
 
 // Between spaces. CLI11 tells them only as part of the type's name: "TEXT:{auto,off}".
 std::string choices_of(const CLI::Option& option) {
@@ -37,7 +37,7 @@ std::vector<std::string> flags_of(const CLI::Option& option) {
 std::string bash_script(const CLI::App& app) {
   std::string names;
   std::string cases;
-  for (const CLI::App* command : commands_of(app)) {
+  for (const CLI::App* command : app.get_subcommands({})) {
     const std::string& name = command->get_name();
     names += name + " ";
     std::vector<std::string> all_flags;
@@ -69,16 +69,11 @@ complete -o default -F _whyhang whyhang
                      cases, names);
 }
 
-std::string quote_for_fish(const std::string& text) {
-  std::string quoted = "'";
-  for (const char letter : text)
-    quoted += letter == '\'' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
-  return quoted + "'";
-}
+std::string quote_for_fish(const std::string& text) { return (std::ostringstream() << std::quoted(text, '\'')).str(); }
 
 std::string fish_script(const CLI::App& app) {
   std::string script;
-  for (const CLI::App* command : commands_of(app)) {
+  for (const CLI::App* command : app.get_subcommands({})) {
     script += fmt::format("complete -c whyhang -n __fish_use_subcommand -f -a {} -d {}\n", command->get_name(),
                           quote_for_fish(command->get_description()));
     for (const CLI::Option* option : command->get_options()) {

@@ -28,6 +28,12 @@ void add_choice(CLI::App& command, const std::string& flag, Value& value, const 
       ->option_text(fmt::format("{}", fmt::join(names, "|")));
 }
 
+// Its name says enough, so the help shows no type.
+template <typename Value>
+CLI::Option* add_operand(CLI::App& command, const std::string& name, Value& value, const std::string& help) {
+  return command.add_option(name, value, help)->option_text(" ");
+}
+
 void add_timeout(CLI::App& command, std::optional<double>& timeout, double fallback,
                  const std::string& meaning = "Seconds after which a wait that is no proven deadlock is reported") {
   const std::string help = meaning + " (default: " + std::to_string(static_cast<int>(fallback)) + ")";
@@ -65,7 +71,7 @@ void add_recording_options(CLI::App& command, JobOptions& job, double default_ti
 
 void add_job_options(CLI::App& command, JobOptions& job, double default_timeout) {
   add_recording_options(command, job, default_timeout);
-  command.add_option("COMMAND", job.command, "The job, after --")->required()->option_text(" ");
+  add_operand(command, "COMMAND", job.command, "The job, after --")->required();
   command.positionals_at_end();
 }
 
@@ -82,7 +88,7 @@ void add_doctor_options(CLI::App& command, JobOptions& job) {
   command.add_option("-o,--output", job.directory, "Folder to test (default: $WHYHANG_DIR, or whyhang-traces)")
       ->type_name("DIR");
   add_timeout(command, job.timeout, kDoctorTimeout, "Seconds that the test may take");
-  command.add_option("PYTHON", job.command, "The Python of your job, after --")->option_text(" ");
+  add_operand(command, "PYTHON", job.command, "The Python of your job, after --");
   command.positionals_at_end();
 }
 
@@ -96,14 +102,13 @@ void add_selftest_options(CLI::App& command, selftest::Options& options, JobOpti
   command.add_option("-o,--output", options.directory, "Keep the jobs' traces and logs in this folder")
       ->type_name("DIR");
   add_timeout(command, options.timeout, selftest::kTimeForACheck, "Seconds that each check may take");
-  command.add_option("PYTHON", job.command, "The Python of your job, after -- (default: python3)")->option_text(" ");
+  add_operand(command, "PYTHON", job.command, "The Python of your job, after -- (default: python3)");
   command.positionals_at_end();
 }
 
 void add_barrier_options(CLI::App& command, BarrierOptions& options) {
-  command.add_option("FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
-      ->required()
-      ->option_text(" ");
+  add_operand(command, "FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
+      ->required();
   command.add_option("--kernel", options.kernel, "Check only the kernels with this in their name")->type_name("NAME");
   command
       .add_option("--target", options.target,
@@ -186,11 +191,9 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& analyze_command =
       *app.add_subcommand("analyze", "Give the verdict from the traces, dumps or logs of a job");
   AnalyzeOptions analyze_options;
-  analyze_command
-      .add_option("PATH", analyze_options.paths,
-                  "Folders, archives or files of traces, dumps and logs; - is standard input")
-      ->required()
-      ->option_text(" ");
+  add_operand(analyze_command, "PATH", analyze_options.paths,
+              "Folders, archives or files of traces, dumps and logs; - is standard input")
+      ->required();
   analyze_command.add_flag("--buckets", analyze_options.buckets,
                            "Also show the readiness of every DDP bucket on every rank");
   analyze_command.add_flag("--verbose", analyze_options.verbose,
@@ -201,8 +204,7 @@ int dispatch(int argument_count, char** arguments) {
 
   CLI::App& watch_command = *app.add_subcommand("watch", "Show the step, state and wait of each rank, live");
   bool once = false;
-  watch_command.add_option("DIR", job.directory, "The job's traces (default: $WHYHANG_DIR, or whyhang-traces)")
-      ->option_text(" ");
+  add_operand(watch_command, "DIR", job.directory, "The job's traces (default: $WHYHANG_DIR, or whyhang-traces)");
   watch_command.add_flag("--once", once, "Print one table and exit");
   add_timeout(watch_command, job.timeout, kRunTimeout);
 
@@ -222,16 +224,13 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& dump_command = *app.add_subcommand("dump", "Print the header, tables and records of one trace");
   std::filesystem::path trace_file;
   bool dumps_json = false;
-  dump_command.add_option("TRACE", trace_file, "One process's file in a folder of traces")
-      ->required()
-      ->option_text(" ");
+  add_operand(dump_command, "TRACE", trace_file, "One process's file in a folder of traces")->required();
   add_choice(dump_command, "--format", dumps_json, {{"text", false}, {"json", true}}, "Format (default: text)");
 
   CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to fix it");
   std::string topic = "codes";
   bool as_markdown = false;
-  explain_command.add_option("CODE", topic, "A finding's code or a setting; `codes` and `settings` list them")
-      ->option_text(" ");
+  add_operand(explain_command, "CODE", topic, "A finding's code or a setting; `codes` and `settings` list them");
   explain_command.add_flag("--markdown", as_markdown, "Print it as in the manual");
 
   CLI::App& env_command = *app.add_subcommand("env", "Print the lines that make a job script record");
@@ -239,10 +238,9 @@ int dispatch(int argument_count, char** arguments) {
 
   CLI::App& completions_command = *app.add_subcommand("completions", "Print the completions for a shell");
   std::string shell;
-  completions_command.add_option("SHELL", shell, "bash, fish or zsh")
+  add_operand(completions_command, "SHELL", shell, "bash, fish or zsh")
       ->required()
-      ->check(CLI::IsMember({"bash", "fish", "zsh"}))
-      ->option_text(" ");
+      ->check(CLI::IsMember({"bash", "fish", "zsh"}));
   add_examples(app);
 
   // What follows `--` is the job's, and the parser must not split or interpret it.

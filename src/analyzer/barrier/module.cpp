@@ -129,16 +129,12 @@ struct Module::Contents {
     const std::scoped_lock lock(list_mutex);
     if (listed) return *listed;
     std::vector<std::vector<ListedKernel>> by_image(images.size());
-    WorkQueue queue;
-    for (std::size_t image = 0; image < images.size(); ++image) {
-      queue.add([&, image] {
-        const auto program = open(image);
-        for (const auto& [symbol, fingerprint] : program->entries()) {
-          by_image[image].push_back({{symbol, demangle(symbol)}, {image, by_image[image].size()}, fingerprint});
-        }
-      });
-    }
-    queue.run();
+    const auto list_image = [&](std::size_t image) {
+      const auto program = open(image);
+      for (const auto& [symbol, fingerprint] : program->entries())
+        by_image[image].push_back({{symbol, demangle(symbol)}, {image, by_image[image].size()}, fingerprint});
+    };
+    naming_file(name, [&] { for_each_in_parallel(images.size(), list_image); });
     std::vector<ListedKernel> kernels;
     std::map<std::string_view, std::set<std::uint64_t>> seen;
     for (const bool has_code : {true, false}) {
@@ -184,8 +180,7 @@ Module Module::from_bytes(std::string bytes, std::string name) {
 
 std::vector<KernelName> Module::kernels() const {
   std::vector<KernelName> names;
-  for (const ListedKernel& kernel : *naming_file(contents_->name, [&] { return &contents_->list(); }))
-    names.push_back(kernel.name);
+  for (const ListedKernel& kernel : contents_->list()) names.push_back(kernel.name);
   return names;
 }
 
@@ -205,7 +200,7 @@ Result Module::check(std::string_view kernel, const Request& request) const {
 
 Result Module::check_all(std::string_view filter, const Request& request, const Progress& progress) const {
   const Contents& contents = *contents_;
-  const std::vector<ListedKernel>& listed = *naming_file(contents.name, [&] { return &contents.list(); });
+  const std::vector<ListedKernel>& listed = contents.list();
   const auto is_named = [&](const ListedKernel& kernel) {
     const std::string_view name = kernel.name.name;
     return kernel.name.symbol == filter || name == filter || name.substr(0, name.find('(')) == filter;

@@ -9,6 +9,12 @@
 namespace whyhang::barrier {
 
 // Its methods throw Unsupported when the kernel grows too large.
+// It may be jumped to before it is defined.
+struct Label {
+  BlockId block = 0;
+  bool is_defined = false;
+};
+
 class Builder {
  public:
   explicit Builder(Language language);
@@ -28,6 +34,7 @@ class Builder {
   void assign(Reg target, Reg value);
   Reg select(Reg condition, Reg if_true, Reg if_false) { return emit(Op::select, 64, condition, if_true, if_false); }
   Reg negate(Reg condition) { return emit(Op::bit_xor, 1, condition, constant(1)); }
+  Reg equal(unsigned width, Reg a, Reg b) { return emit_with(Op::compare_unsigned, width, kEqual, a, b); }
   Reg offset(Reg address, std::uint64_t bytes);
   Reg special(Special which, unsigned axis = 0);
   Reg opaque(std::span<const Reg> inputs);
@@ -37,6 +44,7 @@ class Builder {
   Reg sync(const Sync& sync, unsigned width, std::array<Reg, 4> inputs);
 
   BlockId new_block();
+  BlockId block_of(Label& label) { return label.block != 0 ? label.block : label.block = new_block(); }
   BlockId current_block() const { return current_; }
   void enter(BlockId block) { current_ = block; }
   // These end the current block. What is emitted before the next enter() cannot be reached.

@@ -187,7 +187,7 @@ class PtxArithmetic {
 
   Reg highest_bit() {
     const Reg zeros = emit(Op::leading_zeros, in_[1]);
-    const Reg is_zero = builder_.emit_with(Op::compare_unsigned, width_, kEqual, in_[1], number(0));
+    const Reg is_zero = builder_.equal(width_, in_[1], number(0));
     return builder_.select(is_zero, number(~0ULL),
                            in_.has("shiftamt") ? zeros : emit(Op::subtract, number(width_ - 1), zeros));
   }
@@ -219,7 +219,7 @@ class PtxArithmetic {
     if (name == "cvt") return conversion();
     if (name == "cvta") return in_[1];
     if (name == "not") return emit(Op::bit_xor, in_[1], number(~0ULL));
-    if (name == "cnot") return builder_.emit_with(Op::compare_unsigned, width_, kEqual, in_[1], number(0));
+    if (name == "cnot") return builder_.equal(width_, in_[1], number(0));
     if (name == "neg") return negation();
     if (name == "abs") return emit(is_float() ? Op::float_max : Op::max_signed, in_[1], negation());
     if (name == "rcp" && is_float()) return emit(Op::float_divide, number(bits_of_real(1, width_)), in_[1]);

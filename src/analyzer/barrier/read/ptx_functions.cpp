@@ -1,10 +1,9 @@
 // Lowers the body of a PTX function: its declarations, operands, control flow and calls, which are inlined.
-
-#include <charconv>
 #include <deque>
 
 #include "analyzer/barrier/read/ptx_module.h"
 #include "analyzer/barrier/read/ptx_statement.h"
+#include "analyzer/ingest/io/cursor.h"
 
 namespace whyhang::barrier {
 namespace {
@@ -46,11 +45,6 @@ class PtxFunctionLowerer {
   }
 
  private:
-  struct Label {
-    BlockId block = 0;
-    bool is_defined = false;
-  };
-
   // `%r<42>`
   struct RegisterRange {
     std::string_view prefix;
@@ -77,11 +71,7 @@ class PtxFunctionLowerer {
     }
   }
 
-  Label& label(std::string_view name) {
-    Label& found = scopes_.back().labels[name];
-    if (found.block == 0) found.block = builder_.new_block();
-    return found;
-  }
+  BlockId block_at(std::string_view label) { return builder_.block_of(scopes_.back().labels[label]); }
 
   // A label that was used but not defined between these braces is one of the scope around them.
   void close_scope() {
@@ -91,7 +81,7 @@ class PtxFunctionLowerer {
     for (const auto& [name, inner] : closed.labels) {
       if (inner.is_defined) continue;
       builder_.enter(inner.block);
-      builder_.jump(label(name).block);
+      builder_.jump(block_at(name));
     }
     builder_.enter(current);
   }
@@ -161,10 +151,8 @@ class PtxFunctionLowerer {
       const NameScope* const scope = &scopes_[depth];
       for (const RegisterRange& range : scope->ranges) {
         if (!name.starts_with(range.prefix)) continue;
-        std::uint64_t index = 0;
-        const char* const end = name.data() + name.size();
-        const auto parsed = std::from_chars(name.data() + range.prefix.size(), end, index);
-        if (parsed.ec == std::errc() && parsed.ptr == end && index < range.count) return range.first + index;
+        const auto index = parse_number<std::uint64_t>(name.substr(range.prefix.size()));
+        if (index && *index < range.count) return range.first + *index;
       }
       if (scope->names.empty()) continue;
       if (const auto found = scope->names.find(name); found != scope->names.end()) return found->second;
@@ -287,10 +275,10 @@ class PtxFunctionLowerer {
       return;
     }
     if (lexer_.peek() == ".callprototype" || lexer_.peek() == ".calltargets") return;
-    Label& defined = label(name);
+    Label& defined = scopes_.back().labels[name];
     if (defined.is_defined) lexer_.fail("the label `" + std::string(name) + "` is defined twice");
     defined.is_defined = true;
-    builder_.jump(defined.block);
+    builder_.jump(builder_.block_of(defined));
     builder_.enter(defined.block);
   }
 
@@ -302,7 +290,7 @@ class PtxFunctionLowerer {
     statement_.start(word);
     if (guard == kUndefined) return lower_instruction();
     const bool jumps = statement_.name == "bra";
-    const BlockId guarded = jumps ? label(lexer_.take_word()).block : builder_.new_block();
+    const BlockId guarded = jumps ? block_at(lexer_.take_word()) : builder_.new_block();
     const BlockId after = builder_.new_block();
     builder_.branch(guard, guarded, after, here());
     if (!jumps) {
@@ -316,7 +304,7 @@ class PtxFunctionLowerer {
 
   void lower_instruction() {
     const std::string_view name = statement_.name;
-    if (name == "bra") return builder_.jump(label(lexer_.take_word()).block);
+    if (name == "bra") return builder_.jump(block_at(lexer_.take_word()));
     if (name == "brx") return lower_indexed_branch();
     if (name == "call") return lower_call();
     if (name == "ret") return builder_.jump(return_block_);
@@ -336,11 +324,11 @@ class PtxFunctionLowerer {
     const PlaceId place = here();
     for (std::size_t choice = 0; choice + 1 < targets->second.size(); ++choice) {
       const BlockId otherwise = builder_.new_block();
-      const Reg is_chosen = builder_.emit_with(Op::compare_unsigned, 32, kEqual, index, builder_.constant(choice));
-      builder_.branch(is_chosen, label(targets->second[choice]).block, otherwise, place);
+      const Reg is_chosen = builder_.equal(32, index, builder_.constant(choice));
+      builder_.branch(is_chosen, block_at(targets->second[choice]), otherwise, place);
       builder_.enter(otherwise);
     }
-    builder_.jump(label(targets->second.back()).block);
+    builder_.jump(block_at(targets->second.back()));
   }
 
   std::vector<Reg> take_call_list() {

@@ -6,6 +6,7 @@
 
 #include "analyzer/barrier/ir/arithmetic.h"
 #include "analyzer/barrier/read/program.h"
+#include "analyzer/ingest/io/cursor.h"
 
 namespace whyhang::barrier {
 namespace {
@@ -22,12 +23,6 @@ constexpr std::array<bool, 256> kIsWordCharacter = [] {
 }();
 
 bool is_word_character(char c) { return kIsWordCharacter[static_cast<unsigned char>(c)]; }
-
-template <typename Number, typename... Base>
-bool parse_whole(std::string_view text, Number& value, Base... base) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  return error == std::errc() && end == text.data() + text.size();
-}
 
 std::string quoted_token(std::string_view token) {
   return token.empty() ? "the end of the text" : "`" + std::string(token.substr(0, kLongestQuotedToken)) + "`";
@@ -108,22 +103,19 @@ std::uint64_t PtxLexer::take_number(unsigned real_width) {
   const char radix =
       digits.size() > 2 && digits[0] == '0' ? static_cast<char>(static_cast<unsigned char>(digits[1]) | 0x20U) : '\0';
   if (digits.ends_with('U')) digits.remove_suffix(1);
-  std::uint64_t value = 0;
-  double real = 0;
-  bool is_valid = false;
-  if (radix == 'x' || radix == 'f' || radix == 'd' || radix == 'b') {
-    is_valid = parse_whole(digits.substr(2), value, radix == 'b' ? 2 : 16);
-  } else if (parse_whole(digits, value, digits[0] == '0' ? 8 : 10)) {
-    is_valid = true;
-  } else {
+  const bool has_radix = radix == 'x' || radix == 'f' || radix == 'd' || radix == 'b';
+  auto value = has_radix ? parse_number<std::uint64_t>(digits.substr(2), radix == 'b' ? 2 : 16)
+                         : parse_number<std::uint64_t>(digits, digits[0] == '0' ? 8 : 10);
+  if (double real = 0; !value && !has_radix) {
     const auto parsed = std::from_chars(&text_[offset()], text_.data() + text_.size(), real);
-    is_valid = parsed.ec == std::errc() && parsed.ptr >= text_.data() + end_;
-    if (is_valid) end_ = parsed.ptr - text_.data();  // past the exponent's sign too
-    value = bits_of_real(real, real_width);
+    if (parsed.ec == std::errc() && parsed.ptr >= text_.data() + end_) {
+      end_ = parsed.ptr - text_.data();  // past the exponent's sign too
+      value = bits_of_real(real, real_width);
+    }
   }
-  if (!is_valid) fail(quoted_token(token_) + " is not a number");
+  if (!value) fail(quoted_token(token_) + " is not a number");
   advance();
-  return value;
+  return *value;
 }
 
 void PtxLexer::skip_line() {
@@ -167,8 +159,9 @@ void PtxLexer::fail(const std::string& problem) const {
 std::optional<PtxType> parse_ptx_type(std::string_view name) {
   if (name.size() < 2) return std::nullopt;
   if (name == "pred") return PtxType{'p', 1};
-  unsigned bits = 0;
-  if (std::string_view("busf").find(name[0]) != std::string_view::npos && parse_whole(name.substr(1), bits, 10)) {
+  const auto width = parse_number<unsigned>(name.substr(1));
+  if (width && std::string_view("busf").find(name[0]) != std::string_view::npos) {
+    const unsigned bits = *width;
     if (bits != 8 && bits != 16 && bits != 32 && bits != 64 && bits != 128) return PtxType{'x', 8};
     return PtxType{name[0] == 'f' && bits < 32 ? 'x' : name[0], bits};
   }

@@ -33,12 +33,13 @@ Dimensions take_dimensions(PtxLexer& lexer) {
   return dimensions;
 }
 
-}  // namespace
-
+// Whether a function that is not in the module is one of the CUDA runtime's, none of which has a barrier.
 bool is_runtime_function(std::string_view name) {
   return name == "vprintf" || name == "malloc" || name == "free" || name == "__assertfail" ||
          name.starts_with("cuda") || name.starts_with("__cuda") || name.starts_with("__nv_");
 }
+
+}  // namespace
 
 PtxModule::PtxModule(std::string text) : text_(std::move(text)) {
   PtxLexer lexer(text_, text_.starts_with("\xef\xbb\xbf") ? 3 : 0);

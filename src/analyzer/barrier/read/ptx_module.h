@@ -51,9 +51,6 @@ class PtxModule : public Program {
   bool device_functions_may_sync_ = false;
 };
 
-// Whether a function that is not in the module is one of the CUDA runtime's, none of which has a barrier.
-bool is_runtime_function(std::string_view name);
-
 Kernel lower_ptx_kernel(const PtxModule& module, const PtxFunction& function);
 
 }  // namespace whyhang::barrier

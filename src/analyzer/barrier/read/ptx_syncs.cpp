@@ -62,8 +62,7 @@ void lower_warp_operation(Builder& builder, const PtxStatement& statement, Place
     if (statement.name == "bar" || statement.elements_of(0).size() < 2) return;
     const Reg leader = builder.emit(Op::leading_zeros, 32, builder.emit(Op::reverse_bits, 32, mask));
     builder.assign(statement[0], leader);
-    builder.assign(statement.elements_of(0)[1],
-                   builder.emit_with(Op::compare_unsigned, 32, kEqual, leader, builder.special(Special::lane_id)));
+    builder.assign(statement.elements_of(0)[1], builder.equal(32, leader, builder.special(Special::lane_id)));
     return;
   }
   unsigned width = std::min(statement.type().bits, 64U);

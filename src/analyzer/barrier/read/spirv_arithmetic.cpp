@@ -130,12 +130,7 @@ class SpirvArithmetic {
         opcode == spv::OpExtInst && in_[4] >= OpenCLLIB::Vloadn && in_[4] <= OpenCLLIB::Vstorea_halfn_r;
     if (is_vector_access || opcode == spv::OpGenericCastToPtrExplicit)
       return {builder_.special(Special::unknown_of_thread)};
-    Regs inputs;
-    for (std::size_t index = opcode == spv::OpExtInst ? 5 : 3; index < in_.size(); ++index) {
-      const Regs& regs = frame_.values(in_[index]);
-      inputs.insert(inputs.end(), regs.begin(), regs.end());
-    }
-    return inputs;
+    return joined(opcode == spv::OpExtInst ? 5 : 3, in_.size());
   }
 
   // Where the part that these literal indices name begins among the scalars of a composite.
@@ -168,8 +163,7 @@ class SpirvArithmetic {
   }
 
   Reg is_index(std::size_t operand_index, std::size_t position) {
-    return builder_.emit_with(Op::compare_unsigned, 64, kEqual, frame_.value(in_[operand_index]),
-                              builder_.constant(position));
+    return builder_.equal(64, frame_.value(in_[operand_index]), builder_.constant(position));
   }
 
   // A bit cast between different numbers of components.

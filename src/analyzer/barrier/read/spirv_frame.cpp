@@ -1,7 +1,5 @@
 #include "analyzer/barrier/read/spirv_frame.h"
 
-#include <bit>
-
 namespace whyhang::barrier {
 namespace {
 
@@ -114,7 +112,7 @@ void SpirvFrame::store(Reg address, SpirvId value) {
   const auto& scalars = scalars_of(module.definition_of(value)[1]);
   for (std::size_t index = 0; index < scalars.size(); ++index) {
     builder.store(builder.offset(address, scalars[index].offset), this->value(value, index),
-                  std::bit_ceil(std::max(8U, scalars[index].width)));
+                  stored_width(scalars[index].width));
   }
 }
 
@@ -124,7 +122,7 @@ Reg SpirvFrame::lower_built_in(std::uint32_t built_in, const SpirvType& type) {
   for (unsigned axis = 0; axis < std::min<std::size_t>(type.scalars.size(), 3); ++axis) {
     const SpirvType::Scalar& scalar = type.scalars[axis];
     builder.store(builder.offset(address, scalar.offset), built_in_value(builder, built_in, axis),
-                  std::bit_ceil(std::max(8U, scalar.width)));
+                  stored_width(scalar.width));
   }
   return address;
 }

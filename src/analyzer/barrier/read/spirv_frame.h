@@ -2,12 +2,17 @@
 // of those holds zeros above its width.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include "analyzer/barrier/ir/builder.h"
 #include "analyzer/barrier/read/spirv_module.h"
 
 namespace whyhang::barrier {
 
 using Regs = std::vector<Reg>;
+
+inline unsigned stored_width(unsigned width) { return std::bit_ceil(std::max(8U, width)); }
 
 // What the inlined functions of one kernel share. The entry block is kept for setting up global values.
 struct SpirvKernelState {

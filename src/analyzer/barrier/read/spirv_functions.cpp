@@ -1,7 +1,6 @@
 // Lowers a SPIR-V kernel's parameters, control flow and calls, which are inlined.
-
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "analyzer/barrier/read/spirv_frame.h"
 #include "analyzer/barrier/read/spirv_lines.h"
@@ -57,16 +56,7 @@ class SpirvFunctionLowerer {
   }
 
  private:
-  struct Label {
-    BlockId block = 0;
-    bool is_defined = false;
-  };
-
-  Label& label(SpirvId id) {
-    Label& found = labels_[id];
-    if (found.block == 0) found.block = builder_.new_block();
-    return found;
-  }
+  BlockId block_at(SpirvId label) { return builder_.block_of(labels_[label]); }
 
   // A phi becomes a variable that each predecessor sets, from which prepare() builds the phi again.
   void find_phis() {
@@ -91,11 +81,11 @@ class SpirvFunctionLowerer {
   }
 
   void enter_label(SpirvId id) {
-    Label& entered = label(id);
-    if (entered.is_defined) throw Malformed("SPIR-V id " + std::to_string(id) + " is defined twice");
-    entered.is_defined = true;
-    if (current_label_ == 0) builder_.jump(entered.block);
-    builder_.enter(entered.block);
+    const BlockId block = block_at(id);
+    if (std::exchange(labels_[id].is_defined, true))
+      throw Malformed("SPIR-V id " + std::to_string(id) + " is defined twice");
+    if (current_label_ == 0) builder_.jump(block);
+    builder_.enter(block);
     current_label_ = id;
   }
 
@@ -106,13 +96,12 @@ class SpirvFunctionLowerer {
     for (std::size_t index = 3; index < instruction.size(); index += words + 1) {
       const std::uint64_t high = words == 2 ? instruction[index + 1] : 0;
       const Reg literal = builder_.constant(instruction[index] | (high << 32U));
-      const Reg is_chosen =
-          builder_.emit_with(Op::compare_unsigned, width, kEqual, frame_.value(instruction[1]), literal);
+      const Reg is_chosen = builder_.equal(width, frame_.value(instruction[1]), literal);
       const BlockId otherwise = builder_.new_block();
-      builder_.branch(is_chosen, label(instruction[index + words]).block, otherwise, place);
+      builder_.branch(is_chosen, block_at(instruction[index + words]), otherwise, place);
       builder_.enter(otherwise);
     }
-    builder_.jump(label(instruction[2]).block);
+    builder_.jump(block_at(instruction[2]));
   }
 
   void lower_call(const SpirvInstruction& instruction) {
@@ -139,10 +128,10 @@ class SpirvFunctionLowerer {
     switch (instruction.opcode()) {
       case spv::OpLabel: return enter_label(instruction[1]);
       case spv::OpPhi: return frame_.define(instruction[2], phi_variables_[instruction[2]]);
-      case spv::OpBranch: set_phis(); return builder_.jump(label(instruction[1]).block);
+      case spv::OpBranch: set_phis(); return builder_.jump(block_at(instruction[1]));
       case spv::OpBranchConditional:
         set_phis();
-        return builder_.branch(frame_.value(instruction[1]), label(instruction[2]).block, label(instruction[3]).block,
+        return builder_.branch(frame_.value(instruction[1]), block_at(instruction[2]), block_at(instruction[3]),
                                lines_.here(builder_));
       case spv::OpSwitch: set_phis(); return lower_switch(instruction);
       case spv::OpReturnValue: assign_all(result_, instruction[1]); return builder_.jump(return_block_);
@@ -183,7 +172,7 @@ Regs lower_spirv_parameter(SpirvKernelState& state, SpirvId function, const Spir
   const std::string_view name = name_of_parameter(state.module, function, declaration[2]);
   Regs regs;
   for (const SpirvType::Scalar& scalar : type.scalars) {
-    const unsigned width = std::bit_ceil(std::max(8U, scalar.width));
+    const unsigned width = stored_width(scalar.width);
     builder.kernel().parameters.back().fields.push_back(
         {scalar.offset, width / 8, scalar.kind, std::string(type.scalars.size() == 1 ? name : "")});
     if (!is_by_value)

@@ -1,13 +1,8 @@
 // Lowers SPIR-V variables, address arithmetic, loads, stores and atomics.
-
-#include <bit>
-
 #include "analyzer/barrier/read/spirv_frame.h"
 
 namespace whyhang::barrier {
 namespace {
-
-unsigned stored_width(unsigned width) { return std::bit_ceil(std::max(8U, width)); }
 
 void lower_access_chain(SpirvFrame& frame, const SpirvInstruction& instruction, bool indexes_pointer) {
   Builder& builder = frame.builder;

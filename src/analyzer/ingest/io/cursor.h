@@ -11,6 +11,14 @@
 
 namespace whyhang {
 
+// None unless the whole text is such a number.
+template <typename Number, typename... Base>
+std::optional<Number> parse_number(std::string_view text, Base... base) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
 class Cursor {
  public:
   Cursor() = default;

@@ -1,19 +1,14 @@
 #include "analyzer/ingest/io/document.h"
 
 #include <algorithm>
-#include <charconv>
 #include <string>
 
+#include "analyzer/ingest/io/cursor.h"
 #include "analyzer/ingest/io/limits.h"
 
 namespace whyhang {
 
-std::optional<std::int64_t> Value::number_in_text() const {
-  const std::string_view digits = text();
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  return error == std::errc{} && end == digits.end() ? std::optional(number) : std::nullopt;
-}
+std::optional<std::int64_t> Value::number_in_text() const { return parse_number<std::int64_t>(text()); }
 
 Value Document::at(Value dict, std::string_view key) const {
   Value found;
