@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "analyzer/model/words.h"
 #include "cli/barriers_launch.h"
 #include "cli/progress_line.h"

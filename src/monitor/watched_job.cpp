@@ -1,7 +1,6 @@
 #include "monitor/watched_job.h"
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +10,6 @@
 
 #include "analyzer/load/evidence.h"
 #include "analyzer/views/overview.h"
-#include "monitor/launch/recording.h"
 #include "monitor/live_traces.h"
 #include "trace/settings.h"
 

@@ -12,7 +12,6 @@
 #include "analyzer/barrier/check.h"
 #include "analyzer/barrier/kernel_check.h"
 #include "analyzer/barrier/read/containers.h"
-#include "analyzer/barrier/read/file_bytes.h"
 #include "analyzer/model/parallel.h"
 #include "analyzer/source/native_symbols.h"
 

@@ -1,5 +1,3 @@
-#include "analyzer/views/rank_groups.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include "analyzer/describe/phrases.h"
 #include "analyzer/describe/stacks.h"
 #include "analyzer/match/wait_graph.h"
+#include "analyzer/views/overview.h"
 
 namespace whyhang {
 namespace {

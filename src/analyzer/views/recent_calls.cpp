@@ -1,5 +1,3 @@
-#include "analyzer/views/recent_calls.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 
 #include "analyzer/describe/phrases.h"
 #include "analyzer/match/roots.h"
+#include "analyzer/views/overview.h"
 
 namespace whyhang {
 namespace {

@@ -1,5 +1,3 @@
-#include "interpose/cuda/kernel_code.h"
-
 #include <elf.h>
 
 #include <array>
@@ -8,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "interpose/cuda/kernels.h"
 #include "interpose/kernels/binary.h"
 #include "interpose/loader/loaded_objects.h"
 #include "interpose/os/fixed_map.h"

@@ -1,5 +1,3 @@
-#include "interpose/cuda/kernel_launches.h"
-
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -7,7 +5,7 @@
 
 #include "interpose/calls/threads.h"
 #include "interpose/cuda/dependencies.h"
-#include "interpose/cuda/kernel_code.h"
+#include "interpose/cuda/kernels.h"
 #include "interpose/cuda/timeline.h"
 #include "interpose/kernels/launch.h"
 #include "interpose/os/fixed_map.h"

@@ -5,13 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <string>
 
 #include "interpose/cuda/dependencies.h"
-#include "interpose/cuda/kernel_code.h"
-#include "interpose/cuda/kernel_launches.h"
 #include "interpose/kernels/launch.h"
 #include "interpose/lifecycle/lifecycle.h"
 #include "interpose/loader/hook.h"

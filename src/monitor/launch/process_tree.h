@@ -5,14 +5,13 @@
 
 #include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
-
-#include "monitor/launch/signal_observer.h"
 
 namespace whyhang {
 
@@ -24,6 +23,33 @@ void stop_and_kill(const std::function<std::vector<pid_t>()>& find, std::chrono:
 
 // Returns only if the command cannot be started, with the errno that says why.
 int replace_process(const std::vector<std::string>& command);
+
+// Slurm, a terminal and `kill -- -GROUP` signal every process of a job, and `kill PID` only one. Nothing in the signal
+// says which it was. So an idle process stands beside the command with the signals blocked: what is pending there has
+// reached the command too.
+class SignalObserver {
+ public:
+  SignalObserver(pid_t command, const sigset_t& signals);
+  SignalObserver(const SignalObserver&) = delete;
+  SignalObserver& operator=(const SignalObserver&) = delete;
+  ~SignalObserver();
+
+  // For a signal that we have received. The sender gets a moment to reach the others.
+  bool has_seen(int signal);
+  // For when none has come to us for a while. What the observer alone has got is then forgotten.
+  void note_quiet();
+
+ private:
+  void start();
+  void collect();
+
+  pid_t command_;
+  sigset_t signals_;
+  pid_t observer_ = 0;
+  int input_ = -1;  // it ends when this is closed
+  bool is_in_our_group_ = true;
+  std::uint64_t seen_ = 0;  // a bit for each signal, as /proc has them
+};
 
 class ProcessTree {
  public:

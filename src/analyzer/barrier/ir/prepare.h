@@ -8,7 +8,4 @@ namespace whyhang::barrier {
 // constants folded, and with local variables in registers wherever their address is not needed.
 void prepare(Kernel& kernel);
 
-// Gives each assignment a register of its own and adds the phis. It may be run again after more registers were added.
-void convert_to_ssa(Kernel& kernel, const std::vector<BlockId>& dominators);
-
 }  // namespace whyhang::barrier

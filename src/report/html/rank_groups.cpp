@@ -1,5 +1,4 @@
-// The wait-for graph as SVG. The roots are in the top row, and each other group is below those that it waits for,
-// as far as cycles allow.
+// The two pictures of what the groups of ranks are doing.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,10 +6,14 @@
 #include <utility>
 
 #include "report/html/parts.h"
+#include "report/report.h"
 #include "report/wording.h"
 
 namespace whyhang {
 namespace {
+
+// The wait-for graph as SVG. The roots are in the top row, and each other group is below those that it waits for,
+// as far as cycles allow.
 
 constexpr std::size_t kMaxBoxes = 24;
 constexpr std::size_t kBoxesInARow = 3;
@@ -94,6 +97,41 @@ std::string svg_arrow(Corner from, Corner to) {
   return path;
 }
 
+// The user's frames of all ranks as one tree, which forks where the ranks part.
+
+using Groups = std::vector<const RankGroup*>;
+
+// One with a place has the nodes after it as its children, until a node closes its level.
+PageData stack_node(const Groups& groups, const std::string& text, const PageData& place) {
+  Ranks ranks;
+  for (const RankGroup* group : groups) ranks.insert(group->ranks.begin(), group->ranks.end());
+  return {{"class", html_class(std::ranges::all_of(groups, &RankGroup::is_culprit))},
+          {"ranks", html_text(name_ranks(ranks))},
+          {"text", html_text(text)},
+          {"place", place},
+          {"closes", 0}};
+}
+
+void add_stack_nodes(Groups groups, std::size_t depth, PageData& nodes) {
+  while (!groups.empty()) {
+    const RankGroup& first = *groups.front();
+    if (depth == first.frames.size()) {
+      nodes.push_back(stack_node({&first}, first.state + (first.call.empty() ? "" : ": " + first.call), nullptr));
+      groups.erase(groups.begin());
+      continue;
+    }
+    const UserFrame& frame = first.frames[depth];
+    const auto others = std::ranges::stable_partition(
+        groups, [&](const RankGroup* group) { return depth < group->frames.size() && group->frames[depth] == frame; });
+    const Groups alike(groups.begin(), others.begin());
+    groups.erase(groups.begin(), others.begin());
+    nodes.push_back(
+        stack_node(alike, frame.function, fmt::format("{}:{}", html_text(display_path(frame.file)), frame.line)));
+    add_stack_nodes(alike, depth + 1, nodes);
+    nodes.back()["closes"] = nodes.back()["closes"].get<int>() + 1;
+  }
+}
+
 }  // namespace
 
 PageData html_wait_graph(const std::vector<RankGroup>& groups) {
@@ -122,6 +160,16 @@ PageData html_wait_graph(const std::vector<RankGroup>& groups) {
           {"arrows", arrows},
           {"boxes", boxes},
           {"more", html_omission(groups.size(), corners.size(), "group")}};
+}
+
+PageData html_stacks(const std::vector<RankGroup>& groups) {
+  constexpr std::size_t kMaxLeaves = 64;
+  if (groups.empty()) return nullptr;
+  Groups shown;
+  for (std::size_t index = 0; index < std::min(groups.size(), kMaxLeaves); ++index) shown.push_back(&groups[index]);
+  PageData nodes;
+  add_stack_nodes(shown, 0, nodes);
+  return {{"nodes", nodes}, {"more", html_omission(groups.size(), shown.size(), "group")}};
 }
 
 }  // namespace whyhang
