@@ -64,7 +64,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
     if (job.is_clear()) verdict_printer.tell_all_clear();
     if (!diagnosis) continue;
     const bool may_signal = options.native_stacks || (kill_on_hang && options.timeout);
-    if (verdict_printer.is_news(*diagnosis) && job.claim_the_word_on(diagnosis->findings.front()))
+    if (verdict_printer.is_news(*diagnosis) && job.claim_report_of(diagnosis->findings.front()))
       verdict_printer.tell(may_signal ? job.monitor().with_native_stacks(*diagnosis) : *diagnosis);
     stand_in.reset();
 
@@ -76,7 +76,7 @@ int run(const JobOptions& options, bool kill_on_hang) {
              job.is_past_recovery(finding, diagnosis->running);
     };
     if (kill_on_hang && !job.tree().status() && std::ranges::any_of(diagnosis->findings, stops_job)) {
-      job.claim_the_last_word();  // so that no other invocation takes the kill for the cause
+      job.claim_final_report();  // so that no other invocation takes the kill for the cause
       std::cerr << "whyhang: ending the job, as --on-hang kill asks\n";
       job.kill();
       return kFound;

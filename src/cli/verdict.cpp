@@ -28,7 +28,7 @@ constexpr unsigned kLongestLookSeconds = 120;
 constexpr std::chrono::milliseconds kTimeBetweenLooks{300};
 constexpr int kCalmLooksBeforeLeaving = 20;
 
-// The newest of this host's processes with that id.
+// The newest of this machine's processes with that id.
 std::optional<fs::path> find_trace_of(const fs::path& directory, const std::string& pid) {
   std::array<char, sizeof(trace::Header::host)> host{};
   gethostname(host.data(), host.size() - 1);
@@ -85,17 +85,17 @@ void report_on_job_of(const fs::path& own_trace, const fs::path& directory) {
   JobMonitor monitor({[&] { return TraceFiles{.jobs = {find_job_of(own_trace)}, .lowest_rank = first_files.front()}; },
                       readable_timeout(), readable_allowances()});
   VerdictPrinter printer(directory);
-  for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first_files.front(), kLastWord);) {
+  for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first_files.front(), kFinalReport);) {
     const Diagnosis diagnosis = monitor.look();
     if (diagnosis.verdict == Verdict::healthy) printer.tell_all_clear();
     if (!diagnosis.running) {
-      if (has_alarm(diagnosis) && !printer.has_open_notice() && monitor.claim_the_last_word())
+      if (has_alarm(diagnosis) && !printer.has_open_notice() && monitor.claim_final_report())
         printer.conclude(diagnosis);
       return;
     }
     const bool is_anyone_waiting = std::ranges::any_of(monitor.jobs().front().processes, has_lasting_wait);
     if (monitor.confirms(diagnosis) && printer.is_news(diagnosis) &&
-        monitor.claim_the_word_on(diagnosis.findings.front()))
+        monitor.claim_report_of(diagnosis.findings.front()))
       printer.tell(trace::kNativeStacksSetting.is_on() ? monitor.with_native_stacks(diagnosis) : diagnosis);
     calm_looks = is_anyone_waiting || printer.has_open_notice() || monitor.has_open_state_lines() ? 0 : calm_looks + 1;
     alarm(0);

@@ -17,7 +17,7 @@ constexpr std::size_t kLinesBesideRows = 7;
 
 struct Screen {
   bool redraws = false;
-  std::size_t most_rows = 40;
+  std::size_t max_rows = 40;
   std::size_t width = std::string::npos;
 };
 
@@ -76,7 +76,7 @@ std::string draw(const Look& look, const Screen& screen) {
   }
   std::vector<Row> rows{{"RANKS", "STEP", "STATE", "WAITED", "FOR", "CALL", "LINE"}};
   std::vector<Ink> inks{Ink::plain};
-  const std::size_t shown = std::min(look.groups.size(), screen.most_rows);
+  const std::size_t shown = std::min(look.groups.size(), screen.max_rows);
   for (std::size_t index = 0; index < shown; ++index) {
     rows.push_back(row_of(look.groups[index]));
     inks.push_back(look.groups[index].is_culprit ? Ink::red : Ink::plain);

@@ -68,8 +68,8 @@ Diagnosis JobMonitor::with_native_stacks(Diagnosis diagnosis) {
 }
 
 // A stall may clear and another come, so those are told apart by how far the job had got.
-bool JobMonitor::claim_the_word_on(const Finding& root) const {
-  if (root.basis != Basis::stall) return claim_the_last_word();
+bool JobMonitor::claim_report_of(const Finding& root) const {
+  if (root.basis != Basis::stall) return claim_final_report();
   trace::Hash stall = trace::Hash().add(gist_of(root));
   try {
     stall.add(trace::read_header(files_.lowest_rank).records_begun);
@@ -79,6 +79,6 @@ bool JobMonitor::claim_the_word_on(const Finding& root) const {
   return claim_to_tell(files_.lowest_rank, fmt::format("stall-{:x}", stall.value()));
 }
 
-bool JobMonitor::claim_the_last_word() const { return claim_to_tell(files_.lowest_rank, kLastWord); }
+bool JobMonitor::claim_final_report() const { return claim_to_tell(files_.lowest_rank, kFinalReport); }
 
 }  // namespace whyhang

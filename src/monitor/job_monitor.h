@@ -50,8 +50,8 @@ class JobMonitor {
   // The same diagnosis with the native stacks of the ranks that it finds stuck, for which each of them gets a signal.
   Diagnosis with_native_stacks(Diagnosis diagnosis);
   // Many monitors may follow one job. True for only one of them, which then tells the finding.
-  bool claim_the_word_on(const Finding& root) const;
-  bool claim_the_last_word() const;
+  bool claim_report_of(const Finding& root) const;
+  bool claim_final_report() const;
 
  private:
   using Clock = std::chrono::steady_clock;

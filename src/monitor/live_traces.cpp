@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Without a live path it reads as the trace of a process that has ended, on any host.
+// Without a live path it reads as the trace of a process that has ended, on any machine.
 void rescue_live_trace(const fs::path& snapshot) {
   const fs::path live_path = trace::live_file_behind(snapshot, trace::read_header(snapshot));
   if (live_path.empty()) return;

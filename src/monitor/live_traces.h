@@ -17,8 +17,8 @@ void rescue_live_traces(const Job& job, const JobFiles& files);
 // cause.
 void record_own_kill(const JobFiles& files, std::string_view invocation, bool were_stopped = false);
 
-// Has the ranks whose stacks the finding shows add their native ones, as far as they run on this host. Returns whether
-// any has, and so whether the traces are worth reading again.
+// Has the ranks whose stacks the finding shows add their native ones, as far as they run on this machine. Returns
+// whether any has, and so whether the traces are worth reading again.
 bool ask_for_native_stacks(const Finding& finding, std::span<const JobFiles> jobs);
 
 }  // namespace whyhang

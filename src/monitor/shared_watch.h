@@ -11,7 +11,7 @@
 
 namespace whyhang {
 
-inline constexpr std::string_view kLastWord = "told";
+inline constexpr std::string_view kFinalReport = "told";
 
 // True for only one caller of all, unless the folder cannot be written.
 bool claim_to_tell(const std::filesystem::path& trace, std::string_view what);

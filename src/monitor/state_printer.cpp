@@ -10,7 +10,7 @@
 namespace whyhang {
 namespace {
 
-bool is_one_hosts_part(const Job& job) {
+bool is_one_machines_part(const Job& job) {
   const auto is_elsewhere = [&](const Process& process) { return process.host != job.processes.front().host; };
   return std::ssize(job.processes) < job.world_size && std::ranges::none_of(job.processes, is_elsewhere);
 }
@@ -32,7 +32,7 @@ void print_whole(const std::string& line) { std::fwrite(line.data(), 1, line.siz
 }  // namespace
 
 void StatePrinter::update(const Job& job, const JobFiles& files, Seconds timeout) {
-  if (!trace::kStateLinesSetting.is_on() || !is_one_hosts_part(job) || files.size() != job.processes.size()) return;
+  if (!trace::kStateLinesSetting.is_on() || !is_one_machines_part(job) || files.size() != job.processes.size()) return;
   is_open_ = false;
   for (std::size_t index = 0; index < files.size(); ++index) {
     const Process& process = job.processes[index];

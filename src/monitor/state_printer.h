@@ -1,5 +1,5 @@
-// Where the folder holds only this host's part of a job, the state of its stalled ranks goes to stderr, and so to the
-// log that a cluster collects anyway.
+// Where the folder holds only this machine's part of a job, the state of its stalled ranks goes to stderr, and so to
+// the log that a cluster collects anyway.
 #pragma once
 
 #include <filesystem>

@@ -71,7 +71,7 @@ std::optional<Diagnosis> WatchedJob::poll() {
   const std::chrono::milliseconds rest = monitor_.rest();
   pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
 
-  // A wait counts as lasting only if its heartbeat has moved, so each read must find every host's next snapshot.
+  // A wait counts as lasting only if its heartbeat has moved, so each read must find every machine's next snapshot.
   if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongSnapshots);
   if (lease_) lease_->offer(monitor_.files().invocations, std::max(pause_, rest));
 
@@ -135,7 +135,7 @@ std::optional<Diagnosis> WatchedJob::conclude_for_all() {
   std::this_thread::sleep_for(kTimeBetweenReads);
   diagnosis = conclude();
   const bool has_error = root_cause_in(diagnosis) != nullptr;
-  return (has_error || !diagnosis.running) && claim_the_last_word() ? std::optional(diagnosis) : std::nullopt;
+  return (has_error || !diagnosis.running) && claim_final_report() ? std::optional(diagnosis) : std::nullopt;
 }
 
 }  // namespace whyhang

@@ -37,8 +37,8 @@ class WatchedJob {
   // For `run`, which may be one of many in a job. From now on poll() leaves the reading to another where it can.
   void share_the_watch() { lease_.emplace(directory_, invocation_); }
   // Whether it falls to this invocation to tell that.
-  bool claim_the_word_on(const Finding& root) const { return !is_shared() || monitor_.claim_the_word_on(root); }
-  bool claim_the_last_word() const { return !is_shared() || monitor_.claim_the_last_word(); }
+  bool claim_report_of(const Finding& root) const { return !is_shared() || monitor_.claim_report_of(root); }
+  bool claim_final_report() const { return !is_shared() || monitor_.claim_final_report(); }
   void end_processes();  // of this invocation
   // Also leaves their traces in the folder, for the other invocations.
   void kill();

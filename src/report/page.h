@@ -47,7 +47,7 @@ class Palette {
 using Row = std::vector<std::string>;
 
 // With "..." in place of the rest, and never cut within a character.
-std::string clip(const std::string& text, std::size_t most_bytes);
+std::string clip(const std::string& text, std::size_t max_bytes);
 
 std::vector<std::size_t> column_widths(const std::vector<Row>& rows);
 

@@ -6,10 +6,10 @@ namespace fs = std::filesystem;
 
 Repository::Repository() {
   std::error_code error;
-  root_ = fs::current_path(error);
-  for (fs::path folder = root_; folder.has_relative_path(); folder = folder.parent_path()) {
+  top_ = fs::current_path(error);
+  for (fs::path folder = top_; folder.has_relative_path(); folder = folder.parent_path()) {
     if (!fs::exists(folder / ".git", error)) continue;
-    root_ = std::move(folder);
+    top_ = std::move(folder);
     return;
   }
 }
@@ -18,7 +18,7 @@ std::optional<std::string> Repository::path_of(const std::string& file) const {
   std::error_code error;
   const fs::path absolute = fs::absolute(file, error);
   for (const fs::path& path : {absolute.lexically_normal(), fs::weakly_canonical(absolute, error)}) {
-    const fs::path relative = path.lexically_relative(root_);
+    const fs::path relative = path.lexically_relative(top_);
     if (!relative.empty() && *relative.begin() != "..") return relative.string();
   }
   return std::nullopt;

@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr const char* kRootId = "SRCROOT";
+constexpr const char* kBaseId = "SRCROOT";
 
 std::string encode_uri(const std::string& path) {
   std::string uri;
@@ -41,7 +41,7 @@ Json message_of(const std::vector<std::string>& lines) {
 }
 
 Json artifact_of(const std::string& file, const Repository& repository) {
-  if (const auto path = repository.path_of(file)) return {{"uri", encode_uri(*path)}, {"uriBaseId", kRootId}};
+  if (const auto path = repository.path_of(file)) return {{"uri", encode_uri(*path)}, {"uriBaseId", kBaseId}};
   return {{"uri", (file.starts_with('/') ? "file://" : "") + encode_uri(file)}};
 }
 
@@ -114,7 +114,7 @@ std::string render_sarif(const Report& report) {
   const Json invocation{{"executionSuccessful", !is_unexplained}, {"toolExecutionNotifications", notifications}};
   const Json run{
       {"tool", {{"driver", {{"name", "whyhang"}, {"version", WHYHANG_VERSION}, {"rules", rules}}}}},
-      {"originalUriBaseIds", {{kRootId, {{"uri", "file://" + encode_uri((repository.root() / "").string())}}}}},
+      {"originalUriBaseIds", {{kBaseId, {{"uri", "file://" + encode_uri((repository.top() / "").string())}}}}},
       {"invocations", Json::array({invocation})},
       {"results", results},
       {"properties", {{"verdict", name_of(diagnosis.verdict)}}}};

@@ -51,7 +51,7 @@ std::vector<Location> one_for_each_line(const std::vector<Location>& locations) 
 }
 
 // The first line of each role comes before the second of any, and callers give way first.
-std::vector<bool> choose_rows(const std::vector<Location>& lines, std::size_t most_rows) {
+std::vector<bool> choose_rows(const std::vector<Location>& lines, std::size_t max_rows) {
   std::vector<std::pair<int, std::size_t>> by_weight;
   std::map<Role, int> seen;
   for (std::size_t index = 0; index < lines.size(); ++index) {
@@ -65,7 +65,7 @@ std::vector<bool> choose_rows(const std::vector<Location>& lines, std::size_t mo
     }
   }
   std::ranges::sort(by_weight);
-  by_weight.resize(std::min(by_weight.size(), most_rows));
+  by_weight.resize(std::min(by_weight.size(), max_rows));
   std::vector<bool> has_row(lines.size());
   for (const auto& [weight, index] : by_weight) has_row[index] = true;
   return has_row;
@@ -149,9 +149,9 @@ std::string describe_other(const Finding& finding, const Location& line, const S
 }
 
 // The locations that say most get the rows.
-TextLocations lay_out_locations(const Finding& finding, std::size_t most_rows) {
+TextLocations lay_out_locations(const Finding& finding, std::size_t max_rows) {
   const std::vector<Location> lines = one_for_each_line(finding.locations);
-  const std::vector<bool> has_row = choose_rows(lines, most_rows);
+  const std::vector<bool> has_row = choose_rows(lines, max_rows);
   std::vector<Location> shown;
   std::vector<Location> others;
   for (std::size_t index = 0; index < lines.size(); ++index) (has_row[index] ? shown : others).push_back(lines[index]);

@@ -122,14 +122,14 @@ std::string advice_for(const Fault& fault, const Sync& sync, bool is_ptx) {
 }
 
 // "with batch = 13, in group (0,1,0); the first to miss it is work-item (0,5,0)"
-std::string describe_circumstances(const Sighting& sighting, const Wording& words) {
+std::string describe_circumstances(const Counterexample& counterexample, const Wording& words) {
   std::vector<std::string> named;
-  for (const ArgumentValue& argument : sighting.arguments) {
+  for (const ArgumentValue& argument : counterexample.arguments) {
     if (named.size() == kMaxArguments) break;
     named.push_back(
         fmt::format("{} = {}, ", argument.name.empty() ? "arg " + argument.position : argument.name, argument.value));
   }
-  const Fault& fault = sighting.fault;
+  const Fault& fault = counterexample.fault;
   const std::string with = named.empty() ? "" : fmt::format("with {}", fmt::join(named, ""));
   if (fault.kind == Fault::Kind::skipped_by_block) {
     return fmt::format("{}the first {} to miss it is ({})", with, words.block(), fmt::join(fault.block, ","));
@@ -138,15 +138,15 @@ std::string describe_circumstances(const Sighting& sighting, const Wording& word
   if (fault.kind == Fault::Kind::too_few) return where;
   return fmt::format("{}; the first {} is {} ({})", where,
                      fault.kind == Fault::Kind::outside_mask ? "of them" : "to miss it", words.thread(),
-                     fmt::join(position_in(sighting.block, fault.first_absent), ","));
+                     fmt::join(position_in(counterexample.block, fault.first_absent), ","));
 }
 
 // In a form that can be pasted into `whyhang barriers`.
-std::string describe_launch(const Sighting& sighting) {
+std::string describe_launch(const Counterexample& counterexample) {
   std::string text =
-      fmt::format("{}: --grid {} --block {}", sighting.searched ? "a search found this launch" : "the launch",
-                  fmt::join(sighting.grid, ","), fmt::join(sighting.block, ","));
-  for (const ArgumentValue& argument : sighting.arguments)
+      fmt::format("{}: --grid {} --block {}", counterexample.searched ? "a search found this launch" : "the launch",
+                  fmt::join(counterexample.grid, ","), fmt::join(counterexample.block, ","));
+  for (const ArgumentValue& argument : counterexample.arguments)
     text += fmt::format(" --arg {}={}", argument.position, argument.value);
   return text;
 }
@@ -190,22 +190,24 @@ std::string_view name_of_scope(Scope scope, Language language) {
 
 }  // namespace
 
-Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target) {
-  const Fault& fault = sighting.fault;
+Finding describe_counterexample(const Subject& subject, const Kernel& kernel, const Counterexample& counterexample,
+                                Target target) {
+  const Fault& fault = counterexample.fault;
   const Sync& sync = kernel.syncs[fault.sync];
   Wording words(subject, kernel);
   Finding& finding = words.finding;
   finding.code = fault.kind == Fault::Kind::exit ? Code::exit_before_barrier : Code::barrier_divergence;
-  finding.severity = sighting.effect.severity;
+  finding.severity = counterexample.effect.severity;
   finding.summary = fmt::format("in {}, {}{}", short_name(subject.name), fault.rests_on_guess ? "for some data " : "",
                                 describe_event(words, kernel, fault));
-  finding.details = {describe_circumstances(sighting, words), describe_launch(sighting), sighting.effect.explanation};
-  if (sighting.is_tempered)
+  finding.details = {describe_circumstances(counterexample, words), describe_launch(counterexample),
+                     counterexample.effect.explanation};
+  if (counterexample.is_downgraded)
     finding.details.emplace_back(
         "your program may never make this launch; to be sure, give a real one with --grid, --block and --arg");
   finding.help = advice_for(fault, sync, words.is_ptx());
-  finding.kernel->grid = sighting.grid;
-  finding.kernel->block = sighting.block;
+  finding.kernel->grid = counterexample.grid;
+  finding.kernel->block = counterexample.block;
   finding.verdict = finding.severity == Severity::note ? Verdict::healthy : Verdict::hazard;
   if (fault.rests_on_guess) {
     finding.details.emplace_back(
@@ -214,15 +216,15 @@ Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Si
     finding.basis = Basis::stall;
     return words.finish();
   }
-  for (const std::string& assumption : sighting.assumptions) finding.details.push_back("assumed: " + assumption);
+  for (const std::string& assumption : counterexample.assumptions) finding.details.push_back("assumed: " + assumption);
   finding.witness = {fault.block,
                      fault.arrived,
                      fault.absent,
                      std::string(name_of_scope(sync.scope, kernel.language)),
                      std::string(name_of(target)),
-                     sighting.effect.hangs,
-                     sighting.searched,
-                     sighting.assumptions};
+                     counterexample.effect.hangs,
+                     counterexample.searched,
+                     counterexample.assumptions};
   return words.finish();
 }
 

@@ -13,7 +13,8 @@ struct Subject {
   std::string provenance;  // a caveat about the code that was read, if there is one
 };
 
-Finding describe_sighting(const Subject& subject, const Kernel& kernel, const Sighting& sighting, Target target);
+Finding describe_counterexample(const Subject& subject, const Kernel& kernel, const Counterexample& counterexample,
+                                Target target);
 // A candidate that the replay neither confirmed nor cleared.
 Finding describe_doubt(const Subject& subject, const Slice& slice, const Candidate& candidate, std::string_view reason);
 // Makes one finding of all kernels that were skipped for the same reason.

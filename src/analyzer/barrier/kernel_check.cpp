@@ -30,7 +30,7 @@ void KernelCheck::analyse() {
 std::optional<Finding> KernelCheck::replay(const Request& request, std::size_t kernels) const {
   const Target target = request.target.value_or(default_target_of(kernel_->language));
   const SearchResult found = search(*slice_, request, target, kernels);
-  if (found.worst) return describe_sighting(subject_, *kernel_, *found.worst, target);
+  if (found.worst) return describe_counterexample(subject_, *kernel_, *found.worst, target);
   if (!found.ran_to_end) {
     const auto widest =
         std::ranges::min(candidates_, {}, [&](const Candidate& one) { return kernel_->syncs[one.sync].scope; });

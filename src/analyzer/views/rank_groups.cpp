@@ -20,7 +20,7 @@ using RankInProcess = std::pair<GlobalRank, const Process*>;
 
 RankInProcess place_of(const Participant& participant) { return {participant.rank(), participant.process}; }
 
-// The host runs ahead of the device, so the call at which the device stands says more than the host's wait.
+// The CPU runs ahead of the device, so the call at which the device stands says more than the CPU's wait.
 std::map<RankInProcess, Participant> find_main_waits(const Job& job, const WaitGraph& graph) {
   const auto weight = [](const Participant& participant) {
     if (participant.is_on_device()) return participant.call->stage == Stage::running ? 4 : 3;

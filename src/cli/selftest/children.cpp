@@ -30,7 +30,7 @@ constexpr std::chrono::seconds kTimeToDie{10};
 }  // namespace
 
 Children::Children() {
-  for (const pid_t process : descendants({})) strangers_.insert(process);
+  for (const pid_t process : descendants({})) inherited_.insert(process);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, statuses are lost
   sigemptyset(&watched_);
@@ -81,13 +81,13 @@ void Children::pause() {
 }
 
 void Children::spare_all() {
-  for (const pid_t process : descendants(strangers_)) spared_.insert(process);
+  for (const pid_t process : descendants(inherited_)) spared_.insert(process);
 }
 
 void Children::kill_newcomers() {
   const auto find = [this] {
     reap();
-    std::vector<pid_t> found = descendants(strangers_);
+    std::vector<pid_t> found = descendants(inherited_);
     std::erase_if(found, [this](pid_t process) { return spared_.contains(process); });
     return found;
   };

@@ -43,7 +43,7 @@ class Children {
  private:
   void reap();
 
-  std::set<pid_t> strangers_;  // the children of a shell that became this process
+  std::set<pid_t> inherited_;  // the children of a shell that became this process
   std::set<pid_t> spared_;
   std::map<pid_t, int> statuses_;
   sigset_t watched_{};

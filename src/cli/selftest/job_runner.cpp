@@ -111,7 +111,7 @@ std::string Outcome::describe() const {
     if (const std::string tail = tail_of(folder / log); !tail.empty()) text += fmt::format("\n{} ends:{}", log, tail);
   };
   if (report.is_null()) add_tail("command.log");  // which otherwise only repeats the report
-  add_tail(fmt::format("rank-{}.log", telling_rank));
+  add_tail(fmt::format("rank-{}.log", rank_to_quote));
   return text;
 }
 
@@ -209,7 +209,7 @@ std::string JobRunner::await_end(pid_t command, const Server& server) {
 
 Outcome JobRunner::run(const JobRequest& job) {
   const std::string name = fmt::format("{}-{}", check_, folders_.size() + 1);
-  Outcome outcome{.folder = folders_.emplace_back(workspace_.results() / name), .telling_rank = job.ranks - 1};
+  Outcome outcome{.folder = folders_.emplace_back(workspace_.results() / name), .rank_to_quote = job.ranks - 1};
   const Server& server = job.is_recorded ? recorded_ : plain_;
   if (seconds_left() <= 0) outcome.failure = "there was no time left to start it";
   if (!server.problem.empty())
@@ -237,8 +237,8 @@ Outcome JobRunner::run(const JobRequest& job) {
   read_results(job, outcome);
 
   if (!ending.empty()) {
-    outcome.telling_rank = ending.at("rank");
-    outcome.failure = fmt::format("rank {} {}", outcome.telling_rank, describe_status(ending.at("status")));
+    outcome.rank_to_quote = ending.at("rank");
+    outcome.failure = fmt::format("rank {} {}", outcome.rank_to_quote, describe_status(ending.at("status")));
   } else if (status && (job.is_recorded ? outcome.report.is_null() : *status != 0)) {
     outcome.failure = "the job's command " + describe_status(*status);
   }

@@ -24,7 +24,7 @@ inline double seconds_until(Clock::time_point time) {
 struct Outcome {
   std::filesystem::path folder;
   std::string failure;      // how a rank failed, or why there is no answer; empty if neither
-  int telling_rank = 0;     // whose log is most likely to say why
+  int rank_to_quote = 0;    // whose log is most likely to say why
   std::vector<Json> facts;  // what each rank has told
   Json report;              // of `whyhang check`; null if there is none
   Clock::time_point ended;

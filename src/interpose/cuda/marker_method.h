@@ -1,4 +1,4 @@
-// How a stream tells the host where it is: by writing a word of host memory, or failing that through events that a
+// How a stream tells the CPU where it is: by writing a word of host memory, or failing that through events that a
 // thread polls. Either way the value ends up in one word for each timeline.
 #pragma once
 

@@ -8,7 +8,7 @@
 namespace whyhang::interpose {
 namespace {
 
-// A host gets about a thousand launches ahead of its GPU. The tables have room for that on the first few streams.
+// A CPU gets about a thousand launches ahead of its GPU. The tables have room for that on the first few streams.
 constexpr std::uint32_t kBusyStreams = 8;
 constexpr std::size_t kLaunchesOfABusyStream = 1024;
 constexpr std::size_t kLaunchesOfOtherStreams = 256;
@@ -32,7 +32,7 @@ bool RecentLaunches::open(trace::Writer& writer, trace::TimelineEntry& timeline)
 
 void RecentLaunches::keep(const Launch& launch, std::uint32_t number, std::uint32_t progress, trace::Ref alike) const {
   if (count_ == 0) return;
-  // When the host is far ahead, the oldest unfinished launch matters more than the newest.
+  // When the CPU is far ahead, the oldest unfinished launch matters more than the newest.
   trace::LaunchEntry& entry = first_[number % count_];
   if (entry.number != 0 && !trace::is_at_least(progress, entry.number)) return;
   trace::store(entry.number, 0);

@@ -46,7 +46,7 @@ ncclResult_t abort(Real<ncclComm_t> real, ncclComm_t handle);
 ncclResult_t revoke(Real<ncclComm_t, int> real, ncclComm_t handle, int flags);
 ncclResult_t get_async_error(Real<ncclComm_t, ncclResult_t*> real, ncclComm_t handle, ncclResult_t* error);
 
-// The calls in which NCCL makes the host wait for every member, outside the order of collectives.
+// The calls in which NCCL makes the CPU wait for every member, outside the order of collectives.
 ncclResult_t register_window(Real<ncclComm_t, void*, std::size_t, void*, int> real, ncclComm_t handle, void* buffer,
                              std::size_t bytes, void* window, int flags);
 ncclResult_t create_device_communicator(Real<ncclComm_t, const void*, void*> real, ncclComm_t handle,

@@ -90,7 +90,7 @@ int replace_process(const std::vector<std::string>& command) {
 
 ProcessTree::ProcessTree(const std::vector<std::string>& command, const Options& options)
     : ends_with_us_(options.ends_with_us) {
-  for (const pid_t process : descendants({})) strangers_.insert(process);
+  for (const pid_t process : descendants({})) inherited_.insert(process);
   // Orphans become ours, so that a rank is still found after its launcher has died.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const sighandler_t on_child = std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the command's status is lost
@@ -130,7 +130,7 @@ void ProcessTree::reap() {
   int status = 0;
   for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
     if (ended == child_ && !status_) status_ = status;
-    strangers_.erase(ended);
+    inherited_.erase(ended);
   }
 }
 
@@ -153,7 +153,7 @@ void ProcessTree::forward(const siginfo_t& signal) {
 void ProcessTree::kill_all() {
   const auto find = [this] {
     reap();
-    return descendants(strangers_);
+    return descendants(inherited_);
   };
   stop_and_kill(find, kLongestWaitForTheKilled);
 }

@@ -78,7 +78,7 @@ class ProcessTree {
   void reap();
 
   // A shell that became this process leaves it its other children, such as the tee in `> >(tee log)`.
-  std::set<pid_t> strangers_;
+  std::set<pid_t> inherited_;
   sigset_t watched_{};
   pid_t child_ = 0;
   bool ends_with_us_;

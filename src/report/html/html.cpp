@@ -22,9 +22,9 @@ constexpr std::size_t kMaxHtmlLines = 40;
 constexpr std::size_t kLongestSentence = 1000;
 
 PageData html_list(const std::vector<std::string>& lines, std::string_view kind,
-                   std::size_t most_bytes = kLongestSentence) {
+                   std::size_t max_bytes = kLongestSentence) {
   PageData items;
-  for (const std::string& line : lines | std::views::take(kMaxHtmlLines)) items.push_back(html_text(line, most_bytes));
+  for (const std::string& line : lines | std::views::take(kMaxHtmlLines)) items.push_back(html_text(line, max_bytes));
   if (items.empty()) return nullptr;
   return {{"class", kind}, {"items", items}, {"more", html_omission(lines.size(), items.size(), "line")}};
 }
@@ -141,7 +141,7 @@ std::string fill_page(const PageData& data) {
 
 }  // namespace
 
-std::string html_text(const std::string& text, std::size_t most_bytes) { return well_formed(clip(text, most_bytes)); }
+std::string html_text(const std::string& text, std::size_t max_bytes) { return well_formed(clip(text, max_bytes)); }
 
 PageData html_omission(std::size_t total, std::size_t shown, std::string_view noun) {
   return total <= shown ? PageData() : PageData("and " + count_of(total - shown, fmt::format("more {}", noun)));

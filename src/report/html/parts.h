@@ -18,7 +18,7 @@ PageData html_calls(const std::vector<CallTable>& tables);
 PageData html_stacks(const std::vector<RankGroup>& groups);
 
 // One line, clipped to a length that a page can show.
-std::string html_text(const std::string& text, std::size_t most_bytes = 200);
+std::string html_text(const std::string& text, std::size_t max_bytes = 200);
 // "and 3 more buckets", or null.
 PageData html_omission(std::size_t total, std::size_t shown, std::string_view noun);
 inline const char* html_class(bool is_culprit) { return is_culprit ? "culprit" : ""; }

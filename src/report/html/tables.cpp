@@ -14,7 +14,7 @@ constexpr std::size_t kNamesInAllCells = 12'000;
 constexpr std::size_t kLongestName = 120;
 
 // Those that lack a gradient come first.
-PageData bucket_cell(const BucketState& bucket, std::size_t most_names) {
+PageData bucket_cell(const BucketState& bucket, std::size_t max_names) {
   const std::set<std::string> missing(bucket.not_ready.begin(), bucket.not_ready.end());
   std::vector<std::string> names = bucket.parameters;
   std::ranges::stable_partition(names, [&](const std::string& name) { return missing.contains(name); });
@@ -25,13 +25,13 @@ PageData bucket_cell(const BucketState& bucket, std::size_t most_names) {
                 {"all", names.size()},
                 {"lacking", PageData::array()},
                 {"others", PageData::array()},
-                {"more", html_omission(names.size(), most_names, "parameter")}};
-  for (const std::string& name : names | std::views::take(most_names))
+                {"more", html_omission(names.size(), max_names, "parameter")}};
+  for (const std::string& name : names | std::views::take(max_names))
     cell[missing.contains(name) ? "lacking" : "others"].push_back(html_text(name, kLongestName));
   return cell;
 }
 
-PageData bucket_grid(const ModelBuckets& model, const Ranks& culprits, std::size_t most_names) {
+PageData bucket_grid(const ModelBuckets& model, const Ranks& culprits, std::size_t max_names) {
   const auto is_blamed = [&](const ReplicaBuckets* row) {
     return std::ranges::any_of(row->ranks, [&](GlobalRank rank) { return culprits.contains(rank); });
   };
@@ -49,7 +49,7 @@ PageData bucket_grid(const ModelBuckets& model, const Ranks& culprits, std::size
   const auto launched =
       static_cast<std::size_t>(std::ranges::count(rows.front()->buckets, true, &BucketState::launched));
   const std::size_t first = std::min(launched - std::min(launched, columns / 2), buckets - columns);
-  const std::size_t names_per_cell = most_names / std::max<std::size_t>(1, rows.size() * columns);
+  const std::size_t names_per_cell = max_names / std::max<std::size_t>(1, rows.size() * columns);
 
   PageData grid{{"title", html_text(model.name) + (model.find_unused_parameters ? ", find_unused_parameters" : "") +
                               (model.static_graph ? ", static_graph" : "")},

@@ -11,11 +11,11 @@ constexpr BlockId kUnvisited = std::numeric_limits<BlockId>::max();
 
 std::span<const BlockId> successors_of(const Block& block) { return {block.next.data(), block.successor_count()}; }
 
-// Appends what can be reached from `root` and is not yet `seen`.
+// Appends what can be reached from `start` and is not yet `seen`.
 template <typename Edges>
-void append_post_order(BlockId root, const Edges& edges_of, std::vector<bool>& seen, std::vector<BlockId>& order) {
-  std::vector<std::pair<BlockId, std::size_t>> stack{{root, 0}};
-  seen[root] = true;
+void append_post_order(BlockId start, const Edges& edges_of, std::vector<bool>& seen, std::vector<BlockId>& order) {
+  std::vector<std::pair<BlockId, std::size_t>> stack{{start, 0}};
+  seen[start] = true;
   while (!stack.empty()) {
     const auto [node, index] = stack.back();
     const std::span<const BlockId> edges = edges_of(node);

@@ -205,7 +205,7 @@ struct Kernel {
   std::vector<Sync> syncs;
   std::vector<Parameter> parameters;
   Dimensions required_block{};
-  std::uint32_t most_threads = 0;
+  std::uint32_t max_threads = 0;
   std::uint32_t required_subgroup_size = 0;
 };
 

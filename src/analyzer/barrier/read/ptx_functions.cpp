@@ -441,7 +441,7 @@ Kernel lower_ptx_kernel(const PtxModule& module, const PtxFunction& function) {
   Kernel& kernel = state.builder.kernel();
   kernel.text = module.text();
   kernel.required_block = function.required_block;
-  kernel.most_threads = function.most_threads;
+  kernel.max_threads = function.max_threads;
   return std::move(kernel);
 }
 

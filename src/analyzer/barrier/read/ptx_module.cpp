@@ -110,7 +110,7 @@ void PtxModule::read_function(PtxLexer& lexer, bool is_kernel) {
     if (token == ".pragma") lexer.skip_statement();
     if (token == ".maxntid") {
       const auto [x, y, z] = take_dimensions(lexer);
-      function.most_threads = std::min<std::uint64_t>(std::uint64_t{x} * y * z, kMaxThreadsPerBlock);
+      function.max_threads = std::min<std::uint64_t>(std::uint64_t{x} * y * z, kMaxThreadsPerBlock);
     }
   }
   function.body = lexer.offset();

@@ -17,7 +17,7 @@ struct PtxFunction {
   bool mentions_sync = false;
   std::vector<std::string_view> callees;  // a register, for a call through a pointer
   Dimensions required_block{};
-  std::uint32_t most_threads = 0;
+  std::uint32_t max_threads = 0;
 };
 
 struct PtxGlobal {

@@ -33,7 +33,7 @@ bool is_float(const Parameter& parameter) {
 
 void validate_shape(const Kernel& kernel, const Launch& launch) {
   if (launch.block == Dimensions{}) return;
-  const std::uint64_t most = kernel.most_threads != 0           ? kernel.most_threads
+  const std::uint64_t most = kernel.max_threads != 0            ? kernel.max_threads
                              : kernel.language == Language::ptx ? kMaxPtxThreads
                                                                 : kMaxSpirvThreads;
   const Dimensions& required = kernel.required_block;

@@ -32,8 +32,8 @@ std::vector<Dimensions> block_shapes_for(const Slice& slice, const Launch& launc
   if (volume_of(kernel.required_block) != 0 && std::ranges::max(kernel.required_block) <= 8192)
     return {kernel.required_block};
   // A bound of 1024 is only the hardware's, whereas a lower one is usually the size that the kernel is written for.
-  const bool has_bound = kernel.most_threads != 0 && kernel.most_threads < 1024;
-  const std::uint32_t stated = has_bound ? kernel.most_threads : std::min(slice.largest_barrier_count, 1024U);
+  const bool has_bound = kernel.max_threads != 0 && kernel.max_threads < 1024;
+  const std::uint32_t stated = has_bound ? kernel.max_threads : std::min(slice.largest_barrier_count, 1024U);
   std::vector<Dimensions> shapes;
   for (const std::uint32_t threads : stated != 0 ? std::vector{stated} : std::vector{kUsualThreads, 32U, 256U}) {
     // A kernel that only adds its indices up, as grid.sync() does, runs as well in a line.
@@ -45,8 +45,8 @@ std::vector<Dimensions> block_shapes_for(const Slice& slice, const Launch& launc
   return shapes;
 }
 
-auto rank_of(const Sighting& sighting) {
-  return std::tuple(!sighting.fault.rests_on_guess, sighting.effect.severity, sighting.effect.hangs);
+auto rank_of(const Counterexample& counterexample) {
+  return std::tuple(!counterexample.fault.rests_on_guess, counterexample.effect.severity, counterexample.effect.hangs);
 }
 
 class Searcher {
@@ -80,7 +80,7 @@ class Searcher {
       if (result_.worst->effect.hangs) break;
       trials = std::min(trials, trial + kTrialsAfterWitness);
     }
-    if (result_.worst) temper(*result_.worst);
+    if (result_.worst) downgrade(*result_.worst);
     return std::move(result_);
   }
 
@@ -151,37 +151,37 @@ class Searcher {
 
   bool consider(Fault fault, const Setting& setting, const GridReplay& replay) {
     fault.rests_on_guess |= setting.guess == Guess::varied;
-    Sighting sighting{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block};
-    if (result_.worst && rank_of(sighting) <= rank_of(*result_.worst)) return !fault.rests_on_guess;
-    sighting.arguments = arguments_.describe(setting.memory);
-    sighting.searched = is_search_;
+    Counterexample counterexample{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block};
+    if (result_.worst && rank_of(counterexample) <= rank_of(*result_.worst)) return !fault.rests_on_guess;
+    counterexample.arguments = arguments_.describe(setting.memory);
+    counterexample.searched = is_search_;
     if (replay.has_assumed && setting.guess != Guess::varied) {
-      sighting.assumptions.push_back(
+      counterexample.assumptions.push_back(
           fmt::format("each value in memory that was not given is {}", setting.guess == Guess::threes ? 3 : 0));
     }
     const bool size_is_known = launch_.subgroup_size != 0 || slice_.kernel.required_subgroup_size != 0;
     if (slice_.kernel.language == Language::spirv && !size_is_known &&
         slice_.kernel.syncs[fault.sync].scope == Scope::warp) {
-      sighting.assumptions.push_back(fmt::format("a sub-group has {} work-items", setting.warp_size));
+      counterexample.assumptions.push_back(fmt::format("a sub-group has {} work-items", setting.warp_size));
     }
     if (fault.kind == Fault::Kind::skipped_by_block &&
         fault.arrived + fault.absent < volume_of(setting.grid) * volume_of(setting.block)) {
-      sighting.assumptions.push_back(
+      counterexample.assumptions.push_back(
           fmt::format("only the {} blocks that were replayed are counted", replay.blocks_replayed));
     }
-    result_.worst = std::move(sighting);
+    result_.worst = std::move(counterexample);
     return !fault.rests_on_guess;
   }
 
-  // The host may never make the launch that the search found. CUDA kernels lean on such promises all the time, so
+  // The program may never make the launch that the search found. CUDA kernels lean on such promises all the time, so
   // there an error needs a fault that no launch avoided.
-  void temper(Sighting& sighting) const {
-    Severity& severity = sighting.effect.severity;
-    if (sighting.fault.rests_on_guess || (sighting.fault.kind == Fault::Kind::too_few && guesses_shape_)) {
+  void downgrade(Counterexample& counterexample) const {
+    Severity& severity = counterexample.effect.severity;
+    if (counterexample.fault.rests_on_guess || (counterexample.fault.kind == Fault::Kind::too_few && guesses_shape_)) {
       severity = Severity::note;
     } else if (slice_.kernel.language == Language::ptx && is_search_ && (guesses_arguments_ || !always_shows_fault_) &&
-               sighting.fault.kind != Fault::Kind::exit) {
-      if (severity == Severity::error) sighting.is_tempered = true;
+               counterexample.fault.kind != Fault::Kind::exit) {
+      if (severity == Severity::error) counterexample.is_downgraded = true;
       severity = std::min(severity, Severity::warning);
     }
   }

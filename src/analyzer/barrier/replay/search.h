@@ -7,7 +7,7 @@
 
 namespace whyhang::barrier {
 
-struct Sighting {
+struct Counterexample {
   Fault fault;
   Effect effect;  // with the severity that the evidence supports
   Dimensions grid{};
@@ -16,11 +16,11 @@ struct Sighting {
   std::vector<ArgumentValue> arguments;
   std::vector<std::string> assumptions;
   bool searched = false;
-  bool is_tempered = false;  // it would be an error in a launch that was given
+  bool is_downgraded = false;  // it would be an error in a launch that was given
 };
 
 struct SearchResult {
-  std::optional<Sighting> worst;
+  std::optional<Counterexample> worst;
   bool ran_to_end = false;    // some launch did
   bool trapped = false;       // some launch failed an assertion
   std::vector<bool> reached;  // by SyncId

@@ -4,7 +4,7 @@
 
 namespace whyhang {
 
-// Only the times of one rank are compared, and those come from one clock unless the rank has moved to another host.
+// Only the times of one rank are compared, and those come from one clock unless the rank has moved to another machine.
 void keep_latest_run(std::vector<Observation>& observations,
                      const std::function<std::string(const Observation&)>& unit_of, std::vector<Skipped>& skipped) {
   const auto worth = [](const Observation* observation) {

@@ -23,7 +23,7 @@ inline constexpr std::string_view kDefaultGroupKey = "0";
 struct BackendName {
   trace::Backend known{};
   std::string name;             // of any other
-  bool runs_on_device = false;  // in order, behind the host
+  bool runs_on_device = false;  // in order, behind the CPU
 
   auto operator<=>(const BackendName&) const = default;
 };
@@ -58,7 +58,7 @@ struct SeenCall {
 
   trace::Signature signature;  // the peer is a place in the group
   std::uint64_t index = 0;     // of a collective
-  std::int64_t created = 0;    // by the host's clock, in nanoseconds
+  std::int64_t created = 0;    // by the machine's clock, in nanoseconds
   std::uint32_t group = 0;
   std::uint32_t stack = kNoStack;
   std::uint32_t timeout_ms = 0;

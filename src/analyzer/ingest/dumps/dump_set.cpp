@@ -1,5 +1,5 @@
-// A dump's rank is a number in its path, among others that belong to hosts, jobs and dates. Each way of picking it is
-// tried on the whole set. The best gives the most distinct ranks that are members of the groups in their own dumps.
+// A dump's rank is a number in its path, among others that belong to machines, jobs and dates. Each way of picking it
+// is tried on the whole set. The best gives the most distinct ranks that are members of the groups in their own dumps.
 #include "analyzer/ingest/dumps/dump_set.h"
 
 #include <algorithm>
@@ -141,7 +141,7 @@ Seconds seconds_between(std::int64_t earlier_ns, std::int64_t later_ns) {
   return (static_cast<Seconds>(later_ns) - static_cast<Seconds>(earlier_ns)) / 1e9;
 }
 
-// A pause that came only once, as at start-up, is no habit.
+// A pause that came only once, as at start-up, does not count.
 Seconds longest_recurring_pause(std::span<const SeenCall> calls) {
   std::array<Seconds, 2> longest{};
   for (std::size_t index = 1; index < calls.size(); ++index) {
@@ -197,8 +197,8 @@ DumpedWaits time_dumped_waits(std::span<const Observation> observations) {
       are_all_known = false;
       continue;
     }
-    const Seconds habit = 2 * longest_recurring_pause({dump.calls.begin(), open + 1});
-    const Seconds limit = std::min(std::clamp(habit, kShortestStall, kLongestUsualWait), timeout / 2);
+    const Seconds usual_wait = 2 * longest_recurring_pause({dump.calls.begin(), open + 1});
+    const Seconds limit = std::min(std::clamp(usual_wait, kShortestStall, kLongestUsualWait), timeout / 2);
     waits.length = std::max(waits.length, waited < limit ? usual : unusual);
     waits.longest = std::max(waits.longest, waited);
   }

@@ -15,22 +15,23 @@
 namespace whyhang {
 namespace {
 
-using Said = LogStatement::Kind;
+using StatementKind = LogStatement::Kind;
 
 auto statements_of(std::vector<LoggedRun>& logs) {
   return logs | std::views::transform(&LoggedRun::statements) | std::views::join;
 }
 
 bool is_crash(const LogStatement& statement) {
-  return statement.kind == Said::launcher_gave_up && statement.reported_fault.kind == ReportedFaultKind::killed;
+  return statement.kind == StatementKind::launcher_gave_up &&
+         statement.reported_fault.kind == ReportedFaultKind::killed;
 }
 
 bool is_firm_cause(const LogStatement& statement) {
-  return (statement.kind == Said::reported_fault && !statement.may_follow) || is_crash(statement);
+  return (statement.kind == StatementKind::reported_fault && !statement.may_follow) || is_crash(statement);
 }
 
 bool is_end_from_outside(const LogStatement& statement) {
-  return statement.kind == Said::cancelled || statement.kind == Said::launcher_signalled;
+  return statement.kind == StatementKind::cancelled || statement.kind == StatementKind::launcher_signalled;
 }
 
 std::string describe_exception(const LogStatement& statement) {
@@ -43,26 +44,26 @@ std::string describe_exception(const LogStatement& statement) {
 void discount_cancellation(std::vector<LoggedRun>& logs, Account& account) {
   std::optional<LogStatement> end;
   for (const LogStatement& statement : statements_of(logs)) {
-    if (is_end_from_outside(statement) && (!end || end->kind != Said::cancelled)) end = statement;
+    if (is_end_from_outside(statement) && (!end || end->kind != StatementKind::cancelled)) end = statement;
   }
   if (!end) return;
   std::string first_effect;
   bool failed_first = false;
   for (LoggedRun& log : logs) {
-    const auto cancellation = std::ranges::find(log.statements, Said::cancelled, &LogStatement::kind);
+    const auto cancellation = std::ranges::find(log.statements, StatementKind::cancelled, &LogStatement::kind);
     for (auto statement = log.statements.begin(); statement != log.statements.end(); ++statement) {
       const bool is_afterwards = statement > cancellation;
       // The other nodes' logs may lack Slurm's line.
       const bool is_by_slurm =
           statement->signal == SIGKILL && end->is_scheduled && cancellation == log.statements.end();
       if (is_crash(*statement) && (is_afterwards || is_by_slurm)) statement->reported_fault = {};
-      if (is_afterwards && statement->kind == Said::reported_fault &&
+      if (is_afterwards && statement->kind == StatementKind::reported_fault &&
           statement->reported_fault.kind >= ReportedFaultKind::raised) {
         if (first_effect.empty() && statement->is_uncaught) first_effect = describe_exception(*statement);
-        statement->kind = Said::consequence;
+        statement->kind = StatementKind::consequence;
       }
-      const bool has_given_up = statement->kind == Said::launcher_gave_up && !is_afterwards && !end->is_scheduled &&
-                                statement->signal != SIGTERM;
+      const bool has_given_up = statement->kind == StatementKind::launcher_gave_up && !is_afterwards &&
+                                !end->is_scheduled && statement->signal != SIGTERM;
       failed_first = failed_first || has_given_up || statement->is_timeout() || is_firm_cause(*statement);
     }
   }
@@ -84,7 +85,7 @@ void settle_doubtful_reported_faults(std::vector<LoggedRun>& logs) {
     bool has_timed_out = false;
     for (LogStatement& statement : log.statements) {
       has_timed_out = has_timed_out || statement.is_timeout();
-      if (statement.may_follow && (has_cause || has_timed_out)) statement.kind = Said::consequence;
+      if (statement.may_follow && (has_cause || has_timed_out)) statement.kind = StatementKind::consequence;
     }
   }
 }
@@ -99,7 +100,7 @@ SeenStack stack_of_frames(const std::vector<SeenFrame>& innermost_first) {
 void add_call_or_counters(Observation& observation, const LogStatement& statement, bool places_are_ranks) {
   const LoggedGroup named =
       statement.group.value_or(LoggedGroup{std::string(places_are_ranks ? kDefaultGroupKey : ""), ""});
-  const bool is_call = statement.kind == Said::call;
+  const bool is_call = statement.kind == StatementKind::call;
   const BackendName backend = backend_named(statement.backend);
   // A transfer names no peer, and has a counter of its own.
   const bool is_matched =
@@ -131,7 +132,7 @@ void add_call_or_counters(Observation& observation, const LogStatement& statemen
     if (statement.enqueued > statement.completed) add_call(statement.completed + 1);
     if (is_matched) group->issued = statement.enqueued;
     group->counter_is_doubtful = true;
-  } else if (!is_call && group->issued && !statement.is_hearsay) {
+  } else if (!is_call && group->issued && !statement.is_secondhand) {
     group->issued = std::max(*group->issued, statement.enqueued);
   }
 }
@@ -152,7 +153,7 @@ void add_reported_fault(Observation& observation, const LogStatement& statement)
 bool places_are_global_ranks(const LogStatements& statements) {
   std::set<std::int32_t> places;
   return std::ranges::all_of(statements, [&](const LogStatement& statement) {
-    if (statement.kind != Said::call || statement.group || statement.is_hearsay) return true;
+    if (statement.kind != StatementKind::call || statement.group || statement.is_secondhand) return true;
     return statement.rank ? *statement.rank == statement.place : places.insert(statement.place).second;
   });
 }
@@ -161,7 +162,7 @@ void add_observations(LoggedRun& log, Account& account) {
   const bool places_are_ranks = places_are_global_ranks(log.statements);
   // A rank's own word goes before another's, and its timeouts before its counters.
   std::ranges::stable_sort(log.statements, {}, [](const LogStatement& statement) {
-    return std::pair(statement.is_hearsay, statement.kind);
+    return std::pair(statement.is_secondhand, statement.kind);
   });
   std::map<std::int32_t, Observation> observations;
   for (const LogStatement& statement : log.statements) {
@@ -169,18 +170,19 @@ void add_observations(LoggedRun& log, Account& account) {
     if (!statement.is_of_a_rank()) continue;
     const bool in_default_group = statement.group ? statement.group->key == kDefaultGroupKey : places_are_ranks;
     if (!statement.rank && !in_default_group) {
-      if (!statement.is_hearsay) account.notices.emplace("some watchdog lines name no global rank, and were left out");
+      if (!statement.is_secondhand)
+        account.notices.emplace("some watchdog lines name no global rank, and were left out");
       continue;
     }
     Observation& observation = observations[statement.rank.value_or(statement.place)];
-    if (statement.kind == Said::call || statement.kind == Said::counters)
+    if (statement.kind == StatementKind::call || statement.kind == StatementKind::counters)
       add_call_or_counters(observation, statement, places_are_ranks);
-    if (statement.kind == Said::reported_fault) add_reported_fault(observation, statement);
-    observation.may_wait_unseen = observation.may_wait_unseen || statement.kind == Said::cut_off ||
-                                  (statement.kind == Said::consequence && statement.was_in_a_call);
+    if (statement.kind == StatementKind::reported_fault) add_reported_fault(observation, statement);
+    observation.may_wait_unseen = observation.may_wait_unseen || statement.kind == StatementKind::cut_off ||
+                                  (statement.kind == StatementKind::consequence && statement.was_in_a_call);
   }
   for (const LogStatement& launcher : log.statements) {
-    const auto observation = launcher.kind == Said::launcher_gave_up && launcher.rank
+    const auto observation = launcher.kind == StatementKind::launcher_gave_up && launcher.rank
                                  ? observations.find(*launcher.rank)
                                  : observations.end();
     if (observation == observations.end()) continue;
@@ -233,7 +235,7 @@ Account account_of_torch_logs(std::vector<LoggedRun> logs, std::vector<Skipped>&
   const auto error = std::ranges::find_if(
       all, [](const LogStatement& statement) { return statement.is_uncaught && statement.is_broken_connection(); });
   if (error != all.end() && std::ranges::none_of(all, [](const LogStatement& statement) {
-        return statement.kind == Said::reported_fault || is_crash(statement) || statement.is_timeout();
+        return statement.kind == StatementKind::reported_fault || is_crash(statement) || statement.is_timeout();
       }))
     account.notices.insert(
         fmt::format("no cause is logged, only what may follow from one: {}", describe_exception(*error)));

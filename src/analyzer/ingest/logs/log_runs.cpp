@@ -40,8 +40,8 @@ std::optional<LogTime> log_time_of(std::optional<std::array<Cursor, 5>> fields) 
          (minute * kSecondsOfMinute) + second;
 }
 
-bool is_own_word(const LogStatement& statement) {
-  return statement.is_of_a_rank() && statement.rank && !statement.is_hearsay;
+bool is_firsthand(const LogStatement& statement) {
+  return statement.is_of_a_rank() && statement.rank && !statement.is_secondhand;
 }
 
 class RunSplitter {
@@ -57,7 +57,7 @@ class RunSplitter {
         cancellation_ = index;
       if (statement.kind == StatementKind::rank_exited) read_exit(index);
       if (statement.kind == StatementKind::job_ended) end_of_job_ = index;
-      if (is_own_word(statement)) read_rank(index);
+      if (is_firsthand(statement)) read_rank(index);
       if (statement.is_timeout()) last_timeout_ = index;
       // Slurm's clock may be in another zone than a container's.
       if (statement.time && statement.kind != StatementKind::cancelled) last_timed_ = index;
@@ -147,7 +147,7 @@ class RunSplitter {
       start_after(*end.launcher, index);
     // A log may hold a line twice in a row.
     if (in_this_run(end.exception) != nullptr && (statement.is_uncaught || statement.is_timeout()) &&
-        last_speaker_ != statement.rank && (statement.is_uncaught || has_ended_before(*end.exception, began)))
+        last_rank_ != statement.rank && (statement.is_uncaught || has_ended_before(*end.exception, began)))
       start_after(*end.exception, index);
     if (const LogStatement* timeout = in_this_run(end.timeout); timeout != nullptr && statement.is_timeout()) {
       const bool is_same_group = timeout->group && statement.group && timeout->group->key == statement.group->key;
@@ -168,7 +168,7 @@ class RunSplitter {
     if (statement.is_uncaught) end.exception = index;
     if (statement.is_timeout() && !statement.is_uncaught) end.timeout = index;
     if (statement.kind != StatementKind::counters) failures_.push_back(&statement);
-    last_speaker_ = statement.rank;
+    last_rank_ = statement.rank;
   }
 
   bool has_ended_before(std::size_t index, std::optional<LogTime> time) const {
@@ -197,7 +197,7 @@ class RunSplitter {
   Index last_giving_up_;
   Index last_timeout_;
   Index last_timed_;
-  std::optional<std::int32_t> last_speaker_;
+  std::optional<std::int32_t> last_rank_;
 };
 
 void align_years(std::vector<LoggedRun>& logs) {
@@ -273,7 +273,7 @@ std::vector<std::string> drop_earlier_runs(std::vector<LoggedRun>& logs) {
   std::set<std::int32_t> late_ranks;
   for (const LoggedRun& log : logs) {
     for (const LogStatement& statement : log.statements) {
-      if (!is_own_word(statement)) continue;
+      if (!is_firsthand(statement)) continue;
       if (!is_early(statement)) late_ranks.insert(*statement.rank);
       if (is_early(statement) && statement.is_timeout()) early_waiters.insert(*statement.rank);
     }

@@ -49,7 +49,7 @@ struct LogStatement {
   std::uint64_t signal = 0;       // that ended that process
   std::string_view reason;        // for an end from outside, in words
 
-  bool is_hearsay = false;          // a repeat, or said by another rank
+  bool is_secondhand = false;       // a repeat, or said by another rank
   bool is_uncaught = false;         // a process prints one such exception at most
   bool may_follow = false;          // a reported fault that can also be a consequence
   bool was_in_a_call = false;       // an exception that a backend or the store may have raised

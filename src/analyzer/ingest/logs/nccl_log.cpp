@@ -43,16 +43,16 @@ trace::Signature logged_signature(trace::Operation operation, Cursor message) {
 std::vector<std::size_t> label_runs(const std::vector<LoggedDevice>& devices) {
   std::vector<std::size_t> labels(devices.size());
   std::iota(labels.begin(), labels.end(), 0);
-  const auto root_of = [&](std::size_t index) {
+  const auto representative_of = [&](std::size_t index) {
     while (labels[index] != index) index = labels[index] = labels[labels[index]];
     return index;
   };
   std::map<std::string_view, std::size_t> first_members;
   for (std::size_t index = 0; index < devices.size(); ++index) {
     for (const SeenGroup& group : devices[index].observation.groups)
-      labels[root_of(index)] = root_of(first_members.try_emplace(group.key, index).first->second);
+      labels[representative_of(index)] = representative_of(first_members.try_emplace(group.key, index).first->second);
   }
-  for (std::size_t index = 0; index < devices.size(); ++index) labels[index] = root_of(index);
+  for (std::size_t index = 0; index < devices.size(); ++index) labels[index] = representative_of(index);
   return labels;
 }
 

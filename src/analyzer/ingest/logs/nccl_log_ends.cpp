@@ -1,5 +1,5 @@
 // NCCL's log marks no end. So the log of a rank that stopped making calls looks like one that was cut short.
-// A host runs ahead of its device, but rarely by whole steps. So a log may be cut short if a peer went on making the
+// A CPU runs ahead of its device, but rarely by whole steps. So a log may be cut short if a peer went on making the
 // same call over and over, and it is if a peer closed the communicator in good order.
 #include "analyzer/ingest/logs/nccl_log.h"
 
@@ -59,7 +59,7 @@ Sequences list_sequences(std::span<const LoggedDevice> devices) {
   return sequences;
 }
 
-// A side with fewer calls than this is more steps behind than a host gets ahead.
+// A side with fewer calls than this is more steps behind than a CPU gets ahead.
 std::size_t fewest_calls_within_reach(const CallsOfSide& front) {
   std::unordered_map<std::uint32_t, std::size_t> repeats;
   std::size_t count = front.count();

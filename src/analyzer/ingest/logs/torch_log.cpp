@@ -194,7 +194,7 @@ bool TorchLog::read_watchdog(Cursor text, std::optional<std::int32_t> rank) {
 
   if (is_timeout) {
     // Some releases name no group before they repeat the message, as they end the process.
-    statement.is_hearsay = text.has("terminated with exception") || text.has("what():");
+    statement.is_secondhand = text.has("terminated with exception") || text.has("what():");
     statement.sequence = text.after("SeqNum=").number().value_or(0);
     const std::string_view operation = text.after("OpType=").word(",)");
     statement.signature.operation = operation_named(operation);
@@ -227,7 +227,7 @@ bool TorchLog::read_watchdog(Cursor text, std::optional<std::int32_t> rank) {
     const bool is_same_call = earlier.kind == Statement::Kind::call && earlier.sequence == statement.sequence &&
                               earlier.place == statement.place &&
                               (!earlier.rank || !statement.rank || earlier.rank == statement.rank);
-    if (!is_same_call || (is_timeout && !statement.is_hearsay)) continue;
+    if (!is_same_call || (is_timeout && !statement.is_secondhand)) continue;
     if (!earlier.group && (rank || !earlier.rank)) earlier.group = statement.group;
     if (is_timeout) return true;
     if (earlier.rank == statement.rank) break;
@@ -248,7 +248,7 @@ bool TorchLog::read_device_error(Cursor text, std::optional<std::int32_t> rank) 
   reported_fault.text = fmt::format("{} error", runtime);
   reported_fault.message = shortened_message(error.word(""));
   statements_.back().frames.clear();
-  statements_.back().is_hearsay = text.has("what():");
+  statements_.back().is_secondhand = text.has("what():");
   return true;
 }
 
@@ -269,7 +269,7 @@ bool TorchLog::read_nameless_timeout(Cursor text, std::optional<std::int32_t> ra
 }
 
 // "Rank 0 is running collective: CollectiveFingerPrint(SequenceNumber=3, OpType=ALLREDUCE, TensorShape=[2, 8], ..."
-void TorchLog::add_fingerprint(Cursor text, bool is_hearsay) {
+void TorchLog::add_fingerprint(Cursor text, bool is_secondhand) {
   const auto place = text.rank();
   if (!place || !text.take("is running collective")) return;
   Cursor fields(text.after("(").word(")"));
@@ -277,7 +277,7 @@ void TorchLog::add_fingerprint(Cursor text, bool is_hearsay) {
                       .rank = place,
                       .place = *place,
                       .group = LoggedGroup{"checked", "default_pg"},
-                      .is_hearsay = is_hearsay};
+                      .is_secondhand = is_secondhand};
   statement.sequence = std::min(fields.after("SequenceNumber=").number().value_or(0), kHighestSequence) + 1;
   statement.signature.operation = operation_named(fields.after("OpType=").word(",)"));
   if (Cursor shape = fields.after("TensorShape=["); !shape.rest().empty()) {
@@ -305,7 +305,7 @@ bool TorchLog::read_debug_checks(Cursor text, std::optional<std::int32_t> rank) 
                              .backend = backend,
                              .enqueued = made,
                              .completed = made,
-                             .is_hearsay = true});
+                             .is_secondhand = true});
     }
   };
   if (Cursor own = text.after("Detected mismatch between collectives on ranks. Rank"); !own.rest().empty()) {

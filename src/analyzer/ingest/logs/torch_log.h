@@ -32,7 +32,7 @@ class TorchLog {
   bool read_ddp_error(Cursor text, std::optional<std::int32_t> rank);
   bool read_stack_of_failed_call(Cursor text, std::optional<std::int32_t> rank);
   void add_exception(LoggedException exception, std::int32_t rank);
-  void add_fingerprint(Cursor text, bool is_hearsay);
+  void add_fingerprint(Cursor text, bool is_secondhand);
   std::vector<SeenFrame> frames_of_last_exception(std::int32_t rank) const;
   ReportedFault& add_fault(ReportedFaultKind kind, std::int32_t rank);
   void note_ranks(std::optional<std::int32_t> count);

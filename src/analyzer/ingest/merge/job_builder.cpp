@@ -1,4 +1,4 @@
-// No source says where a host thread waits, or which stream waits for which. So a rank stands at its oldest unfinished
+// No source says where a CPU thread waits, or which stream waits for which. So a rank stands at its oldest unfinished
 // call, and later ones are queued behind that, unless something shows that they are not.
 #include "analyzer/ingest/merge/job_builder.h"
 
@@ -13,7 +13,7 @@ namespace {
 
 using trace::Progress;
 
-// Enough to show a rank's habits.
+// Enough to show what a rank usually calls.
 constexpr std::ptrdiff_t kCallsKeptBeforeTrouble = 256;
 constexpr std::size_t kMaxWaitsOfRank = 32;
 

@@ -221,11 +221,11 @@ class QueueFollower {
 
 using SeenMembersOfRank = std::unordered_map<const JointGroup*, const SeenMember*>;
 // The same collective among the calls of each rank. Null stands for the start.
-using Meeting = std::pair<const SeenCall*, const SeenCall*>;
+using SyncPoint = std::pair<const SeenCall*, const SeenCall*>;
 
 bool is_undecided(const SeenCall* call) { return call->progress == Progress::unknown; }
 
-std::optional<Meeting> last_meeting(const SeenMember& sender, const SeenMember& receiver) {
+std::optional<SyncPoint> last_sync_point(const SeenMember& sender, const SeenMember& receiver) {
   for (const SeenCall* call : std::views::reverse(sender.collectives)) {
     if (call->progress != Progress::finished || !needs_all_members(call->signature.operation)) continue;
     const SeenCall* counterpart = receiver.collective_at(call->index);
@@ -235,25 +235,25 @@ std::optional<Meeting> last_meeting(const SeenMember& sender, const SeenMember& 
 }
 
 // A group runs its own batches in order with its collectives, so it goes first.
-std::optional<Meeting> find_meeting(const SeenMember& sender, const SeenMember& receiver,
-                                    const SeenMembersOfRank& senders_seen_members,
-                                    const SeenMembersOfRank& receivers_seen_members) {
-  if (sender.observation->is_whole && receiver.observation->is_whole) return Meeting{};
-  if (const auto own = last_meeting(sender, receiver)) return own;
-  std::optional<Meeting> latest;
+std::optional<SyncPoint> find_sync_point(const SeenMember& sender, const SeenMember& receiver,
+                                         const SeenMembersOfRank& senders_seen_members,
+                                         const SeenMembersOfRank& receivers_seen_members) {
+  if (sender.observation->is_whole && receiver.observation->is_whole) return SyncPoint{};
+  if (const auto own = last_sync_point(sender, receiver)) return own;
+  std::optional<SyncPoint> latest;
   for (const auto& [group, seen_member] : senders_seen_members) {
     const auto other = receivers_seen_members.find(group);
-    if (other != receivers_seen_members.end()) latest = std::max(latest, last_meeting(*seen_member, *other->second));
+    if (other != receivers_seen_members.end()) latest = std::max(latest, last_sync_point(*seen_member, *other->second));
   }
   return latest;
 }
 
-void pair_from(const Meeting& meeting, const Link& link) {
+void pair_from(const SyncPoint& sync_point, const Link& link) {
   const auto count_before = [](const std::vector<SeenCall*>& calls, const SeenCall* collective) -> std::size_t {
     return collective == nullptr ? 0 : std::ranges::lower_bound(calls, collective, std::less{}) - calls.begin();
   };
-  const std::size_t earlier_sends = count_before(link.sends, meeting.first);
-  const std::size_t earlier_receives = count_before(link.receives, meeting.second);
+  const std::size_t earlier_sends = count_before(link.sends, sync_point.first);
+  const std::size_t earlier_receives = count_before(link.receives, sync_point.second);
   const std::size_t met = std::min(link.sends.size() - earlier_sends, link.receives.size() - earlier_receives);
   for (const auto& [calls, earlier] : {std::pair(&link.sends, earlier_sends), {&link.receives, earlier_receives}}) {
     for (SeenCall* call : std::span(*calls).subspan(earlier + met)) {
@@ -294,13 +294,13 @@ void infer_transfers(const std::vector<JointGroup>& groups, const std::vector<Li
       const bool can_pair =
           sender != nullptr && receiver != nullptr &&
           (std::ranges::any_of(link.sends, is_undecided) || std::ranges::any_of(link.receives, is_undecided));
-      const std::optional<Meeting> meeting =
-          can_pair
-              ? find_meeting(*sender, *receiver, seen_members[sender->observation], seen_members[receiver->observation])
-              : std::nullopt;
-      if (meeting) pair_from(*meeting, link);
+      const std::optional<SyncPoint> sync_point =
+          can_pair ? find_sync_point(*sender, *receiver, seen_members[sender->observation],
+                                     seen_members[receiver->observation])
+                   : std::nullopt;
+      if (sync_point) pair_from(*sync_point, link);
       for (const auto* calls : {&link.sends, &link.receives}) {
-        if (!meeting && !calls->empty() && is_undecided(calls->back())) unpaired.insert(calls->back());
+        if (!sync_point && !calls->empty() && is_undecided(calls->back())) unpaired.insert(calls->back());
         std::uint64_t position = 0;
         for (SeenCall* call : *calls) {
           call->index = position++;

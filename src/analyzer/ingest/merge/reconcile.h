@@ -12,7 +12,7 @@ namespace whyhang {
 Ranks find_ranks_out_of_step(const std::vector<JointGroup>& groups);
 
 // Afterwards every call is finished or pending, and transfers have indices. A seen member still has no count where its
-// observation's silence means nothing.
+// observation may have left the group out.
 void reconcile(std::vector<JointGroup>& groups, std::vector<Observation>& observations);
 
 // What a member that says nothing of a group is taken to have issued: all that the others have finished.
