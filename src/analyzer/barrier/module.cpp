@@ -238,6 +238,7 @@ Result Module::check_all(std::string_view filter, const Request& request, const 
     });
   }
   naming_file(contents.name, [&] { queue.run(); });
+  WHYHANG_ASSERT(total.tally.analysed + total.tally.skipped == chosen.size());
 
   Result all;
   for (std::vector<Finding>& some : findings) std::ranges::move(some, std::back_inserter(all.findings));

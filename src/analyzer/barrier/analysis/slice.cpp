@@ -357,6 +357,7 @@ Slice::Slice(const Kernel& whole, const Control& flow, const Aliases& aliases, c
     }
   }
   needs.close();
+  WHYHANG_ASSERT(std::ranges::all_of(candidates, [&](const Candidate& one) { return needs.syncs[one.sync]; }));
   inputs = find_inputs(kernel, aliases, needs, definitions);
   copy_needed_code(*this, needs);
   summarise(*this, uniformity);

@@ -99,6 +99,7 @@ std::vector<BlockId> find_post_dominators(const Kernel& kernel) {
       append_post_order(id, backward, seen, order);
     }
   }
+  WHYHANG_ASSERT(order.size() == kernel.blocks.size());
   order.push_back(end);
   std::ranges::reverse(order);
   std::vector<BlockId> number(end + 1);

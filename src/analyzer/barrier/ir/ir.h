@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "analyzer/barrier/ir/request.h"
+#include "analyzer/model/invariant.h"
 
 namespace whyhang::barrier {
 

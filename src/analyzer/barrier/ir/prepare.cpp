@@ -45,6 +45,7 @@ class SsaConverter {
     number_.assign(count, 0);
     std::vector<std::uint32_t> next_free(count, 1);
     for (BlockId block = 1; block < count; ++block) {
+      WHYHANG_ASSERT(dominators_[block] < block);
       number_[block] = next_free[dominators_[block]];
       next_free[dominators_[block]] += subtree_size_[block];
       next_free[block] = number_[block] + 1;
@@ -139,6 +140,7 @@ class SsaConverter {
       Block& next = kernel_.blocks[block.next[side]];
       const std::vector<Reg>& variables = phi_variables_[block.next[side]];
       const auto edge = std::ranges::lower_bound(next.predecessors, id) - next.predecessors.begin();
+      WHYHANG_ASSERT(edge < std::ssize(next.predecessors) && next.predecessors[edge] == id);
       std::size_t index = next.phis.size() - variables.size();
       for (const Reg variable : variables) next.phis[index++].inputs[edge] = latest_[variable];
     }
@@ -298,6 +300,21 @@ bool promote_variables(Kernel& kernel) {
   return !variables.empty();
 }
 
+void assert_ssa_form(const Kernel& kernel) {
+  std::vector<bool> is_defined(kernel.registers.size());
+  const auto define = [&](Reg reg) {
+    WHYHANG_ASSERT(!is_defined[reg] && !kernel.registers[reg].is_constant);
+    is_defined[reg] = reg != kUndefined;
+  };
+  for (const Block& block : kernel.blocks) {
+    for (const Phi& phi : block.phis) {
+      WHYHANG_ASSERT(phi.inputs.size() == block.predecessors.size());
+      define(phi.result);
+    }
+    for (const Instruction& instruction : block.code) define(instruction.result);
+  }
+}
+
 }  // namespace
 
 void prepare(Kernel& kernel) {
@@ -308,6 +325,7 @@ void prepare(Kernel& kernel) {
     SsaConverter(kernel, dominators).run();
     Folder(kernel).run();
   } while (round++ < kMaxPromotionRounds && promote_variables(kernel));
+  assert_ssa_form(kernel);
 }
 
 }  // namespace whyhang::barrier

@@ -259,6 +259,7 @@ class BlockReplayer {
       const Group present = threads_at(barrier);
       Group others = all();
       std::erase_if(others, [&](std::uint32_t thread) { return std::ranges::binary_search(present, thread); });
+      WHYHANG_ASSERT(barrier.arrivals < barrier.count);
       Fault& fault = record(Fault::Kind::too_few, present, others);
       fault.arrived = barrier.arrivals;
       fault.absent = barrier.count - barrier.arrivals;
@@ -314,6 +315,7 @@ class BlockReplayer {
   }
 
   Fault& record(Fault::Kind kind, const Group& present, const Group& absent) {
+    WHYHANG_ASSERT(!present.empty() && std::ranges::is_sorted(present));
     if (Fault* known = find_fault(kind, sync_of(present.front()).scope)) return *known;
     Fault fault{.kind = kind,
                 .sync = id_of(present.front()),
@@ -383,6 +385,7 @@ class BlockReplayer {
   }
 
   void exchange_and_release(const Group& group, std::uint32_t first_lane) {
+    WHYHANG_ASSERT(!group.empty());
     ++replay_.syncs_passed;
     const Sync& sync = sync_of(group.front());
     const unsigned width = threads_.sync_of(group.front()).width;
@@ -421,6 +424,7 @@ class BlockReplayer {
 
 BlockReplay replay_block(const Slice& slice, const Setting& setting, const Dimensions& block_id,
                          std::int64_t& steps_left) {
+  WHYHANG_ASSERT(slice.kernel.language == Language::ptx ? setting.warp_size == kWarpSize : setting.warp_size > 0);
   steps_left -= static_cast<std::int64_t>(Threads::cost_of(slice, setting));
   if (steps_left <= 0) return {.end = BlockReplay::End::out_of_steps};
   return BlockReplayer(slice, setting, block_id, steps_left).run();

@@ -73,6 +73,7 @@ Value Threads::input_of(std::uint32_t thread, SyncInput input) const {
 }
 
 void Threads::release(std::uint32_t thread, Value result) {
+  WHYHANG_ASSERT(state_of(thread) == State::waiting);
   if (sync_of(thread).result != kUndefined) registers_of(thread)[sync_of(thread).result] = result;
   threads_[thread].state = State::running;
 }

@@ -166,6 +166,7 @@ void add_observations(LoggedRun& log, Account& account) {
   });
   std::map<std::int32_t, Observation> observations;
   for (const LogStatement& statement : log.statements) {
+    WHYHANG_ASSERT(!is_crash(statement) || statement.rank);
     if (is_crash(statement)) add_reported_fault(observations[*statement.rank], statement);
     if (!statement.is_of_a_rank()) continue;
     const bool in_default_group = statement.group ? statement.group->key == kDefaultGroupKey : places_are_ranks;

@@ -39,6 +39,7 @@ Sequences list_sequences(std::span<const LoggedDevice> devices) {
     for (const SeenGroup& group : logged.observation.groups) collectives_of(group)[*group.place] = {&logged, &group};
   }
   for (const LoggedDevice& logged : devices) {
+    WHYHANG_ASSERT(logged.call_hashes.size() == logged.observation.calls.size());
     for (std::size_t index = 0; index < logged.call_hashes.size(); ++index) {
       const SeenCall& call = logged.observation.calls[index];
       const SeenGroup& group = logged.observation.groups[call.group];

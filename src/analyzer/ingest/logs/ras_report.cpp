@@ -209,7 +209,10 @@ class RasAccount {
   bool spans_the_job(const RasCommunicator& communicator) const {
     return communicator.size == account_.world_size && communicator.size > 0;
   }
-  Observation& observation(GlobalRank rank) { return account_.observations[static_cast<std::size_t>(rank)]; }
+  Observation& observation(GlobalRank rank) {
+    WHYHANG_ASSERT(static_cast<std::size_t>(rank) < account_.observations.size());
+    return account_.observations[static_cast<std::size_t>(rank)];
+  }
 
   std::optional<GlobalRank> rank_of(const RasCommunicator& communicator, std::int32_t place,
                                     const RasMember& member) const {

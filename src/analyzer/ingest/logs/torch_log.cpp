@@ -439,6 +439,7 @@ LoggedRun TorchLog::finish(const std::string& origin) {
   for (std::size_t index = 0; index + 1 < part_starts_.size(); ++index) {
     const std::span part = std::span(statements_).first(part_starts_[index + 1]).subspan(part_starts_[index]);
     const std::size_t start = start_of_last_run(part);
+    WHYHANG_ASSERT(start <= part.size());
     if (index == 0) first_kept = start;
     run.follows_other_runs = run.follows_other_runs || std::ranges::any_of(part.first(start), &Statement::is_of_a_rank);
     std::ranges::move(part.subspan(start), std::back_inserter(run.statements));

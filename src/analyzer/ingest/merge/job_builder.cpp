@@ -59,6 +59,8 @@ class JobBuilder {
   }
 
   void add_group(const JointGroup& group) {
+    WHYHANG_ASSERT(std::ranges::is_sorted(group.seen_members, {}, &SeenMember::place));
+    WHYHANG_ASSERT(group.seen_members.back().place < MemberRank{group.size});
     Communicator& communicator = add_communicator(group.backend, group.name, group.size);
     const std::uint64_t presumed = presumed_count(group);
     const std::optional<std::uint64_t> disagreement = first_disagreement(group);
@@ -139,6 +141,7 @@ class JobBuilder {
 
   // A dump would show an unfinished call. A log shows one only once its timeout has expired.
   bool counts_as_absent(const RankState& state) const {
+    WHYHANG_ASSERT(state.observation != nullptr || options_.suspects != nullptr);
     if (state.observation != nullptr && state.observation->may_wait_unseen) return false;
     return options_.suspects != nullptr || state.observation->source != Source::torch_log;
   }
@@ -209,6 +212,8 @@ class JobBuilder {
     state.process->calls.reserve(end - first);  // so that the pointers below stay valid
     std::uint64_t launch = 0;
     for (const SeenCall& seen : std::span(first, end)) {
+      WHYHANG_ASSERT(seen.progress == Progress::finished || seen.progress == Progress::pending);
+      WHYHANG_ASSERT(seen.stack == SeenCall::kNoStack || seen.stack < sites.size());
       launch += seen.joins_previous ? 0 : 1;
       const bool is_open = has_waits && seen.progress == Progress::pending;
       const SeenGroup& group = observation.groups[seen.group];

@@ -22,8 +22,10 @@ class GroupJoiner {
   }
 
   void add(Observation& observation) {
+    WHYHANG_ASSERT(observation.rank >= GlobalRank{0} && observation.rank < GlobalRank{world_size_});
     std::vector<SeenMember> seen_members(observation.groups.size());
     for (SeenCall& call : observation.calls) {
+      WHYHANG_ASSERT(call.group < observation.groups.size());
       if (!call.is_unmatched)
         (call.is_transfer() ? seen_members[call.group].transfers : seen_members[call.group].collectives)
             .push_back(&call);

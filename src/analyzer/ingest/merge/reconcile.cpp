@@ -68,6 +68,7 @@ void drop_doubtful_counts(JointGroup& group) {
     highest = std::max(highest, seen_member.issued.value_or(0));
   }
   for (SeenMember& seen_member : group.seen_members) {
+    WHYHANG_ASSERT(!seen_member.issued || seen_member.seen != nullptr);
     if (!seen_member.issued || !seen_member.seen->counter_is_doubtful) continue;
     if (has_transfers || *seen_member.issued < less_by(lowest, kLeadOfARoot) ||
         *seen_member.issued > highest + kLeadOfARoot)
@@ -83,6 +84,7 @@ void infer_collectives(JointGroup& group) {
   }
   const std::uint64_t disagreement = first_disagreement(group).value_or(kBeyondAllCalls);
   for (const SeenMember& seen_member : group.seen_members) {
+    WHYHANG_ASSERT(std::ranges::is_sorted(seen_member.collectives, {}, &SeenCall::index));
     // Calls that disagree may finish, but a rank that never went on from one is taken to be in it.
     const bool stops_there =
         seen_member.observation->source == Source::nccl_log || seen_member.issued == disagreement + 1;
@@ -114,6 +116,7 @@ void complete_vague_calls(const JointGroup& group) {
     for (const SeenMember& seen_member : group.seen_members) {
       if (const SeenCall* call = seen_member.collective_at(index); clarity(call) > clarity(best)) best = call;
     }
+    WHYHANG_ASSERT(best != nullptr);
     const trace::Signature model = best->signature;
     for (SeenCall* call : calls) {
       trace::Signature& own = call->signature;
