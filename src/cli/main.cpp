@@ -279,7 +279,6 @@ int dispatch(int argument_count, char** arguments) {
 }
 
 }  // namespace
-
 }  // namespace whyhang::cli
 
 int main(int argument_count, char** arguments) {

@@ -8,13 +8,13 @@
 
 namespace whyhang::barrier {
 
-// Its methods throw Unsupported when the kernel grows too large.
 // It may be jumped to before it is defined.
 struct Label {
   BlockId block = 0;
   bool is_defined = false;
 };
 
+// Its methods throw Unsupported when the kernel grows too large.
 class Builder {
  public:
   explicit Builder(Language language);
