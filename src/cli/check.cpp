@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cli/options.h"
 #include "monitor/watched_job.h"
 #include "report/report.h"
 

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "cli/options.h"
 #include "monitor/launch/recording.h"
 #include "trace/settings.h"
 

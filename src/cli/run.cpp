@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "monitor/launch/process_tree.h"
+#include "cli/options.h"
 #include "monitor/verdict_printer.h"
 #include "monitor/watched_job.h"
 

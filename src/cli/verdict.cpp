@@ -11,6 +11,7 @@
 #include <sstream>
 #include <thread>
 
+#include "cli/options.h"
 #include "monitor/job_monitor.h"
 #include "monitor/shared_watch.h"
 #include "monitor/verdict_printer.h"

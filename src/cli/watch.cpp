@@ -6,6 +6,7 @@
 
 #include "analyzer/load/evidence.h"
 #include "analyzer/views/overview.h"
+#include "cli/options.h"
 #include "monitor/job_monitor.h"
 #include "report/page.h"
 #include "report/wording.h"

@@ -14,6 +14,7 @@
 #include "monitor/launch/process_tree.h"
 #include "monitor/launch/recording.h"
 #include "report/page.h"
+#include "report/report_options.h"
 #include "trace/settings.h"
 
 namespace whyhang::cli::selftest {

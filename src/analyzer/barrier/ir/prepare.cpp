@@ -302,16 +302,17 @@ bool promote_variables(Kernel& kernel) {
 
 void assert_ssa_form(const Kernel& kernel) {
   std::vector<bool> is_defined(kernel.registers.size());
-  const auto define = [&](Reg reg) {
-    WHYHANG_ASSERT(!is_defined[reg] && !kernel.registers[reg].is_constant);
+  const auto is_first_definition = [&](Reg reg) {
+    const bool is_first = !is_defined[reg] && !kernel.registers[reg].is_constant;
     is_defined[reg] = reg != kUndefined;
+    return is_first;
   };
   for (const Block& block : kernel.blocks) {
     for (const Phi& phi : block.phis) {
       WHYHANG_ASSERT(phi.inputs.size() == block.predecessors.size());
-      define(phi.result);
+      WHYHANG_ASSERT(is_first_definition(phi.result));
     }
-    for (const Instruction& instruction : block.code) define(instruction.result);
+    for (const Instruction& instruction : block.code) WHYHANG_ASSERT(is_first_definition(instruction.result));
   }
 }
 
