@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iostream>
 
-#include "analyzer/diagnose/choose_jobs.h"
 #include "analyzer/diagnose/diagnose.h"
 #include "cli/options.h"
 #include "cli/progress_line.h"

@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/ingest/trace/device_trace.h"
+#include "analyzer/ingest/trace/process_trace.h"
 #include "cli/options.h"
 #include "doctor_probe_source.h"
 #include "monitor/watched_job.h"

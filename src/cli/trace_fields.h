@@ -23,8 +23,8 @@ WHYHANG_FIELDS(Termination, signal, sent_by_parent, out_of_memory, was_stopped)
 WHYHANG_FIELDS(Header, magic, version, oldest_reader, tables_offset, tables_bytes, ring_offset, ring_records,
                record_bytes, pid, parent_pid, attempt, started_unix_time_ns, rank, world_size, host, invocation, job,
                working_directory, live_path, heartbeat_ns, resumed_ns, state, exit_status, tables_used, termination,
-               oom_kills, is_silent, wants_native_stacks, has_restarts_left, is_in_exec, filed_unix_time_ns, started_ns,
-               latest_world, ancestor_pid, records_begun, sweeps)
+               oom_kills, has_no_calls, wants_native_stacks, has_restarts_left, is_in_exec, filed_unix_time_ns,
+               started_ns, latest_world, ancestor_pid, records_begun, sweeps)
 WHYHANG_FIELDS(Marker, timeline, value)
 WHYHANG_FIELDS(Record, stamp, checksum, kind, purpose, thread, flags, time_ns, position, signature, subject, site,
                function, model, step, bucket, end, behind, batch)

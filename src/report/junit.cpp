@@ -1,7 +1,7 @@
 // A test case for each finding. The suite fails exactly when the command's exit code is not zero.
 #include <fmt/format.h>
-#include <pugixml.hpp>
 
+#include <pugixml.hpp>
 #include <sstream>
 
 #include "report/report.h"

@@ -1,11 +1,11 @@
 #include "report/report.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cerrno>
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "trace/private_files.h"
 

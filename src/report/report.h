@@ -1,19 +1,18 @@
 // A report, its formats, and where it goes.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <array>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "analyzer/model/finding.h"
-#include "analyzer/model/skipped.h"
+#include "analyzer/model/input.h"
 #include "analyzer/views/buckets.h"
 #include "analyzer/views/overview.h"
 #include "report/page.h"

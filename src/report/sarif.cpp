@@ -1,8 +1,8 @@
 // SARIF 2.1.0, for code scanning.
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <cctype>
+#include <nlohmann/json.hpp>
 
 #include "analyzer/rules/explanations.h"
 #include "report/report.h"

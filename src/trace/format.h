@@ -71,7 +71,7 @@ struct Header {
   std::uint32_t tables_used;  // covers every finished entry
   Termination termination;
   std::uint32_t oom_kills;           // on this host, when the process last looked
-  std::uint8_t is_silent;            // it has a rank and has loaded a framework, and has yet to communicate
+  std::uint8_t has_no_calls;         // it has a rank and has loaded a framework, and has yet to communicate
   std::uint8_t wants_native_stacks;  // a reader on its host sets this, and the writer clears it
   std::uint8_t has_restarts_left;    // its launcher will start another attempt if this one fails
   std::uint8_t is_in_exec;           // once its lock has gone too, it has ended well, as another program

@@ -73,7 +73,7 @@ Jobs jobs_of_joiners(const std::vector<Joiner>& joiners) {
     trace::Header& header = process.file().header();
     header.pid = paths.size() + 1;
     header.filed_unix_time_ns = (joiner.start_s * kSecond) + header.pid;
-    header.is_silent = joiner.store == 0 ? 1 : 0;
+    header.has_no_calls = joiner.store == 0 ? 1 : 0;
     trace::set_text(header.host, joiner.host);
     trace::set_text(header.job, joiner.job);
     trace::set_text(header.invocation, "ours");

@@ -29,7 +29,7 @@ class OtherProcesses {
     if (traits.has_twin) add_twin();
     if (traits.has_preparation_script) {
       ScriptedRank& script = add(rank, 2, attempt_);  // after a failed attempt
-      script.file().header().is_silent = 1;
+      script.file().header().has_no_calls = 1;
       script.exit(0);
     }
     if (traits.has_failing_child) {

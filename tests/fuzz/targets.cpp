@@ -8,7 +8,6 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "analyzer/diagnose/choose_jobs.h"
 #include "analyzer/diagnose/diagnose.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
 #include "analyzer/source/source_lines.h"

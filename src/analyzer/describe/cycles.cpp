@@ -1,4 +1,3 @@
-#include "analyzer/describe/cycles.h"
 
 #include <fmt/format.h>
 

@@ -4,9 +4,9 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include <string_view>
 #include "analyzer/ddp/ddp_faults.h"
 #include "analyzer/ddp/step_faults.h"
 #include "analyzer/model/finding.h"

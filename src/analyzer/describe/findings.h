@@ -59,4 +59,11 @@ void blame_devices(Finding& finding, const Root& root);
 // A finding with the culprits, the waiting ranks, their locations, the reason for the blame and the verdict.
 Finding make_finding(Code code, const Root& root, const Blame& blame);
 
+// "blocked in a DataLoader", "spinning"
+std::string describe_activity(const Stack& stack);
+std::string advise_on(const Stack& stack);
+
+// Ranks with equal stacks share one, and the commonest comes first.
+void add_stacks(Finding& finding, const Participants& participants, const Job& job);
+
 }  // namespace whyhang

@@ -1,6 +1,4 @@
 // The barrier check of launches that really happened. A job is diagnosed many times as it runs, so results are kept.
-#include "analyzer/describe/kernel_findings.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/stat.h>
@@ -9,6 +7,8 @@
 #include <map>
 #include <mutex>
 #include <unordered_map>
+
+#include "analyzer/describe/kernel_findings.h"
 
 namespace whyhang {
 namespace {

@@ -35,4 +35,8 @@ std::string spell_call(const Participant& participant);
 // "rank 1 exited with status 0"
 std::string describe_life(const Ranks& ranks, const Process& process);
 
+// A line for each step of a cycle, in its order: "rank 2 waits in barrier in group "a" (gloo) at train.py:25 for ranks
+// 0, 1".
+std::vector<std::string> describe_cycle(const Participants& waiters);
+
 }  // namespace whyhang

@@ -1,4 +1,4 @@
-#include "analyzer/describe/stacks.h"
+// What the stacks of ranks outside any call say, for the rules that blame such ranks.
 
 #include <fmt/format.h>
 #include <sys/syscall.h>

@@ -1,10 +1,9 @@
 // What the rules about a step fault share.
-#include "analyzer/describe/ddp_findings.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "analyzer/describe/ddp_findings.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 

@@ -1,14 +1,13 @@
 // Dumps and logs are written at a hang, but a file can be missing for an innocent reason. So the ranks that were heard
 // from are tried first, and the silent ones are added only if the waits of the others lead to nobody. Of several kinds
 // of files, the one that gets furthest towards a cause is used.
-#include "analyzer/diagnose/choose_jobs.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "analyzer/describe/phrases.h"
+#include "analyzer/diagnose/diagnose.h"
 #include "analyzer/match/roots.h"
 
 namespace whyhang {

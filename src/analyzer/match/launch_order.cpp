@@ -1,3 +1,5 @@
+// NCCL promises progress only if ranks that share communicators launch on them in one order. Opposite orders pass as
+// long as the GPU happens to have room for both kernels at once.
 // Replays the history as if every collective blocked: one goes ahead once it is the next of all ranks that have it.
 // Ranks that never get to their end are left in a cycle. The cost is linear in the calls.
 #include "analyzer/match/launch_order.h"

@@ -1,8 +1,8 @@
-// NCCL promises progress only if ranks that share communicators launch on them in one order. Opposite orders pass as
-// long as the GPU happens to have room for both kernels at once.
+// How NCCL's launches on a GPU can hold each other up.
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "analyzer/match/root.h"
 
@@ -14,5 +14,15 @@ std::optional<Root> find_opposite_orders(const Job& job);
 // `stuck` stand in running calls from which nobody is missing. The root is a cycle of launches in opposite orders, or
 // else the devices that are stuck in kernels of their own.
 std::optional<Root> find_unstarted_launches(const Job& job, const Participants& stuck);
+
+struct OwnDevices {
+  const Participant* waiter;
+  std::vector<const Member*> called;
+  std::vector<const Member*> idle;
+  bool is_ungrouped;  // one thread serves them all, and has blocked before making the next one's call
+};
+
+// For a call that only lacks members in processes that have made it for another device.
+std::optional<OwnDevices> find_own_devices(const Root& root);
 
 }  // namespace whyhang

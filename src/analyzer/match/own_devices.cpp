@@ -1,7 +1,8 @@
-#include "analyzer/match/own_devices.h"
-
+// A process that drives several devices can wait for itself.
 #include <algorithm>
 #include <set>
+
+#include "analyzer/match/launch_order.h"
 
 namespace whyhang {
 namespace {

@@ -1,10 +1,10 @@
 // One dead link stops a whole ring: the ranks after it have nothing to send, and those before it no room to receive.
 // Only on the dead link has a step been offered at one end and awaited at the other, without arriving.
-#include "analyzer/match/stalled_links.h"
-
 #include <map>
 #include <tuple>
 #include <utility>
+
+#include "analyzer/match/transfers.h"
 
 namespace whyhang {
 namespace {

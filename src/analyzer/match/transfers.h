@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "analyzer/match/collectives.h"
@@ -29,5 +30,15 @@ std::optional<Root> find_unequal_splits(const Communicator& communicator, std::u
 // The ends of transfers whose digests show unequal sizes that history no longer holds, each at its latest such call if
 // there is one. Empty if there are none.
 Participants find_lost_unequal_sizes(const Communicator& communicator);
+
+// The links on which the network, and not a GPU, holds a transfer up.
+struct StalledLink {
+  const Process* sender = nullptr;
+  const Process* receiver = nullptr;
+  std::set<unsigned> channels;
+};
+
+// By sender and receiver.
+std::vector<StalledLink> find_stalled_links(const Job& job);
 
 }  // namespace whyhang

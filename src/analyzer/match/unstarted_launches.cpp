@@ -1,12 +1,11 @@
 // A marker shows that a stream has reached a call, not that NCCL's kernel has found room on the GPU. So calls that show
 // as running on every rank, and do not end, may have a cause in the program.
-#include "analyzer/match/launch_order.h"
-
 #include <algorithm>
 #include <map>
 #include <span>
 
 #include "analyzer/match/graph.h"
+#include "analyzer/match/launch_order.h"
 #include "analyzer/match/transfers.h"
 
 namespace whyhang {

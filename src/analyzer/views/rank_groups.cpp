@@ -6,7 +6,6 @@
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/stacks.h"
 #include "analyzer/match/wait_graph.h"
 #include "analyzer/views/overview.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "analyzer/ingest/trace/device_trace.h"
+#include "analyzer/ingest/trace/process_trace.h"
 #include "analyzer/ingest/trace/trace_files.h"
 #include "analyzer/model/words.h"
 #include "cli/selftest/checks.h"

@@ -1,10 +1,9 @@
 // Runs jobs one at a time. PyTorch is imported twice in all, by a fork server with the library and by one without.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <chrono>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 

@@ -1,10 +1,11 @@
 // What the launcher and this process's ancestors say of its rank.
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
 #include <memory>
 
-#include <sys/types.h>
-#include <cstdint>
 #include "trace/format.h"
 
 namespace whyhang::interpose {

@@ -46,14 +46,14 @@ void watch_for_fork_and_exit() {
   if (!is_watching.exchange(true)) on_exit([](int status, void*) { record_exit(status); }, nullptr);
 }
 
-void open_trace(bool is_silent) {
+void open_trace(bool has_no_calls) {
   bool has_watchdog = false;
   try {
     remember_standard_error();
     prepare_reporter();
     start_file_thread();
     const std::unique_ptr<trace::Header> header = describe_process();
-    header->is_silent = is_silent;
+    header->has_no_calls = has_no_calls;
     on_file_thread([&] { header->oom_kills = trace::count_oom_kills(); });
     auto* file = new TraceFile(*header);
     set_opened_trace(file->writer());
@@ -67,13 +67,13 @@ void open_trace(bool is_silent) {
   }
 }
 
-trace::Writer* open_trace_once(bool is_silent) {
+trace::Writer* open_trace_once(bool has_no_calls) {
   if (state->is_opened.is_open()) return recorder();
   const Unnoticed unnoticed;
   watch_for_fork_and_exit();
   pid_t owner = 0;
   if (trace::compare_exchange(state->owner, owner, getpid())) {
-    open_trace(is_silent);
+    open_trace(has_no_calls);
     state->is_opened.open();
   } else if (owner != getpid()) {
     return nullptr;  // forked without the handlers, while another thread was here
@@ -86,14 +86,14 @@ trace::Writer* open_trace_once(bool is_silent) {
 
 trace::Writer* start_recording() {
   trace::Writer* writer = open_trace_once(false);
-  if (writer == nullptr || trace::load(writer->header().is_silent) == 0) return writer;
+  if (writer == nullptr || trace::load(writer->header().has_no_calls) == 0) return writer;
   // A script may set the launcher's variables itself, after its imports.
   const std::unique_ptr<trace::Header> now = describe_process();
   trace::Header& header = writer->header();
   trace::set_text(header.job, trace::text_of(now->job));
   header.rank = now->rank;
   header.world_size = now->world_size;
-  trace::store(header.is_silent, 0);
+  trace::store(header.has_no_calls, 0);
   return writer;
 }
 
@@ -127,7 +127,7 @@ void record_exit(int status) {
   }
   const bool folder_answers = await_snapshot();
   // A run that ends well may still hold a hazard, and one rank is enough to look for it.
-  if (is_recorded && folder_answers && header.is_silent == 0 && (status != 0 || header.rank <= 0))
+  if (is_recorded && folder_answers && header.has_no_calls == 0 && (status != 0 || header.rank <= 0))
     start_reporter(header, true);
 }
 

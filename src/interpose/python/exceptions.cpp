@@ -206,7 +206,7 @@ void install_observers() {
 }
 
 // multiprocessing forgets its finalizers when it starts a child, so this waits until the process communicates.
-void install_witness_of_target() {
+void install_observer_of_target() {
   static constexpr MethodDefinition kAtEnd{"whyhang_at_end_of_target", on_end_of_target};
   static pid_t installed_in = 0;
   constexpr int kBeforeOtherFinalizers = 1000;
@@ -243,8 +243,8 @@ void watch_exceptions() {
   if (python_layout() == nullptr) return;
   with_gil([] {
     if (!std::exchange(installed, true)) install_observers();
-    if (trace::Writer* writer = recorder(); writer != nullptr && writer->header().is_silent == 0)
-      install_witness_of_target();
+    if (trace::Writer* writer = recorder(); writer != nullptr && writer->header().has_no_calls == 0)
+      install_observer_of_target();
   });
 }
 

@@ -1,12 +1,11 @@
 // Keeps the folder's copy of a live trace up to date. This has its own thread because a file server can block for good.
-#include "interpose/recorder/trace_file.h"
-
 #include "interpose/os/file_thread.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/os/latch.h"
 #include "interpose/os/own_threads.h"
 #include "interpose/recorder/file_server.h"
 #include "interpose/recorder/mapping_guard.h"
+#include "interpose/recorder/trace_file.h"
 
 namespace whyhang::interpose {
 namespace {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "trace/writer.h"
+
 namespace whyhang::interpose::torch {
 
 // A copy of a Python int, str, or sequence of these. None is the empty value.
@@ -33,5 +35,11 @@ Value call_adapter(AdapterFunction function, std::initializer_list<std::int64_t>
 
 // Asks this Python what its instructions do, once, so that call sites get their code's control flow.
 void learn_opcodes();
+
+// A hook must not wait for the GIL, so a new entry gets its name when the main thread next runs Python.
+trace::Ref find_sharded_module(trace::Writer& writer, const void* object);
+
+// From within DDP's constructor. It takes the GIL.
+void record_model_source(trace::Writer& writer, trace::Ref model);
 
 }  // namespace whyhang::interpose::torch

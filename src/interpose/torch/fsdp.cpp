@@ -1,4 +1,4 @@
-#include "interpose/torch/fsdp.h"
+// Which module FSDP makes a call for. PyTorch's frames show the object, and only Python knows its name.
 
 #include "interpose/os/fork_local.h"
 #include "interpose/python/api.h"

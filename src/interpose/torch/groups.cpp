@@ -11,7 +11,6 @@
 #include "interpose/recorder/table_space.h"
 #include "interpose/torch/abi.h"
 #include "interpose/torch/adapter.h"
-#include "interpose/torch/fsdp.h"
 #include "interpose/torch/hooks.h"
 #include "trace/entries.h"
 

@@ -1,4 +1,4 @@
-#include "interpose/torch/model_source.h"
+// Records where the user's own code for a DDP model is, and which framework wrapped it.
 
 #include <algorithm>
 #include <vector>

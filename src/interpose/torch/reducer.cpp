@@ -11,7 +11,7 @@
 #include "interpose/os/scoped.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
-#include "interpose/torch/model_source.h"
+#include "interpose/torch/adapter.h"
 
 namespace whyhang::interpose::torch::ddp {
 namespace {

@@ -1,11 +1,10 @@
 // The rank at fault is often the one that waits for nobody. With no shared storage its state must reach the log too.
-#include "interpose/watchdog/watchdog.h"
-
 #include <cstdlib>
 #include <string>
 
 #include "interpose/os/fork_local.h"
 #include "interpose/watchdog/reporter.h"
+#include "interpose/watchdog/watchdog.h"
 #include "trace/atomic.h"
 #include "trace/settings.h"
 

@@ -1,7 +1,5 @@
 // Looks at where the threads of a process stand once it has stopped making calls, ever more rarely. It needs neither
 // the GIL nor any help from them.
-#include "interpose/watchdog/watchdog.h"
-
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -20,6 +18,7 @@
 #include "interpose/python/exceptions.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/watchdog/native_stack.h"
+#include "interpose/watchdog/watchdog.h"
 
 namespace whyhang::interpose {
 namespace {

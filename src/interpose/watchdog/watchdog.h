@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+
 #include "trace/format.h"
 #include "trace/writer.h"
 

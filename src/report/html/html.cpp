@@ -1,9 +1,9 @@
 // Fills page.html.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <inja/inja.hpp>
 
 #include <algorithm>
+#include <inja/inja.hpp>
 #include <ranges>
 
 #include "analyzer/model/words.h"

@@ -16,7 +16,7 @@
 #include <utility>
 
 #include "analyzer/barrier/ir/request.h"
-#include "analyzer/model/expansion.h"
+#include "analyzer/model/input.h"
 #include "trace/fat_binary.h"
 
 namespace whyhang::barrier {

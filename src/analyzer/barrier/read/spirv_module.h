@@ -2,9 +2,8 @@
 #pragma once
 
 #define SPV_ENABLE_UTILITY_CODE
-#include <spirv/unified1/spirv.hpp>
-
 #include <span>
+#include <spirv/unified1/spirv.hpp>
 #include <unordered_map>
 
 #include "analyzer/barrier/read/program.h"

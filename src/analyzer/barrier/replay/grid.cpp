@@ -2,10 +2,10 @@
 // of syncs, the work ends somewhere between them, and bisection finds the block in which it does. What is left of the
 // budget goes to blocks spread over the grid.
 
-#include "analyzer/barrier/replay/block.h"
-
 #include <algorithm>
 #include <map>
+
+#include "analyzer/barrier/replay/block.h"
 
 namespace whyhang::barrier {
 namespace {

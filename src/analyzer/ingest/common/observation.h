@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/model/input.h"
 #include "analyzer/model/job.h"
-#include "analyzer/model/skipped.h"
 
 namespace whyhang {
 

@@ -15,7 +15,7 @@
 #include <utility>
 
 #include "analyzer/ingest/io/limits.h"
-#include "analyzer/model/expansion.h"
+#include "analyzer/model/input.h"
 #include "trace/private_files.h"
 
 namespace whyhang {

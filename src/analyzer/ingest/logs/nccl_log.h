@@ -3,11 +3,11 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <span>
 #include "analyzer/ingest/common/observation.h"
 #include "analyzer/ingest/io/cursor.h"
 

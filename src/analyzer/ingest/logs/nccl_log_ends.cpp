@@ -1,14 +1,14 @@
 // NCCL's log marks no end. So the log of a rank that stopped making calls looks like one that was cut short.
 // A CPU runs ahead of its device, but rarely by whole steps. So a log may be cut short if a peer went on making the
 // same call over and over, and it is if a peer closed the communicator in good order.
-#include "analyzer/ingest/logs/nccl_log.h"
-
 #include <algorithm>
 #include <map>
 #include <ranges>
 #include <set>
 #include <tuple>
 #include <unordered_map>
+
+#include "analyzer/ingest/logs/nccl_log.h"
 
 namespace whyhang {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
+
 #include "analyzer/ingest/common/torch_names.h"
 
 namespace whyhang {

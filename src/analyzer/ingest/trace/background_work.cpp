@@ -1,12 +1,12 @@
 // Not every open call holds a process up. A thread may listen for a message that never comes, and a program may catch
 // the error of a call and go on.
-#include "analyzer/ingest/trace/communicators.h"
-
 #include <sys/syscall.h>
 
 #include <algorithm>
 #include <limits>
 #include <ranges>
+
+#include "analyzer/ingest/trace/communicators.h"
 
 namespace whyhang {
 namespace {

@@ -1,10 +1,10 @@
 // The steps that join the processes of a job, once each has been read.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
-#include <span>
 #include "analyzer/ingest/trace/worlds.h"
 #include "analyzer/model/job.h"
 

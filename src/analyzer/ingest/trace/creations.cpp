@@ -1,10 +1,11 @@
-#include "analyzer/ingest/trace/creations.h"
-
+// Groups that are still being formed.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <tuple>
+
+#include "analyzer/ingest/trace/process_trace.h"
 
 namespace whyhang {
 namespace {

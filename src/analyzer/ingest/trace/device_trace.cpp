@@ -1,4 +1,4 @@
-#include "analyzer/ingest/trace/device_trace.h"
+// Reads from a trace's timelines where its device stands.
 
 #include <algorithm>
 #include <limits>

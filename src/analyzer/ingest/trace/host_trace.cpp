@@ -1,10 +1,10 @@
 // The exceptions and stacks in a trace.
-#include "analyzer/ingest/trace/process_trace.h"
-
 #include <algorithm>
 #include <array>
 #include <ranges>
 #include <span>
+
+#include "analyzer/ingest/trace/process_trace.h"
 
 namespace whyhang {
 namespace {

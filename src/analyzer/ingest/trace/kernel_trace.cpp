@@ -1,8 +1,7 @@
 // Reads a trace's kernel launches.
-#include "analyzer/ingest/trace/process_trace.h"
-
 #include <algorithm>
 
+#include "analyzer/ingest/trace/process_trace.h"
 #include "analyzer/source/native_symbols.h"
 #include "trace/device_entries.h"
 

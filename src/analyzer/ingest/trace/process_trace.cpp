@@ -7,8 +7,6 @@
 #include <utility>
 
 #include "analyzer/ingest/common/torch_names.h"
-#include "analyzer/ingest/trace/creations.h"
-#include "analyzer/ingest/trace/device_trace.h"
 #include "analyzer/ingest/trace/trace_refs.h"
 
 namespace whyhang {
@@ -34,17 +32,17 @@ class ProcessReader {
     process_.ancestor_pid = header_.ancestor_pid;
   }
 
-  void read_life(Sighting& sighting) {
+  void read_life(PreviousRead& previous) {
     const auto now = std::chrono::steady_clock::now();
     // A lock is only seen on the writer's host, whose clock is then ours.
     const bool is_overdue =
-        sighting.heartbeat_ns == header_.heartbeat_ns &&
+        previous.heartbeat_ns == header_.heartbeat_ns &&
         now.time_since_epoch() > std::chrono::nanoseconds(header_.heartbeat_ns) + kSilenceOfStoppedProcess;
-    heartbeat_advanced_ = sighting.heartbeat_ns != 0 && header_.heartbeat_ns != sighting.heartbeat_ns;
-    if (std::exchange(sighting.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns)
-      sighting.heartbeat_changed = now;
-    sighting.has_beaten = sighting.has_beaten || heartbeat_advanced_;
-    const bool silent = now - sighting.heartbeat_changed > kSilenceOfStoppedProcess;
+    heartbeat_advanced_ = previous.heartbeat_ns != 0 && header_.heartbeat_ns != previous.heartbeat_ns;
+    if (std::exchange(previous.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns)
+      previous.heartbeat_changed = now;
+    previous.has_beaten = previous.has_beaten || heartbeat_advanced_;
+    const bool has_no_beat = now - previous.heartbeat_changed > kSilenceOfStoppedProcess;
     const bool is_snapshot = trace_.is_snapshot();
 
     if (header_.state == trace::ProcessState::exited) {
@@ -53,10 +51,10 @@ class ProcessReader {
     } else if (header_.state != trace::ProcessState::recording) {
       process_.life = Life::unrecorded;
     } else if (trace_.locked_by_writer()) {
-      process_.life = silent || is_overdue ? Life::stopped : Life::running;
+      process_.life = has_no_beat || is_overdue ? Life::stopped : Life::running;
     } else if (header_.termination.signal != 0) {
       process_.life = Life::dead;
-    } else if (heartbeat_advanced_ || (is_snapshot && sighting.has_beaten && !silent)) {
+    } else if (heartbeat_advanced_ || (is_snapshot && previous.has_beaten && !has_no_beat)) {
       process_.life = Life::running;
     } else {
       process_.life = is_snapshot ? Life::no_news : Life::dead;
@@ -131,13 +129,13 @@ class ProcessReader {
     return {refs_, process_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; }};
   }
 
-  void read_heads(DeviceReader& device, Sighting& sighting) {
-    const std::set<std::uint64_t> seen_before = std::exchange(sighting.head_orders, {});
+  void read_heads(DeviceReader& device, PreviousRead& previous) {
+    const std::set<std::uint64_t> seen_before = std::exchange(previous.head_orders, {});
     device.finish_heads();
     for (Member& member : process_.members) {
       if (member.head.calls.empty()) continue;
       const std::uint64_t order = member.head.calls.front()->order;
-      sighting.head_orders.insert(order);
+      previous.head_orders.insert(order);
       member.head.lasting = member.head.duration >= kLastingWait &&
                             (process_.has_ended() || (heartbeat_advanced_ && seen_before.contains(order)));
     }
@@ -207,8 +205,8 @@ class ProcessReader {
     }
   }
 
-  void read_threads(const DeviceReader& device, Sighting& sighting) {
-    const std::set<std::uint64_t> seen_before = std::exchange(sighting.waits_since_ns, {});
+  void read_threads(const DeviceReader& device, PreviousRead& previous) {
+    const std::set<std::uint64_t> seen_before = std::exchange(previous.waits_since_ns, {});
     if (process_.life == Life::unrecorded) return;
     const auto creations =
         read_creations(refs_, process_, groups_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
@@ -227,7 +225,7 @@ class ProcessReader {
       const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait_at(header_.heartbeat_ns);
       if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
       if (wait.kind == trace::WaitKind::creation && !creations.contains(wait.subject)) continue;  // only by damage
-      sighting.waits_since_ns.insert(wait.since_ns);
+      previous.waits_since_ns.insert(wait.since_ns);
       const Seconds age = age_of(header_, wait.since_ns);
       const bool awaits_device = wait.kind == trace::WaitKind::device || trace::is_teardown(wait.kind);
       const Seconds duration = awaits_device ? std::min(age, device.idle_for()) : age;
@@ -270,15 +268,15 @@ class ProcessReader {
 
 }  // namespace
 
-void add_process(const trace::Trace& trace, Sighting& sighting, Job& job, std::vector<Membership>& memberships) {
+void add_process(const trace::Trace& trace, PreviousRead& previous, Job& job, std::vector<Membership>& memberships) {
   ProcessReader reader(trace, job);
-  reader.read_life(sighting);
+  reader.read_life(previous);
   reader.read_members(memberships);
   reader.read_replicas();
   DeviceReader device = reader.read_device();
   reader.read_calls(device);
-  reader.read_heads(device, sighting);
-  reader.read_threads(device, sighting);
+  reader.read_heads(device, previous);
+  reader.read_threads(device, previous);
   for (const auto& [name, feature] : latest_features(trace)) {
     if (feature.works == 0) job.notices.insert(fmt::format("{} is off: {}", name, trace.text(feature.state)));
   }

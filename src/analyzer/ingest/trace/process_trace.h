@@ -3,20 +3,26 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
 #include <set>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
-#include <optional>
 #include "analyzer/ingest/trace/communicators.h"
 #include "analyzer/ingest/trace/trace_refs.h"
 #include "analyzer/model/job.h"
 #include "analyzer/model/replica.h"
+#include "trace/device_entries.h"
 #include "trace/reader.h"
 
 namespace whyhang {
 
 // What the previous read of a trace showed.
-struct Sighting {
+struct PreviousRead {
   std::uint64_t heartbeat_ns = 0;
   std::chrono::steady_clock::time_point heartbeat_changed;
   bool has_beaten = false;
@@ -24,7 +30,7 @@ struct Sighting {
   std::set<std::uint64_t> head_orders;
 };
 
-void add_process(const trace::Trace& trace, Sighting& sighting, Job& job, std::vector<Membership>& memberships);
+void add_process(const trace::Trace& trace, PreviousRead& previous, Job& job, std::vector<Membership>& memberships);
 
 // After the process's threads.
 void read_host_state(TraceRefs& refs, Process& process);
@@ -45,5 +51,41 @@ struct ModelParts {
 Replica read_replica(TraceRefs& refs, const ModelParts& parts, trace::Ref ref, const trace::ModelEntry& model);
 
 std::vector<Wrapping> read_wrappings(TraceRefs& refs);
+
+using GroupsByRef = std::unordered_map<trace::Ref, const ProcessGroup*>;
+
+// These fill in the process's groups, and its creations.
+GroupsByRef read_groups(TraceRefs& refs, Process& process);
+std::unordered_map<trace::Ref, const Creation*> read_creations(
+    TraceRefs& refs, Process& process, const GroupsByRef& groups,
+    const std::function<const Member*(trace::Ref)>& member_at);
+
+// Gives each creation that a thread waits in a communicator of its own, so that it is matched like any other call.
+void add_forming_communicators(Job& job);
+
+std::map<std::string_view, trace::FeatureEntry> latest_features(const trace::Trace& trace);
+
+class DeviceReader {
+ public:
+  DeviceReader(TraceRefs& refs, Process& process, std::function<Member*(trace::Ref)> member_at);
+
+  // For every call, in order, and then finish_heads().
+  void place(Call& call, Member& member, const trace::Record& record);
+  void finish_heads();
+
+  Predecessors predecessors(const trace::Dependencies& dependencies) const;
+  // Since any timeline last moved.
+  Seconds idle_for() const { return idle_for_; }
+
+ private:
+  TraceRefs& refs_;
+  Process& process_;
+  std::function<Member*(trace::Ref)> member_at_;
+  std::unordered_map<trace::Ref, trace::TimelineEntry> timelines_;
+  std::unordered_map<const Member*, std::uint64_t> head_batches_;
+  std::unordered_set<const Member*> in_doubt_;
+  std::unordered_set<const Member*> aborted_;
+  Seconds idle_for_;
+};
 
 }  // namespace whyhang

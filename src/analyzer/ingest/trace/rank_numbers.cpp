@@ -1,8 +1,6 @@
 // Gives each process of a job one rank, though it has another in each of its worlds.
 // The job's main world keeps its numbers. A world that shares no process with those before it, such as an inference
 // engine's, is numbered after them, and so is any process that is still left.
-#include "analyzer/ingest/trace/communicators.h"
-
 #include <algorithm>
 #include <deque>
 #include <optional>
@@ -11,6 +9,7 @@
 #include <unordered_set>
 
 #include "analyzer/ingest/io/limits.h"
+#include "analyzer/ingest/trace/communicators.h"
 #include "analyzer/ingest/trace/trace_refs.h"
 
 namespace whyhang {

@@ -1,6 +1,6 @@
-#include "analyzer/ingest/trace/process_trace.h"
-
 #include <algorithm>
+
+#include "analyzer/ingest/trace/process_trace.h"
 
 namespace whyhang {
 namespace {

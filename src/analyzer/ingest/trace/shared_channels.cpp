@@ -2,13 +2,13 @@
 // A shared channel's digest is a sum over its tags, so calls can be taken off it again. Both ends go back through their
 // history until their counts and sums agree. Up to there each send has its receive, and what was taken off says by how
 // much each tag is ahead at either end.
-#include "analyzer/ingest/trace/communicators.h"
-
 #include <algorithm>
 #include <array>
 #include <map>
 #include <span>
 #include <unordered_set>
+
+#include "analyzer/ingest/trace/communicators.h"
 
 namespace whyhang {
 namespace {

@@ -65,7 +65,7 @@ Traces read_processes(std::span<const fs::path> files, DamagedFiles& damaged) {
     if (!file.problem.empty()) damaged[*file.path] = file.problem;
     const std::string name = file.process.host + " " + std::to_string(file.process.pid);
     // A process that has never communicated, and has started others that did, was a launcher.
-    return !file.problem.empty() || (file.process.is_silent && launchers.contains(name)) ||
+    return !file.problem.empty() || (file.process.has_no_calls && launchers.contains(name)) ||
            !seen.emplace(file.process.started_unix_time_ns, name).second;
   });
   std::ranges::sort(read, {},
@@ -78,7 +78,7 @@ Traces read_processes(std::span<const fs::path> files, DamagedFiles& damaged) {
   return traces;
 }
 
-// From the oldest. Silent processes that no world has room for are in none.
+// From the oldest. Candidates that no world has room for are in none.
 std::vector<JobIndices> sort_into_jobs(const std::vector<TracedProcess>& processes) {
   std::vector<World> worlds = gather_worlds(processes);
   add_candidates(processes, worlds);

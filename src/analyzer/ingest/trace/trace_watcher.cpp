@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "analyzer/ingest/trace/communicators.h"
-#include "analyzer/ingest/trace/creations.h"
+#include "analyzer/ingest/trace/process_trace.h"
 #include "analyzer/ingest/trace/state_line.h"
 #include "analyzer/model/parallel.h"
 
@@ -72,10 +72,10 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       job.attempt = std::max(job.attempt, header.attempt);
       job.has_restarts_left = job.has_restarts_left || header.has_restarts_left != 0;
       traced.push_back(describe_traced_process(header, traces[index]->all<trace::WorldEntry>()));
-      Sighting& sighting = sightings_[batch[index].native()];
-      add_process(*traces[index], sighting, job, memberships);
+      PreviousRead& previous = previous_reads_[batch[index].native()];
+      add_process(*traces[index], previous, job, memberships);
       // A state line was printed of a rank that had been seen alive and waiting, so a second read shows no less.
-      if (trace::text_of(header.live_path) == kLivePathOfAStalledRank) --sighting.heartbeat_ns;
+      if (trace::text_of(header.live_path) == kLivePathOfAStalledRank) --previous.heartbeat_ns;
       modified.push_back(times[index]);
       saw_a_lock_ = saw_a_lock_ || traces[index]->locked_by_writer();
       job.processes.back().trace_folder = batch[index].parent_path();
@@ -94,10 +94,10 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
 bool TraceWatcher::has_news(const JobFiles& files) const {
   std::atomic<bool> found = saw_a_lock_;
   for_each_in_parallel(files.size(), [&](std::size_t index) {
-    const auto sighting = sightings_.find(files[index].native());
+    const auto previous = previous_reads_.find(files[index].native());
     try {
-      if (!found && sighting != sightings_.end() &&
-          trace::read_header(files[index]).heartbeat_ns != sighting->second.heartbeat_ns)
+      if (!found && previous != previous_reads_.end() &&
+          trace::read_header(files[index]).heartbeat_ns != previous->second.heartbeat_ns)
         found = true;
     } catch (const trace::ReadError&) {
       found = true;

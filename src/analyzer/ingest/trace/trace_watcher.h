@@ -24,7 +24,7 @@ class TraceWatcher {
   bool has_news(const JobFiles& files) const;
 
  private:
-  std::unordered_map<std::string, Sighting> sightings_;
+  std::unordered_map<std::string, PreviousRead> previous_reads_;
   bool saw_a_lock_ = false;
 };
 

@@ -101,7 +101,7 @@ Joining by_environment(const TracedProcess& process) {
 std::vector<Joining> list_joinings(std::span<const TracedProcess> processes) {
   std::vector<Joining> joinings;
   for (const TracedProcess& process : processes) {
-    if (process.worlds.empty() && !process.is_silent) joinings.push_back(by_environment(process));
+    if (process.worlds.empty() && !process.has_no_calls) joinings.push_back(by_environment(process));
     std::map<std::pair<std::uint64_t, std::int32_t>, int> times_joined;
     for (const auto& [ref, world] : process.worlds) {
       joinings.push_back({{&process, ref, world.kind, world.rank, process.folder_time(world.since_ns)},
@@ -232,7 +232,7 @@ struct OpenWorld {
 
 bool TracedProcess::is_candidate() const {
   const auto is_of_one = [](const auto& world) { return world.second.size == 1; };
-  return is_silent ||
+  return has_no_calls ||
          (world_size > 1 && ancestor_pid == 0 && !worlds.empty() && std::ranges::all_of(worlds, is_of_one));
 }
 
@@ -255,7 +255,7 @@ TracedProcess describe_traced_process(const trace::Header& header,
           .attempt = header.attempt,
           .rank = header.rank,
           .world_size = plausible_size(header.world_size),
-          .is_silent = header.is_silent != 0,
+          .has_no_calls = header.has_no_calls != 0,
           .has_exited = header.state == trace::ProcessState::exited,
           // A file that has only just been made lacks the first.
           .filed = header.filed_unix_time_ns != 0 ? header.filed_unix_time_ns : header.started_unix_time_ns,

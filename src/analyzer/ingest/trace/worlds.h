@@ -22,7 +22,7 @@ struct TracedProcess {
   std::uint32_t attempt = 0;  // nodes count their restarts apart, so this compares only within a launcher
   std::int32_t rank = 0;
   std::int32_t world_size = 0;
-  bool is_silent = false;
+  bool has_no_calls = false;
   bool has_exited = false;
   std::uint64_t filed = 0;  // by the clock of the folder's file system
   std::uint64_t started_unix_time_ns = 0;
@@ -52,7 +52,7 @@ struct World {
   std::vector<WorldMember> members;
 };
 
-// In the order in which they began. A process that has joined none and is not silent is placed by its environment.
+// In the order in which they began. A process that has joined none and is no candidate is placed by its environment.
 std::vector<World> gather_worlds(std::span<const TracedProcess> processes);
 
 // Adds candidates where a world lacks their rank, one to a rank.

@@ -6,7 +6,6 @@
 #include <span>
 
 #include "analyzer/ddp/site_order.h"
-#include "analyzer/describe/cycles.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/match/collectives.h"

@@ -5,8 +5,7 @@
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/stacks.h"
-#include "analyzer/match/own_devices.h"
+#include "analyzer/match/launch_order.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <span>
 
-#include "analyzer/describe/cycles.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/stacks.h"
 #include "analyzer/match/group_conflicts.h"
 #include "analyzer/rules/rule.h"
 

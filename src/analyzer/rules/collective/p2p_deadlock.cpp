@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "analyzer/describe/cycles.h"
 #include "analyzer/describe/findings.h"
+#include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {

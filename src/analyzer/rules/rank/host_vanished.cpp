@@ -47,14 +47,14 @@ Outcome host_vanished(const Root& root) {
     }
   }
   for (const Process& process : root.job->processes) {
-    if (hosts.empty()) return Declined{"no host has fallen silent"};
+    if (hosts.empty()) return Declined{"no host has stopped sending news"};
     if (!has_vanished(process) && !process.has_ended()) hosts.erase(process.host);
   }
   Blame blame;
   for (const Process& process : root.job->processes) {
     if (hosts.contains(process.host) && has_vanished(process)) blame.culprits.push_back({&process});
   }
-  if (blame.culprits.empty()) return Declined{"no host has fallen silent"};
+  if (blame.culprits.empty()) return Declined{"no host has stopped sending news"};
 
   Finding finding = make_finding(Code::rank_died, root, blame);
   finding.hosts.assign(hosts.begin(), hosts.end());

@@ -7,7 +7,6 @@
 #include "analyzer/ddp/site_order.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/stacks.h"
 #include "analyzer/match/deaths.h"
 #include "analyzer/rules/rule.h"
 

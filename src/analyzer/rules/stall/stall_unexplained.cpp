@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "analyzer/describe/cycles.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/match/transfers.h"

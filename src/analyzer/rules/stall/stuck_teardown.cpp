@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "analyzer/describe/cycles.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"

@@ -7,7 +7,6 @@
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/match/stalled_links.h"
 #include "analyzer/match/transfers.h"
 #include "analyzer/rules/rule.h"
 
@@ -134,9 +133,9 @@ void explain_silence(Finding& finding, const Root& root, bool has_stalled_link) 
 std::string advise_on_transport(const Finding& finding, const Root& root) {
   if (std::ranges::any_of(root.callers, has_invalid_usage))
     return "give all ranks the same sizes, NCCL version and settings, such as NCCL_PROTO; NCCL_DEBUG=WARN says more";
-  const bool is_silent = root.kind == RootKind::no_progress && finding.hosts.empty();
+  const bool points_at_nothing = root.kind == RootKind::no_progress && finding.hosts.empty();
   if (finding.code == Code::stall_unexplained) return "run without the graph and with --kernels to tell which";
-  if (is_silent && !root.callers.front().process->kernels_are_followed) {
+  if (points_at_nothing && !root.callers.front().process->kernels_are_followed) {
     return fmt::format(
         "rule out a kernel with --kernels{}, then check the links and GPUs: NCCL_DEBUG=WARN, dmesg and nccl-tests",
         is_network_followed(root) ? "" : ", name the link with --nccl-profiler");

@@ -8,7 +8,6 @@
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/kernel_findings.h"
 #include "analyzer/describe/phrases.h"
-#include "analyzer/describe/stacks.h"
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {
