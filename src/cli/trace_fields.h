@@ -30,14 +30,15 @@ WHYHANG_FIELDS(Record, stamp, checksum, kind, purpose, thread, flags, time_ns, p
                function, model, step, bucket, end, behind, batch)
 WHYHANG_FIELDS(NoticeEntry, text)
 WHYHANG_FIELDS(FeatureEntry, name, state, works)
-WHYHANG_FIELDS(SiteEntry, file, function, line, caller, jumps, offset)
+WHYHANG_FIELDS(SiteEntry, file, function, line, caller, jumps, offset, frames, frames_digest)
+WHYHANG_FIELDS(FrameEntry, file, function, jumps, line, offset, kind)
 WHYHANG_FIELDS(JumpEntry, offset, end, target, line, kind)
 WHYHANG_FIELDS(WorldEntry, store, address, since_ns, previous, rank, size, kind)
 WHYHANG_FIELDS(GroupEntry, name, description, ranks, site, world)
 WHYHANG_FIELDS(Waiting, waits, beats, longest_beats)
 WHYHANG_FIELDS(CommunicatorEntry, identity, alias, position, users, group, site, rank, size, backend, state,
                weak_identity, error, has_failed_call, device, waiting, graph_site, graph_call_site, has_live_graph,
-               has_unrecorded_waits, split_balance)
+               has_unrecorded_waits, split_balance, closing_site)
 WHYHANG_FIELDS(CreationEntry, key, group, parent, site, function, rank, size, awaited, kind, progress, thread, ordinal,
                id_count)
 WHYHANG_FIELDS(ChannelEntry, position, finished, communicator, peer, tag, operation, is_shared)
@@ -70,14 +71,15 @@ WHYHANG_FIELDS(DistinctLaunchEntry, time_ns, stream, grid, block, shared_bytes, 
 WHYHANG_FIELDS(LaunchEntry, time_ns, arguments, argument_bytes, grid, block, shared_bytes, argument_count, kernel, site,
                number, alike, behind, is_behind_complete)
 WHYHANG_FIELDS(ExceptionEntry, first_order, latest_order, type, site, raises, uncaught, cause)
-WHYHANG_FIELDS(StackEntry, checksum, sample, thread)
+WHYHANG_FIELDS(StackEntry, checksum, sample, thread, awaited_file, lock_holder)
 
-using Tables = std::tuple<trace::NoticeEntry, trace::FeatureEntry, trace::SiteEntry, trace::JumpEntry,
-                          trace::WorldEntry, trace::GroupEntry, trace::CommunicatorEntry, trace::CreationEntry,
-                          trace::ChannelEntry, trace::ThreadEntry, trace::ModelEntry, trace::SourceEntry,
-                          trace::DefinitionEntry, trace::ShapeEntry, trace::WrappingEntry, trace::ModuleEntry,
-                          trace::ParameterEntry, trace::LayoutEntry, trace::OutputEntry, trace::ReviewEntry,
-                          trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry, trace::KernelCodeEntry,
-                          trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry, trace::StackEntry>;
+using Tables =
+    std::tuple<trace::NoticeEntry, trace::FeatureEntry, trace::SiteEntry, trace::FrameEntry, trace::JumpEntry,
+               trace::WorldEntry, trace::GroupEntry, trace::CommunicatorEntry, trace::CreationEntry,
+               trace::ChannelEntry, trace::ThreadEntry, trace::ModelEntry, trace::SourceEntry, trace::DefinitionEntry,
+               trace::ShapeEntry, trace::WrappingEntry, trace::ModuleEntry, trace::ParameterEntry, trace::LayoutEntry,
+               trace::OutputEntry, trace::ReviewEntry, trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry,
+               trace::KernelCodeEntry, trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry,
+               trace::StackEntry>;
 
 }  // namespace whyhang::cli

@@ -12,7 +12,7 @@ SECTIONS {
     *(.text*ScopedContext[CD]* .text*capture_on* .text*clock_of*)
     *(.text*expect_event_record* .text*note_event_record* .text*note_stream_wait*)
     *(.text*8recorderEv* .text*record_call* .text*find_caller* .text*ScopedWait5begin* .text*ScopedWaitD*)
-    *(.text*read_python_stack* .text*13python_threadEv* .text*facts_of* .text*7site_of* .text*10FixedMap*)
+    *(.text*read_whole_python_stack* .text*13python_threadEv* .text*10FixedMap*)
     *(.text*10GrowingMap* .text*11channel_for* .text*12find_channel*)
     *(.text*Writer6append* .text*Writer10claim_slot*)
   }

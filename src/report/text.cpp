@@ -42,7 +42,7 @@ std::vector<Location> one_for_each_line(const std::vector<Location>& locations) 
       lines.push_back(location);
     } else if (is_host_wait(location)) {
       same->ranks.insert(location.ranks.begin(), location.ranks.end());
-    } else if (location.role != Role::caller) {
+    } else if (location.role != Role::caller && location.role != Role::branch) {
       const std::string label = label_beside_source(*same);
       same->label = label + (label.empty() ? "" : "; ") + location.label;
     }
@@ -59,6 +59,7 @@ std::vector<bool> choose_rows(const std::vector<Location>& lines, std::size_t ma
     const bool is_first = seen[lines[index].role]++ == 0;
     switch (lines[index].role) {
       case Role::culprit: by_weight.emplace_back(is_first ? 0 : 3, index); break;
+      case Role::branch: by_weight.emplace_back(3, index); break;
       case Role::origin: by_weight.emplace_back(is_first ? 1 : 3, index); break;
       case Role::waiting: by_weight.emplace_back(is_first ? 2 : 5, index); break;
       case Role::caller: by_weight.emplace_back(is_first ? 4 : 6, index); break;

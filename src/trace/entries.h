@@ -24,15 +24,38 @@ struct FeatureEntry {
 inline constexpr std::string_view kStreamProgressFeature = "stream progress";
 inline constexpr std::string_view kKernelsFeature = "kernel tracking";
 
+enum class FrameKind : std::uint8_t {
+  unknown,
+  framework,
+  package,
+  user,
+  native,
+  exception,  // no frame: where the one that is being handled was raised, with its type for the function
+};
+
+// A stack is an array of these, from the outermost. It ends before the functions of torch.distributed that make the
+// call.
+struct FrameEntry {
+  static constexpr EntryKind kKind = EntryKind::frames;
+  Ref file;
+  Ref function;
+  Ref jumps;
+  std::uint32_t line;
+  std::uint32_t offset;  // of the start of its instruction
+  FrameKind kind;
+};
+
 // A Python frame of the user's code.
 struct SiteEntry {
   static constexpr EntryKind kKind = EntryKind::site;
   Ref file;
   Ref function;
   std::uint32_t line;
-  Ref caller;            // the next such frame outwards; always an earlier entry
-  Ref jumps;             // of its code object
-  std::uint32_t offset;  // of its instruction, in bytes
+  Ref caller;                              // the next such frame outwards; always an earlier entry
+  Ref jumps;                               // of its code object
+  std::uint32_t offset;                    // of its instruction, in bytes
+  Ref frames;                              // the whole stack, for the site of a call or a wait
+  alignas(8) std::uint64_t frames_digest;  // equal in all processes that have that stack
 };
 
 enum class JumpKind : std::uint8_t {
@@ -42,6 +65,7 @@ enum class JumpKind : std::uint8_t {
   handler,  // an exception before `end` leads to the target
   returns,
   raises,
+  yields,
 };
 
 // An instruction after which a code object need not go on with the next. Together they are its control flow.
@@ -50,7 +74,7 @@ struct JumpEntry {
   std::uint32_t offset;
   std::uint32_t end;
   std::uint32_t target;
-  std::uint32_t line;  // of a conditional jump
+  std::uint32_t line;  // of a conditional jump, or of a handler's target
   JumpKind kind;
 };
 
@@ -116,6 +140,7 @@ struct CommunicatorEntry {
   std::uint8_t has_live_graph;  // a CUDA graph that captured it still exists; kept from the start of its teardown on
   std::uint8_t has_unrecorded_waits;  // kernels can wait for the other members, as through windows and signals
   std::uint32_t split_balance;  // hashes of each all_to_all's sent splits, less the expected: zero over all members
+  Ref closing_site;
 };
 
 enum class CreationKind : std::uint8_t {
@@ -207,8 +232,8 @@ struct ThreadEntry {
   }
 };
 
-static_assert(sizeof(SiteEntry) == 24 && sizeof(JumpEntry) == 20 && sizeof(WorldEntry) == 40 &&
-              sizeof(GroupEntry) == 20 && sizeof(CommunicatorEntry) == 88 && sizeof(CreationEntry) == 48 &&
-              sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 224);
+static_assert(sizeof(SiteEntry) == 40 && sizeof(JumpEntry) == 20 && sizeof(WorldEntry) == 40 &&
+              sizeof(GroupEntry) == 20 && sizeof(CommunicatorEntry) == 96 && sizeof(CreationEntry) == 48 &&
+              sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 224 && sizeof(FrameEntry) == 24);
 
 }  // namespace whyhang::trace

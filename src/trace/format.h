@@ -132,6 +132,7 @@ enum class EntryKind : std::uint16_t {
   gap,  // where entries were dropped
   order,
   connection,
+  frames,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.

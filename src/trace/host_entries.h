@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "trace/format.h"
+#include "trace/entries.h"
 
 namespace whyhang::trace {
 
@@ -28,15 +28,6 @@ struct ExceptionEntry {
   ExceptionCause cause;
 };
 
-enum class FrameKind : std::uint8_t {
-  unknown,
-  framework,
-  package,
-  user,
-  native,
-  exception,  // no frame: where the one that is being handled was raised, with its type for the function
-};
-
 struct StackFrame {
   std::uint64_t position;  // the line; of a native frame, the address as its object file counts them
   std::uint16_t file;      // where zero-terminated text begins in StackSample::text
@@ -58,12 +49,17 @@ struct StackSample {
   std::uint64_t checksum() const { return Hash().add({reinterpret_cast<const char*>(this), sizeof *this}).value(); }
 };
 
+// What the descriptor of a read or a write leads to.
+enum class FileKind : std::uint8_t { unknown, pipe, socket, terminal };
+
 // The latest look at a thread that was outside any recorded wait while its process made no calls.
 struct StackEntry {
   static constexpr EntryKind kKind = EntryKind::stack;
   std::uint64_t checksum;  // of the sample, which is overwritten in place
   StackSample sample;
   std::uint8_t thread;
+  FileKind awaited_file;
+  std::uint32_t lock_holder;  // the process that holds the file lock which it waits for
 };
 
 static_assert(sizeof(ExceptionEntry) == 32 && sizeof(StackEntry) == 7744);

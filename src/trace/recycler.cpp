@@ -66,8 +66,8 @@ class Marking {
   bool needs_a_holder(const Entry& entry) const {
     using enum EntryKind;
     if (entry.head.kind == creation) return load(element<CreationEntry>(entry).progress) != Progress::pending;
-    constexpr std::array kKinds{text,   numbers, site,      group,    channel, parameters, layout,      outputs,
-                                review, shapes,  exception, wrapping, module,  source,     definitions, jumps};
+    constexpr std::array kKinds{text,   numbers,   site,     group,  channel, parameters,  layout, outputs, review,
+                                shapes, exception, wrapping, module, source,  definitions, jumps,  frames};
     return std::ranges::count(kKinds, entry.head.kind) != 0;
   }
 

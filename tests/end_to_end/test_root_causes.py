@@ -53,6 +53,8 @@ RANKS = {
     "spins_with_the_gil": ("rank-stuck", LAST, "spinning", "re.match"),
     "takes_a_lock_twice": ("rank-stuck", LAST, "blocked on a lock", "with lock, lock"),
     "waits_for_a_loader": ("rank-stuck", LAST, "blocked in a DataLoader"),
+    "stops_at_a_breakpoint": ("rank-stuck", LAST, "at a pdb prompt", "remove that breakpoint"),
+    "fills_a_pipe": ("rank-stuck", LAST, "on a full pipe", "read the other end"),
     "two_sleep": ("rank-stuck", [1, 2], "blocked in a sleep", "time.sleep(600)"),
     "is_always_late": None,
     "cleans_up_in_a_handler": None,

@@ -42,6 +42,8 @@ CULPRITS = {
     "init-incomplete": [2],
     "idle-device": [3],
     "ungrouped-launch": [0],
+    "concurrent-collectives": [1],
+    "deadlock-outside-collectives": [0],
     "rank-stuck": [1],
     "rank-stopped": [1],
     "rank-died": [1],

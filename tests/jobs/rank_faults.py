@@ -33,6 +33,16 @@ def is_stopped():
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
+def stops_at_a_breakpoint():
+    os.dup2(os.pipe()[0], 0)
+    breakpoint()
+    return rank
+
+
+def fills_a_pipe():
+    os.write(os.pipe()[1], bytes(1 << 20))
+
+
 def raises():
     int("seven")
 

@@ -54,13 +54,14 @@ def assert_left_alone(command, results):
 
 
 def diagnose(command, code, culprits, line, **fields):
-    """`line` begins the source of the first location. Every location must be in the user's code."""
+    """`line` begins the source of the first location. Only the way to a branch may leave the user's code."""
     outcome = check("traces", command)
     root = outcome.root
     assert (outcome.status, root["code"], root["culprit_ranks"]) == (1, code, culprits), root
     assert {name: root[name] for name in fields} == fields
     assert root["locations"][0]["source"].startswith(line), root
-    assert {Path(place["file"]).resolve().parent for place in root["locations"]} == {JOBS}, root
+    own = [place for place in root["locations"] if place["role"] != "branch" and "leads to" not in place["label"]]
+    assert {Path(place["file"]).resolve().parent for place in own} == {JOBS}, root
     return outcome
 
 
@@ -96,7 +97,14 @@ def test_trainer_whose_default_hides_a_field_that_never_trains():
 
 def test_trainer_that_evaluates_on_one_rank():
     outcome = diagnose(job(JOBS / "with_trainer.py", "evaluates_on_one_rank"), MISMATCH, TIE, "trainer.evaluate()")
-    assert "is_world_process_zero" in outcome.sources("origin")
+    assert "is_world_process_zero" in outcome.sources("branch")
+
+
+def test_trainer_whose_callback_stops_one_rank():
+    outcome = check("traces", job(JOBS / "with_trainer.py", "stops_on_one_rank", ranks=3))
+    assert outcome.root["culprit_ranks"] == [0], outcome.root
+    assert "should_training_stop" in outcome.sources("branch"), outcome.root
+    assert "type" not in outcome.root["help"]
 
 
 def accelerate_launch(port, scenario):
@@ -125,6 +133,12 @@ def test_lightning_is_left_alone():
     accumulating, *others = analyze("traces", "--buckets").report["models"]
     assert accumulating["no_sync_steps"] == 4
     assert {(model["no_sync_steps"], model["replicas"][0]["step"]) for model in others} == {(0, 7)}
+
+
+def test_lightning_that_stops_on_one_rank():
+    outcome = check("traces", lightning("ddp", "StopsOnOneRank"))
+    assert outcome.root["culprit_ranks"] == [0], outcome.root
+    assert "while not self.done" in outcome.sources("branch"), outcome.root
 
 
 def test_lightning_that_spawns_is_left_alone():
@@ -167,7 +181,7 @@ def test_deepspeed_is_left_alone(port):
     [
         ("skips_a_layer", MISMATCH, TIE, "engine.backward(", "ZeRO"),
         ("skips_a_sharded_layer", MISMATCH, [1], "return self.head(", "ZeRO"),
-        ("saves_on_one_rank", "collective-missing", TIE, "engine.save_checkpoint(", "every rank"),
+        ("saves_on_one_rank", "collective-missing", TIE, "engine.save_checkpoint(", "move the call out"),
     ],
 )
 def test_deepspeed_with_ranks_that_part(port, scenario, code, culprits, line, advice):

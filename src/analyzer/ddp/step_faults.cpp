@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/ddp/site_order.h"
+#include "analyzer/flow/site_order.h"
 
 namespace whyhang {
 namespace {

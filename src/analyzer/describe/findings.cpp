@@ -4,8 +4,8 @@
 #include <ranges>
 #include <span>
 
-#include "analyzer/ddp/site_order.h"
 #include "analyzer/describe/phrases.h"
+#include "analyzer/flow/site_order.h"
 #include "analyzer/match/deaths.h"
 
 namespace whyhang {
@@ -139,6 +139,7 @@ std::vector<Condition> find_conditions(const Blame& blame) {
 bool add_conditions(Finding& finding, const Blame& blame) {
   constexpr std::size_t kMaxConditions = 2;
   const std::vector<Condition> conditions = find_conditions(blame);
+  if (std::ranges::count(finding.locations, Role::branch, &Location::role) != 0) return !conditions.empty();
   for (const auto& [site, participant] : conditions | std::views::take(kMaxConditions))
     add_location(finding, Role::origin, &site, *participant->process, participant->rank(),
                  "its call depends on this condition");

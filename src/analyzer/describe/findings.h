@@ -26,8 +26,10 @@ struct Condition {
 };
 // From the innermost, and of the culprits if they have any.
 std::vector<Condition> find_conditions(const Blame& blame);
-// Points at the innermost two, and returns whether there are any.
+// Points at the innermost two, unless the finding has its branch. Returns whether there are any.
 bool add_conditions(Finding& finding, const Blame& blame);
+// Points at where the culprits and the others parted, if their whole stacks tell. Returns advice that fits, or nothing.
+std::string_view add_branches(Finding& finding, const Blame& blame);
 
 // Of the thread that would make the participant's call. Null if it has not been sampled.
 const Stack* stack_of(const Participant& participant);
@@ -50,6 +52,10 @@ inline constexpr std::string_view kAdviceOnCutGraph =
     "keep that call's result in the autograd graph on every rank, even for an expert with no tokens";
 inline constexpr std::string_view kAdviceOnLostHistory =
     "run again under `whyhang check`, which stops at the first difference, or with a larger WHYHANG_HISTORY";
+inline constexpr std::string_view kAdviceOnLoop =
+    "run that loop equally often on every rank: give each as many items, and all_reduce any decision to stop";
+inline constexpr std::string_view kAdviceOnJoin =
+    "move that call out of the Join block, give it a Joinable of its own, or give every rank equally many batches";
 inline constexpr std::string_view kAdviceOnBranch =
     "if that condition differs between ranks, move the call out of it, or give those ranks a group of their own";
 

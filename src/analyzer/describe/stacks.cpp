@@ -28,11 +28,15 @@ struct KnownFile {
 constexpr Activity kOnALock{"on a lock", "find who holds that lock; one that was held during a fork is never released"};
 constexpr Activity kInInputOrOutput{"in input or output", "check the file system, pipe or server that this line uses"};
 constexpr Activity kAsleep{"in a sleep", "check that what this line waits for can happen on this rank"};
+constexpr Activity kAtAPrompt{
+    "at a pdb prompt",
+    "remove that breakpoint, or use torch.distributed.breakpoint(), which makes the other ranks wait"};
 
 // The outer ones first, since a loader waits on a lock too.
-constexpr std::array<KnownFile, 9> kKnownFiles{{
+constexpr std::array<KnownFile, 10> kKnownFiles{{
     {"/torch/utils/data/",
      {"in a DataLoader", "check the dataset's code and storage; num_workers=0 shows the stuck line"}},
+    {"/pdb.py", kAtAPrompt},
     {"/torch/serialization.py", {"in torch.save or torch.load", "check the file system"}},
     {"/torch/distributed/checkpoint/", {"in a distributed checkpoint", "check the file system"}},
     {"/torch/_inductor/", {"in torch.compile", "compile on all ranks at the same step, or share their cache"}},
@@ -53,6 +57,18 @@ Activity activity_of(const Stack& stack) {
     if (std::any_of(stack.frames.begin(), user, is_in_it)) return known.activity;
   }
   if (stack.is_busy) return {"", "look for an endless loop, or an input on which this line takes far too long"};
+  if (stack.lock_holder) return {"on a file lock", "see which process holds it, with lslocks on that machine"};
+  const bool writes = stack.system_call == SYS_write || stack.system_call == SYS_writev;
+  switch (stack.awaited_file) {
+    case trace::FileKind::pipe:
+      return writes
+                 ? Activity{"on a full pipe", "read the other end of that pipe while the job runs, or write to a file"}
+                 : Activity{"on an empty pipe", "check that the process at the other end is alive and writes to it"};
+    case trace::FileKind::socket:
+      return {"on a socket", "check the server at its other end, and give the socket a timeout"};
+    case trace::FileKind::terminal: return {"on its terminal", "answer the prompt, or take it out of the program"};
+    case trace::FileKind::unknown: break;
+  }
   switch (stack.system_call.value_or(~0U)) {
     case SYS_futex:
     case SYS_flock: return kOnALock;

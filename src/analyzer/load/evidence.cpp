@@ -90,6 +90,23 @@ void share_reported_faults(const std::vector<Account*>& accounts, std::vector<Se
   }
 }
 
+// For files that state their own rank. Of two that claim one rank, either may be out of date.
+Account account_of_ranks(std::vector<Observation> observations, std::vector<Skipped>& skipped) {
+  Account account;
+  std::map<GlobalRank, int> claims;
+  for (const Observation& observation : observations) ++claims[observation.rank];
+  for (Observation& observation : observations) {
+    for (const SeenGroup& group : observation.groups) account.world_size = std::max(account.world_size, group.size);
+    if (claims[observation.rank] == 1) {
+      account.observations.push_back(std::move(observation));
+      continue;
+    }
+    account.has_unreadable_rank = true;
+    skipped.push_back({observation.origin, "is of a rank that another file is of too; remove the older one", true});
+  }
+  return account;
+}
+
 void add_observed_jobs(Inputs& inputs, Evidence& evidence) {
   std::vector<Observation> dumps = std::exchange(inputs.observations[kDumps], {});
   const bool lacks_a_dump =
@@ -126,7 +143,8 @@ void add_observed_jobs(Inputs& inputs, Evidence& evidence) {
   if (!ras.observations.empty() || (evidence.observed_jobs.empty() && !ras.reported_faults.empty()))
     add(std::move(ras), "ncclras reports");
   for (auto& [kind, observations] : inputs.observations) {
-    if (!observations.empty()) add({std::move(observations)}, kind);
+    Account account = account_of_ranks(std::move(observations), evidence.skipped);
+    if (!account.observations.empty()) add(std::move(account), kind);
   }
 }
 

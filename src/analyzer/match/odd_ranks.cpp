@@ -131,4 +131,10 @@ Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard) {
   return tie;
 }
 
+Blame pick_odd_ranks(const Root& mismatch) {
+  const std::size_t heard = mismatch.callers.size();
+  const std::size_t members = std::max<std::size_t>(mismatch.callers.front().member->communicator->size, heard);
+  return pick_odd_ranks(split_by_call(mismatch.callers, mismatch.kind), members - heard);
+}
+
 }  // namespace whyhang

@@ -43,5 +43,7 @@ const Exception* exception_before(const Participant& participant);
 // By an exception that accounts for the difference, else by majority, else by who broke a habit of their own.
 // `unheard` members have yet to show their side, and a majority must hold whichever they take.
 Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard);
+// The same for a mismatch, whose callers are in one communicator.
+Blame pick_odd_ranks(const Root& mismatch);
 
 }  // namespace whyhang

@@ -17,7 +17,7 @@ namespace whyhang {
 #define WHYHANG_CODE_ENUMERATOR(name, spelling) name,
 enum class Code : std::uint8_t { WHYHANG_FINDING_CODES(WHYHANG_CODE_ENUMERATOR) };
 enum class Severity : std::uint8_t { note, warning, error };
-enum class Role : std::uint8_t { culprit, caller, origin, waiting };
+enum class Role : std::uint8_t { culprit, caller, origin, branch, waiting };
 enum class Verdict : std::uint8_t { healthy, inconclusive, hazard, failed, hang };  // from best to worst
 
 std::string_view name_of(Code code);

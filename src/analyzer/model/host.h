@@ -39,6 +39,8 @@ struct Stack {
   bool is_busy = false;
   std::optional<Exception> handling;
   std::optional<std::uint32_t> system_call;
+  trace::FileKind awaited_file{};
+  std::optional<std::uint32_t> lock_holder;  // a process on the same machine
 };
 
 }  // namespace whyhang

@@ -66,7 +66,8 @@ struct Call {
   const std::string_view* module = nullptr;  // for which FSDP made it
   std::int32_t tag = 0;
   bool in_background = false;  // by another thread than a main one that communicates too
-  bool was_given_up = false;   // it never finished, and its process has gone on without it
+  const CodeStack* stack = nullptr;
+  bool was_given_up = false;  // it never finished, and its process has gone on without it
 
   std::uint64_t index() const { return position.calls(); }
   bool is_lasting_failure() const { return progress == trace::Progress::failed && !was_given_up; }
@@ -162,7 +163,8 @@ struct Member {
   std::uint32_t split_balance = 0;         // see trace::CommunicatorEntry
   bool has_failed_call = false;            // however long ago
   std::optional<LiveGraph> live_graph;     // known from the start of its teardown on
-  bool has_unrecorded_waits = false;       // its kernels can wait for the other members outside any call
+  const CodeStack* closing_stack = nullptr;
+  bool has_unrecorded_waits = false;  // its kernels can wait for the other members outside any call
 
   std::uint64_t issued() const { return position.calls(); }
   bool is_used_by(std::uint8_t slot) const { return slot < 64 && ((users >> slot) & 1U) != 0; }
@@ -289,8 +291,11 @@ struct Job {
   const std::string_view* keep_module(std::string_view name) { return &*modules_.insert(keep(name)).first; }
   const Site* keep(const Site& site) { return &*sites_.insert(site).first; }
   const Jumps* keep_jumps(Jumps jumps) { return &*jumps_.insert(std::move(jumps)).first; }
+  // Empty until a trace has filled it.
+  CodeStack& stack_with_digest(std::uint64_t digest) { return stacks_[digest]; }
 
  private:
+  std::map<std::uint64_t, CodeStack> stacks_;
   std::set<std::string> texts_;
   std::set<Site> sites_;
   std::set<Jumps> jumps_;

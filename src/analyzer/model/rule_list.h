@@ -2,33 +2,35 @@
 #pragma once
 
 // In the order of the manual.
-#define WHYHANG_FINDING_CODES(X)                    \
-  X(unused_parameter, "unused-parameter")           \
-  X(output_not_in_loss, "output-not-in-loss")       \
-  X(output_not_found, "output-not-found")           \
-  X(parameter_ready_twice, "parameter-ready-twice") \
-  X(backward_skipped, "backward-skipped")           \
-  X(no_sync_mismatch, "no-sync-mismatch")           \
-  X(uneven_steps, "uneven-steps")                   \
-  X(ddp_bypassed, "ddp-bypassed")                   \
-  X(model_mismatch, "model-mismatch")               \
-  X(collective_mismatch, "collective-mismatch")     \
-  X(collective_missing, "collective-missing")       \
-  X(collective_order, "collective-order")           \
-  X(p2p_deadlock, "p2p-deadlock")                   \
-  X(init_incomplete, "init-incomplete")             \
-  X(idle_device, "idle-device")                     \
-  X(ungrouped_launch, "ungrouped-launch")           \
-  X(rank_stuck, "rank-stuck")                       \
-  X(rank_stopped, "rank-stopped")                   \
-  X(rank_died, "rank-died")                         \
-  X(rank_failed, "rank-failed")                     \
-  X(straggler, "straggler")                         \
-  X(device_stall, "device-stall")                   \
-  X(transport_stall, "transport-stall")             \
-  X(stall_unexplained, "stall-unexplained")         \
-  X(barrier_divergence, "barrier-divergence")       \
-  X(exit_before_barrier, "exit-before-barrier")     \
+#define WHYHANG_FINDING_CODES(X)                                  \
+  X(unused_parameter, "unused-parameter")                         \
+  X(output_not_in_loss, "output-not-in-loss")                     \
+  X(output_not_found, "output-not-found")                         \
+  X(parameter_ready_twice, "parameter-ready-twice")               \
+  X(backward_skipped, "backward-skipped")                         \
+  X(no_sync_mismatch, "no-sync-mismatch")                         \
+  X(uneven_steps, "uneven-steps")                                 \
+  X(ddp_bypassed, "ddp-bypassed")                                 \
+  X(model_mismatch, "model-mismatch")                             \
+  X(collective_mismatch, "collective-mismatch")                   \
+  X(collective_missing, "collective-missing")                     \
+  X(collective_order, "collective-order")                         \
+  X(p2p_deadlock, "p2p-deadlock")                                 \
+  X(init_incomplete, "init-incomplete")                           \
+  X(idle_device, "idle-device")                                   \
+  X(ungrouped_launch, "ungrouped-launch")                         \
+  X(concurrent_collectives, "concurrent-collectives")             \
+  X(deadlock_outside_collectives, "deadlock-outside-collectives") \
+  X(rank_stuck, "rank-stuck")                                     \
+  X(rank_stopped, "rank-stopped")                                 \
+  X(rank_died, "rank-died")                                       \
+  X(rank_failed, "rank-failed")                                   \
+  X(straggler, "straggler")                                       \
+  X(device_stall, "device-stall")                                 \
+  X(transport_stall, "transport-stall")                           \
+  X(stall_unexplained, "stall-unexplained")                       \
+  X(barrier_divergence, "barrier-divergence")                     \
+  X(exit_before_barrier, "exit-before-barrier")                   \
   X(kernel_not_analysed, "kernel-not-analysed")
 
 // In the order in which they are tried, so a rule for roots stands before any that is more general. rules/rule.h has
@@ -54,11 +56,13 @@
   X(StepRule, no_sync_mismatch)              \
   X(StepRule, ddp_bypassed)                  \
   X(StepRule, uneven_steps)                  \
+  X(RootRule, concurrent_collectives)        \
   X(RootRule, unequal_sizes)                 \
   X(RootRule, collective_mismatch)           \
   X(RootRule, p2p_deadlock)                  \
   X(RootRule, collective_order)              \
   X(RootRule, collective_missing)            \
+  X(RootRule, deadlock_outside_collectives)  \
   X(RootRule, rank_stuck)                    \
   X(RootRule, wait_in_a_kernel)              \
   X(RootRule, device_stall)                  \

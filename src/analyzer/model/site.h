@@ -23,6 +23,23 @@ struct Jump {
 };
 using Jumps = std::vector<Jump>;
 
+// A frame of any Python code, at one instruction.
+struct CodeFrame {
+  std::string_view file;
+  std::string_view function;
+  const Jumps* jumps = nullptr;
+  std::uint32_t line = 0;
+  std::uint32_t offset = 0;
+  trace::FrameKind kind{};
+
+  bool runs_code_of(const CodeFrame& other) const {
+    return jumps == other.jumps && function == other.function && file == other.file;
+  }
+  bool stands_like(const CodeFrame& other) const { return offset == other.offset && runs_code_of(other); }
+};
+// From the outermost, and never empty. A Job holds each once, so pointers compare across ranks.
+using CodeStack = std::vector<CodeFrame>;
+
 // A frame of the user's code. A Job holds each once, so pointers compare across ranks. Null is "unknown".
 struct Site {
   std::string_view file;

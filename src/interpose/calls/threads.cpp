@@ -106,8 +106,8 @@ trace::ThreadEntry* calling_thread(trace::Writer& writer) {
   return thread.is_autograd_worker ? trace::load(state->backward_thread) : thread.entry;
 }
 
-Caller find_caller(trace::Writer& writer) {
-  Caller caller{calling_thread(writer), read_python_stack(writer)};
+Caller find_caller(trace::Writer& writer, PythonCall (*read_stack)(trace::Writer&)) {
+  Caller caller{calling_thread(writer), read_stack(writer)};
   if (thread_state.is_autograd_worker && !caller.python.in_user_code) caller.python.site = running_backward_site();
   return caller;
 }

@@ -30,7 +30,7 @@ struct Caller {
 
   std::uint8_t slot() const { return thread == nullptr ? trace::kPassingThreadSlot : thread->slot; }
 };
-Caller find_caller(trace::Writer& writer);
+Caller find_caller(trace::Writer& writer, PythonCall (*read_stack)(trace::Writer&) = read_whole_python_stack);
 trace::ThreadEntry* calling_thread(trace::Writer& writer);
 // Called as a backward begins.
 void lend_to_autograd_workers(const Caller& caller);

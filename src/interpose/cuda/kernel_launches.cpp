@@ -138,7 +138,7 @@ bool is_of_nccl(std::string_view name) {
 void before_launch(trace::Writer& writer, std::string_view name, const KernelLaunch& launch, CUcontext context) {
   if (is_of_nccl(name)) return;
   Launch seen{.time_ns = now_ns(),
-              .site = find_caller(writer).python.site,
+              .site = find_caller(writer, read_python_stack).python.site,
               .stream = reinterpret_cast<std::uintptr_t>(launch.stream),
               .grid = launch.grid,
               .block = launch.block,

@@ -232,6 +232,7 @@ ncclResult_t tear_down(const Call& call, ncclComm_t handle, trace::WaitKind kind
   trace::Writer* writer = inside_nccl ? nullptr : recorder();
   CommunicatorEntry* entry = writer == nullptr ? nullptr : state->by_handle.get(key_of(handle));
   if (entry == nullptr) return end(call, handle, new_state, frees_handle);
+  entry->closing_site = read_whole_python_stack(*writer).site;
   if (kind != WaitKind::revoke) cuda::look_for_live_graph(*entry);
   const trace::Wait wait{.subject = writer->ref_of(entry), .kind = kind};
   const ScopedUnfinishedExit exiting(writer->header());

@@ -69,9 +69,10 @@ std::vector<trace::JumpEntry> decode_jumps(const PythonLine& place) {
       const PythonLine jump{place.layout, place.code, static_cast<int>(offset)};
       jumps.push_back({.offset = offset,
                        .end = next,
-                       .target = opcode.direction == 0  ? distance
-                                 : opcode.direction > 0 ? next + distance
-                                                        : next - distance,
+                       .target = opcode.kind == trace::JumpKind::yields ? next
+                                 : opcode.direction == 0                ? distance
+                                 : opcode.direction > 0                 ? next + distance
+                                                                        : next - distance,
                        .line = opcode.kind == trace::JumpKind::conditional ? jump.line() : 0,
                        .kind = opcode.kind});
     }
@@ -79,6 +80,12 @@ std::vector<trace::JumpEntry> decode_jumps(const PythonLine& place) {
   }
   if (has_exception_tables(*place.layout))
     for_each_handler(place, [&](const trace::JumpEntry& handler) { jumps.push_back(handler); });
+  for (trace::JumpEntry& jump : jumps) {
+    // Where there are tables, the first instruction of a handler has no line.
+    const std::uint32_t start = jump.target + (has_exception_tables(*place.layout) ? kCodeUnitBytes : 0);
+    if (jump.kind == trace::JumpKind::handler)
+      jump.line = PythonLine{place.layout, place.code, static_cast<int>(start)}.line();
+  }
   return jumps;
 }
 
@@ -108,6 +115,19 @@ trace::Ref jumps_of(trace::Writer& writer, const PythonLine& place) {
   const trace::Ref entry = !is_kept ? 0 : writer.ref_of(writer.add_array<trace::JumpEntry>(jumps).data());
   jumps_by_code.set(place.code_key(), entry);
   return entry;
+}
+
+std::uint32_t start_of_instruction(const PythonLine& place) {
+  const Bytes code = instructions_of(place);
+  std::uint32_t start = 0;
+  for (std::uint32_t offset = 0; offset < code.size();) {
+    const Opcode& opcode = known_opcodes[code[offset]];
+    offset += (1 + opcode.caches) * kCodeUnitBytes;
+    if (opcode.role == Opcode::Role::extends_argument) continue;
+    if (static_cast<int>(offset) > place.offset) break;
+    start = offset;
+  }
+  return start;
 }
 
 bool is_raise_statement(const PythonLine& place) {

@@ -27,6 +27,9 @@ void set_opcodes(const Opcodes& opcodes);
 // None before the opcodes are known, and for code whose instructions a debugger or a coverage tool has replaced.
 trace::Ref jumps_of(trace::Writer& writer, const PythonLine& place);
 
+// A frame may point anywhere within its instruction, depending on how Python has specialized that.
+std::uint32_t start_of_instruction(const PythonLine& place);
+
 bool is_raise_statement(const PythonLine& place);
 // Whether a frame of this thread that is not PyTorch's may be inside a `try` or `with` block.
 bool may_catch_exceptions(trace::Writer& writer);

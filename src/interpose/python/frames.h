@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -60,6 +61,13 @@ struct BasicPythonLine {
         .value();
   }
   std::uint64_t line_key() const { return trace::Hash().add(code_key()).add(offset).value(); }
+  // What line_key() covers, in two steps.
+  void add_to(trace::Hash& hash) const {
+    constexpr unsigned kAddressBits = 47;
+    hash.add(reinterpret_cast<std::uintptr_t>(code) ^ std::rotl<std::uint64_t>(offset, kAddressBits));
+    hash.add(field<std::uintptr_t>(code, layout->code_file) + field<unsigned>(code, layout->code_first_line) +
+             std::rotl(field<std::uint64_t>(code, layout->code_file + sizeof(void*)), kAddressBits / 2));
+  }
 
   std::string file() const { return text(layout->code_file); }
   std::string function() const { return text(layout->code_file + sizeof(void*)); }

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "interpose/os/fork_local.h"
 #include "interpose/python/code.h"
@@ -61,6 +62,12 @@ ForkLocal<State> state;
 EntryCache<CodeFacts, 8192> codes;
 EntryCache<trace::Ref, 16384> sites;
 
+struct KnownStack {
+  PythonCall call;
+  int depth_of_module = -1;  // the frame whose first argument leads to it
+};
+EntryCache<KnownStack, 4096> stacks;
+
 [[gnu::cold, gnu::noinline]] CodeFacts learn_facts(trace::Writer& writer, PythonLine place) {
   const std::string file = place.file();
   const std::string function = place.function();
@@ -98,6 +105,75 @@ trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
   return object == nullptr || state->find_module == nullptr ? 0 : state->find_module(writer, object);
 }
 
+KnownStack find_users_site(trace::Writer& writer, PythonFrame frame) {
+  KnownStack found{};
+  PythonCall& call = found.call;
+  std::array<PythonLine, kUserFramesKept> user_frames;
+  std::size_t kept = 0;
+  PythonLine package_frame{};
+  for (int depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept; frame = frame.caller(), ++depth) {
+    const PythonLine place = frame.place();
+    const CodeFacts facts = facts_of(writer, place);
+    if (facts.kind == FrameKind::user) user_frames[kept++] = place;
+    if (facts.kind == FrameKind::package && package_frame.code == nullptr) package_frame = place;
+    if (kept > 0) continue;
+    if (facts.distributed_function != 0) call.function = facts.distributed_function;
+    if (facts.imitates_forward) call.imitates_forward = true;
+    if (facts.purpose == Purpose::unknown || call.purpose != Purpose::unknown) continue;
+    call.purpose = facts.purpose;
+    if (call.purpose == Purpose::unshard || call.purpose == Purpose::reduce_shards) found.depth_of_module = depth;
+  }
+  call.in_user_code = kept > 0;
+  if (kept == 0 && package_frame.code != nullptr) user_frames[kept++] = package_frame;
+  call.site = site_of(writer, std::span(user_frames).first(kept));
+  return found;
+}
+
+// With what may differ between two calls from one stack.
+PythonCall complete(trace::Writer& writer, KnownStack known, const char* thread, PythonFrame frame) {
+  known.call.in_handler = exception_being_handled(thread) != nullptr;
+  for (int depth = 0; frame && depth < known.depth_of_module; ++depth) frame = frame.caller();
+  if (frame && known.depth_of_module >= 0) known.call.module = module_in(writer, frame);
+  return known.call;
+}
+
+bool only_makes_the_call(std::string_view file) {
+  return file.ends_with("/distributed/distributed_c10d.py") || file.ends_with("/distributed/c10d_logger.py");
+}
+
+// A copy of the site that has all frames too, or the site itself if the tables have little room.
+trace::Ref add_frames_to(trace::Writer& writer, trace::Ref site, PythonFrame frame) {
+  constexpr std::size_t kRoomForAFrame = 512;  // with its texts
+  std::vector<PythonLine> places;
+  for (; frame && std::ssize(places) < kDeepestFrame; frame = frame.caller()) {
+    if (!places.empty() || !only_makes_the_call(frame.place().file())) places.push_back(frame.place());
+  }
+  if (frame || places.empty() || !make_room_for(writer, places.size() * kRoomForAFrame)) return site;
+  std::vector<trace::FrameEntry> frames;
+  trace::Hash digest;
+  for (const PythonLine& place : std::views::reverse(places)) {
+    const std::string file = place.file();
+    const std::string function = place.function();
+    const trace::FrameEntry& entry =
+        frames.emplace_back(trace::FrameEntry{intern(writer, file), intern(writer, function), jumps_of(writer, place),
+                                              place.line(), start_of_instruction(place), kind_of(writer, place)});
+    digest.add(file).add(function).add(entry.line).add(entry.offset).add(entry.jumps != 0 ? 1 : 0);
+  }
+  trace::SiteEntry whole =
+      *reinterpret_cast<const trace::SiteEntry*>(writer.memory() + site + sizeof(trace::EntryHead));
+  whole.frames = writer.ref_of(writer.add_array<trace::FrameEntry>(frames).data());
+  whole.frames_digest = digest.value();
+  const trace::Ref added = writer.ref_of(&writer.add(whole));
+  return added != 0 ? added : site;
+}
+
+[[gnu::cold, gnu::noinline]] KnownStack learn_stack(trace::Writer& writer, std::uint64_t key, PythonFrame innermost) {
+  KnownStack known = find_users_site(writer, innermost);
+  if (known.call.site != 0 && knows_opcodes()) known.call.site = add_frames_to(writer, known.call.site, innermost);
+  stacks.set(key, known);
+  return known;
+}
+
 }  // namespace
 
 FrameKind kind_of(trace::Writer& writer, const PythonLine& place) { return facts_of(writer, place).kind; }
@@ -125,29 +201,20 @@ trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_vie
 
 PythonCall read_python_stack(trace::Writer& writer) {
   const char* thread = python_thread();
-  PythonFrame frame = PythonFrame::innermost_of(thread);
-  if (!frame) return {};
-  PythonCall call{.in_handler = exception_being_handled(thread) != nullptr};
-  std::array<PythonLine, kUserFramesKept> user_frames;
-  std::size_t kept = 0;
-  PythonLine package_frame{};
-  for (int depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept; frame = frame.caller(), ++depth) {
-    const PythonLine place = frame.place();
-    const CodeFacts facts = facts_of(writer, place);
-    if (facts.kind == FrameKind::user) user_frames[kept++] = place;
-    if (facts.kind == FrameKind::package && package_frame.code == nullptr) package_frame = place;
-    if (kept > 0) continue;
-    if (facts.distributed_function != 0) call.function = facts.distributed_function;
-    if (facts.imitates_forward) call.imitates_forward = true;
-    if (facts.purpose == Purpose::unknown || call.purpose != Purpose::unknown) continue;
-    call.purpose = facts.purpose;
-    if (call.purpose == Purpose::unshard || call.purpose == Purpose::reduce_shards)
-      call.module = module_in(writer, frame);
-  }
-  call.in_user_code = kept > 0;
-  if (kept == 0 && package_frame.code != nullptr) user_frames[kept++] = package_frame;
-  call.site = site_of(writer, std::span(user_frames).first(kept));
-  return call;
+  const PythonFrame innermost = PythonFrame::innermost_of(thread);
+  return innermost ? complete(writer, find_users_site(writer, innermost), thread, innermost) : PythonCall{};
+}
+
+PythonCall read_whole_python_stack(trace::Writer& writer) {
+  const char* thread = python_thread();
+  const PythonFrame innermost = PythonFrame::innermost_of(thread);
+  if (!innermost) return {};
+  trace::Hash key;
+  int depth = 0;
+  for (PythonFrame frame = innermost; frame && depth < kDeepestFrame; frame = frame.caller(), ++depth)
+    frame.place().add_to(key);
+  const KnownStack* known = stacks.find(key.value());
+  return complete(writer, known != nullptr ? *known : learn_stack(writer, key.value(), innermost), thread, innermost);
 }
 
 bool is_called_from(std::string_view end_of_path) {

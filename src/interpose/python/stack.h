@@ -23,6 +23,8 @@ struct PythonCall {
 
 // Allocates only at the first sight of a function or line.
 PythonCall read_python_stack(trace::Writer& writer);
+// The same, but its site also has all the frames that led there. Allocates only at the first sight of a stack.
+PythonCall read_whole_python_stack(trace::Writer& writer);
 
 trace::FrameKind kind_of(trace::Writer& writer, const PythonLine& place);
 

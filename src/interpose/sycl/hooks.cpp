@@ -111,7 +111,7 @@ void record_launch(const Runtime& runtime, Call& call, std::size_t event_paramet
   Queue* queue = writer == nullptr ? nullptr : Queue::find(*writer, runtime, call.get<Handle>(0));
   if (queue == nullptr) return;
   Launch launch{.time_ns = now_ns(),
-                .site = find_caller(*writer).python.site,
+                .site = find_caller(*writer, read_python_stack).python.site,
                 .device = queue->device_name(),
                 .stream = call.get<Word>(0)};
   read_shape(call, launch);

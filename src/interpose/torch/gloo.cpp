@@ -172,6 +172,7 @@ void construct(void (*real)(void*, void*, int, int, void*), void* group, void* s
 void destroy(void (*real)(void*), void* group) {
   trace::Writer* writer = recorder();
   if (trace::CommunicatorEntry* entry = writer == nullptr ? nullptr : state->groups.get(key_of(group)).communicator) {
+    entry->closing_site = read_whole_python_stack(*writer).site;
     trace::store(entry->state, trace::CommunicatorState::closed);
     state->groups.erase(key_of(group));
     // A send or a receive may outlive its group, and so its channel.

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <string>
@@ -18,6 +17,7 @@
 #include "interpose/python/exceptions.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/watchdog/native_stack.h"
+#include "interpose/watchdog/system_waits.h"
 #include "interpose/watchdog/watchdog.h"
 
 namespace whyhang::interpose {
@@ -121,14 +121,6 @@ void add_handled_exception(SampleBuilder& builder, const char* thread) {
     builder.add(trace::FrameKind::exception, origin->file(), type.data(), origin->line());
 }
 
-std::uint32_t system_call_of(std::uint32_t thread) {
-  const std::string path = "/proc/self/task/" + std::to_string(thread) + "/syscall";
-  std::array<char, 16> buffer{};
-  const std::string_view text = read_on_file_thread(path.c_str(), buffer);
-  std::uint32_t number = 0;
-  return std::from_chars(text.begin(), text.end(), number).ec == std::errc{} ? number + 1 : 0;
-}
-
 void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64_t now, bool with_native_frames) {
   const std::uint32_t id = trace::load(thread.entry->id);
   SampledThread& before = sampler->threads[thread.entry->slot];
@@ -141,7 +133,8 @@ void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64
   const std::uint64_t processor_ns = now_ns(thread.processor_time);
   const std::uint64_t busy_ns = processor_ns - std::min(std::exchange(before.processor_ns, processor_ns), processor_ns);
   sample.busy_permille = busy_ns * 1000 / std::max<std::uint64_t>(now - std::exchange(before.looked_ns, now), 1);
-  sample.system_call = system_call_of(id);
+  const SystemWait wait = find_system_wait(id);
+  sample.system_call = wait.system_call;
 
   SampleBuilder builder(sample);
   const std::uint64_t line = add_python_frames(builder, thread.python);
@@ -152,6 +145,8 @@ void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64
   for (const NativeFrame& frame :
        with_native_frames ? read_native_stack(static_cast<pid_t>(id)) : std::vector<NativeFrame>{})
     builder.add(trace::FrameKind::native, frame.object, "", frame.address);
+  before.entry->awaited_file = wait.file;
+  before.entry->lock_holder = wait.lock_holder;
   std::memcpy(static_cast<void*>(&before.entry->sample), &sample, sizeof sample);
   trace::store(before.entry->checksum, before.entry->sample.checksum());
 }

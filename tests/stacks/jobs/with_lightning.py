@@ -77,9 +77,14 @@ class LogsOnOneRank(Regressor):
             self.log("epoch_loss", 1.0, sync_dist=True)
 
 
-def fit(model, strategy, **options):
+class StopsOnOneRank(Regressor):
+    def on_train_batch_end(self, outputs, batch, index):
+        self.trainer.should_stop = self.global_rank == 0 and index == 2
+
+
+def fit(model, strategy, devices=2, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy=strategy, max_epochs=2, **quiet, **options)
+    trainer = lightning.Trainer(accelerator="cpu", devices=devices, strategy=strategy, max_epochs=2, **quiet, **options)
     data = torch.randn(32, 4)
     trainer.fit(model, DataLoader(data, batch_size=4), DataLoader(data[:8], batch_size=2))
 
@@ -92,5 +97,7 @@ if __name__ == "__main__":
         fit(ByHand(), strategy)
         for kind in (Adversarial, SkipsHead, SkipsHeadByHand):
             fit(kind(), f"{strategy}_find_unused_parameters_true")
+    elif scenario == "StopsOnOneRank":
+        fit(StopsOnOneRank(), strategy, devices=3)
     else:
         fit(globals()[scenario](), strategy)

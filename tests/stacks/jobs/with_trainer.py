@@ -7,7 +7,14 @@ from digests import print_digest
 from sentences import BERT, labelled_sentences
 from torch import nn
 from torch.nn.functional import cross_entropy
-from transformers import AutoModel, AutoModelForSequenceClassification, Trainer, TrainingArguments, set_seed
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
 
 
 class FirstToken(nn.Module):
@@ -85,6 +92,17 @@ def evaluates_on_one_rank():
     if trainer.is_world_process_zero():
         trainer.evaluate()
     trainer.accelerator.wait_for_everyone()
+
+
+class StopsOnRankZero(TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        control.should_training_stop = state.is_world_process_zero and state.global_step == 2
+
+
+def stops_on_one_rank():
+    trainer = build(FirstToken(), max_steps=5)
+    trainer.add_callback(StopsOnRankZero())
+    trainer.train()
 
 
 set_seed(0)

@@ -23,7 +23,8 @@ const Site* user_site_in(const std::vector<Frame>& frames, Job& job) {
   return site;
 }
 
-Stack read_stack(TraceRefs& refs, const trace::StackSample& sample) {
+Stack read_stack(TraceRefs& refs, const trace::StackEntry& entry) {
+  const trace::StackSample& sample = entry.sample;
   const trace::Header& header = refs.trace().header();
   const auto text_at = [&](std::size_t start) {
     const std::string_view rest =
@@ -33,7 +34,9 @@ Stack read_stack(TraceRefs& refs, const trace::StackSample& sample) {
   Stack stack{
       .quiet_for = age_of(header, sample.quiet_since_ns),
       .same_line_for = sample.same_line_since_ns == sample.taken_ns ? 0 : age_of(header, sample.same_line_since_ns),
-      .is_busy = sample.busy_permille >= kBusyPermille};
+      .is_busy = sample.busy_permille >= kBusyPermille,
+      .awaited_file = entry.awaited_file};
+  if (entry.lock_holder != 0) stack.lock_holder = entry.lock_holder;
   if (sample.system_call != 0) stack.system_call = sample.system_call - 1;
   for (const trace::StackFrame& frame :
        std::span(sample.frames).first(std::min<std::size_t>(sample.frame_count, sample.frames.size())))
@@ -73,7 +76,7 @@ void read_host_state(TraceRefs& refs, Process& process) {
     const auto thread = std::ranges::find(process.threads, entry.thread, &Thread::slot);
     const bool is_current = thread != process.threads.end() && thread->alive && !thread->wait &&
                             entry.sample.records_begun == trace.header().records_begun;
-    if (is_current && entry.checksum == entry.sample.checksum()) thread->stack = read_stack(refs, entry.sample);
+    if (is_current && entry.checksum == entry.sample.checksum()) thread->stack = read_stack(refs, entry);
   }
 }
 

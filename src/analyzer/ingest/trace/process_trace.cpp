@@ -90,6 +90,7 @@ class ProcessReader {
                  .group = value_at(groups_, entry.group),
                  .split_balance = entry.split_balance,
                  .has_failed_call = entry.has_failed_call != 0,
+                 .closing_stack = refs_.stack(entry.closing_site),
                  .has_unrecorded_waits = entry.has_unrecorded_waits != 0});
       if (entry.has_live_graph != 0)
         member.live_graph = {refs_.site(entry.graph_site), refs_.site(entry.graph_call_site)};
@@ -192,7 +193,8 @@ class ProcessReader {
                    .module = record.model == 0 ? nullptr : value_at(modules_, record.model),
                    .tag = channel == nullptr       ? 0
                           : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
-                                                   : channel->tag}));
+                                                   : channel->tag,
+                   .stack = refs_.stack(record.site)}));
       device.place(process_.calls.back(), *member, record);
     }
     // Threads that race may reach the ring in another order than the counter.

@@ -31,6 +31,7 @@ class TraceRefs {
  public:
   TraceRefs(const trace::Trace& trace, Job& job) : trace_(trace), job_(job) {
     for (const auto& [ref, entry] : trace.all<trace::SiteEntry>()) {
+      if (entry.frames != 0) read_stack(ref, entry);
       const Site* kept = sites_[ref] =
           job.keep(Site{path(trace.text(entry.file)), text(entry.function), entry.line, site(entry.caller)});
       if (kept->jumps != nullptr || entry.jumps == 0) continue;
@@ -47,6 +48,7 @@ class TraceRefs {
 
   const trace::Trace& trace() const { return trace_; }
   const Site* site(trace::Ref ref) const { return value_at(sites_, ref); }
+  const CodeStack* stack(trace::Ref site) const { return value_at(stacks_, site); }
   std::string_view text(trace::Ref ref) {
     const auto [known, is_new] = texts_.try_emplace(ref);
     if (is_new) known->second = job_.keep(trace_.text(ref));
@@ -54,6 +56,16 @@ class TraceRefs {
   }
 
  private:
+  // All ranks have much the same stacks, so only the first reads each.
+  void read_stack(trace::Ref site, const trace::SiteEntry& entry) {
+    CodeStack& stack = job_.stack_with_digest(entry.frames_digest);
+    for (const auto& frame :
+         stack.empty() ? trace_.array<trace::FrameEntry>(entry.frames) : std::vector<trace::FrameEntry>{})
+      stack.push_back({path(trace_.text(frame.file)), text(frame.function), jumps(frame.jumps), frame.line,
+                       frame.offset, frame.kind});
+    if (!stack.empty()) stacks_[site] = &stack;
+  }
+
   const Jumps* jumps(trace::Ref ref) {
     const auto [known, is_new] = jumps_.try_emplace(ref);
     if (!is_new) return known->second;
@@ -66,6 +78,7 @@ class TraceRefs {
   const trace::Trace& trace_;
   Job& job_;
   std::unordered_map<trace::Ref, const Site*> sites_;
+  std::unordered_map<trace::Ref, const CodeStack*> stacks_;
   std::unordered_map<trace::Ref, std::string_view> texts_;
   std::unordered_map<trace::Ref, const Jumps*> jumps_;
 };

@@ -10,6 +10,8 @@
 namespace whyhang {
 namespace {
 
+constexpr std::string_view kAdviceOnOtherCalls =
+    "make the same calls in the same order on every rank: look for a branch or a loop that differs between ranks";
 constexpr std::size_t kMaxSides = 3;
 constexpr std::size_t kMaxRanksReadWhole = 32;  // with the default history
 
@@ -52,9 +54,10 @@ std::string_view advise(const Call& left, const Call& right) {
   if (const std::string_view advice = advice_of_framework(left); left.site == right.site && !advice.empty())
     return advice;
   const bool are_other_tensors = one.type != other.type && one.count != other.count;
-  if (left.site != right.site || one.operation != other.operation || left.purpose != right.purpose || are_other_tensors)
-    return "make the same calls in the same order on every rank: look for a branch or a loop that differs between "
-           "ranks";
+  const bool are_from_other_places =
+      left.site != right.site || (left.stack != right.stack && left.stack != nullptr && right.stack != nullptr);
+  if (are_from_other_places || one.operation != other.operation || left.purpose != right.purpose || are_other_tensors)
+    return kAdviceOnOtherCalls;
   if (one.peer != other.peer) return "pass the same root (src or dst) on every rank; broadcast it first if it varies";
   if (one.reduction != other.reduction) return "pass the same reduction on every rank";
   if (one.type != other.type) return "convert the tensor to the same type on every rank";
@@ -79,8 +82,7 @@ Outcome collective_mismatch(const Root& root) {
     return Declined{"no two calls at one position differ"};
   const Communicator& communicator = *root.callers.front().member->communicator;
   const std::vector<Side> sides = split_by_call(root.callers, root.kind);
-  const std::size_t unheard = std::max<std::size_t>(communicator.size, root.callers.size()) - root.callers.size();
-  const Blame blame = pick_odd_ranks(sides, unheard);
+  const Blame blame = pick_odd_ranks(root);
   Finding finding = make_finding(Code::collective_mismatch, root, blame);
   const std::string culprits = name_ranks(finding.culprit_ranks);
 
@@ -125,9 +127,14 @@ Outcome collective_mismatch(const Root& root) {
         fmt::format("the backward of {} did not reach that call, so its autograd graph is cut or differs there",
                     name_ranks(ranks_outside_backward(root))));
   }
+  const std::string_view advice = add_branches(finding, blame);
+  // A framework knows best how to keep its own calls in step, but not its loop.
+  const bool is_help_general = finding.help == kAdviceOnOtherCalls ||
+                               (finding.help == advice_of_framework(*odd.call) && advice == kAdviceOnLoop);
   if (add_conditions(finding, blame) && odd.call->purpose == trace::Purpose::unknown &&
       usual.call->site != odd.call->site)
     finding.help = kAdviceOnBranch;
+  if (!advice.empty() && is_help_general) finding.help = advice;
   return finding;
 }
 

@@ -55,6 +55,7 @@ Finding explain_absence(const Root& root) {
                                                 name_ranks(ranks_of(alike)), name_call_and_group(caller), absent, left);
   finding.help =
       "every rank must make each call: look for a branch, an early exit or a loop length that differs between ranks";
+  if (const std::string_view advice = add_branches(finding, blame); !advice.empty()) finding.help = advice;
   if (caller.call != nullptr && caller.call->in_backward && caller.call->purpose == trace::Purpose::unknown)
     finding.help = kAdviceOnCutGraph;
   add_conditions(finding, blame);

@@ -5,9 +5,9 @@
 #include <set>
 #include <span>
 
-#include "analyzer/ddp/site_order.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
+#include "analyzer/flow/site_order.h"
 #include "analyzer/match/collectives.h"
 #include "analyzer/match/launch_order.h"
 #include "analyzer/rules/rule.h"
@@ -24,6 +24,22 @@ std::size_t count_unheard(const Root& root) {
                                       root.callers.size());
   }
   return unheard == std::numeric_limits<std::size_t>::max() ? 0 : unheard;
+}
+
+// A rank that waits in one of the cycle's collectives has taken that side, though nobody waits for it.
+Root with_ranks_in_the_same_calls(Root root) {
+  std::set<std::pair<const Communicator*, std::uint64_t>> collectives;
+  const auto is_in_a_collective = [](const Participant& one) { return one.call != nullptr && !one.is_in_a_transfer(); };
+  for (const Participant& caller : root.callers) {
+    if (is_in_a_collective(caller)) collectives.emplace(caller.member->communicator, caller.call->index());
+  }
+  Ranks ranks = ranks_of(root.callers);
+  for (const Participant& other : root.bystanders) {
+    if (is_in_a_collective(other) && collectives.contains({other.member->communicator, other.call->index()}) &&
+        ranks.insert(other.rank()).second)
+      root.callers.push_back(other);
+  }
+  return root;
 }
 
 // A cycle through a broadcast is no proof, since the algorithm decides whom a member needs. Once it has stalled, that
@@ -87,7 +103,9 @@ Outcome collective_order(const Root& root) {
   if (root.kind != RootKind::cycle || (!root.proven && !std::ranges::all_of(root.callers, has_nothing_else_to_do)))
     return Declined{"there is no cycle, or a rank in it has other work that may end it"};
   const std::vector<Side> sides = split_by_call(root.callers, root.kind);
-  const Blame blame = pick_odd_ranks(sides, count_unheard(root));
+  const Root whole = with_ranks_in_the_same_calls(root);
+  Blame blame = pick_odd_ranks(split_by_call(whole.callers, root.kind), count_unheard(whole));
+  if (blame.is_tie) blame = pick_odd_ranks(sides, count_unheard(root));
   Finding finding = make_finding(Code::collective_order, root, blame);
   const std::vector<std::string> cycle = describe_cycle(root.callers);
   finding.details.insert(finding.details.begin(), cycle.begin(), cycle.end());
@@ -101,6 +119,7 @@ Outcome collective_order(const Root& root) {
                         name_call(usual) == name_call(odd) ? "it" : name_call(usual), name_group_of(usual));
   finding.help =
       "make these calls in one order on every rank, also across groups: do not let it depend on the rank or its data";
+  add_branches(finding, blame);
   if (odd.call != nullptr && usual.call != nullptr && is_graph_cut(*odd.call, *usual.call)) {
     finding.code = Code::collective_missing;
     finding.help = kAdviceOnCutGraph;

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -23,6 +24,7 @@ Outcome uneven_steps(const Root& root, const std::optional<StepFault>& found) {
   }
   finding.help =
       "give every rank equally many batches and all_reduce any decision to stop, or loop inside `with Join([model]):`";
+  if (add_branches(finding, fault.blame) == kAdviceOnJoin) finding.help = kAdviceOnJoin;
   return finding;
 }
 

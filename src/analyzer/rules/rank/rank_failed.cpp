@@ -4,9 +4,9 @@
 #include <functional>
 #include <map>
 
-#include "analyzer/ddp/site_order.h"
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
+#include "analyzer/flow/site_order.h"
 #include "analyzer/match/deaths.h"
 #include "analyzer/rules/rule.h"
 

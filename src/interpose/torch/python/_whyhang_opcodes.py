@@ -7,19 +7,21 @@ import opcode
 from typing import NamedTuple
 
 UNKNOWN, PLAIN, EXTENDS_ARGUMENT, JUMPS = range(4)  # Opcode::Role
-CONDITIONAL, ALWAYS, HANDLER, RETURNS, RAISES = range(1, 6)  # trace::JumpKind
+CONDITIONAL, ALWAYS, HANDLER, RETURNS, RAISES, YIELDS = range(1, 7)  # trace::JumpKind
 
 # SEND leads into the loop in which an `await` spins, which is no loop of the program's.
 KINDS = {
     **dict.fromkeys(("JUMP_ABSOLUTE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT", "SEND"), ALWAYS),
     **dict.fromkeys(("SETUP_FINALLY", "SETUP_WITH", "SETUP_ASYNC_WITH"), HANDLER),
     **dict.fromkeys(("RETURN_VALUE", "RETURN_CONST"), RETURNS),
-    **dict.fromkeys(("RAISE_VARARGS", "RERAISE"), RAISES),
+    # Few `with` blocks swallow an exception, so none is taken to.
+    **dict.fromkeys(("RAISE_VARARGS", "RERAISE", "WITH_EXCEPT_START"), RAISES),
+    "YIELD_VALUE": YIELDS,
 }
 
 
 class Opcode(NamedTuple):
-    """See Opcode in core/python_code.h."""
+    """See Opcode in interpose/python/code.h."""
 
     role: int
     kind: int = 0
@@ -38,7 +40,8 @@ def describe(name: str) -> Opcode:
     if name != "END_ASYNC_FOR" and (name in KINDS or number in dis.hasjrel or number in dis.hasjabs):
         direction = 0 if number in dis.hasjabs else -1 if "BACKWARD" in name else 1
         return Opcode(JUMPS, KINDS.get(name, CONDITIONAL), direction, caches)
-    return Opcode(EXTENDS_ARGUMENT if name == "EXTENDED_ARG" else PLAIN, caches=caches)
+    # In Python 3.11 either PRECALL or the CALL after it makes the call, so the two count as one instruction.
+    return Opcode(EXTENDS_ARGUMENT if name in ("EXTENDED_ARG", "PRECALL") else PLAIN, caches=caches)
 
 
 def list_opcodes() -> list[Opcode]:

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "analyzer/ddp/control_flow.h"
+#include "analyzer/flow/control_flow.h"
 #include "analyzer/model/site.h"
 
 namespace whyhang {

@@ -1,4 +1,4 @@
-#include "analyzer/ddp/site_order.h"
+#include "analyzer/flow/site_order.h"
 
 #include "trace/frame_origin.h"
 

@@ -1,7 +1,7 @@
 // A loop is a block and all that leads back to it without passing it, provided that the entry is not among those. A
 // branch is what the entry no longer reaches once one outcome of a test is cut. Neither depends on the order in which a
 // version of Python lays out its blocks.
-#include "analyzer/ddp/control_flow.h"
+#include "analyzer/flow/control_flow.h"
 
 #include <algorithm>
 #include <set>
@@ -34,15 +34,18 @@ ControlFlow::ControlFlow(const Jumps& jumps) {
     if (jump.kind == JumpKind::handler) {
       for (NodeId block = source; block < block_at(jump.end); ++block)
         blocks_[block].handlers.push_back(block_at(jump.target));
+      blocks_[block_at(jump.target)].handler_line = jump.line;
       continue;
     }
     if (jump.kind == JumpKind::conditional) {
       tests_[jump.line].push_back(source);
+      blocks_[source].test_line = jump.line;
     } else {
       blocks_[source].next.clear();
     }
     if (has_target(jump)) blocks_[source].next.push_back(block_at(jump.target));
     blocks_[source].returns = jump.kind == JumpKind::returns;
+    blocks_[source].yields = jump.kind == JumpKind::yields;
   }
   const Blocks reached = reach_from_entry([](NodeId, NodeId) { return false; });
   for (NodeId block = 0; block < blocks_.size(); ++block) {
@@ -76,7 +79,8 @@ void ControlFlow::find_loops() {
       body[block] = true;
       open.insert(open.end(), blocks_[block].previous.begin(), blocks_[block].previous.end());
     }
-    loops_.push_back(std::move(body));
+    loops_.push_back(body);
+    bodies_[header] = std::move(body);
   }
   std::ranges::stable_sort(loops_, {}, count_blocks);
 }
@@ -99,7 +103,10 @@ ControlFlow::Blocks ControlFlow::reach_from_entry(const IsCut& is_cut) const {
   return reached;
 }
 
-// To a return, or round a loop.
+unsigned ControlFlow::count_loops_left(NodeId source, NodeId target) const {
+  return std::ranges::count_if(loops_, [&](const Blocks& body) { return body[source] && !body[target]; });
+}
+
 bool ControlFlow::can_go_on_from(NodeId start) const {
   Blocks seen(blocks_.size());
   for (std::vector<NodeId> open{start}; !open.empty();) {
