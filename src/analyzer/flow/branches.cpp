@@ -133,6 +133,7 @@ class BranchSearch {
     }
     for (NodeId node = 0; goals[0] != goals[1] && node < graph.nodes().size(); ++node) try_fork(node);
     std::vector<RankedBranch> ranked;
+    ranked.reserve(found_.size());
     for (const auto& [line, branch] : found_) ranked.push_back(branch);
     std::ranges::stable_sort(ranked, {}, &RankedBranch::cost);
     return ranked;
