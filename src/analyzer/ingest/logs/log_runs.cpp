@@ -8,7 +8,7 @@
 #include <set>
 #include <utility>
 
-#include "analyzer/ingest/io/pattern.h"
+#include "analyzer/ingest/io/cursor.h"
 
 namespace whyhang {
 namespace {
@@ -28,16 +28,27 @@ constexpr LogTime kLongestWorkAlone = kSecondsOfHour;
 constexpr std::int32_t kMaxRanksOfNode = 1024;
 constexpr std::size_t kMaxConsequences = 65'536;
 
-std::optional<LogTime> log_time_of(std::optional<std::array<Cursor, 5>> fields) {
+// `clock` is at "02:54:39".
+std::optional<LogTime> log_time_of(std::uint64_t month, std::uint64_t day, Cursor clock) {
   constexpr std::array<LogTime, 12> kDaysBefore{0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334};
-  if (!fields) return std::nullopt;
-  std::array<LogTime, 5> numbers{};
-  std::ranges::transform(*fields, numbers.begin(), [](Cursor field) { return field.rank().value_or(0); });
-  const auto [month, day, hour, minute, second] = numbers;
-  if (month < 1 || month > std::ssize(kDaysBefore) || day < 1 || day > 31 || std::max({hour, minute, second}) > 60)
-    return std::nullopt;
-  return kSecondsOfYear + ((kDaysBefore[month - 1] + day) * kSecondsOfDay) + (hour * kSecondsOfHour) +
-         (minute * kSecondsOfMinute) + second;
+  if (month < 1 || month > kDaysBefore.size() || day < 1 || day > 31) return std::nullopt;
+  LogTime time = kSecondsOfYear + ((kDaysBefore[month - 1] + static_cast<LogTime>(day)) * kSecondsOfDay);
+  for (const LogTime unit : {kSecondsOfHour, kSecondsOfMinute, LogTime{1}}) {
+    const auto count = clock.number();
+    if (!count || *count > 60 || (unit != 1 && !clock.take(":"))) return std::nullopt;
+    time += static_cast<LogTime>(*count) * unit;
+  }
+  return time;
+}
+
+// DeepSpeed and older releases of torchrun log through Python. The job's own lines may be in any zone, and are not
+// used.
+std::optional<LogTime> launchers_time_at(std::string_view line, std::size_t colon) {
+  constexpr std::size_t kFromDateToColon = std::string_view("2026-03-12 09").size();
+  const Cursor behind = Cursor(line.substr(colon)).after("] ");
+  const bool is_a_launchers = Cursor(behind).take("torch.distributed.") || behind.after("] ").take("[launch.py:");
+  return colon >= kFromDateToColon && is_a_launchers ? iso_time_of(line.substr(colon - kFromDateToColon))
+                                                     : std::nullopt;
 }
 
 bool is_firsthand(const LogStatement& statement) {
@@ -232,23 +243,29 @@ LogTime earliest_time_of_last_run(const std::vector<LoggedRun>& logs) {
 
 }  // namespace
 
-// DeepSpeed and older releases of torchrun log through Python. The job's own lines may be in any zone, and are not
-// used.
+// This runs on every line, where a regular expression costs several times as much.
 std::optional<LogTime> log_time_in(std::string_view line) {
   constexpr std::size_t kLongestPrefix = 200;
-  static const Pattern<2> kStamp(
-      R"(([EWIF]\d{3,4} \d\d:\d\d:\d\d)|(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[^\]]*\] (?:torch\.distributed\.|[^\]]*\] \[launch\.py:))");
-  static const Pattern<5> kShortStamp(R"((\d\d?)(\d\d) (\d\d):(\d\d):(\d\d))");
+  constexpr std::string_view kSeverities = "EWIF";
   line = line.substr(0, kLongestPrefix);
-  const auto stamp = kStamp.find(line);
-  if (!stamp) return std::nullopt;
-  return stamp->front().rest().empty() ? iso_time_of(stamp->back().rest())
-                                       : log_time_of(kShortStamp.find(stamp->front().rest()));
+  for (std::size_t colon = line.find(':', 7); colon != std::string_view::npos; colon = line.find(':', colon + 1)) {
+    if (line[colon - 3] != ' ') continue;
+    if (const auto time = launchers_time_at(line, colon)) return time;
+    const std::size_t severity = line.find_last_not_of("0123456789", colon - 4);
+    if (severity == std::string_view::npos || kSeverities.find(line[severity]) == std::string_view::npos) continue;
+    Cursor text(line.substr(severity + 1));
+    const std::uint64_t date = text.number().value_or(0);
+    if (const auto time = log_time_of(date / 100, date % 100, text)) return time;
+  }
+  return std::nullopt;
 }
 
 std::optional<LogTime> iso_time_of(std::string_view text) {
-  static const Pattern<5> kStamp(R"(\d{4}-(\d\d)-(\d\d)[T ](\d\d):(\d\d):(\d\d))");
-  return log_time_of(kStamp.find(text));
+  Cursor cursor(text);
+  const auto month = cursor.number() && cursor.take("-") ? cursor.number() : std::nullopt;
+  const auto day = cursor.take("-") ? cursor.number() : std::nullopt;
+  cursor.take("T");
+  return month && day ? log_time_of(*month, *day, cursor) : std::nullopt;
 }
 
 LogTime in_year_of(LogTime near, LogTime time) {
