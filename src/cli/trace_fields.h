@@ -71,7 +71,10 @@ WHYHANG_FIELDS(DistinctLaunchEntry, time_ns, stream, grid, block, shared_bytes, 
 WHYHANG_FIELDS(LaunchEntry, time_ns, arguments, argument_bytes, grid, block, shared_bytes, argument_count, kernel, site,
                number, alike, behind, is_behind_complete)
 WHYHANG_FIELDS(ExceptionEntry, first_order, latest_order, type, site, raises, uncaught, cause)
-WHYHANG_FIELDS(StackEntry, checksum, sample, thread, awaited_file, lock_holder)
+WHYHANG_FIELDS(StackEntry, checksum, sample, thread, task, holder, owner, is_awaited_at_exit, awaited, awaited_name,
+               holder_name)
+WHYHANG_FIELDS(ActivityEntry, records_begun, idle_ns, still_ns, stage)
+WHYHANG_FIELDS(SignalEntry, time_ns, order, number)
 
 using Tables =
     std::tuple<trace::NoticeEntry, trace::FeatureEntry, trace::SiteEntry, trace::FrameEntry, trace::JumpEntry,
@@ -80,6 +83,6 @@ using Tables =
                trace::ShapeEntry, trace::WrappingEntry, trace::ModuleEntry, trace::ParameterEntry, trace::LayoutEntry,
                trace::OutputEntry, trace::ReviewEntry, trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry,
                trace::KernelCodeEntry, trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry,
-               trace::StackEntry>;
+               trace::StackEntry, trace::ActivityEntry, trace::SignalEntry>;
 
 }  // namespace whyhang::cli

@@ -133,6 +133,8 @@ enum class EntryKind : std::uint16_t {
   order,
   connection,
   frames,
+  activity,
+  signals,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.
@@ -228,6 +230,7 @@ inline constexpr std::uint8_t kReplayedRecord = 2;
 inline constexpr std::uint8_t kInBackwardRecord = 4;
 inline constexpr std::uint8_t kInHandlerRecord = 8;  // Python was handling an exception, or running a `finally` for one
 inline constexpr std::uint8_t kGroupedRecord = 16;   // between ncclGroupStart and ncclGroupEnd
+inline constexpr std::uint8_t kContendedRecord = 32;  // another thread was waiting in a call on the same communicator
 
 struct Record {
   std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and below 256 until then

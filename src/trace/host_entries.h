@@ -23,7 +23,7 @@ struct ExceptionEntry {
   std::uint64_t latest_order;
   Ref type;
   Ref site;
-  std::uint32_t raises;   // seen from Python 3.12 on
+  std::uint32_t raises;   // before Python 3.12, only those that were caught
   std::uint8_t uncaught;  // it ended the program
   ExceptionCause cause;
 };
@@ -49,19 +49,59 @@ struct StackSample {
   std::uint64_t checksum() const { return Hash().add({reinterpret_cast<const char*>(this), sizeof *this}).value(); }
 };
 
-// What the descriptor of a read or a write leads to.
-enum class FileKind : std::uint8_t { unknown, pipe, socket, terminal };
+// Low enough for a thread that shares its processor with many.
+inline constexpr std::uint32_t kBusyPermille = 50;
+
+// What a thread waits for outside communication.
+enum class Resource : std::uint8_t {
+  unknown,
+  empty_pipe,
+  full_pipe,
+  socket,
+  terminal,
+  file,
+  file_lock,
+  store_key,
+  child,
+};
+
+enum class StackOwner : std::uint8_t { communicating_thread, other_thread, child };
 
 // The latest look at a thread that was outside any recorded wait while its process made no calls.
 struct StackEntry {
   static constexpr EntryKind kKind = EntryKind::stack;
   std::uint64_t checksum;  // of the sample, which is overwritten in place
   StackSample sample;
-  std::uint8_t thread;
-  FileKind awaited_file;
-  std::uint32_t lock_holder;  // the process that holds the file lock which it waits for
+  std::uint8_t thread;            // the slot of a communicating one
+  alignas(8) std::uint32_t task;  // the kernel's id
+  std::uint32_t holder;           // the process that has the lock or the pipe's other end, or that is waited for
+  StackOwner owner;
+  std::uint8_t is_awaited_at_exit;
+  Resource awaited;
+  char awaited_name[128];  // a path, a key or an address
+  char holder_name[16];
 };
 
-static_assert(sizeof(ExceptionEntry) == 32 && sizeof(StackEntry) == 7744);
+enum class ExitStage : std::uint8_t { none, of_python, of_process };
+
+// For how long a process that makes no calls, and its descendants, had done no work at the latest look.
+struct ActivityEntry {
+  static constexpr EntryKind kKind = EntryKind::activity;
+  std::uint64_t records_begun;  // it is out of date once the header has more
+  std::uint64_t idle_ns;
+  std::uint64_t still_ns;  // without even the few bytes that a line of a log takes
+  ExitStage stage;
+};
+
+// The first time that a handler of the job's ran for a signal.
+struct SignalEntry {
+  static constexpr EntryKind kKind = EntryKind::signals;
+  std::uint64_t time_ns;  // stored last
+  std::uint64_t order;    // how many records came before it
+  std::int32_t number;
+};
+
+static_assert(sizeof(ExceptionEntry) == 32 && sizeof(StackEntry) == 7904 && sizeof(ActivityEntry) == 32 &&
+              sizeof(SignalEntry) == 24);
 
 }  // namespace whyhang::trace

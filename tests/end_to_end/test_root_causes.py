@@ -9,14 +9,13 @@ from scenarios import assert_each
 
 LAST, ALL = [2], [0, 1, 2]
 MISMATCH = "collective-mismatch"
-CAUGHT = "rank-failed" if sys.version_info >= (3, 12) else "backward-skipped"
 
 # scenario: code, culprits, words in the finding or in the source that it quotes
 LOOPS = {
     "skips_long_ago": ("backward-skipped", LAST, "backward of step 3", "loss = model(batch())"),
     "skips_beside_buffers": ("backward-skipped", LAST, "backward of step 3", "DDP's buffers"),
     "skips_the_last": ("backward-skipped", LAST, "5 forwards with no backward, where the others ran 4"),
-    "swallows_an_exception": (CAUGHT, LAST, "KeyError" if CAUGHT == "rank-failed" else "step 2"),
+    "swallows_an_exception": ("rank-failed", LAST, "KeyError"),
     "reduces_too_often": ("no-sync-mismatch", LAST, "2 steps under no_sync, where ranks 0, 1 ran 3"),
     "stops_early": ("uneven-steps", LAST, "after 3 steps"),
     "has_a_batch_more": ("uneven-steps", LAST, "took another training step"),
@@ -35,6 +34,8 @@ LOOPS = {
     "has_a_layer_more": ("model-mismatch", LAST, "1.weight is missing or frozen on ranks 0, 1"),
     "has_layers_in_another_order": ("model-mismatch", LAST, "parameter 0 is b.weight on rank 2 and a.weight"),
     "steps_under_no_sync": ("no-sync-mismatch", ALL, "never reduced"),
+    "steps_under_no_sync_with_a_fused_optimizer": ("no-sync-mismatch", ALL, "never reduced"),
+    "steps_another_models_fused_optimizer_under_no_sync": None,
     "cuts_the_graph_of_an_expert": (MISMATCH, LAST, "in backward", "an expert with no tokens"),
     "skips_one_of_equal_sharded_layers": (MISMATCH, LAST, "FSDP module second where", "parameters of first"),
     "averages_by_hand": None,

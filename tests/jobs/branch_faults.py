@@ -1,8 +1,10 @@
 """branch_faults.py SCENARIO: ranks that part at the marked line, threads that share a group, and their lookalikes."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
+import signal
 import sys
 import threading
 import time
@@ -73,6 +75,138 @@ def has_three_ways_to_skip():
             if is_last:
                 reduce(1)
     dist.barrier()
+
+
+def stop_at_a_signal(is_signalled, agrees):
+    stops = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: stops.set())
+    for step in range(5):  # most_get_a_signal
+        flag = torch.tensor(int(stops.is_set()))
+        dist.all_reduce(flag)
+        if is_signalled and step == 2:
+            signal.raise_signal(signal.SIGUSR1)
+        if flag if agrees else stops.is_set():  # most_get_a_signal
+            break
+    dist.barrier()
+
+
+def most_get_a_signal():
+    stop_at_a_signal(not is_last, agrees=False)
+
+
+def all_agree_on_a_signal():
+    stop_at_a_signal(is_last, agrees=True)
+
+
+def parts_long_after_a_signal():
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    if not is_last:
+        signal.raise_signal(signal.SIGUSR1)
+    for _ in range(5 - is_last):  # parts_long_after_a_signal
+        reduce(1)
+    dist.barrier()
+
+
+def join_by_hand(orders):
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    groups = [dist.ProcessGroupGloo(dist.PrefixStore(name, store), place, 2) for name, place in orders[rank]]
+    dist.barrier()  # the store ends with rank 0
+    return groups
+
+
+def own_groups_are_joined_crosswise():
+    join_by_hand([[], [("a", 0), ("b", 0)], [("b", 1), ("a", 1)]])
+
+
+def own_groups_are_joined_in_order():
+    for group in join_by_hand([[("a", 0), ("c", 0)], [("a", 1), ("b", 0)], [("b", 1), ("c", 1)]]):
+        group.allreduce(torch.ones(2)).wait()
+
+
+def own_group_gets_different_calls():
+    for group in join_by_hand([[], [("a", 0)], [("a", 1)]]):
+        (group.barrier() if is_last else group.allreduce(torch.ones(2))).wait()
+
+
+def one_has_other_splits():
+    size = 3 if rank == 1 else 6
+    time.sleep(0.3 if rank == 1 else 0)
+    dist.all_to_all_single(torch.empty(size), torch.ones(size))
+
+
+def one_in_a_ring_has_another_size():
+    size = 1 if rank == 1 else 2
+    dist.barrier()
+    time.sleep(0.3 if rank == 1 else 0)
+    for work in [dist.irecv(torch.empty(size), (rank - 1) % world), dist.isend(torch.ones(size), (rank + 1) % world)]:
+        work.wait()
+
+
+def threads_overlap_in_one_order():
+    thread = threading.Thread(target=lambda: (time.sleep(0.6 * is_last), reduce(1)))
+    thread.start()
+    time.sleep(0.9 if is_last else 0.3)
+    reduce(2)
+    thread.join()
+
+
+def threads_take_turns():
+    for _ in range(3):
+        thread = threading.Thread(target=reduce, args=(1,))
+        thread.start()
+        thread.join()
+        reduce(2)
+
+
+def train_beside_a_save(group):
+    """Every rank's save is slow to write, so that the main thread's call falls between the same two of its own."""
+    import torch.distributed.checkpoint as dcp
+
+    class SlowWriter(dcp.FileSystemWriter):
+        def write_data(self, plan, planner):
+            is_writing.set()
+            time.sleep(1)
+            return super().write_data(plan, planner)
+
+    is_writing = threading.Event()
+    writer = SlowWriter(os.path.join(os.environ["WHYHANG_DIR"], os.pardir, "checkpoint"))
+    saved = dcp.async_save({"weights": torch.ones(2)}, storage_writer=writer, process_group=group)
+    is_writing.wait()
+    reduce(1)
+    saved.result()
+
+
+def saves_on_the_training_group():
+    train_beside_a_save(None)
+
+
+def saves_on_its_own_group():
+    train_beside_a_save(dist.new_group())
+
+
+def frees_a_long_chain_of_exceptions():
+    class OwnError(OSError):
+        pass
+
+    latest = None
+    for index in range(300_000):
+        error = (ValueError, OwnError)[index // 1000 % 2]()
+        error.__context__, latest = latest, error
+
+
+def finds_its_own_signal_handler():
+    libc, action = ctypes.CDLL(None), (ctypes.c_void_p * 32)()
+    libc.signal.restype = ctypes.c_void_p
+    seen = []
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(seen.append)
+    action[0] = address = ctypes.cast(handler, ctypes.c_void_p).value
+    libc.sigaction(signal.SIGUSR2, action, None)
+    # signal() goes around sigaction's wrapper, and what it returns must still lead to the handler.
+    action[0] = libc.signal(signal.SIGUSR2, ctypes.c_void_p(signal.SIG_IGN))
+    libc.sigaction(signal.SIGUSR2, action, action)
+    libc.sigaction(signal.SIGUSR2, None, action)
+    signal.raise_signal(signal.SIGUSR2)
+    assert (action[0], seen) == (address, [signal.SIGUSR2])
 
 
 def publish(group):

@@ -212,6 +212,24 @@ def steps_under_no_sync():
             train(model, optimizer)
 
 
+def steps_under_no_sync_with_a_fused_optimizer():
+    model, _ = wrap()
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    for _ in range(3):
+        with model.no_sync():
+            train(model, optimizer)
+
+
+def steps_another_models_fused_optimizer_under_no_sync():
+    model, optimizer = wrap()
+    other = torch.optim.AdamW(nn.Linear(2, 2).parameters(), fused=True)
+    for _ in range(3):
+        with model.no_sync():
+            model(torch.ones(4, 8)).sum().backward()
+        other.step()
+        train(model, optimizer)
+
+
 class AllToAll(torch.autograd.Function):
     @staticmethod
     def forward(_, tokens):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 from harness import WHYHANG, execute, job
-from versions import PYTHON, PYTORCH, digests, run_jobs
+from versions import PYTORCH, digests, run_jobs
 
 pytestmark = pytest.mark.matrix
 LAST, ALL = [2], [0, 1, 2]
@@ -51,11 +51,7 @@ FURTHER = {
     "loop_faults:runs_short_or_saves_alone": Expected("collective-mismatch", LAST, "if world > 1", ["either"]),
     "loop_faults:stops_early_and_evaluates_with_gradients": Expected("uneven-steps", LAST, "dist.barrier()"),
     "loop_faults:bypasses_alone": Expected("ddp-bypassed", LAST, "backward()"),
-    "loop_faults:swallows_an_exception": (
-        Expected("rank-failed", LAST, "{False: 1}", ["KeyError"])
-        if PYTHON >= (3, 12)
-        else Expected("backward-skipped", LAST, "loss = model(")
-    ),
+    "loop_faults:swallows_an_exception": Expected("rank-failed", LAST, "{False: 1}", ["KeyError"]),
     "collective_faults:other_root": Expected("collective-mismatch", LAST, "broadcast(", ["root rank 2"]),
     "collective_faults:other_root_of_a_reduction": Expected("collective-mismatch", LAST, "reduce(", ["root rank 2"]),
     "collective_faults:barrier_against_scalar": Expected("collective-mismatch", LAST, "dist.barrier()"),

@@ -106,6 +106,24 @@ bool mention_join(Finding& finding, const std::array<Side, 2>& sides) {
 
 }  // namespace
 
+void mention_signal(Finding& finding, const Root& root) {
+  const bool has_left = root.is_absence_for_good();
+  if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left) return;
+  Participants everyone = root.callers;
+  if (has_left) everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
+  const HandledSignal* signal = nullptr;
+  for (const Participant& participant : everyone) {
+    const HandledSignal* own = signal_before(participant);
+    if ((own != nullptr) != finding.culprit_ranks.contains(participant.rank())) return;
+    if (own != nullptr) signal = own;
+  }
+  if (signal == nullptr || finding.is_tie) return;
+  finding.summary +=
+      fmt::format(", just after {} had handled {}", name_ranks(finding.culprit_ranks), name_signal(signal->number));
+  finding.help =
+      "a signal reaches only some ranks, or at different times: all_reduce its handler's flag before you act on it";
+}
+
 std::string_view add_branches(Finding& finding, const Blame& blame) {
   constexpr std::size_t kMaxSidesTried = 4;
   const std::vector<Side> odd = split_by_stack(blame.culprits);

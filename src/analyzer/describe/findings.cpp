@@ -174,6 +174,8 @@ void blame_devices(Finding& finding, const Root& root) {
 }
 
 const Stack* stack_of(const Participant& participant) {
+  if (participant.member == nullptr && participant.process->activity.idle_for > 0)
+    return leading_stack_of(*participant.process);
   const auto likelihood = [&](const Thread& thread) {
     if (!thread.stack || participant.member == nullptr) return std::tuple(thread.stack.has_value(), false, false);
     const std::vector<const Call*>& calls = participant.member->collectives.calls;
@@ -239,6 +241,27 @@ Finding make_finding(Code code, const Root& root, const Blame& blame) {
   }
   add_all_waiting(finding, root);
   judge_by(finding, root);
+  return finding;
+}
+
+Finding make_finding(Code code, const Standstill& standstill) {
+  Finding finding{
+      .code = code, .culprit_ranks = ranks_of(standstill.blocked), .verdict = Verdict::hang, .basis = Basis::stall};
+  for (const Participant& participant : standstill.blocked) {
+    if (const Site* site = stack_of(participant)->site) add_culprit_at(finding, participant, site, "is here");
+    const Process& process = *participant.process;
+    if (process.life == Life::running || process.is_exiting)
+      finding.age_seconds =
+          std::min(finding.age_seconds.value_or(process.activity.idle_for), process.activity.idle_for);
+  }
+  add_stacks(finding, standstill.blocked, *standstill.job);
+  const Participant& first = standstill.blocked.front();
+  finding.help = explain_wait(finding, first, *stack_of(first), *standstill.job);
+  for (const Participant& participant : standstill.behind) {
+    const Stack& stack = *stack_of(participant);
+    finding.waiting_ranks.insert(participant.rank());
+    add_location(finding, Role::waiting, stack.site, *participant.process, participant.rank(), "waits here");
+  }
   return finding;
 }
 

@@ -5,6 +5,7 @@
 
 #include "analyzer/match/odd_ranks.h"
 #include "analyzer/match/root.h"
+#include "analyzer/match/standstill.h"
 #include "analyzer/model/finding.h"
 
 namespace whyhang {
@@ -30,6 +31,8 @@ std::vector<Condition> find_conditions(const Blame& blame);
 bool add_conditions(Finding& finding, const Blame& blame);
 // Points at where the culprits and the others parted, if their whole stacks tell. Returns advice that fits, or nothing.
 std::string_view add_branches(Finding& finding, const Blame& blame);
+// If only the culprits had handled a signal just before the ranks parted.
+void mention_signal(Finding& finding, const Root& root);
 
 // Of the thread that would make the participant's call. Null if it has not been sampled.
 const Stack* stack_of(const Participant& participant);
@@ -68,6 +71,11 @@ Finding make_finding(Code code, const Root& root, const Blame& blame);
 // "blocked in a DataLoader", "spinning"
 std::string describe_activity(const Stack& stack);
 std::string advise_on(const Stack& stack);
+// Adds who holds what the stack waits for, and the threads or children that it may wait for. Returns the advice.
+std::string explain_wait(Finding& finding, const Participant& participant, const Stack& stack, const Job& job);
+
+// With the blocked ranks as its culprits, all locations and stacks, and the verdict. Its help is the advice for one.
+Finding make_finding(Code code, const Standstill& standstill);
 
 // Ranks with equal stacks share one, and the commonest comes first.
 void add_stacks(Finding& finding, const Participants& participants, const Job& job);

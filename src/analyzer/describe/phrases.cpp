@@ -44,13 +44,6 @@ std::string name_purpose(const Call& call) {
   return (call.signature.operation == trace::Operation::send ? " to " : " from ") + name_peer(call);
 }
 
-std::string name_signal(int signal) {
-  constexpr std::array<std::string_view, 16> kNames{"",        "SIGHUP",  "SIGINT",  "SIGQUIT", "SIGILL",  "SIGTRAP",
-                                                    "SIGABRT", "SIGBUS",  "SIGFPE",  "SIGKILL", "SIGUSR1", "SIGSEGV",
-                                                    "SIGUSR2", "SIGPIPE", "SIGALRM", "SIGTERM"};
-  return signal < std::ssize(kNames) ? std::string(kNames[signal]) : fmt::format("signal {}", signal);
-}
-
 std::string describe_death(const trace::Termination& termination) {
   if (termination.signal == 0) return "killed or crashed";
   return fmt::format("ended by {}{}", name_signal(termination.signal),
@@ -60,6 +53,13 @@ std::string describe_death(const trace::Termination& termination) {
 }
 
 }  // namespace
+
+std::string name_signal(int signal) {
+  constexpr std::array<std::string_view, 16> kNames{"",        "SIGHUP",  "SIGINT",  "SIGQUIT", "SIGILL",  "SIGTRAP",
+                                                    "SIGABRT", "SIGBUS",  "SIGFPE",  "SIGKILL", "SIGUSR1", "SIGSEGV",
+                                                    "SIGUSR2", "SIGPIPE", "SIGALRM", "SIGTERM"};
+  return signal < std::ssize(kNames) ? std::string(kNames[signal]) : fmt::format("signal {}", signal);
+}
 
 std::string name_devices(const std::vector<const Member*>& members) {
   Ranks numbers;
@@ -83,6 +83,7 @@ std::string name_call(const Participant& participant) {
   if (wait == trace::WaitKind::revoke) return "ncclCommRevoke";
   if (wait == trace::WaitKind::creation) {
     const Creation* creation = participant.wait->creation;
+    if (creation != nullptr && creation->is_built_by_hand()) return "the constructor of a Gloo group";
     if (creation == nullptr || creation->function.empty()) return "the creation of a communicator";
     const bool is_lazy = creation->kind != trace::CreationKind::group && !creation->function.starts_with("nccl") &&
                          !creation->function.ends_with("_group");

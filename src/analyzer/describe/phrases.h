@@ -11,6 +11,7 @@ namespace whyhang {
 
 // "device 1", "devices 0-2", by the ordinal or else by the rank in the communicator
 std::string name_devices(const std::vector<const Member*>& members);
+std::string name_signal(int signal);
 // "train.py:41"
 std::string name_site(const Site& site);
 

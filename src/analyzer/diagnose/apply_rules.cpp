@@ -6,6 +6,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "analyzer/describe/findings.h"
+#include "analyzer/match/job_roles.h"
 #include "analyzer/match/roots.h"
 
 namespace whyhang {
@@ -13,7 +15,8 @@ namespace {
 
 struct Rule {
   std::string_view name;
-  std::variant<CauseRule*, RootRule*, StepRule*, DdpFaultRule*, ModelRule*, CalmJobRule*, KernelRule*> function;
+  std::variant<CauseRule*, RootRule*, StepRule*, DdpFaultRule*, StandstillRule*, ModelRule*, CalmJobRule*, KernelRule*>
+      function;
 
   bool is_for_steps() const { return std::holds_alternative<StepRule*>(function); }
 };
@@ -49,6 +52,15 @@ void apply_all(Findings& findings, const RuleLog& log, Facts&... facts) {
   }
 }
 
+std::optional<Finding> take(const Rule& rule, Outcome outcome, const RuleLog& log) {
+  if (const auto* declined = std::get_if<Declined>(&outcome)) {
+    write(log, "  {}: declines, since {}", rule.name, declined->reason);
+    return std::nullopt;
+  }
+  write(log, "  {}: gives {}", rule.name, name_of(std::get<Finding>(outcome).code));
+  return std::get<Finding>(std::move(outcome));
+}
+
 // A thread that listens in the background waits whenever the rest of its process does, whatever the reason. And one
 // wrong size brings others, and transfers that never end.
 std::set<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds timeout) {
@@ -68,6 +80,16 @@ std::set<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds ti
   return due;
 }
 
+Finding explain_standstill(const Standstill& standstill, const RuleLog& log) {
+  write(log, "no rank does any work");
+  for (const Rule& rule : kRules) {
+    StandstillRule* const* function = std::get_if<StandstillRule*>(&rule.function);
+    if (function == nullptr) continue;
+    if (std::optional<Finding> finding = take(rule, (*function)(standstill), log)) return std::move(*finding);
+  }
+  throw std::logic_error("no rule explains a standstill");
+}
+
 }  // namespace
 
 Finding explain_root(const Root& root, const RuleLog& log) {
@@ -79,22 +101,19 @@ Finding explain_root(const Root& root, const RuleLog& log) {
     RootRule* const* for_root = std::get_if<RootRule*>(&rule.function);
     StepRule* const* for_steps = std::get_if<StepRule*>(&rule.function);
     if (for_root == nullptr && for_steps == nullptr) continue;
-    Outcome outcome = for_root != nullptr ? (*for_root)(root) : (*for_steps)(root, fault);
-    if (const auto* declined = std::get_if<Declined>(&outcome)) {
-      write(log, "  {}: declines, since {}", rule.name, declined->reason);
-      continue;
-    }
-    auto& finding = std::get<Finding>(outcome);
-    write(log, "  {}: gives {}", rule.name, name_of(finding.code));
+    std::optional<Finding> finding =
+        take(rule, for_root != nullptr ? (*for_root)(root) : (*for_steps)(root, fault), log);
+    if (!finding) continue;
     const bool is_more_general = std::none_of(&rule, kRules.end(), std::mem_fn(&Rule::is_for_steps));
-    if (suspected && !fault && is_more_general) mention_uneven_steps(finding, *suspected);
-    return std::move(finding);
+    if (suspected && !fault && is_more_general) mention_uneven_steps(*finding, *suspected);
+    mention_signal(*finding, root);
+    return std::move(*finding);
   }
   throw std::logic_error("no rule explains a root");
 }
 
-Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log,
-                     Diagnosis& diagnosis) {
+Findings apply_rules(const Job& job, std::span<const Job> jobs, const std::vector<Root>& roots, Seconds timeout,
+                     const RuleLog& log, Diagnosis& diagnosis) {
   const std::vector<Model> models = find_models(job);
   write(log, "job; processes: {}; DDP models: {}; roots: {}", job.processes.size(), models.size(), roots.size());
   Findings about_ddp;
@@ -128,6 +147,10 @@ Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds tim
       return other.code == finding.code && other.culprit_ranks == finding.culprit_ranks;
     };
     if (std::ranges::none_of(findings, says_the_same)) findings.push_back(std::move(finding));
+  }
+  if (findings.empty() && about_ddp.empty() && role_of(job, jobs) == JobRole::main) {
+    if (const auto standstill = find_standstill(job, jobs, timeout))
+      findings.push_back(explain_standstill(*standstill, log));
   }
   const bool is_calm = findings.empty() && about_ddp.empty();
   std::ranges::move(about_ddp, std::back_inserter(findings));

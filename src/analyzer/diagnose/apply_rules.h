@@ -9,7 +9,7 @@
 namespace whyhang {
 
 Finding explain_root(const Root& root, const RuleLog& log);
-Findings apply_rules(const Job& job, const std::vector<Root>& roots, Seconds timeout, const RuleLog& log,
-                     Diagnosis& diagnosis);
+Findings apply_rules(const Job& job, std::span<const Job> jobs, const std::vector<Root>& roots, Seconds timeout,
+                     const RuleLog& log, Diagnosis& diagnosis);
 
 }  // namespace whyhang

@@ -147,7 +147,7 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
   check_links(job);
   Findings accepted;
   const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
-  Findings findings = apply_rules(job, roots, timeout, log, diagnosis);
+  Findings findings = apply_rules(job, jobs, roots, timeout, log, diagnosis);
   for (Finding& finding : findings) {
     if (finding.verdict <= Verdict::hazard) accept_if_allowed(finding, allowances);
   }

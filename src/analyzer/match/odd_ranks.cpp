@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
+#include <span>
 
 #include "analyzer/match/collectives.h"
 
@@ -28,9 +30,10 @@ Blame blame(const std::vector<Side>& sides, std::string reason, const IsCulprit&
   return result;
 }
 
-// Every rank of some sides, and none of the others, makes its call while it handles an exception.
-std::optional<Blame> by_exception(const std::vector<Side>& sides) {
-  const auto has_one = [](const Participant& participant) { return exception_around(participant) != nullptr; };
+// Every rank of some sides has the anomaly, and none of the others.
+template <typename Anomaly>
+std::optional<Blame> by_anomaly(const std::vector<Side>& sides, const Anomaly* (*find)(const Participant&)) {
+  const auto has_one = [&](const Participant& participant) { return find(participant) != nullptr; };
   Blame result =
       blame(sides, "", [&](const Side& side, const Participant&) { return std::ranges::all_of(side, has_one); });
   if (result.culprits.empty() || result.others.empty() || std::ranges::any_of(result.others, has_one))
@@ -115,6 +118,25 @@ const Exception* exception_before(const Participant& participant) {
   return found == participant.process->exceptions.end() ? nullptr : &*found;
 }
 
+// A program looks at its handler's flag once in a step, and then may save for long. So the signal must be from the last
+// round of the loop, which began with the previous call from the line of the last one.
+const HandledSignal* signal_before(const Participant& participant) {
+  const Process& process = *participant.process;
+  if (process.signals.empty()) return nullptr;
+  const std::size_t position =
+      participant.call != nullptr ? participant.call - process.calls.data() : process.calls.size();
+  const auto earlier = std::span(process.calls).first(position) | std::views::reverse;
+  const auto is_repeat = [&](const Call& call) {
+    return &call != &earlier.front() && is_repeat_of(call, earlier.front());
+  };
+  const auto start = std::ranges::find_if(earlier, is_repeat);
+  const auto found = std::ranges::find_if(process.signals, [&](const HandledSignal& signal) {
+    return (start == earlier.end() || signal.order >= start->order) &&
+           (participant.call == nullptr || signal.order < participant.call->order);
+  });
+  return found == process.signals.end() ? nullptr : &*found;
+}
+
 std::vector<Side> split_by_call(const Participants& participants, RootKind kind) {
   return split_into_sides(
       participants, [&](const Participant& left, const Participant& right) { return in_same_side(left, right, kind); });
@@ -122,7 +144,8 @@ std::vector<Side> split_by_call(const Participants& participants, RootKind kind)
 
 Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard) {
   if (sides.size() > 1) {
-    if (auto found = by_exception(sides)) return *found;
+    if (auto found = by_anomaly(sides, exception_around)) return *found;
+    if (auto found = by_anomaly(sides, signal_before)) return *found;
     if (auto found = by_majority(sides, unheard)) return *found;
     if (auto found = by_habit(sides)) return *found;
   }

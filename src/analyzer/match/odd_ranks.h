@@ -39,9 +39,11 @@ struct Blame {
 // The exception in whose handler the participant made its call, and one that it first raised since the call before.
 const Exception* exception_around(const Participant& participant);
 const Exception* exception_before(const Participant& participant);
+// One that the participant first handled just before its call, or before it left.
+const HandledSignal* signal_before(const Participant& participant);
 
-// By an exception that accounts for the difference, else by majority, else by who broke a habit of their own.
-// `unheard` members have yet to show their side, and a majority must hold whichever they take.
+// By an exception or a signal that accounts for the difference, else by majority, else by who broke a habit of their
+// own. `unheard` members have yet to show their side, and a majority must hold whichever they take.
 Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard);
 // The same for a mismatch, whose callers are in one communicator.
 Blame pick_odd_ranks(const Root& mismatch);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <set>
 
 #include "analyzer/match/transfers.h"
@@ -140,6 +141,32 @@ std::optional<Root> find_unequal_splits(const Communicator& communicator, std::u
     }
   }
   return first;
+}
+
+// In an all_to_all every pair is compared, and in a ring or a pipeline the transfers with the same index and tag.
+Participants find_disagreeing_peers(const Participant& participant) {
+  const Member& member = *participant.member;
+  const Call& call = *participant.call;
+  std::map<GlobalRank, Participant> peers;
+  const auto add = [&](const std::optional<Root>& root) {
+    for (const Participant& end : root ? root->callers : Participants{}) {
+      if (end.member != &member) peers.try_emplace(end.rank(), end);
+    }
+  };
+  if (call.channel == nullptr) {
+    for (const Member* peer : member.communicator->members) {
+      add(compare_splits(&member, peer, call.index(), {}));
+      add(compare_splits(peer, &member, call.index(), {}));
+    }
+  }
+  for (const Channel& channel : member.channels) {
+    const Call* own = call.channel != nullptr && channel.tag == call.tag ? channel.history.at(call.index()) : nullptr;
+    const Call* other = own != nullptr && channel.peer ? counterpart_of(member, channel, own->index()) : nullptr;
+    if (other != nullptr) add(compare_sizes(own, other, own->signature, other->signature, {}));
+  }
+  Participants found;
+  for (const auto& [rank, peer] : peers) found.push_back(peer);
+  return found;
 }
 
 Participants find_lost_unequal_sizes(const Communicator& communicator) {

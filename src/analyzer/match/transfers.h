@@ -40,5 +40,7 @@ struct StalledLink {
 
 // By sender and receiver.
 std::vector<StalledLink> find_stalled_links(const Job& job);
+// The ranks whose sizes do not fit those of the participant's call, or of its other transfers in that round.
+Participants find_disagreeing_peers(const Participant& participant);
 
 }  // namespace whyhang

@@ -49,8 +49,10 @@ struct Creation {
 
   // Its key, and how often that was used before, say which attempts of other ranks it meets.
   bool is_keyed() const {
-    return kind == trace::CreationKind::communicator || kind == trace::CreationKind::host_barrier;
+    return kind == trace::CreationKind::communicator || kind == trace::CreationKind::host_barrier || is_built_by_hand();
   }
+  // From a store of the program's own. Nothing says who its members are until they come.
+  bool is_built_by_hand() const { return kind == trace::CreationKind::group && group == nullptr && key != 0; }
 
   // For a large group PyTorch cuts the members into `id_count` runs, the longer ones first, and asks the first of each.
   bool awaits_id_from(MemberRank member) const {

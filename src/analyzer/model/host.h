@@ -1,6 +1,7 @@
 // What a process does outside communication.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -39,8 +40,27 @@ struct Stack {
   bool is_busy = false;
   std::optional<Exception> handling;
   std::optional<std::uint32_t> system_call;
-  trace::FileKind awaited_file{};
-  std::optional<std::uint32_t> lock_holder;  // a process on the same machine
+  std::uint32_t task = 0;
+  bool is_awaited_at_exit = false;
+  trace::Resource awaited{};
+  std::string_view awaited_name;
+  std::uint32_t holder = 0;  // a process on the same machine, if one is known
+  std::string_view holder_name;
+
+  bool runs_users_code() const { return std::ranges::count(frames, trace::FrameKind::user, &Frame::kind) != 0; }
+};
+
+// See trace::ActivityEntry.
+struct Activity {
+  double idle_for = 0;
+  double still_for = 0;
+  trace::ExitStage stage{};
+};
+
+// See trace::SignalEntry.
+struct HandledSignal {
+  int number = 0;
+  std::uint64_t order = 0;
 };
 
 }  // namespace whyhang

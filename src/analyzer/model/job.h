@@ -63,6 +63,7 @@ struct Call {
   bool in_handler = false;  // of a Python exception
   bool grouped = false;     // by ncclGroupStart
   bool follows_in_batch = false;
+  bool is_contended = false;                 // see trace::kContendedRecord
   const std::string_view* module = nullptr;  // for which FSDP made it
   std::int32_t tag = 0;
   bool in_background = false;  // by another thread than a main one that communicates too
@@ -252,6 +253,10 @@ struct Process {
   trace::Termination termination{};
   Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
   std::vector<Exception> exceptions;
+  std::vector<HandledSignal> signals;
+  std::vector<Stack> other_threads;  // of those that do not communicate
+  std::vector<Stack> children;
+  Activity activity;
   std::deque<ProcessGroup> groups;
   std::deque<Creation> creations;
   std::vector<Wrapping> wrappings;

@@ -10,6 +10,7 @@
 #include "analyzer/ddp/ddp_faults.h"
 #include "analyzer/ddp/step_faults.h"
 #include "analyzer/match/root.h"
+#include "analyzer/match/standstill.h"
 #include "analyzer/model/finding.h"
 #include "analyzer/rules/explanations.h"
 
@@ -33,6 +34,8 @@ using StepRule = Outcome(const Root& root, const std::optional<StepFault>& fault
 using DdpFaultRule = void(const DdpFault& fault, Findings& findings);
 // For a model that DDP has always been able to reduce.
 using ModelRule = void(const Model& model, Findings& findings);
+// For a job that stands still outside its calls. The first that does not decline wins.
+using StandstillRule = Outcome(const Standstill& standstill);
 // For a job in which nothing else is wrong.
 using CalmJobRule = void(const Job& job, Findings& findings);
 // For the launches of a job, after all other rules. It may withdraw the stalls that it explains.

@@ -30,7 +30,10 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
 RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
                          trace::Progress progress, std::int32_t tag, const Caller& caller) {
   const std::uint64_t user = std::uint64_t{1} << caller.slot();
-  if ((trace::load(communicator.users) & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
+  if (const std::uint64_t users = trace::load(communicator.users); users != user) [[unlikely]] {
+    if ((users & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
+    if (is_awaited_by_another(writer.ref_of(&communicator), caller.slot())) record.flags |= trace::kContendedRecord;
+  }
 
   const ThreadState& thread = this_thread();
   const CallPurpose& purpose = thread.purpose;

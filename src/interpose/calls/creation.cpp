@@ -40,6 +40,11 @@ ScopedCreation::~ScopedCreation() {
   if (entry_.progress == trace::Progress::pending) conclude(trace::Progress::failed);
 }
 
+void ScopedCreation::set_key(std::uint64_t key) {
+  entry_.ordinal = count_occurrence(key_of_count({.key = key})) + 1;
+  trace::store(entry_.key, key);
+}
+
 void ScopedCreation::conclude(trace::Progress outcome) {
   if (outcome == trace::Progress::rejected) reject_creation(entry_);
   trace::store(entry_.progress, outcome);

@@ -16,6 +16,7 @@ class ScopedCreation {
 
   trace::CreationEntry& entry() const { return entry_; }
   void set_group(trace::Ref group) { trace::store(entry_.group, group); }
+  void set_key(std::uint64_t key);
   void conclude(trace::Progress outcome);
 
  private:

@@ -74,7 +74,6 @@ void register_thread(trace::Writer& writer) {
   if (thread_state.is_autograd_worker) return;
   KnownThread& known = state->known[thread_state.entry->slot];
   known.python = python_thread();
-  pthread_getcpuclockid(pthread_self(), &known.processor_time);
   trace::store(known.entry, thread_state.entry);
 }
 
@@ -99,6 +98,31 @@ ThreadState& registered_thread(trace::Writer& writer) {
 
 std::span<const KnownThread> known_threads() {
   return std::span(state->known).first(std::min<std::size_t>(trace::load(state->slots_taken), state->known.size()));
+}
+
+bool is_awaited_by_another(trace::Ref communicator, std::uint8_t slot) {
+  return std::ranges::any_of(known_threads(), [&](const KnownThread& thread) {
+    const trace::ThreadEntry* entry = trace::load(thread.entry);
+    return entry != nullptr && entry->slot != slot && trace::load(entry->wait.kind) == trace::WaitKind::call &&
+           trace::load(entry->wait.subject) == communicator;
+  });
+}
+
+ScopedStoreWait::ScopedStoreWait(std::string_view key) {
+  if (key.starts_with('/')) key.remove_prefix(1);  // a store adds it
+  if (thread_state.entry == nullptr || key.empty() || recorder() == nullptr) return;
+  thread_ = &state->known[thread_state.entry->slot];
+  std::array<char, 128>& text = thread_->store_key;
+  text[1 + key.copy(&text[1], text.size() - 2, 1)] = '\0';
+  trace::store(text[0], key[0]);
+}
+
+ScopedStoreWait::~ScopedStoreWait() {
+  if (thread_ != nullptr) trace::store(thread_->store_key[0], '\0');
+}
+
+std::string awaited_store_key(const KnownThread& thread) {
+  return trace::load(thread.store_key[0]) == '\0' ? "" : std::array(thread.store_key).data();
 }
 
 trace::ThreadEntry* calling_thread(trace::Writer& writer) {

@@ -1,9 +1,11 @@
 // What each thread is doing: on whose behalf it runs, why it communicates, and what it waits for.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <ctime>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "interpose/python/stack.h"
 #include "interpose/recorder/thread_state.h"
@@ -17,11 +19,26 @@ ThreadState& registered_thread(trace::Writer& writer);
 
 // What the watchdog may know of a registered thread.
 struct KnownThread {
-  trace::ThreadEntry* entry;  // stored last; null for an autograd worker, which acts for another
-  const char* python;         // its PyThreadState
-  clockid_t processor_time;
+  trace::ThreadEntry* entry;        // stored last; null for an autograd worker, which acts for another
+  const char* python;               // its PyThreadState
+  std::array<char, 128> store_key;  // its first character is stored last
 };
 std::span<const KnownThread> known_threads();
+// Whether a thread but the one in that slot waits in a call on the communicator.
+bool is_awaited_by_another(trace::Ref communicator, std::uint8_t slot);
+
+// Shows the watchdog that this thread waits for a key in a store, if it is registered.
+class ScopedStoreWait {
+ public:
+  explicit ScopedStoreWait(std::string_view key);
+  ScopedStoreWait(const ScopedStoreWait&) = delete;
+  ScopedStoreWait& operator=(const ScopedStoreWait&) = delete;
+  ~ScopedStoreWait();
+
+ private:
+  KnownThread* thread_ = nullptr;
+};
+std::string awaited_store_key(const KnownThread& thread);
 
 // The thread and the line that an action counts for. An autograd worker acts for the thread that called backward.
 struct Caller {

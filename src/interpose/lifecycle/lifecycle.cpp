@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "interpose/calls/launcher.h"
+#include "interpose/lifecycle/signals.h"
 #include "interpose/os/file_thread.h"
 #include "interpose/os/fork_delay.h"
 #include "interpose/os/fork_local.h"
@@ -57,6 +58,7 @@ void open_trace(bool has_no_calls) {
     on_file_thread([&] { header->oom_kills = trace::count_oom_kills(); });
     auto* file = new TraceFile(*header);
     set_opened_trace(file->writer());
+    record_signals_in(file->writer());
     start_watchdog(file->writer());
     has_watchdog = true;
     if (file->needs_snapshots()) start_snapshots(*file);

@@ -7,6 +7,7 @@
 #include "interpose/os/fork_local.h"
 #include "interpose/os/latch.h"
 #include "interpose/os/own_threads.h"
+#include "trace/format.h"
 #include "trace/private_files.h"
 
 namespace whyhang::interpose {
@@ -20,6 +21,7 @@ struct FileThread {
   pthread_t thread;
   void (*work)(const void*);  // null to end it
   const void* argument;
+  void (*meanwhile)();
   Latch asked;
   Latch done;
 };
@@ -65,11 +67,15 @@ void stop_file_thread() {
   pthread_join(std::exchange(file_thread->thread, {}), nullptr);
 }
 
+void call_while_file_thread_works(void (*meanwhile)()) { file_thread->meanwhile = meanwhile; }
+
 void on_file_thread(void (*work)(const void*), const void* argument) {
   file_thread->work = work;
   file_thread->argument = argument;
   file_thread->asked.open();
-  file_thread->done.wait();
+  while (!file_thread->done.wait_for(trace::kHeartbeatPeriodNs)) {
+    if (file_thread->meanwhile != nullptr) file_thread->meanwhile();
+  }
   file_thread->done.close();
 }
 

@@ -25,6 +25,9 @@ void on_file_thread(const Work& work) {
   on_file_thread([](const void* argument) { (*static_cast<const Work*>(argument))(); }, &work);
 }
 
+// What the caller does now and then while the work lasts. A look at another process can block for long.
+void call_while_file_thread_works(void (*meanwhile)());
+
 // One read, there. Empty if it fails.
 std::string_view read_on_file_thread(const char* path, std::span<char> buffer, off_t offset = 0);
 

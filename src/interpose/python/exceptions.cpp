@@ -10,6 +10,8 @@
 
 #include "interpose/python/api.h"
 #include "interpose/python/code.h"
+#include "interpose/python/freed_exceptions.h"
+#include "interpose/python/other_threads.h"
 #include "interpose/python/stack.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
@@ -115,6 +117,21 @@ PythonObject* on_raise(PythonObject*, PythonObject* const* arguments, ssize_t co
   return new_none();
 }
 
+// An exception that the program has kept is freed elsewhere, and at a time that says nothing.
+bool is_freed_by_its_catcher(const char* traceback) {
+  const PythonFrame frame = PythonFrame::innermost_of(python_thread());
+  return frame && frame.place().code == place_in_traceback<OwnMemory>(traceback).code;
+}
+
+void on_freed(const char* exception) {
+  const char* traceback = python_pointer(exception, python_layout()->exception_trace);
+  trace::Writer* writer = traceback != nullptr && this_thread().registered ? recorder() : nullptr;
+  if (writer == nullptr || !is_freed_by_its_catcher(traceback)) return;
+  const Origin origin = origin_of(*writer, exception);
+  if (origin.user_frames == 0 || is_part_of_a_protocol(exception, origin.frames.front())) return;
+  if (trace::ExceptionEntry* entry = note_exception(*writer, exception, origin)) ++entry->raises;
+}
+
 bool has_reached_the_top(const char* exception) {
   const char* traceback = python_pointer(exception, python_layout()->exception_trace);
   const std::string outermost = traceback == nullptr ? "" : place_in_traceback<OwnMemory>(traceback).function();
@@ -136,6 +153,7 @@ PythonObject* on_python_exit(PythonObject*, PythonObject* const*, ssize_t) {
   PythonObject* last = writer == nullptr ? nullptr : python().PySys_GetObject("last_value");
   if (is_error(last) && has_reached_the_top(reinterpret_cast<const char*>(last))) note_uncaught(*writer, last);
   python().PyErr_Clear();
+  if (writer != nullptr) note_python_exit();
   return new_none();
 }
 
@@ -188,6 +206,7 @@ void install_observers() {
   static constexpr MethodDefinition kOnRaise{"whyhang_on_raise", on_raise};
   constexpr int kUnassignedTool = 4;
   const PythonApi& api = python();
+  learn_thread_list();
   call_method(api.PyImport_ImportModule("atexit"), "register", "N", api.PyCFunction_NewEx(&kAtExit, nullptr, nullptr));
 
   // That comes only after other threads have ended, which they may never do.
@@ -195,6 +214,7 @@ void install_observers() {
               api.PyCFunction_NewEx(&kAtExit, nullptr, nullptr));
 
   PythonObject* monitoring = api.PySys_GetObject("monitoring");
+  if (monitoring == nullptr) observe_freed_exceptions(on_freed);
   PythonObject* events = monitoring == nullptr ? nullptr : api.PyObject_GetAttrString(monitoring, "events");
   PythonObject* raise = events == nullptr ? nullptr : api.PyObject_GetAttrString(events, "RAISE");
   if (raise != nullptr && call_method(monitoring, "use_tool_id", "is", kUnassignedTool, "whyhang") &&

@@ -1,6 +1,6 @@
 // Python exceptions that may keep a rank from its next call. Each of three observers sees what the others cannot: the
-// thread's own state shows one that is being handled, exit handlers one that ended the program, and from Python 3.12
-// on sys.monitoring shows one that was swallowed.
+// thread's own state shows one that is being handled, exit handlers one that ended the program, and sys.monitoring one
+// that was swallowed. Before Python 3.12, such a one shows when it is freed.
 #pragma once
 
 #include "interpose/python/api.h"

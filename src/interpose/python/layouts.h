@@ -46,8 +46,10 @@ inline constexpr std::array<PythonLayout, 7> kPythonLayouts{{
 // The same in every version above.
 inline constexpr std::size_t kThreadPrevious = 0;
 inline constexpr std::size_t kThreadNext = 8;
+inline constexpr std::size_t kThreadInterpreter = 16;
 inline constexpr std::size_t kObjectType = 8;
 inline constexpr std::size_t kTypeName = 24;
+inline constexpr std::size_t kTypeDestructor = 48;
 inline constexpr std::size_t kTypeBase = 256;
 inline constexpr std::size_t kContextAfterTrace = 8;  // in an exception
 inline constexpr std::size_t kCellContent = 16;

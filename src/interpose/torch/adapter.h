@@ -26,7 +26,8 @@ struct Value {
   X(describe_rendezvous)             \
   X(describe_group)                  \
   X(describe_source)                 \
-  X(describe_parameters) X(adopt_model) X(after_forward) X(after_backward) X(count_updates) X(name_sharded_modules)
+  X(describe_parameters)             \
+  X(adopt_model) X(after_forward) X(after_backward) X(count_updates) X(is_in_fused_step) X(name_sharded_modules)
 #define WHYHANG_ADAPTER_ENUMERATOR(name) name,
 enum class AdapterFunction : std::uint8_t { WHYHANG_ADAPTER_FUNCTIONS(WHYHANG_ADAPTER_ENUMERATOR) };
 

@@ -157,15 +157,20 @@ void construct(void (*real)(void*, void*, int, int, void*), void* group, void* s
   creation.conclude(trace::Progress::finished);
   learn_object_header(group, rank, size);
 
-  // A backend that was built by hand has no name, and only the order of creation tells it from others of its size.
+  // Without a name or a key, only the order of creation tells a backend from others of its size. That is enough for one
+  // that has the whole job, whose members need not all have a key.
   const Group named = latest_group();
-  const std::uint64_t identity = nth_in_world(trace::Hash().add("gloo").add(named.key).add(size), named.world);
+  const trace::CreationEntry& made = creation.entry();
+  const bool has_key = made.key != 0 && size != writer->header().world_size;
+  const std::uint64_t identity = has_key
+                                     ? trace::Hash().add(made.key).add(made.ordinal).value()
+                                     : nth_in_world(trace::Hash().add("gloo").add(named.key).add(size), named.world);
   trace::CommunicatorEntry& entry = add_communicator(*writer, {.identity = identity,
                                                                .group = named.entry,
                                                                .rank = rank,
                                                                .size = size,
                                                                .backend = trace::Backend::gloo,
-                                                               .weak_identity = named.key == 0});
+                                                               .weak_identity = named.key == 0 && !has_key});
   state->groups.set(key_of(group), {&entry, backend_options});
 }
 

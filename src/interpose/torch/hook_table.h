@@ -1,4 +1,4 @@
-// Every function of PyTorch's that is interposed. See core/hook.h for the columns.
+// Every function of PyTorch's that is interposed. See loader/hook.h for the columns.
 #pragma once
 
 #define WHYHANG_GLOO "_ZN4c10d16ProcessGroupGloo"
@@ -10,6 +10,7 @@
 #define WHYHANG_VERIFY_PARAMETERS                                                                                    \
   "_ZN4c10d30verify_params_across_processesERKN3c1013intrusive_ptrINS_12ProcessGroupENS0_6detail34intrusive_target_" \
   "default_null_typeIS2_EEEERKSt6vectorIN2at6TensorESaISB_EERK"
+#define WHYHANG_ENTER_RANGE "_ZN5torch8autograd8profiler25record_function_enter_newERK"
 #define WHYHANG_ENGINE_EXECUTE \
   "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
 
@@ -27,6 +28,8 @@
   X("waits for NCCL's id in a TCPStore", 4, wait_in_store<OldString>, "_ZN4c10d8TCPStore6doWaitEN3c108ArrayRefISsEE" WHYHANG_MILLISECONDS) \
   X("waits for NCCL's id in a FileStore", 2, read_file_store<String>, "_ZN4c10d9FileStore3getERK" WHYHANG_STRING) \
   X("waits for NCCL's id in a FileStore", 2, read_file_store<OldString>, "_ZN4c10d9FileStore3getERKSs") \
+  X("", 3, wait_in_file_store<String>, "_ZN4c10d9FileStore4waitERKSt6vectorI" WHYHANG_STRING "SaIS7_EERK" WHYHANG_MILLISECONDS) \
+  X("", 3, wait_in_file_store<OldString>, "_ZN4c10d9FileStore4waitERKSt6vectorISsSaISsEERK" WHYHANG_MILLISECONDS) \
   X("process groups", 3, construct_backend, "_ZN4c10d7BackendC2Eii") \
   X("Gloo groups", 5, gloo::construct, WHYHANG_GLOO "C1ERKN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_default_null_typeIS3_EEEEiiNS2_INS0_7OptionsENS5_ISA_EEEE") \
   X("", 1, gloo::destroy, WHYHANG_GLOO "D1Ev") \
@@ -74,6 +77,10 @@
   X("", 1, ddp::all_reduce_used_map, WHYHANG_REDUCER "25all_reduce_local_used_mapEv") \
   X(WHYHANG_OF_DDP "end of a reduction", 1, ddp::finalize_backward, WHYHANG_REDUCER "17finalize_backwardEv") \
   X(WHYHANG_OF_DDP "use of parameters", 1, grad_accumulator, "_ZN5torch8autograd4impl16grad_accumulatorERKN2at6TensorE") \
+  X("optimizers' steps", 2, enter_range<String>, WHYHANG_ENTER_RANGE WHYHANG_STRING "RKSt8optionalIS7_E") \
+  X("optimizers' steps", 2, enter_range<String>, WHYHANG_ENTER_RANGE WHYHANG_STRING "RKN3c108optionalIS7_EE") \
+  X("optimizers' steps", 2, enter_range<OldString>, WHYHANG_ENTER_RANGE "SsRKSt8optionalISsE") \
+  X("optimizers' steps", 2, enter_range<OldString>, WHYHANG_ENTER_RANGE "SsRKN3c108optionalISsEE") \
   X("autograd's threads", 4, run_device_thread, "_ZN5torch8autograd6Engine11thread_initEiRKSt10shared_ptrINS0_10ReadyQueueEEb") \
   X("", 1, run_reentrant_thread, "_ZN5torch8autograd6Engine21reentrant_thread_initEv") \
   X(WHYHANG_OF_DDP "backward", 7, execute_backward<>, WHYHANG_ENGINE_EXECUTE) \

@@ -15,6 +15,7 @@
 #include "interpose/torch/gloo.h"
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hook_table.h"
+#include "interpose/torch/ranges.h"
 #include "interpose/torch/reducer.h"
 #include "interpose/torch/shortcuts.h"
 #include "interpose/torch/startup.h"

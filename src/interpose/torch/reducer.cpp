@@ -325,4 +325,10 @@ void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inp
   }
 }
 
+void note_optimizer_step() {
+  for (const LiveReplica& slot : live_replicas()) {
+    if (Replica* replica = trace::load(slot.replica)) replica->begin_optimizer_step();
+  }
+}
+
 }  // namespace whyhang::interpose::torch::ddp

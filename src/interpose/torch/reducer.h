@@ -27,5 +27,6 @@ void finalize_backward(void (*real)(void*), void* reducer);
 // What autograd tells every replica.
 void note_use_of(const Tensor& leaf, AccumulatorLookup* real);
 void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inputs);
+void note_optimizer_step();
 
 }  // namespace whyhang::interpose::torch::ddp

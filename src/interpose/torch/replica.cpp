@@ -237,9 +237,17 @@ void Replica::note_unreduced_backward(trace::Ref site) {
 }
 
 void Replica::check_for_update() {
-  if (!updates_when_unreduced_ ||
-      call_adapter(AdapterFunction::count_updates, {adapter_key_}).number == *updates_when_unreduced_)
-    return;
+  if (updates_when_unreduced_ &&
+      call_adapter(AdapterFunction::count_updates, {adapter_key_}).number != *updates_when_unreduced_)
+    note_update();
+}
+
+void Replica::begin_optimizer_step() {
+  if (updates_when_unreduced_ && call_adapter(AdapterFunction::is_in_fused_step, {adapter_key_}).number != 0)
+    note_update();
+}
+
+void Replica::note_update() {
   note(model_.applied_unreduced, model_.steps == 0 ? 0 : model_.steps - 1, unreduced_site_);
   updates_when_unreduced_.reset();
 }

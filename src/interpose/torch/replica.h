@@ -63,6 +63,7 @@ class Replica {
   CallPurpose launch_bucket();
   void finish_round();
   void end_backward(const Caller& caller, bool raised, bool restricted_inputs);
+  void begin_optimizer_step();
 
   CallPurpose purpose(trace::Purpose purpose) const;
   trace::Writer& writer() const { return writer_; }
@@ -78,6 +79,7 @@ class Replica {
   void set_state(trace::RoundState state);
   void note_unreduced_backward(trace::Ref site);
   void check_for_update();
+  void note_update();
   void review_unfinished_round();
   bool was_skipped(std::uint32_t parameter) const;
   trace::Ref record_review(const Value& answer, bool finished);

@@ -8,12 +8,19 @@
 #include "interpose/calls/launcher.h"
 #include "interpose/lifecycle/lifecycle.h"
 #include "interpose/loader/loaded_objects.h"
+#include "interpose/os/fork_local.h"
+#include "interpose/os/growing_map.h"
 #include "interpose/python/exceptions.h"
 #include "interpose/torch/adapter.h"
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hooks.h"
 
 namespace whyhang::interpose::torch {
+namespace {
+
+ForkLocal<GrowingMap<std::uint16_t, 256>> ports;  // by TCPStore
+
+}  // namespace
 
 // PyTorch builds an NCCL communicator at its first use. The key is "GROUP//cuda//NAME" behind any prefixes, where the
 // name of one between two ranks is "LOWER:HIGHER", and the first member sets it.
@@ -40,6 +47,14 @@ void await_unique_id(std::optional<ScopedCreation>& creation, std::string_view k
                    trace::Wait{.has_timeout = 1});
 }
 
+void note_key_of_gloo(const void* store, std::string_view key) {
+  if (creation_awaiting_group == nullptr) return;
+  trace::CreationEntry& entry = creation_awaiting_group->entry();
+  const std::uint16_t port = ports->get(key_of(store));
+  if (entry.group != 0 || entry.key != 0 || port == 0) return;
+  creation_awaiting_group->set_key(trace::Hash().add(port).add(key.substr(0, key.rfind('/'))).add(entry.size).value());
+}
+
 Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, Word second, Word third, Word fourth,
                  Word fifth, Word sixth) {
   const Word result = real(first, second, third, fourth, fifth, sixth);
@@ -57,6 +72,7 @@ Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, W
 
 // Launchers build stores too, but not from this file.
 void connect_store(void (*real)(void*, void*, void*), void* store, void* host, void* options) {
+  ports->set(key_of(store), *static_cast<const std::uint16_t*>(options));  // the first of its fields
   const bool is_of_a_rank = is_called_from("/distributed/rendezvous.py");
   const Value place = is_of_a_rank ? call_adapter(AdapterFunction::describe_rendezvous) : Value{};
   trace::Writer* writer = place.items.empty() ? nullptr : start_recording();

@@ -1,49 +1,29 @@
-// Looks at where the threads of a process stand once it has stopped making calls, ever more rarely. It needs neither
-// the GIL nor any help from them.
-#include <sys/syscall.h>
-#include <sys/uio.h>
+// Looks at a process once it has stopped making calls, ever more rarely. At first only the threads that communicate are
+// sampled. If it stays quiet, so are its other Python threads and its children, and its activity is measured.
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <map>
-#include <optional>
-#include <string>
+#include <deque>
+#include <set>
 #include <utility>
 
 #include "interpose/calls/threads.h"
-#include "interpose/os/file_thread.h"
 #include "interpose/os/fork_local.h"
-#include "interpose/python/exceptions.h"
+#include "interpose/os/procfs.h"
+#include "interpose/python/other_threads.h"
 #include "interpose/recorder/recorder.h"
-#include "interpose/watchdog/native_stack.h"
-#include "interpose/watchdog/system_waits.h"
+#include "interpose/watchdog/activity.h"
+#include "interpose/watchdog/stack_sample.h"
 #include "interpose/watchdog/watchdog.h"
 
 namespace whyhang::interpose {
 namespace {
 
 constexpr std::uint64_t kFirstSampleNs = 500'000'000;
+constexpr std::uint64_t kFirstFullLookNs = 1'500'000'000;
 constexpr std::uint64_t kLongestPauseNs = 20'000'000'000;
-constexpr std::size_t kMaxPythonFrames = 48;
-constexpr std::size_t kInnermostFrames = 24;  // beyond these, only the user's are kept
-constexpr int kDeepestSampledFrame = 400;
 
-// Memory that has been unmapped reads as zeros, where a plain read would end the job.
-struct GuardedMemory {
-  static inline pid_t reader = 0;
-
-  static void copy(void* to, const char* from, std::size_t bytes) {
-    const iovec here{to, bytes};
-    const iovec there{const_cast<char*>(from), bytes};
-    ssize_t got = process_vm_readv(reader, &here, 1, &there, 1, 0);
-    if (got < 0 && errno != EFAULT) {  // some containers forbid it
-      const auto offset = static_cast<off_t>(reinterpret_cast<std::uintptr_t>(from));
-      got = std::ssize(read_on_file_thread("/proc/self/mem", {static_cast<char*>(to), bytes}, offset));
-    }
-    if (got != static_cast<ssize_t>(bytes)) std::memset(to, 0, bytes);
-  }
-};
+using Samples = std::deque<ThreadSample>;
 
 struct SampledThread {
   trace::StackEntry* entry;
@@ -55,100 +35,128 @@ struct SampledThread {
 struct Sampler {
   std::uint64_t records_begun;
   std::uint64_t quiet_since_ns;
+  std::uint64_t resumed_ns;
   std::uint64_t due_ns;
+  std::uint64_t children_due_ns;
   std::array<SampledThread, trace::kPassingThreadSlot> threads;
+  std::array<trace::StackEntry*, 8> other_threads;
+  std::array<trace::StackEntry*, 4> children;
+  ActivityMeter* meter;
+  trace::ActivityEntry* activity;
 };
 ForkLocal<Sampler> sampler;
 
-class SampleBuilder {
- public:
-  explicit SampleBuilder(trace::StackSample& sample) : sample_(sample) {}
-
-  void add(trace::FrameKind kind, const std::string& file, const std::string& function, std::uint64_t position) {
-    const bool fits = used_ + file.size() + function.size() + 2 <= sample_.text.size();
-    if (fits && sample_.frame_count < sample_.frames.size())
-      sample_.frames[sample_.frame_count++] = {position, place_of(file), place_of(function), kind};
-  }
-
- private:
-  std::uint16_t place_of(const std::string& text) {
-    const auto [known, is_new] = places_.try_emplace(text, used_);
-    if (is_new) used_ += text.copy(&sample_.text[used_], text.size()) + 1;
-    return known->second;
-  }
-
-  trace::StackSample& sample_;
-  std::map<std::string, std::uint16_t> places_;
-  std::size_t used_ = 0;
-};
-
-// Returns a key of the user's innermost line, or else of the innermost.
-std::uint64_t add_python_frames(SampleBuilder& builder, const char* thread) {
-  std::uint64_t line = 0;
-  bool is_users_line = false;
-  std::size_t kept = 0;
-  auto frame = BasicPythonFrame<GuardedMemory>::innermost_of(thread);
-  for (int depth = 0; frame && depth < kDeepestSampledFrame && kept < kMaxPythonFrames;
-       frame = frame.caller(), ++depth) {
-    const auto place = frame.place();
-    const std::string file = place.file();
-    const trace::FrameKind kind = kind_in_this_job(file);
-    if (file.empty() || (kept >= kInnermostFrames && kind != trace::FrameKind::user)) continue;
-    const std::uint32_t number = place.line();
-    builder.add(kind, file, place.function(), number);
-    if (kept++ == 0 || (kind == trace::FrameKind::user && !is_users_line))
-      line = trace::Hash().add(file).add(number).value();
-    is_users_line = is_users_line || kind == trace::FrameKind::user;
-  }
-  return line;
+ThreadSample& add_sample(Samples& samples, std::uint32_t process, std::uint32_t thread, const char* python,
+                         std::uint64_t now) {
+  ThreadSample& added = samples.emplace_back(process, thread, python);
+  trace::StackSample& sample = added.entry.sample;
+  sample.records_begun = sampler->records_begun;
+  sample.quiet_since_ns = sampler->quiet_since_ns;
+  sample.taken_ns = sample.same_line_since_ns = now;
+  added.entry.is_awaited_at_exit = is_awaited_at_exit(thread);
+  return added;
 }
 
-void add_handled_exception(SampleBuilder& builder, const char* thread) {
-  const char* exception = thread == nullptr ? nullptr : exception_being_handled<GuardedMemory>(thread);
-  if (exception == nullptr) return;
-  std::array<char, 64> type{};
-  const char* name =
-      python_field<const char*, GuardedMemory>(python_pointer<GuardedMemory>(exception, kObjectType), kTypeName);
-  GuardedMemory::copy(type.data(), name, type.size() - 1);
-  std::optional<BasicPythonLine<GuardedMemory>> origin;
-  const char* traceback = python_pointer<GuardedMemory>(exception, python_layout()->exception_trace);
-  for (int depth = 0; traceback != nullptr && depth < kDeepestSampledFrame; ++depth) {
-    const auto place = place_in_traceback<GuardedMemory>(traceback);
-    if (kind_in_this_job(place.file()) == trace::FrameKind::user) origin = place;
-    traceback = python_pointer<GuardedMemory>(traceback, kTracebackNext);
-  }
-  if (origin && type[0] != '\0' && !is_control_flow<GuardedMemory>(exception))
-    builder.add(trace::FrameKind::exception, origin->file(), type.data(), origin->line());
-}
-
-void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64_t now, bool with_native_frames) {
-  const std::uint32_t id = trace::load(thread.entry->id);
-  SampledThread& before = sampler->threads[thread.entry->slot];
-  if (id == 0 || trace::load(thread.entry->wait.kind) != trace::WaitKind::none) {
-    before.line = 0;
-    return;
-  }
-  if (before.entry == nullptr) before.entry = &writer.add(trace::StackEntry{.thread = thread.entry->slot});
-  trace::StackSample sample{sampler->records_begun, now, sampler->quiet_since_ns};
-  const std::uint64_t processor_ns = now_ns(thread.processor_time);
+void sample_known_thread(trace::Writer& writer, std::uint8_t slot, const KnownThread& thread, ThreadSample& look) {
+  trace::StackSample& sample = look.entry.sample;
+  const std::uint64_t now = sample.taken_ns;
+  SampledThread& before = sampler->threads[slot];
+  if (before.entry == nullptr) before.entry = &writer.add(trace::StackEntry{});
+  const std::uint64_t processor_ns = processor_ns_of_thread(look.entry.task);
   const std::uint64_t busy_ns = processor_ns - std::min(std::exchange(before.processor_ns, processor_ns), processor_ns);
   sample.busy_permille = busy_ns * 1000 / std::max<std::uint64_t>(now - std::exchange(before.looked_ns, now), 1);
-  const SystemWait wait = find_system_wait(id);
-  sample.system_call = wait.system_call;
+  const bool has_moved = std::exchange(before.line, look.line()) != look.line() ||
+                         before.entry->sample.records_begun != sample.records_begun;
+  if (!has_moved && look.has_python_frames()) sample.same_line_since_ns = before.entry->sample.same_line_since_ns;
+  if (std::string key = awaited_store_key(thread); !key.empty()) {
+    look.wait.resource = trace::Resource::store_key;
+    look.wait.name = std::move(key);
+  }
+  look.entry.owner = trace::StackOwner::communicating_thread;
+  look.entry.thread = slot;
+  if (now - sampler->quiet_since_ns >= kFirstFullLookNs) find_other_end(look.wait);
+  if (trace::load(writer.header().wants_native_stacks) != 0) look.add_native_frames();
+  look.write_to(*before.entry);
+}
 
-  SampleBuilder builder(sample);
-  const std::uint64_t line = add_python_frames(builder, thread.python);
-  add_handled_exception(builder, thread.python);
-  const bool has_moved =
-      std::exchange(before.line, line) != line || before.entry->sample.records_begun != sample.records_begun;
-  sample.same_line_since_ns = has_moved || line == 0 ? now : before.entry->sample.same_line_since_ns;
-  for (const NativeFrame& frame :
-       with_native_frames ? read_native_stack(static_cast<pid_t>(id)) : std::vector<NativeFrame>{})
-    builder.add(trace::FrameKind::native, frame.object, "", frame.address);
-  before.entry->awaited_file = wait.file;
-  before.entry->lock_holder = wait.lock_holder;
-  std::memcpy(static_cast<void*>(&before.entry->sample), &sample, sizeof sample);
-  trace::store(before.entry->checksum, before.entry->sample.checksum());
+// Of equal stacks one is enough. Those nearest to the user's code say most.
+void write_most_telling(trace::Writer& writer, Samples& samples, std::span<trace::StackEntry*> places) {
+  std::vector<ThreadSample*> ranked;
+  for (ThreadSample& sample : samples) ranked.push_back(&sample);
+  std::ranges::stable_sort(ranked, {}, [](const ThreadSample* sample) {
+    return std::pair(sample->entry.is_awaited_at_exit == 0, sample->user_depth());
+  });
+  std::set<std::uint64_t> written;
+  for (ThreadSample* sample : ranked) {
+    if (!sample->has_python_frames() || written.size() == places.size() || !written.insert(sample->place()).second)
+      continue;
+    trace::StackEntry*& place = places[written.size() - 1];
+    if (place == nullptr) place = &writer.add(trace::StackEntry{});
+    sample->entry.sample.busy_permille = sampler->meter->is_busy(sample->entry.task) ? trace::kBusyPermille : 0;
+    sample->write_to(*place);
+  }
+  for (trace::StackEntry* unused : places.subspan(written.size())) {
+    if (unused != nullptr) trace::store(unused->checksum, 0);
+  }
+}
+
+void sample_children(trace::Writer& writer, std::span<const std::uint32_t> descendants, std::uint64_t now) {
+  constexpr std::size_t kMaxChildren = 64;
+  sampler->children_due_ns = now + std::min(now - sampler->quiet_since_ns, 3 * kLongestPauseNs);
+  Samples samples;
+  for (const std::uint32_t child : descendants.first(std::min(descendants.size(), kMaxChildren))) {
+    const GuardedMemory of_child(child);
+    add_sample(samples, child, child, list_python_threads(child)[child], now);
+  }
+  write_most_telling(writer, samples, sampler->children);
+}
+
+void look_at_the_rest(trace::Writer& writer, const Samples& known, std::uint64_t now) {
+  constexpr std::size_t kMaxThreads = 256;
+  const auto own = static_cast<std::uint32_t>(getpid());
+  std::map<std::uint32_t, const char*> threads = list_python_threads(own);
+  threads.try_emplace(own);
+  for (const KnownThread& thread : known_threads()) {
+    if (const trace::ThreadEntry* entry = trace::load(thread.entry)) threads.erase(trace::load(entry->id));
+  }
+  Samples others;
+  for (const auto& [id, python] : threads) {
+    if (others.size() < kMaxThreads) add_sample(others, own, id, python, now);
+  }
+
+  std::vector<ThreadAtLook> watched;
+  for (const ThreadSample& sample : known) watched.push_back({sample.entry.task, sample.place(), sample.wait});
+  for (const ThreadSample& sample : others) {
+    if (sample.runs_users_code() || sample.entry.task == own || sample.entry.is_awaited_at_exit != 0)
+      watched.push_back({sample.entry.task, sample.place(), sample.wait});
+  }
+  const std::vector<std::uint32_t> descendants = list_descendants();
+  if (sampler->meter == nullptr) sampler->meter = new ActivityMeter;
+  sampler->meter->look(watched, descendants, now);
+  write_most_telling(writer, others, sampler->other_threads);
+  const auto is_blocked = [](const ThreadSample& sample) {
+    return sample.entry.sample.busy_permille < trace::kBusyPermille;
+  };
+  if (now >= sampler->children_due_ns && std::ranges::all_of(known, is_blocked))
+    sample_children(writer, descendants, now);
+
+  if (sampler->activity == nullptr) sampler->activity = &writer.add(trace::ActivityEntry{});
+  trace::store(sampler->activity->still_ns, sampler->meter->still_ns());
+  trace::store(sampler->activity->idle_ns, sampler->meter->idle_ns());
+  trace::store(sampler->activity->stage, trace::load(writer.header().state) == trace::ProcessState::exited
+                                             ? trace::ExitStage::of_process
+                                         : is_python_exiting() ? trace::ExitStage::of_python
+                                                               : trace::ExitStage::none);
+  trace::store(sampler->activity->records_begun, sampler->records_begun);
+  watch_for_idleness(writer.header(), sampler->meter->idle_ns());
+}
+
+void forget_activity() {
+  delete std::exchange(sampler->meter, nullptr);
+  sampler->children_due_ns = 0;
+  if (sampler->activity == nullptr) return;
+  trace::store(sampler->activity->still_ns, 0);
+  trace::store(sampler->activity->idle_ns, 0);
 }
 
 }  // namespace
@@ -156,21 +164,39 @@ void sample_thread(trace::Writer& writer, const KnownThread& thread, std::uint64
 void sample_stacks_if_due(trace::Writer& writer, std::uint64_t now) {
   trace::Header& header = writer.header();
   const std::uint64_t records = trace::load(header.records_begun);
+  if (std::exchange(sampler->resumed_ns, trace::load(header.resumed_ns)) != header.resumed_ns) forget_activity();
   if (std::exchange(sampler->records_begun, records) != records || sampler->quiet_since_ns == 0) {
     sampler->quiet_since_ns = now;
     sampler->due_ns = now + kFirstSampleNs;
+    forget_activity();
   }
   const bool is_asked = trace::load(header.wants_native_stacks) != 0;
   if (now < sampler->due_ns && !is_asked) return;
-  sampler->due_ns = now + std::clamp((now - sampler->quiet_since_ns) / 2, kFirstSampleNs, kLongestPauseNs);
+  const std::uint64_t quiet_ns = now - sampler->quiet_since_ns;
+  sampler->due_ns = now + std::clamp(quiet_ns / 4, kFirstSampleNs, kLongestPauseNs);
   if (is_asked) sampler->due_ns = now + kLongestPauseNs;  // the next sample would replace the answer
 
-  GuardedMemory::reader = static_cast<pid_t>(syscall(SYS_gettid));
-  for (const KnownThread& slot : known_threads()) {
-    const KnownThread thread{trace::load(slot.entry), slot.python, slot.processor_time};  // the slot may be reused
-    if (thread.entry != nullptr) sample_thread(writer, thread, now, is_asked);
+  Samples known;
+  bool is_in_a_call = false;
+  for (const KnownThread& thread : known_threads()) {
+    const trace::ThreadEntry* entry = trace::load(thread.entry);
+    if (entry == nullptr) continue;
+    const std::uint32_t id = trace::load(entry->id);
+    const bool waits = trace::load(entry->wait.kind) != trace::WaitKind::none;
+    is_in_a_call = is_in_a_call || waits;
+    if (id == 0 || waits) {
+      sampler->threads[entry->slot].line = 0;
+    } else {
+      sample_known_thread(writer, entry->slot, thread, add_sample(known, getpid(), id, thread.python, now));
+    }
   }
-  if (is_asked) trace::store(header.wants_native_stacks, 0);
+  if (is_asked) {
+    trace::store(header.wants_native_stacks, 0);
+  } else if (is_in_a_call && known.empty()) {
+    forget_activity();
+  } else if (quiet_ns >= kFirstFullLookNs) {
+    look_at_the_rest(writer, known, now);
+  }
 }
 
 }  // namespace whyhang::interpose

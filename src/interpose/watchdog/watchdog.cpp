@@ -22,12 +22,24 @@ constexpr std::uint64_t kStoppedAfterNs = 2'000'000'000;
 constexpr unsigned kBeatsBetweenMemoryChecks = 50;
 constexpr unsigned kBeatsBetweenThreadChecks = 10;
 
-void beat(trace::Writer& writer, unsigned beats) {
-  trace::Header& header = writer.header();
+bool is_in(trace::ProcessState state) {
+  const trace::Writer* writer = recorder();
+  return writer != nullptr && trace::load(writer->header().state) == state;
+}
+
+void show_life() {
+  if (!is_in(trace::ProcessState::recording)) return;
+  trace::Header& header = opened_trace()->header();
   refresh_trace(Refresh::heartbeat);
   const std::uint64_t now = now_ns();
   if (now - trace::load(header.heartbeat_ns) > kStoppedAfterNs) trace::store(header.resumed_ns, now);
   trace::store(header.heartbeat_ns, now);
+}
+
+void beat(trace::Writer& writer, unsigned beats) {
+  trace::Header& header = writer.header();
+  show_life();
+  const std::uint64_t now = trace::load(header.heartbeat_ns);
   if (beats % kBeatsBetweenMemoryChecks == 0)
     on_file_thread([&] { trace::store(header.oom_kills, trace::count_oom_kills()); });
   watch_waits(writer, now);
@@ -51,10 +63,14 @@ bool have_the_jobs_threads_ended() {
 
 void* keep_beating(void* argument) {
   trace::Writer& writer = *static_cast<trace::Writer*>(argument);
+  call_while_file_thread_works(show_life);
   for (unsigned beats = 1; beats % kBeatsBetweenThreadChecks != 0 || !have_the_jobs_threads_ended(); ++beats) {
     try {
-      if (recorder() != nullptr && trace::load(writer.header().state) == trace::ProcessState::recording)
-        beat(writer, beats);
+      if (is_in(trace::ProcessState::recording)) beat(writer, beats);
+      // The exit handlers that run after ours may block.
+      const bool is_slow_to_exit =
+          is_in(trace::ProcessState::exited) && now_ns() - trace::load(writer.header().heartbeat_ns) > kSecondNs;
+      if (is_slow_to_exit) sample_stacks_if_due(writer, now_ns());
     } catch (const std::bad_alloc&) {
       stop_recording("memory has run out");
     }

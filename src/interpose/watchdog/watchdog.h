@@ -15,6 +15,8 @@ void start_watchdog(trace::Writer& writer);
 void prepare_quiet_watch(const trace::Header& header);
 // For the heartbeat's own thread. Starts the reporter once the process has made no call for the timeout.
 void watch_for_quiet(const trace::Header& header, std::uint64_t now);
+// The same once it has done no work for the timeout, and again from time to time, since its peers may stop later.
+void watch_for_idleness(const trace::Header& header, std::uint64_t idle_ns);
 
 // For the heartbeat's own thread, once in each beat.
 void sample_stacks_if_due(trace::Writer& writer, std::uint64_t now);

@@ -50,6 +50,8 @@ class Former {
                                    group->name, group->ranks()};
     const auto [known, is_new] = forming_.try_emplace(key);
     if (is_new) known->second = form(waiter, creation);
+    wait.has_timeout =
+        wait.has_timeout || creation.is_built_by_hand();  // its members are inferred, so it proves nothing
     const Member* member = known->second->member_at(creation.place);
     if (member != nullptr && member->process == &waiter) wait.member = member;
   }
@@ -57,10 +59,37 @@ class Former {
  private:
   using Key = std::tuple<CreationKind, std::uint64_t, std::size_t, std::string_view, std::vector<GlobalRank>>;
 
+  // A place that nobody has taken goes to the only rank that has it in another such group of that size. Failing that,
+  // the last place goes to the only rank that is left.
+  std::vector<std::pair<MemberRank, GlobalRank>> infer_members(const Creation& creation) const {
+    std::map<MemberRank, GlobalRank> members;
+    std::map<MemberRank, Ranks> in_others;
+    Ranks left;
+    for (const auto& [rank, process] : by_rank_) {
+      left.insert(rank);
+      for (const Creation& own : process->creations) {
+        if (!own.is_built_by_hand() || own.size != creation.size) continue;
+        if (own.key == creation.key) members[own.place] = rank;
+        if (own.key != creation.key) in_others[own.place].insert(rank);
+      }
+    }
+    for (const auto& [place, rank] : members) left.erase(rank);
+    if (std::ssize(by_rank_) < job_.world_size) return {members.begin(), members.end()};
+    for (auto& [place, ranks] : in_others) {
+      std::erase_if(ranks, [&](GlobalRank rank) { return !left.contains(rank); });
+      if (ranks.size() == 1 && members.try_emplace(place, *ranks.begin()).second) left.erase(*ranks.begin());
+    }
+    const bool lacks_one = left.size() == 1 && std::ssize(members) + 1 == creation.size;
+    for (std::int32_t place = 0; lacks_one && place < creation.size; ++place)
+      members.try_emplace(MemberRank{place}, *left.begin());
+    return {members.begin(), members.end()};
+  }
+
   // NCCL does not say who the others are. Its parent or its process group does, and otherwise only the size.
   std::vector<std::pair<MemberRank, GlobalRank>> participants(const Creation& creation) const {
     std::vector<std::pair<MemberRank, GlobalRank>> all;
     const ProcessGroup* group = creation.group;
+    if (creation.is_built_by_hand()) return infer_members(creation);
     if (creation.parent != nullptr) {
       for (const Member* member : creation.parent->communicator->members)
         all.emplace_back(member->place, member->process->rank);
@@ -75,8 +104,8 @@ class Former {
   }
 
   static bool has_joined(const Process& process, MemberRank place, const Process& waiter, const Creation& creation) {
-    if (creation.kind == CreationKind::group) return has_defined(process, *creation.group);
     if (creation.is_keyed()) return count_alike(process, creation) >= count_alike(waiter, creation);
+    if (creation.kind == CreationKind::group) return has_defined(process, *creation.group);
     // Whoever publishes an id goes straight on to use it, or to wait for the other ids.
     return !creation.awaits_id_from(place) || std::ranges::any_of(process.creations, [&](const Creation& own) {
       return (own.kind == CreationKind::communicator || own.id_count > 1) &&

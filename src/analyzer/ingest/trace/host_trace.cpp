@@ -9,9 +9,6 @@
 namespace whyhang {
 namespace {
 
-// Low enough for a thread that shares its processor with many.
-constexpr std::uint32_t kBusyPermille = 50;
-
 const Site* user_site_in(const std::vector<Frame>& frames, Job& job) {
   const bool has_user_frame = std::ranges::count(frames, trace::FrameKind::user, &Frame::kind) != 0;
   const Site* site = nullptr;
@@ -34,9 +31,13 @@ Stack read_stack(TraceRefs& refs, const trace::StackEntry& entry) {
   Stack stack{
       .quiet_for = age_of(header, sample.quiet_since_ns),
       .same_line_for = sample.same_line_since_ns == sample.taken_ns ? 0 : age_of(header, sample.same_line_since_ns),
-      .is_busy = sample.busy_permille >= kBusyPermille,
-      .awaited_file = entry.awaited_file};
-  if (entry.lock_holder != 0) stack.lock_holder = entry.lock_holder;
+      .is_busy = sample.busy_permille >= trace::kBusyPermille,
+      .task = entry.task,
+      .is_awaited_at_exit = entry.is_awaited_at_exit != 0,
+      .awaited = entry.awaited,
+      .awaited_name = refs.job().keep(trace::text_of(entry.awaited_name)),
+      .holder = entry.holder,
+      .holder_name = refs.job().keep(trace::text_of(entry.holder_name))};
   if (sample.system_call != 0) stack.system_call = sample.system_call - 1;
   for (const trace::StackFrame& frame :
        std::span(sample.frames).first(std::min<std::size_t>(sample.frame_count, sample.frames.size())))
@@ -72,11 +73,26 @@ void read_host_state(TraceRefs& refs, Process& process) {
     process.exceptions.push_back({refs.text(entry.type), refs.site(entry.site), entry.first_order, entry.latest_order,
                                   entry.raises, entry.uncaught != 0, cause_of(entry, trace)});
   }
+  for (const auto& [ref, first] : trace.all<trace::SignalEntry>()) {
+    for (const trace::SignalEntry& signal : trace.array<trace::SignalEntry>(ref)) {
+      if (signal.time_ns != 0) process.signals.push_back({signal.number, signal.order});
+    }
+  }
+  const std::uint64_t records = trace.header().records_begun;
   for (const auto& [ref, entry] : trace.all<trace::StackEntry>()) {
+    if (entry.sample.records_begun != records || entry.checksum != entry.sample.checksum()) continue;
     const auto thread = std::ranges::find(process.threads, entry.thread, &Thread::slot);
-    const bool is_current = thread != process.threads.end() && thread->alive && !thread->wait &&
-                            entry.sample.records_begun == trace.header().records_begun;
-    if (is_current && entry.checksum == entry.sample.checksum()) thread->stack = read_stack(refs, entry);
+    if (entry.owner != trace::StackOwner::communicating_thread) {
+      (entry.owner == trace::StackOwner::child ? process.children : process.other_threads)
+          .push_back(read_stack(refs, entry));
+    } else if (thread != process.threads.end() && thread->alive && !thread->wait) {
+      thread->stack = read_stack(refs, entry);
+    }
+  }
+  for (const auto& [ref, entry] : trace.all<trace::ActivityEntry>()) {
+    if (entry.records_begun == records)
+      process.activity = {static_cast<Seconds>(entry.idle_ns) / 1e9, static_cast<Seconds>(entry.still_ns) / 1e9,
+                          entry.stage};
   }
 }
 

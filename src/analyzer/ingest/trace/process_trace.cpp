@@ -190,6 +190,7 @@ class ProcessReader {
                    .in_handler = (record.flags & trace::kInHandlerRecord) != 0,
                    .grouped = (record.flags & trace::kGroupedRecord) != 0,
                    .follows_in_batch = record.batch != 0,
+                   .is_contended = (record.flags & trace::kContendedRecord) != 0,
                    .module = record.model == 0 ? nullptr : value_at(modules_, record.model),
                    .tag = channel == nullptr       ? 0
                           : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)

@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
+#include <utility>
 
 #include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
@@ -28,6 +30,35 @@ std::string name_thread(const Participant& participant) {
                           : fmt::format("the thread that runs {}() of {}", start->function, base_name(start->file));
 }
 
+constexpr std::string_view kAdviceOnOwnGroup =
+    "give the second thread a group of its own, made with dist.new_group() on every rank before it starts";
+
+// dcp.async_save makes several calls from a thread of its own, and the program does not wait between them.
+const CodeFrame* frame_of_async_save(const Call& call) {
+  if (!call.in_background || call.stack == nullptr) return nullptr;
+  const auto found = std::ranges::find_if(*call.stack, [](const CodeFrame& frame) {
+    return frame.function == "_save_state_dict" && frame.file.ends_with("/checkpoint/state_dict_saver.py");
+  });
+  return found == call.stack->end() ? nullptr : &*found;
+}
+
+// Two calls of different threads that nothing kept in order, the later one last. Empty if there are none.
+Participants find_unordered_calls(const Member& member) {
+  const Call* previous = nullptr;
+  const Call* latest_of_save = nullptr;
+  for (const Call* call : member.collectives.calls) {
+    const Call* before = std::exchange(previous, call);
+    const CodeFrame* save = frame_of_async_save(*call);
+    const bool goes_on_saving =
+        save != nullptr && latest_of_save != nullptr && frame_of_async_save(*latest_of_save)->line < save->line;
+    if (save != nullptr) latest_of_save = call;
+    if (before != nullptr && before->thread != call->thread && before->stack != nullptr && call->stack != nullptr &&
+        (call->is_contended || goes_on_saving))
+      return {{member.process, &member, before}, {member.process, &member, call}};
+  }
+  return {};
+}
+
 }  // namespace
 
 Outcome concurrent_collectives(const Root& root) {
@@ -52,8 +83,30 @@ Outcome concurrent_collectives(const Root& root) {
                                        name_call(side.front()), name_thread(side.front())));
   }
   if (finding.verdict == Verdict::hazard) finding.details.emplace_back("the calls completed, so their result is wrong");
-  finding.help = "give the second thread a group of its own, made with dist.new_group() on every rank before it starts";
+  finding.help = kAdviceOnOwnGroup;
   return finding;
+}
+
+void threads_in_order_by_luck(const Job& job, Findings& findings) {
+  for (const Communicator& communicator : job.communicators) {
+    Finding finding{.code = Code::concurrent_collectives, .severity = Severity::warning};
+    for (const Member* member : communicator.members) {
+      const bool is_shared = communicator.size > 1 && std::popcount(member->users) > 1;
+      const Participants calls = is_shared ? find_unordered_calls(*member) : Participants{};
+      if (calls.empty()) continue;
+      finding.culprit_ranks.insert(member->rank);
+      for (const Participant& call : calls) add_culprit(finding, call);
+      finding.details = {
+          fmt::format("on {}, {} called {} while {} was in {}", name_ranks({member->rank}), name_thread(calls[1]),
+                      name_call(calls[1]), name_thread(calls[0]), name_call(calls[0])),
+          "the calls came in one order on every rank, but a slow thread on one would make them cross"};
+    }
+    if (finding.culprit_ranks.empty()) continue;
+    finding.summary =
+        fmt::format("two threads use {} at the same time, so the order of their calls is luck", communicator.name);
+    finding.help = kAdviceOnOwnGroup;
+    findings.push_back(std::move(finding));
+  }
 }
 
 Explanation explanation_of_concurrent_collectives() {
@@ -63,7 +116,7 @@ Explanation explanation_of_concurrent_collectives() {
           .meaning =
               "Collectives pair by their order in a group. If two threads use the group, that order depends on which "
               "comes first on each rank, so a slow thread on one rank makes the calls cross. A lock does not help, "
-              "since each rank takes its own.",
+              "since each rank takes its own. If the calls overlapped and yet came in one order, it is a warning.",
           .language = "python",
           .example = "threading.Thread(target=dist.broadcast, args=(weights, 0)).start()\ndist.all_reduce(gradients)",
           .fixes = {

@@ -153,9 +153,20 @@ Finding explain_unjoined(const Root& root, const Participant& waiter, const Part
                    : "every member must make this call: look for a branch or an early exit that differs between ranks";
   if (const Stack* stack = have_gone_on ? nullptr : stack_of(unjoined.front())) {
     finding.details.push_back(fmt::format("{} is {}", name_ranks({process.rank}), describe_activity(*stack)));
-    finding.help = advise_on(*stack) + "; if it is only slow, raise --timeout";
     add_stacks(finding, unjoined, *root.job);
+    finding.help = explain_wait(finding, unjoined.front(), *stack, *root.job) + "; if it is only slow, raise --timeout";
   }
+  return finding;
+}
+
+Finding explain_crosswise(const Root& root) {
+  Finding finding = make_finding(Code::init_incomplete, root, {.culprits = root.callers, .is_tie = true});
+  finding.summary =
+      fmt::format("{} join groups in different orders, so each waits for a group that another has yet to join",
+                  name_ranks(finding.culprit_ranks));
+  finding.details.emplace_back(
+      "the program builds these groups from its own stores, so their missing members are inferred from their places");
+  finding.help = "join these groups in one order on every rank, such as by their names";
   return finding;
 }
 
@@ -175,7 +186,7 @@ Finding explain_untraced(const Root& root, const Participant& waiter) {
   Finding finding = make_finding(Code::init_incomplete, root, {});
   const Creation* creation = waiter.wait->creation;
   Ranks untraced;
-  if (waiter.member != nullptr && creation->parent == nullptr) {
+  if (waiter.member != nullptr && creation->parent == nullptr && !creation->is_built_by_hand()) {
     const std::vector<GlobalRank> listed =
         creation->group == nullptr ? std::vector<GlobalRank>{} : creation->group->ranks();
     // Ranks that disagree on the group may give a size that its list does not have.
@@ -186,7 +197,8 @@ Finding explain_untraced(const Root& root, const Participant& waiter) {
         untraced.insert(listed.empty() ? GlobalRank{place} : listed[place]);
     }
   }
-  const bool knows_members = untraced.erase(kUnknownRank) == 0 && waiter.member != nullptr;
+  const bool knows_members = untraced.erase(kUnknownRank) == 0 && waiter.member != nullptr &&
+                             (!creation->is_built_by_hand() || waiter.member->communicator->has_all_members());
   if (!knows_members) untraced.clear();
   finding.summary = describe_waiters(root.callers);
   if (!untraced.empty()) {
@@ -230,6 +242,11 @@ Outcome init_incomplete(const Root& root) {
   if (waiter == root.callers.end()) return explain_call_in_disputed_group(root);
   const ProcessGroup* group = waiter->wait->creation == nullptr ? nullptr : waiter->wait->creation->group;
   if (group != nullptr && root.kind == RootKind::group_conflict) return explain_dispute(root, *group);
+  const auto builds_by_hand = [](const Participant& participant) {
+    return is_creating(participant) && participant.wait->creation != nullptr &&
+           participant.wait->creation->is_built_by_hand();
+  };
+  if (root.kind == RootKind::cycle && std::ranges::all_of(root.callers, builds_by_hand)) return explain_crosswise(root);
   const Participants unjoined = find_unjoined(root, *waiter);
   if (!unjoined.empty()) return explain_unjoined(root, *waiter, unjoined);
   if (waiter->member != nullptr && waiter->wait->creation->kind == trace::CreationKind::host_barrier &&

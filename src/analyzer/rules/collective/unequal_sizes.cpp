@@ -19,11 +19,26 @@ std::string_view advise_on_sizes(const Root& root) {
   if (is_in_all_to_all(send) && is_graph_cut(send, receive)) return kAdviceOnCutGraph;
   if (is_in_all_to_all(send) && send.site != receive.site)
     return "make the same calls in the same order on every rank: these two come from different lines";
+  if (is_in_all_to_all(send) && send.in_backward && receive.in_backward)
+    return "run the backward of each micro-batch in the same order on every rank, since it repeats this all_to_all";
   if (root.sizes[0].type != root.sizes[1].type) return "give the receive buffer the type and the size of what is sent";
   return is_in_all_to_all(send)
              ? "each rank's output splits must be its peers' input splits: exchange them after their last change"
              : "give the receive buffer the size of what is sent, or send the size first; check that no earlier "
                "transfer was left out";
+}
+
+// One end is at fault if it disagrees with more of its peers than the other does, and with most in an all_to_all.
+Participants find_odd_ranks(const Root& root) {
+  const Participants of_sender = find_disagreeing_peers(root.callers.front());
+  const Participants of_receiver = find_disagreeing_peers(root.callers.back());
+  const auto& [fewer, more] =
+      std::minmax(of_sender, of_receiver,
+                  [](const Participants& left, const Participants& right) { return left.size() < right.size(); });
+  if (root.callers.front().is_in_a_transfer()) return fewer.size() == 1 && more.size() > 1 ? fewer : root.callers;
+  const bool is_clear = !fewer.empty() && fewer.size() < more.size() &&
+                        2 * std::ssize(more) > root.callers.front().member->communicator->size;
+  return is_clear ? fewer : root.callers;
 }
 
 }  // namespace
@@ -33,18 +48,32 @@ Outcome unequal_sizes(const Root& root) {
   const Participant& sender = root.callers.front();
   const Participant& receiver = root.callers.back();
   const bool is_all_to_all = is_in_all_to_all(*sender.call);
-  Finding finding{.code = Code::collective_mismatch, .culprit_ranks = ranks_of(root.callers)};
-  finding.is_tie = finding.culprit_ranks.size() > 1;
+  const Participants odd = find_odd_ranks(root);
+  Finding finding{.code = Code::collective_mismatch, .culprit_ranks = ranks_of(odd)};
+  const bool is_singled_out = finding.culprit_ranks != ranks_of(root.callers);
+  finding.is_tie = !is_singled_out && finding.culprit_ranks.size() > 1;
   const std::string from = name_ranks({sender.rank()});
   const std::string to = name_ranks({receiver.rank()});
   const std::string sent = spell_tensor(root.sizes[0]);
   const std::string received = spell_tensor(root.sizes[1]);
   finding.summary = fmt::format("{} sends {} to {}, which expects {}{}", from, sent, to, received,
                                 is_all_to_all ? ", in an all_to_all" : "");
-  add_culprit_at(finding, sender, sender.site(), fmt::format("sends {} to {}", sent, to));
-  add_culprit_at(finding, receiver, receiver.site(), fmt::format("expects {} from {}", received, from));
+  for (const auto& [end, label] : {std::pair(&sender, fmt::format("sends {} to {}", sent, to)),
+                                   std::pair(&receiver, fmt::format("expects {} from {}", received, from))}) {
+    if (finding.culprit_ranks.contains(end->rank())) add_culprit_at(finding, *end, end->site(), label);
+  }
   add_all_waiting(finding, root);
   judge_by(finding, root);
+  if (is_singled_out) {
+    finding.details.push_back(
+        fmt::format("the sizes of {} also differ from those of other ranks, which agree with each other",
+                    name_ranks(finding.culprit_ranks)));
+  }
+  const auto is_on_its_way = [&](const Member* member) {
+    return member->process->life == Life::running && (sender.is_in_a_transfer() || member->issued() <= root.index);
+  };
+  finding.may_sharpen = finding.is_tie && sender.member->communicator->size > 2 &&
+                        std::ranges::any_of(sender.member->communicator->members, is_on_its_way);
   const Communicator& communicator = *sender.member->communicator;
   finding.details.push_back(fmt::format(
       "this is {} {} {} {} ({})", sender.is_in_a_transfer() ? "transfer" : "collective", root.index,

@@ -7,6 +7,19 @@
 #include "analyzer/rules/rule.h"
 
 namespace whyhang {
+namespace {
+
+constexpr const char* kIfOnlySlow = "; if it is only slow, raise --timeout";
+
+// ": blocked on a lock at train.py:41", or nothing if they stand at different lines.
+std::string describe_common_state(const Participants& participants) {
+  const Stack& stack = *stack_of(participants.front());
+  const auto is_alike = [&](const Participant& participant) { return stack_of(participant)->site == stack.site; };
+  if (!std::ranges::all_of(participants, is_alike)) return {};
+  return fmt::format(": {}{}", describe_activity(stack), stack.site == nullptr ? "" : " at " + name_site(*stack.site));
+}
+
+}  // namespace
 
 // A rank that is absent and made a call a moment ago is only on its way, perhaps because it waited for the stuck one
 // too.
@@ -23,18 +36,37 @@ Outcome rank_stuck(const Root& root) {
   if (blame.culprits.empty()) return Declined{"no absent rank has been seen to stand still for long"};
   Finding finding = make_finding(Code::rank_stuck, root, blame);
   const Stack& stack = *stack_of(blame.culprits.front());
-  const bool are_alike = std::ranges::all_of(
-      blame.culprits, [&](const Participant& participant) { return stack_of(participant)->site == stack.site; });
   const Ranks& ranks = finding.culprit_ranks;
   finding.summary =
       fmt::format("{} {} made no call for {:.0f} s", name_ranks(ranks),
                   blame.culprits.front().process->has_ended() ? "had" : agree(ranks, "has", "have"), stack.quiet_for);
-  if (are_alike)
-    finding.summary +=
-        fmt::format(": {}{}", describe_activity(stack), stack.site == nullptr ? "" : " at " + name_site(*stack.site));
+  finding.summary += describe_common_state(blame.culprits);
   finding.details.push_back(describe_waiters(root.callers));
   add_stacks(finding, blame.culprits, *root.job);
-  finding.help = advise_on(stack) + "; if it is only slow, raise --timeout";
+  finding.help = explain_wait(finding, blame.culprits.front(), stack, *root.job) + kIfOnlySlow;
+  return finding;
+}
+
+Outcome ranks_stand_still(const Standstill& standstill) {
+  Finding finding = make_finding(Code::rank_stuck, standstill);
+  const Ranks& ranks = finding.culprit_ranks;
+  const auto is_leaving = [](const Participant& participant) { return is_at_its_exit(*participant.process); };
+  const bool cannot_exit = std::ranges::all_of(standstill.blocked, is_leaving);
+  const Process& first = *standstill.blocked.front().process;
+  finding.summary = fmt::format(
+      "{} {} for {:.0f} s{}", name_ranks(ranks),
+      fmt::format("{} {}", agree(ranks, "has", "have"), cannot_exit ? "been unable to exit" : "done no work"),
+      first.activity.idle_for, describe_common_state(standstill.blocked));
+  finding.is_tie = ranks.size() > 1 && describe_common_state(standstill.blocked).empty();
+  if (!standstill.ended.empty())
+    finding.details.push_back(describe_life(ranks_of(standstill.ended), *standstill.ended.front().process));
+  if (!standstill.behind.empty())
+    finding.details.push_back(fmt::format("{} {} no work either, and may be waiting for {}",
+                                          name_ranks(finding.waiting_ranks), agree(finding.waiting_ranks, "does", "do"),
+                                          name_ranks(ranks)));
+  if (first.activity.stage == trace::ExitStage::of_process)
+    finding.help = "a library's exit handler or destructor blocks: shut that library down before the program ends";
+  finding.help += kIfOnlySlow;
   return finding;
 }
 
@@ -44,7 +76,9 @@ Explanation explanation_of_rank_stuck() {
           "A rank is alive and has stopped communicating",
           "Its peers have waited longer than --timeout while it is blocked or spinning outside any collective, "
           "such as in a DataLoader, on a lock or in input or output. This is a stall, not a proof: the rank may "
-          "only be slow. The finding shows its line and stack. A rank is also stuck if it destroys or aborts an NCCL "
+          "only be slow. The finding shows its line and stack, and those of a thread or child that it waits for. It is "
+          "also given if no rank has done any work for that long, or the last one cannot exit. A rank is also stuck if "
+          "it destroys or aborts an NCCL "
           "communicator while a CUDA graph that captured it still exists.",
           "python",
           "if rank == 0:\n"
@@ -52,7 +86,7 @@ Explanation explanation_of_rank_stuck() {
           "dist.barrier()",
           {"Check what that line waits for, and give the wait a timeout.",
            "Call reset() on each CUDA graph before destroy_process_group().",
-           "In a DataLoader, num_workers=0 puts the stuck line into the report.",
+           "Tell each thread to stop before the program ends, or start it with daemon=True.",
            "If the rank is only slow, as in a checkpoint or a compilation, raise --timeout."}};
 }
 

@@ -187,6 +187,21 @@ def count_updates(key: int) -> int | None:
 
 
 @entry_point
+def is_in_fused_step(key: int) -> bool:
+    """Whether a fused optimizer is about to apply the model's gradients, which leaves no sign on the parameters."""
+    found = locals_of("optim/optimizer.py", "self", "profile_name")
+    if found is None or key not in trackers:
+        return False
+    own = trackers[key][0].index_of
+    return any(
+        parameter._cdata in own and parameter.grad is not None
+        for group in found["self"].param_groups
+        if group.get("fused")
+        for parameter in group["params"]
+    )
+
+
+@entry_point
 def name_sharded_modules() -> list[tuple[int, str]]:
     found = locals_of("fsdp/_runtime_utils.py", "state")
     return [*modules_of_fully_shard(), *(modules_of_wrapper(found["state"]) if found else ())]

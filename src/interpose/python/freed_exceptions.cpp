@@ -1,0 +1,87 @@
+#include "interpose/python/freed_exceptions.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "interpose/os/scoped.h"
+#include "interpose/python/api.h"
+#include "interpose/python/frames.h"
+
+namespace whyhang::interpose {
+namespace {
+
+using Destructor = void(const char* object);
+
+struct WrappedType {
+  const char* type;
+  Destructor* real;
+};
+
+// Guarded by the GIL. A forked child has the same.
+struct Wrapping {
+  void (*observer)(const char*);
+  std::array<WrappedType, 96> types;
+  std::size_t count;
+
+  std::span<WrappedType> all() { return std::span(types).first(count); }
+};
+constinit Wrapping wrapping{};
+
+Destructor*& destructor_of(const char* type) {
+  return *reinterpret_cast<Destructor**>(const_cast<char*>(type) + kTypeDestructor);
+}
+
+// Python limits the depth at which it frees a long chain of exceptions only while a type has its own destructor. A type
+// that an extension has derived since may have inherited this one.
+void free_exception(const char* exception) {
+  try {
+    wrapping.observer(exception);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the exception is only not recorded
+  }
+  const char* type = python_pointer(exception, kObjectType);
+  const char* wrapped = nullptr;
+  for (;; type = python_pointer(type, kTypeBase)) {
+    if (wrapped == nullptr && destructor_of(type) == free_exception) wrapped = type;
+    const auto built_in = std::ranges::find(wrapping.all(), type, &WrappedType::type);
+    if (built_in == wrapping.all().end()) continue;
+    const ScopedValue unwrapped(destructor_of(wrapped != nullptr ? wrapped : type), built_in->real);
+    built_in->real(exception);
+    return;
+  }
+}
+
+bool is_derived_from(const char* type, PythonObject* base) {
+  while (type != nullptr && type != reinterpret_cast<const char*>(base)) type = python_pointer(type, kTypeBase);
+  return type != nullptr;
+}
+
+// The classes that Python itself defines are those whose names have no module.
+void wrap_with_subclasses(PythonObject* object) {
+  constexpr std::size_t kTypeFlags = 168;
+  constexpr unsigned long kHeapType = 1UL << 9U;
+  const PythonApi& api = python();
+  const auto* type = reinterpret_cast<const char*>(object);
+  if ((python_field<unsigned long>(type, kTypeFlags) & kHeapType) != 0 ||
+      std::strchr(python_field<const char*>(type, kTypeName), '.') != nullptr ||
+      is_derived_from(type, *api.PyExc_StopIteration) || destructor_of(type) == free_exception ||
+      wrapping.count == wrapping.types.size())
+    return;
+  wrapping.types[wrapping.count++] = {type, std::exchange(destructor_of(type), free_exception)};
+  PythonObject* subclasses = api.PyObject_CallMethod(object, "__subclasses__", nullptr);
+  for (ssize_t index = 0; subclasses != nullptr && index < api.PySequence_Size(subclasses); ++index) {
+    PythonObject* subclass = api.PySequence_GetItem(subclasses, index);
+    wrap_with_subclasses(subclass);
+    api.Py_DecRef(subclass);
+  }
+  api.Py_DecRef(subclasses);
+}
+
+}  // namespace
+
+void observe_freed_exceptions(void (*observer)(const char*)) {
+  wrapping.observer = observer;
+  wrap_with_subclasses(*python().PyExc_Exception);
+}
+
+}  // namespace whyhang::interpose

@@ -1,0 +1,41 @@
+// The Python threads of this process and of its children, as the heartbeat's thread finds them without the GIL.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace whyhang::interpose {
+
+// Memory that has been unmapped reads as zeros, where a plain read would end the job.
+class GuardedMemory {
+ public:
+  // While it lives, the memory is that child's.
+  explicit GuardedMemory(std::uint32_t child);
+  GuardedMemory(const GuardedMemory&) = delete;
+  GuardedMemory& operator=(const GuardedMemory&) = delete;
+  ~GuardedMemory();
+
+  static void copy(void* to, const char* from, std::size_t bytes);
+
+ private:
+  const std::string& page_at(std::uintptr_t address);
+
+  std::string path_;
+  std::map<std::uintptr_t, std::string> pages_;
+};
+
+// Finds out where this Python and this C library keep their threads. With the GIL held.
+void learn_thread_list();
+
+// Each PyThreadState, by the kernel's id of its thread. A child has none unless it runs the same Python, and its
+// memory must be the guarded one.
+std::map<std::uint32_t, const char*> list_python_threads(std::uint32_t process);
+
+// Notes that the program has ended, and which threads Python will wait for. With the GIL held.
+void note_python_exit();
+bool is_python_exiting();
+bool is_awaited_at_exit(std::uint32_t thread);
+
+}  // namespace whyhang::interpose
