@@ -8,6 +8,7 @@
 #include "trace/device_entries.h"
 #include "trace/entries.h"
 #include "trace/host_entries.h"
+#include "trace/training_entries.h"
 
 namespace whyhang::cli {
 
@@ -25,9 +26,11 @@ WHYHANG_FIELDS(Header, magic, version, oldest_reader, tables_offset, tables_byte
                working_directory, live_path, heartbeat_ns, resumed_ns, state, exit_status, tables_used, termination,
                oom_kills, has_no_calls, wants_native_stacks, has_restarts_left, is_in_exec, filed_unix_time_ns,
                started_ns, latest_world, ancestor_pid, records_begun, sweeps)
+WHYHANG_FIELDS(PipelinePlace, microbatch, stage, pass)
+WHYHANG_FIELDS(TrainingEntry, step, place, microbatches, source)
 WHYHANG_FIELDS(Marker, timeline, value)
 WHYHANG_FIELDS(Record, stamp, checksum, kind, purpose, thread, flags, time_ns, position, signature, subject, site,
-               function, model, step, bucket, end, behind, batch)
+               function, model, step, bucket, end, behind, batch, detail, place)
 WHYHANG_FIELDS(NoticeEntry, text)
 WHYHANG_FIELDS(FeatureEntry, name, state, works)
 WHYHANG_FIELDS(SiteEntry, file, function, line, caller, jumps, offset, frames, frames_digest)
@@ -49,13 +52,13 @@ WHYHANG_FIELDS(Round, number, step, forward_site, backward_site, launched_bucket
                state, abandoned, restricted_inputs)
 WHYHANG_FIELDS(Occurrences, count, first_step, first_site, latest_step, latest_site)
 WHYHANG_FIELDS(ModelEntry, identity, name, site, parameters, layout, communicator, replicas, steps, finished_rounds,
-               split_rounds, no_sync, without_backward, round, find_unused_parameters, static_graph, bypassed,
+               split_rounds, no_sync, without_backward, round, find_unused_parameters, static_graph, wrapper, bypassed,
                applied_unreduced, elements, world)
 WHYHANG_FIELDS(SourceEntry, model, forward, loss, definitions, framework)
 WHYHANG_FIELDS(DefinitionEntry, name, site)
 WHYHANG_FIELDS(ShapeEntry, name, shape)
 WHYHANG_FIELDS(WrappingEntry, identity, order, site, shapes, replicas, world)
-WHYHANG_FIELDS(ModuleEntry, name)
+WHYHANG_FIELDS(ModuleEntry, name, model, bucket)
 WHYHANG_FIELDS(ParameterEntry, name, use_site, outside_use_site, nested_use_site, used_until_step, first_hook_round,
                hook_round, ready_round, mark, use_is_watched, starved, facts, had_nested_gradient, mixed_depth)
 WHYHANG_FIELDS(LayoutEntry, model, first_step, bucket_sizes, parameters)
@@ -83,6 +86,6 @@ using Tables =
                trace::ShapeEntry, trace::WrappingEntry, trace::ModuleEntry, trace::ParameterEntry, trace::LayoutEntry,
                trace::OutputEntry, trace::ReviewEntry, trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry,
                trace::KernelCodeEntry, trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry,
-               trace::StackEntry, trace::ActivityEntry, trace::SignalEntry>;
+               trace::StackEntry, trace::ActivityEntry, trace::SignalEntry, trace::TrainingEntry>;
 
 }  // namespace whyhang::cli

@@ -1,7 +1,8 @@
 embed_text(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
              torch/python/_whyhang_outputs.py torch/python/_whyhang_graph.py torch/python/_whyhang_tracker.py
-             torch/python/_whyhang_fsdp.py torch/python/_whyhang_source.py torch/python/_whyhang_opcodes.py
-             torch/python/_whyhang_worlds.py torch/python/_whyhang_adapter.py)
+             torch/python/_whyhang_modules.py torch/python/_whyhang_source.py torch/python/_whyhang_opcodes.py
+             torch/python/_whyhang_worlds.py torch/python/_whyhang_guard.py torch/python/_whyhang_wrappers.py
+             torch/python/_whyhang_patches.py torch/python/_whyhang_adapter.py)
 
 include(${PROJECT_SOURCE_DIR}/cmake/LlvmUnwind.cmake)
 
@@ -19,7 +20,7 @@ target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 # A recorded call runs through a dozen small files. The rest stays out, since the hook tables and dlsym need their symbols
 # and sections to stay as they are written.
 if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
-  set_source_files_properties(calls/calls.cpp calls/channels.cpp python/frames.cpp python/stack.cpp calls/threads.cpp cuda/batch.cpp
+  set_source_files_properties(calls/calls.cpp calls/channels.cpp python/frames.cpp python/stack.cpp calls/threads.cpp calls/training.cpp cuda/batch.cpp
                               cuda/dependencies.cpp cuda/driver.cpp cuda/event_markers.cpp cuda/timeline.cpp cuda/marker_method.cpp recorder/recorder.cpp nccl/communicators.cpp
                               nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp torch/replica.cpp
                               PROPERTIES COMPILE_OPTIONS "-flto;-O3")

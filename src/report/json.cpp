@@ -82,6 +82,7 @@ Json of_replicas(const ReplicaBuckets& replicas) {
 
 Json of_model(const ModelBuckets& model) {
   return {{"name", model.name},
+          {"wrapper", model.wrapper},
           {"find_unused_parameters", model.find_unused_parameters},
           {"static_graph", model.static_graph},
           {"no_sync_steps", model.no_sync_steps},

@@ -241,7 +241,7 @@ void add_skipped(Page& page, const std::vector<Skipped>& skipped) {
 void add_buckets(Page& page, const ModelBuckets& model) {
   page.line("");
   page.line(fmt::format(
-      "DDP model {}{}{}{}", model.name, model.find_unused_parameters ? ", find_unused_parameters" : "",
+      "{} model {}{}{}{}", model.wrapper, model.name, model.find_unused_parameters ? ", find_unused_parameters" : "",
       model.static_graph ? ", static_graph" : "",
       model.no_sync_steps == 0 ? "" : fmt::format(", {} under no_sync", count_of(model.no_sync_steps, "step"))));
   for (const ReplicaBuckets& replicas : model.replicas) {

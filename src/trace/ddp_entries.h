@@ -1,4 +1,4 @@
-// Table entries about DistributedDataParallel.
+// Table entries about DistributedDataParallel, and about the other wrappers of a model.
 //
 // A *step* is a forward with gradients enabled, counted from zero. A *round* begins when such a forward ends outside
 // no_sync, and lasts until DDP has reduced every bucket. Rounds count from one, and a parameter stores the number of
@@ -53,6 +53,8 @@ struct Occurrences {
   Ref latest_site;
 };
 
+enum class Wrapper : std::uint8_t { ddp, fsdp, fsdp2, deepspeed, megatron };
+
 struct ModelEntry {
   static constexpr EntryKind kKind = EntryKind::model;
   std::uint64_t identity;  // equal on all replicas
@@ -70,6 +72,7 @@ struct ModelEntry {
   Round round;                   // the latest
   std::uint8_t find_unused_parameters;
   std::uint8_t static_graph;
+  Wrapper wrapper;
   alignas(8) Occurrences bypassed;  // backward calls that brought gradients with no forward of the wrapper before them
   Occurrences applied_unreduced;    // the parameters changed before such gradients, or those of no_sync, were reduced
   std::uint64_t elements;
@@ -121,10 +124,12 @@ struct WrappingEntry {
   Ref world;
 };
 
-// A module whose parameters FSDP gathers together.
+// A module that makes a call, or whose parameters FSDP gathers together.
 struct ModuleEntry {
   static constexpr EntryKind kKind = EntryKind::module;
-  Ref name;  // set a moment after the first call
+  Ref name;   // may be set a moment after the first call
+  Ref model;  // of FSDP2, in whose layout it is this bucket
+  std::uint32_t bucket;
 };
 
 // Bits, as of the latest review.

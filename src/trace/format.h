@@ -135,6 +135,7 @@ enum class EntryKind : std::uint16_t {
   frames,
   activity,
   signals,
+  training,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.
@@ -196,13 +197,14 @@ enum class RecordKind : std::uint8_t {
   unknown,
   call,           // a collective, a send or a recv
   empty_call,     // a collective of zero elements, which NCCL drops without telling the peers
-  forward,        // a DDP forward with gradients enabled
+  forward,        // of a wrapped model, with gradients enabled
   captured_call,  // one that went into a CUDA graph; each launch of the graph is recorded as a call
   split,          // what the all_to_all at `position` sends to one peer or expects of it, or of each for kNoPeer
+  backward,       // of a model that another wrapper than DDP has
 };
-inline constexpr RecordKind kLastRecordKind = RecordKind::split;
+inline constexpr RecordKind kLastRecordKind = RecordKind::backward;
 
-// Why DDP, FSDP or DeepSpeed's ZeRO made a call.
+// Why DDP, FSDP, DeepSpeed's ZeRO or Megatron-Core made a call.
 enum class Purpose : std::uint8_t {
   unknown,
   bucket,
@@ -215,6 +217,18 @@ enum class Purpose : std::uint8_t {
   reduce_shards,
   zero_parameters,
   zero_gradients,
+  megatron_parameters,
+  megatron_gradients,
+};
+
+constexpr bool is_of_fsdp(Purpose purpose) { return purpose == Purpose::unshard || purpose == Purpose::reduce_shards; }
+
+enum class Pass : std::uint8_t { none, forward, backward };
+
+struct PipelinePlace {
+  std::uint16_t microbatch;
+  std::uint8_t stage;
+  Pass pass;
 };
 
 enum class Progress : std::uint8_t {
@@ -231,6 +245,7 @@ inline constexpr std::uint8_t kInBackwardRecord = 4;
 inline constexpr std::uint8_t kInHandlerRecord = 8;  // Python was handling an exception, or running a `finally` for one
 inline constexpr std::uint8_t kGroupedRecord = 16;   // between ncclGroupStart and ncclGroupEnd
 inline constexpr std::uint8_t kContendedRecord = 32;  // another thread was waiting in a call on the same communicator
+inline constexpr std::uint8_t kSteppedRecord = 64;    // DDP did not make it, and yet it has a step
 
 struct Record {
   std::uint64_t stamp;  // (sequence number + 1) << 8 | Progress; stored last, and below 256 until then
@@ -245,13 +260,15 @@ struct Record {
   Ref subject;  // the communicator of a collective; the channel of a send or recv
   Ref site;
   Ref function;  // text: the torch.distributed function that the program called
-  Ref model;     // for a forward, or with a purpose: the DDP model, or the FSDP module
+  Ref model;     // the wrapped model of a pass or of one of DDP's calls; otherwise the module
   std::uint32_t step;
-  std::uint32_t bucket;
+  std::uint32_t bucket;  // of a transfer between stages, the number of microbatches in its step
   Marker end;  // on the device; the value before it says that the call was reached. Without a timeline, Gloo's tag
   Dependencies behind;
   std::uint64_t
-      batch;  // of the calls that NCCL launches together, the sequence number of the first + 1; zero in the first
+      batch;   // of the calls that NCCL launches together, the sequence number of the first + 1; zero in the first
+  Ref detail;  // numbers: a count, and the parameters that FSDP2 left out of a reduction; or text: the tensor's shape
+  PipelinePlace place;
 
   std::uint64_t sequence() const { return (stamp >> 8U) - 1; }
   Progress progress() const { return static_cast<Progress>(stamp & 0xffU); }

@@ -172,7 +172,7 @@ bool Trace::copy_once(const std::filesystem::path& path, std::uint64_t wanted_re
 }
 
 void Trace::forget_dropped_entries(Record& record) const {
-  for (Ref* ref : {&record.subject, &record.site, &record.function, &record.model}) {
+  for (Ref* ref : {&record.subject, &record.site, &record.function, &record.model, &record.detail}) {
     const auto entry = std::ranges::lower_bound(entries_, *ref, {}, &Entry::ref);
     if (entry != entries_.end() && entry->ref == *ref && entry->records_before > record.sequence()) *ref = 0;
   }

@@ -89,6 +89,7 @@ class Marking {
   void keep_lines_of(const Record& record) {
     keep(load(record.site));
     keep(load(record.function));
+    keep(load(record.detail));
     const Entry* module = find(load(record.model));
     if (module != nullptr && module->head.kind == EntryKind::module) keep(module->ref);
   }

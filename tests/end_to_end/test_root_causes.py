@@ -49,7 +49,7 @@ RANKS = {
     "raises": ("rank-failed", LAST, "ValueError", 'int("seven")'),
     "exits_with_an_error": ("rank-failed", LAST, "status 3"),
     "raises_behind_finally": ("rank-failed", LAST, "ValueError", 'int("seven")', "finally"),
-    "raises_and_blocks_in_finally": ("rank-failed", LAST, "ValueError", 'int("seven")', "blocked on a lock"),
+    "raises_and_blocks_in_finally": ("rank-failed", LAST, "ValueError", 'int("seven")', "blocked on an event"),
     "raises_beside_a_thread": ("rank-failed", LAST, "ValueError"),
     "spins_with_the_gil": ("rank-stuck", LAST, "spinning", "re.match"),
     "takes_a_lock_twice": ("rank-stuck", LAST, "blocked on a lock", "with lock, lock"),

@@ -138,7 +138,7 @@ def one_in_a_ring_has_another_size():
     size = 1 if rank == 1 else 2
     dist.barrier()
     time.sleep(0.3 if rank == 1 else 0)
-    for work in [dist.irecv(torch.empty(size), (rank - 1) % world), dist.isend(torch.ones(size), (rank + 1) % world)]:
+    for work in [dist.isend(torch.ones(size), (rank + 1) % world), dist.irecv(torch.empty(size), (rank - 1) % world)]:
         work.wait()
 
 

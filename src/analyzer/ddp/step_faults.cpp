@@ -140,14 +140,109 @@ bool is_made_in_each_step(const Stepping& rank, SiteOrder& order) {
          order.has_left_loop_of(last_forward_of(rank), call->site) != true;
 }
 
+bool is_inside_a_step(const Stepping& rank) {
+  const Call* call = rank.participant->call;
+  return call != nullptr && (call->purpose != trace::Purpose::unknown || call->in_backward || call->module != nullptr);
+}
+
+// Under another wrapper than DDP. Over NCCL the host may have run on, so what came after the call is taken off.
+Occurrences occurrences_before_call(StepFaultKind kind, const Stepping& rank, SiteOrder& order) {
+  const Call* call = rank.participant->call;
+  const std::uint64_t end = call != nullptr ? call->order : ~std::uint64_t{0};
+  const std::vector<Forward>& forwards = rank.replica->forwards;
+  Occurrences found = kind == StepFaultKind::no_sync ? rank.replica->no_sync : rank.replica->without_backward;
+  for (std::size_t index = 0; index < forwards.size(); ++index) {
+    const Forward& forward = forwards[index];
+    if (kind == StepFaultKind::no_sync) {
+      if (forward.no_sync && forward.backward_order > end && found.count > 0) --found.count;
+      continue;
+    }
+    if (forward.backward_order != 0) continue;
+    const Forward* next = index + 1 < forwards.size() ? &forwards[index + 1] : nullptr;
+    // A forward from another line may be for the same backward.
+    const bool is_skipped =
+        forward.order < end && (next != nullptr && next->order < end
+                                    ? next->site == forward.site || index + 2 < forwards.size()
+                                    : call == nullptr || order.has_left_loop_of(forward.site, call->site) == true);
+    if (next != nullptr && !is_skipped && found.count > 0) --found.count;
+    if (next == nullptr && is_skipped && found.count++ == 0) found = {1, forward.step, forward.site};
+  }
+  return found;
+}
+
+template <typename IsElsewhere>
+StepFault split_into_fault(StepFaultKind kind, const std::vector<Stepping>& ranks, const IsElsewhere& is_elsewhere) {
+  StepFault fault{kind};
+  for (const Stepping& rank : ranks) (is_elsewhere(rank) ? fault.elsewhere : fault.stepping).push_back(rank);
+  std::ranges::stable_sort(fault.stepping, std::greater{}, &Stepping::steps);
+  return fault;
+}
+
+// These wrappers tell of each backward, so the counts can be compared whichever calls the ranks are in.
+std::optional<StepFault> compare_steps(std::vector<Stepping> ranks, const Root& root, SiteOrder& order) {
+  Participants everyone;
+  for (const Stepping& rank : ranks) everyone.push_back(*rank.participant);
+  const auto count = [](const Stepping& rank) { return rank.unreduced.count; };
+  for (const StepFaultKind kind : {StepFaultKind::backward_skipped, StepFaultKind::no_sync}) {
+    for (Stepping& rank : ranks) rank.unreduced = occurrences_before_call(kind, rank, order);
+    const std::uint32_t fewest = count(std::ranges::min(ranks, {}, count));
+    StepFault fault = split_into_fault(kind, ranks, [&](const Stepping& rank) { return count(rank) > fewest; });
+    const Stepping& usual = fault.stepping.front();
+    // Those with fewer must have had their chance to do the same.
+    const Call* call = usual.participant->call;
+    const bool reduces = call != nullptr && (call->in_backward || call->purpose > trace::Purpose::unshard);
+    const auto keeps_up = [&](const Stepping& rank) { return rank.steps >= usual.steps; };
+    if (fault.elsewhere.empty() || !reduces || !std::ranges::all_of(fault.elsewhere, keeps_up)) continue;
+    fault.blame =
+        kind == StepFaultKind::no_sync ? blame_for_no_sync(fault, everyone, 0) : blame_for(fault.elsewhere, everyone);
+    return fault;
+  }
+  const std::uint32_t most = std::ranges::max(ranks, {}, &Stepping::steps).steps;
+  StepFault fault = split_into_fault(
+      StepFaultKind::uneven, ranks, [&](const Stepping& rank) { return rank.steps < most && !is_inside_a_step(rank); });
+  const auto has_ended = [&](const Stepping& rank) { return has_run_out(rank, last_forward_of(rank), order) == true; };
+  // A forward from another line, such as an evaluation on one rank, is no step more.
+  const Stepping& usual = fault.stepping.front();
+  if (fault.elsewhere.empty() || !is_inside_a_step(usual) ||
+      last_forward_of(usual) != last_forward_of(fault.elsewhere.front()) ||
+      !std::ranges::all_of(fault.elsewhere, has_ended))
+    return std::nullopt;
+  std::vector<Side> sides(2);
+  for (const Stepping& rank : fault.stepping) sides[0].push_back(*rank.participant);
+  for (const Stepping& rank : fault.elsewhere) sides[1].push_back(*rank.participant);
+  const bool is_clear = root.kind == RootKind::cycle && sides[0].size() != sides[1].size();
+  fault.blame = is_clear ? blame_for(sides[0].size() < sides[1].size() ? fault.stepping : fault.elsewhere, everyone)
+                         : pick_odd_ranks(split_by_call(everyone, root.kind), 0);
+  return fault;
+}
+
+// In a pipeline a forward is a microbatch, whose backward comes much later.
+std::optional<StepFault> find_fault_under_other_wrapper(const Root& root, SiteOrder& order) {
+  const Process& first = *root.callers.front().process;
+  if (first.training.source == trace::StepSource::pipeline) return std::nullopt;
+  for (const Replica& model : first.other_wrappers) {
+    std::vector<Stepping> ranks;
+    for (const Participants* participants : {&root.callers, &root.absent}) {
+      for (const Participant& participant : *participants) {
+        const std::deque<Replica>& own = participant.process->other_wrappers;
+        const auto replica = std::ranges::find(own, model.identity, &Replica::identity);
+        if (replica != own.end() && (participant.call != nullptr || root.is_absence_for_good()))
+          ranks.push_back({&participant, &*replica, steps_before(participant, *replica), {}});
+      }
+    }
+    if (auto fault = ranks.size() > 1 ? compare_steps(std::move(ranks), root, order) : std::nullopt) return fault;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<StepFault> find_step_fault(const Root& root) {
   const bool has_left = root.is_absence_for_good();
-  if ((!has_left && root.kind != RootKind::mismatch && root.kind != RootKind::cycle) ||
-      root.callers.front().process->replicas.empty())
-    return std::nullopt;
+  if (!has_left && root.kind != RootKind::mismatch && root.kind != RootKind::cycle) return std::nullopt;
   SiteOrder order;
+  if (auto fault = find_fault_under_other_wrapper(root, order)) return fault;
+  if (root.callers.front().process->replicas.empty()) return std::nullopt;
   const Call* step_call = find_call_of_a_step(root);
   const Replica& model = step_call != nullptr ? *step_call->replica : root.callers.front().process->replicas.back();
 

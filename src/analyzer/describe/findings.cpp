@@ -262,6 +262,7 @@ Finding make_finding(Code code, const Standstill& standstill) {
     finding.waiting_ranks.insert(participant.rank());
     add_location(finding, Role::waiting, stack.site, *participant.process, participant.rank(), "waits here");
   }
+  place_in_training(finding, *standstill.job, {&standstill.blocked});
   return finding;
 }
 

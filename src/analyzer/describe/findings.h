@@ -31,6 +31,8 @@ std::vector<Condition> find_conditions(const Blame& blame);
 bool add_conditions(Finding& finding, const Blame& blame);
 // Points at where the culprits and the others parted, if their whole stacks tell. Returns advice that fits, or nothing.
 std::string_view add_branches(Finding& finding, const Blame& blame);
+// Gives the step, and says where in the mesh and in the pipeline the first culprits are.
+void place_in_training(Finding& finding, const Job& job, std::initializer_list<const Participants*> involved);
 // If only the culprits had handled a signal just before the ranks parted.
 void mention_signal(Finding& finding, const Root& root);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 #include <tuple>
 
 namespace whyhang {
@@ -22,6 +23,21 @@ std::string_view name_operation(const Call& call) {
   return call.signature.operation == trace::Operation::unknown ? "a collective" : name_of(call.signature.operation);
 }
 
+// torch.distributed.checkpoint has one helper for each phase of a save or a load.
+std::string name_phase_of_checkpoint(const Call& call) {
+  std::string_view whole;
+  for (const CodeFrame& frame : call.stack != nullptr ? std::span(*call.stack) : std::span<const CodeFrame>()) {
+    if (frame.kind != trace::FrameKind::framework) continue;
+    if (frame.file.ends_with("/checkpoint/state_dict_saver.py")) whole = "dcp.save";
+    if (frame.file.ends_with("/checkpoint/state_dict_loader.py")) whole = "dcp.load";
+    if (whole.empty() || !frame.file.ends_with("/checkpoint/utils.py")) continue;
+    if (frame.function == "reduce_scatter") return fmt::format(" for the plan of {}", whole);
+    if (frame.function == "all_reduce") return fmt::format(" after the writes of {}", whole);
+    if (frame.function == "all_gather") return fmt::format(" after the reads of {}", whole);
+  }
+  return whole.empty() ? "" : fmt::format(" in {}", whole);
+}
+
 std::string name_purpose(const Call& call) {
   if (call.replayed && call.channel == nullptr) return " in a CUDA graph";
   switch (call.purpose) {
@@ -37,8 +53,13 @@ std::string name_purpose(const Call& call) {
       return fmt::format(" of the gradients of {}", call.module == nullptr ? "an FSDP module" : *call.module);
     case trace::Purpose::zero_parameters: return " of ZeRO's parameters";
     case trace::Purpose::zero_gradients: return " of ZeRO's gradients";
+    case trace::Purpose::megatron_parameters: return " of Megatron-Core's parameters";
+    case trace::Purpose::megatron_gradients: return " of Megatron-Core's gradients";
     default: break;
   }
+  if (const std::string phase = name_phase_of_checkpoint(call); !phase.empty()) return phase;
+  if (call.module != nullptr && call.channel == nullptr && !call.in_backward)
+    return fmt::format(" in {}", *call.module);
   if (call.in_backward && call.channel == nullptr) return " in backward";
   if (!trace::is_point_to_point(call.signature.operation)) return "";
   return (call.signature.operation == trace::Operation::send ? " to " : " from ") + name_peer(call);
@@ -66,6 +87,11 @@ std::string name_devices(const std::vector<const Member*>& members) {
   for (const Member* member : members)
     numbers.insert(GlobalRank{member->device.value_or(static_cast<int>(member->place))});
   return fmt::format("{} {}", agree(numbers, "device", "devices"), ranges_of(numbers));
+}
+
+std::string name_place(trace::PipelinePlace place) {
+  return fmt::format("stage {}, {} of microbatch {}", place.stage,
+                     place.pass == trace::Pass::forward ? "forward" : "backward", place.microbatch);
 }
 
 std::string name_site(const Site& site) { return fmt::format("{}:{}", base_name(site.file), site.line); }
@@ -155,6 +181,7 @@ std::string spell_call(const Participant& participant) {
     return name_call(participant);
   const trace::Signature& signature = call->signature;
   std::string arguments = spell_tensor(signature);
+  if (call->shape != nullptr) arguments = arguments.substr(0, arguments.find('[')).append(*call->shape);
   if (signature.reduction != trace::Reduction::unknown) arguments += fmt::format(", {}", name_of(signature.reduction));
   if (signature.peer != trace::kNoPeer && call->channel == nullptr) arguments += ", root " + name_peer(*call);
   return fmt::format("{}({}){}", name_operation(*call), arguments, name_purpose(*call));

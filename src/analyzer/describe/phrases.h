@@ -12,6 +12,8 @@ namespace whyhang {
 // "device 1", "devices 0-2", by the ordinal or else by the rank in the communicator
 std::string name_devices(const std::vector<const Member*>& members);
 std::string name_signal(int signal);
+// "stage 1, forward of microbatch 2"
+std::string name_place(trace::PipelinePlace place);
 // "train.py:41"
 std::string name_site(const Site& site);
 

@@ -37,11 +37,13 @@ Finding make_step_finding(Code code, const Root& root, const StepFault& fault, s
   const std::string went = elsewhere.participant->call != nullptr ? "went on to " + name_call(*elsewhere.participant)
                            : elsewhere.participant->process->has_ended() ? "ended"
                                                                          : "closed the group";
-  finding.details.insert(
-      finding.details.begin(),
-      fmt::format("after {} {} {}, while {} entered {} at step {}", count_of(elsewhere.steps, "step"),
-                  name_ranks(ranks_on(fault.elsewhere)), went, name_ranks(ranks_on(fault.stepping)),
-                  name_call(*stepping.participant), std::max(stepping.steps, 1U) - 1));
+  const Call* call = elsewhere.participant->call;
+  const std::string when = call != nullptr && call->is_of_fsdp() ? fmt::format("at step {}", call->step)
+                                                                 : "after " + count_of(elsewhere.steps, "step");
+  finding.details.insert(finding.details.begin(),
+                         fmt::format("{} {} {}, while {} entered {} at step {}", when,
+                                     name_ranks(ranks_on(fault.elsewhere)), went, name_ranks(ranks_on(fault.stepping)),
+                                     name_call(*stepping.participant), std::max(stepping.steps, 1U) - 1));
   if (fault.kind == StepFaultKind::uneven) {
     finding.step = elsewhere.steps;
     return finding;

@@ -107,6 +107,7 @@ Finding explain_root(const Root& root, const RuleLog& log) {
     const bool is_more_general = std::none_of(&rule, kRules.end(), std::mem_fn(&Rule::is_for_steps));
     if (suspected && !fault && is_more_general) mention_uneven_steps(*finding, *suspected);
     mention_signal(*finding, root);
+    place_in_training(*finding, *root.job, {&root.callers, &root.absent, &root.bystanders});
     return std::move(*finding);
   }
   throw std::logic_error("no rule explains a root");

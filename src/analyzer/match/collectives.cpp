@@ -46,8 +46,8 @@ std::uint64_t find_parting(const Communicator& communicator, std::uint64_t end) 
                               ? nullptr
                               : reference.collectives.at(call->index());
       if (other == nullptr) continue;
-      if (!calls_correspond(*call, *other) &&
-          (call->module != nullptr || (paired.contains(call->site) && paired.contains(other->site))))
+      if (!calls_correspond(*call, *other) && ((call->is_of_fsdp() && call->module != nullptr) ||
+                                               (paired.contains(call->site) && paired.contains(other->site))))
         first = call->index();
       if (calls_correspond(*call, *other)) paired.insert({call->site, other->site});
     }
@@ -102,13 +102,16 @@ std::optional<Root> find_first_mismatch(const Communicator& communicator, const 
 bool calls_agree(const Call& left, const Call& right) {
   // Over NCCL a barrier is an all_reduce of one number, and only the Python function tells them apart.
   const bool functions_known = !left.function.empty() && !right.function.empty();
-  return left.signature == right.signature &&
+  const bool reduce_other_parameters = left.missing != right.missing && left.missing != nullptr &&
+                                       right.missing != nullptr && left.module == right.module;
+  return left.signature == right.signature && !reduce_other_parameters &&
          (!functions_known || (left.function == "barrier") == (right.function == "barrier"));
 }
 
 // DDP's Join makes DDP's calls from anywhere.
 bool calls_correspond(const Call& left, const Call& right) {
-  if (left.module != nullptr && right.module != nullptr) return left.module == right.module;
+  if (left.is_of_fsdp() && right.is_of_fsdp() && left.module != nullptr && right.module != nullptr)
+    return left.module == right.module;
   const bool are_the_users = left.purpose == trace::Purpose::unknown && right.purpose == trace::Purpose::unknown;
   return !are_the_users || left.in_backward == right.in_backward;
 }

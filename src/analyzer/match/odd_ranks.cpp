@@ -60,7 +60,8 @@ std::optional<Blame> by_majority(const std::vector<Side>& sides, std::size_t unh
 
 bool is_repeat_of(const Call& left, const Call& right) {
   return left.site == right.site && left.member == right.member && left.signature == right.signature &&
-         left.bucket == right.bucket && left.in_backward == right.in_backward && left.module == right.module;
+         left.bucket == right.bucket && left.missing == right.missing && left.in_backward == right.in_backward &&
+         left.module == right.module;
 }
 
 // A habit is a call that has always, and at least twice, been followed by one and the same call. None without one.
@@ -80,19 +81,22 @@ std::optional<bool> kept_habit(const Participant& participant) {
   return participant.call != nullptr && is_repeat_of(*usual, *participant.call);
 }
 
+// In one group only one side can be right. Across groups, several may each be where they always were.
 std::optional<Blame> by_habit(const std::vector<Side>& sides) {
-  const Side* steady = nullptr;
+  std::set<const Side*> steady;
+  std::set<const Communicator*> groups;
   for (const Side& side : sides) {
     const std::optional<bool> kept = kept_habit(side.front());
     const bool unanimous =
         std::ranges::all_of(side, [&](const Participant& participant) { return kept_habit(participant) == kept; });
-    if (!kept || !unanimous || (*kept && steady != nullptr)) return std::nullopt;
-    if (*kept) steady = &side;
+    if (!kept || !unanimous || (*kept && !groups.insert(side.front().member->communicator).second)) return std::nullopt;
+    if (*kept) steady.insert(&side);
   }
-  if (steady == nullptr) return std::nullopt;
-  Blame result = blame(sides, "", [&](const Side& side, const Participant&) { return &side != steady; });
-  result.reason = fmt::format("{} broke the pattern: until now this point always led to the call that {} made",
-                              name_ranks(ranks_of(result.culprits)), name_ranks(ranks_of(*steady)));
+  if (steady.empty() || steady.size() == sides.size()) return std::nullopt;
+  Blame result = blame(sides, "", [&](const Side& side, const Participant&) { return !steady.contains(&side); });
+  result.reason = fmt::format(
+      "{} broke the pattern: until now this point always led to {}", name_ranks(ranks_of(result.culprits)),
+      steady.size() > 1 ? "another call" : "the call that " + name_ranks(ranks_of(result.others)) + " made");
   return result;
 }
 

@@ -27,7 +27,8 @@ bool sizes_differ(const trace::Signature& sent, const trace::Signature& received
 
 std::optional<Root> compare_sizes(const Call* send, const Call* receive, const trace::Signature& sent,
                                   const trace::Signature& received, const Tolerated& tolerated) {
-  if (send == nullptr || receive == nullptr || !sizes_differ(sent, received)) return std::nullopt;
+  if (send == nullptr || receive == nullptr || (!sizes_differ(sent, received) && !microbatches_differ(*send, *receive)))
+    return std::nullopt;
   const Communicator* communicator = send->member->communicator;
   if (tolerated.contains({send->site, communicator}) && tolerated.contains({receive->site, communicator}))
     return std::nullopt;
@@ -100,6 +101,10 @@ std::optional<Root> compare_splits(const Member* sender, const Member* receiver,
 }
 
 }  // namespace
+
+bool microbatches_differ(const Call& send, const Call& receive) {
+  return send.microbatches() != receive.microbatches() && send.microbatches() != 0 && receive.microbatches() != 0;
+}
 
 std::vector<Root> find_unequal_transfers(const Communicator& communicator, const Tolerated& tolerated) {
   std::vector<Root> roots;

@@ -40,6 +40,8 @@ struct StalledLink {
 
 // By sender and receiver.
 std::vector<StalledLink> find_stalled_links(const Job& job);
+// Whether two stages of a pipeline split their step differently.
+bool microbatches_differ(const Call& send, const Call& receive);
 // The ranks whose sizes do not fit those of the participant's call, or of its other transfers in that round.
 Participants find_disagreeing_peers(const Participant& participant);
 

@@ -23,6 +23,7 @@ struct ProcessGroup {
   std::uint32_t world = 0;                                 // the count starts again in each
   const Site* site = nullptr;
   bool has_whole_world = false;  // as the default group does
+  std::string_view dimension;    // of a mesh, if the group is one
 
   // None where they are the job's, in their order.
   const std::vector<GlobalRank>& ranks() const { return *members; }

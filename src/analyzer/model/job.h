@@ -23,6 +23,7 @@
 #include "analyzer/model/site.h"
 #include "trace/device_entries.h"
 #include "trace/entries.h"
+#include "trace/training_entries.h"
 
 namespace whyhang {
 
@@ -64,12 +65,20 @@ struct Call {
   bool grouped = false;     // by ncclGroupStart
   bool follows_in_batch = false;
   bool is_contended = false;                 // see trace::kContendedRecord
-  const std::string_view* module = nullptr;  // for which FSDP made it
+  const std::string_view* module = nullptr;  // for which FSDP made it, or else in whose forward it was made
   std::int32_t tag = 0;
   bool in_background = false;  // by another thread than a main one that communicates too
   const CodeStack* stack = nullptr;
   bool was_given_up = false;  // it never finished, and its process has gone on without it
+  bool has_step = false;
+  trace::PipelinePlace place{};
+  const ShardedUnit* unit = nullptr;
+  const ParameterIndices* missing = nullptr;  // by their places in that unit: those that its reduction leaves out
+  const std::string_view* shape = nullptr;
 
+  bool is_of_fsdp() const { return trace::is_of_fsdp(purpose); }
+  // Of its step, for a transfer between the stages of a pipeline. Otherwise zero.
+  std::uint32_t microbatches() const { return channel != nullptr && place.pass != trace::Pass::none ? bucket : 0; }
   std::uint64_t index() const { return position.calls(); }
   bool is_lasting_failure() const { return progress == trace::Progress::failed && !was_given_up; }
 };
@@ -243,6 +252,9 @@ struct Process {
   std::vector<Call> calls;  // in order
   std::deque<Member> members;
   std::deque<Replica> replicas;
+  std::deque<Replica> other_wrappers;  // of FSDP, DeepSpeed and Megatron-Core
+  std::deque<ShardedUnit> units;
+  trace::TrainingEntry training{};
   bool device_is_followed = false;
   bool kernels_are_followed = false;
   std::optional<KernelLaunch> oldest_unfinished_kernel;
@@ -296,6 +308,7 @@ struct Job {
   const std::string_view* keep_module(std::string_view name) { return &*modules_.insert(keep(name)).first; }
   const Site* keep(const Site& site) { return &*sites_.insert(site).first; }
   const Jumps* keep_jumps(Jumps jumps) { return &*jumps_.insert(std::move(jumps)).first; }
+  const ParameterIndices* keep_indices(ParameterIndices indices) { return &*indices_.insert(std::move(indices)).first; }
   // Empty until a trace has filled it.
   CodeStack& stack_with_digest(std::uint64_t digest) { return stacks_[digest]; }
 
@@ -304,6 +317,7 @@ struct Job {
   std::set<std::string> texts_;
   std::set<Site> sites_;
   std::set<Jumps> jumps_;
+  std::set<ParameterIndices> indices_;
   std::set<std::string_view> modules_;
 };
 

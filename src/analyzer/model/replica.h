@@ -1,4 +1,4 @@
-// One rank's copy of a DDP model. trace/ddp_entries.h defines steps and rounds.
+// One rank's copy of a model that DDP or another wrapper has. trace/ddp_entries.h defines steps and rounds.
 #pragma once
 
 #include <cstdint>
@@ -37,6 +37,7 @@ struct Parameter {
   const Site* use_site = nullptr;
   const Site* outside_use_site = nullptr;
   const Site* nested_use_site = nullptr;
+  bool is_reduced = false;  // by another wrapper than DDP, in the latest round
 };
 
 using ParameterIndices = std::vector<std::uint32_t>;
@@ -71,6 +72,7 @@ struct Forward {
   std::uint32_t step = 0;
   const Site* site = nullptr;
   bool no_sync = false;
+  std::uint64_t backward_order = 0;  // under other wrappers than DDP, once its backward has begun
 };
 
 struct Shape {
@@ -139,6 +141,7 @@ struct Replica {
   std::vector<Forward> forwards;  // those that history still holds
   ModelSource source;
   std::uint32_t world = 0;
+  trace::Wrapper wrapper{};
 
   const std::vector<ParameterIndices>& buckets() const { return layouts.back().buckets; }
   std::size_t ready_in(const ParameterIndices& bucket) const {
@@ -147,5 +150,21 @@ struct Replica {
     return ready;
   }
 };
+
+// A module whose parameters FSDP2 gathers and reduces together.
+struct ShardedUnit {
+  const Replica* replica = nullptr;
+  const ParameterIndices* parameters = nullptr;
+};
+
+constexpr std::string_view name_of(trace::Wrapper wrapper) {
+  switch (wrapper) {
+    case trace::Wrapper::fsdp: return "FSDP";
+    case trace::Wrapper::fsdp2: return "FSDP2";
+    case trace::Wrapper::deepspeed: return "DeepSpeed";
+    case trace::Wrapper::megatron: return "Megatron-Core";
+    default: return "DDP";
+  }
+}
 
 }  // namespace whyhang

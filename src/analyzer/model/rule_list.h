@@ -43,6 +43,7 @@
   X(CauseRule, reported_faults)                \
   X(CauseRule, model_mismatch)                 \
   X(RootRule, reported_stall)                  \
+  X(StepRule, uneven_gradients)                \
   X(StepRule, rank_failed)                     \
   X(RootRule, rank_died)                       \
   X(RootRule, host_vanished)                   \
@@ -57,6 +58,7 @@
   X(StepRule, ddp_bypassed)                    \
   X(StepRule, uneven_steps)                    \
   X(RootRule, concurrent_collectives)          \
+  X(RootRule, microbatch_counts)               \
   X(RootRule, unequal_sizes)                   \
   X(RootRule, collective_mismatch)             \
   X(RootRule, p2p_deadlock)                    \

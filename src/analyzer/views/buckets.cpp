@@ -1,6 +1,7 @@
 #include "analyzer/views/buckets.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 #include "analyzer/ddp/ddp_faults.h"
@@ -30,6 +31,9 @@ ReplicaBuckets state_of(const Replica& replica) {
       bucket.parameters.push_back(parameter.name);
       if (!parameter.ready) bucket.not_ready.push_back(parameter.name);
     }
+    if (replica.wrapper != trace::Wrapper::ddp)
+      bucket.launched =
+          std::ranges::any_of(indices, [&](std::uint32_t index) { return replica.parameters[index].is_reduced; });
     state.buckets.push_back(std::move(bucket));
   }
   if (replica.reviews.empty()) return state;
@@ -44,15 +48,32 @@ auto without_ranks(const ReplicaBuckets& replica) {
   return std::tie(replica.step, replica.state, replica.buckets, replica.outputs_in_loss, replica.outputs_left_out);
 }
 
+// The stages of a pipeline may be of one class, and have other parameters.
+std::vector<Model> find_all_models(const Job& job) {
+  std::vector<Model> models = find_models(job);
+  std::map<std::pair<std::uint64_t, std::size_t>, Model> others;
+  for (const Process& process : job.processes) {
+    for (const Replica& replica : process.other_wrappers) {
+      if (!replica.parameters.empty()) others[{replica.identity, replica.parameters.size()}].push_back(&replica);
+    }
+  }
+  for (auto& [key, model] : others) models.push_back(std::move(model));
+  return models;
+}
+
 }  // namespace
 
 std::vector<ModelBuckets> list_buckets(std::span<const Job> jobs) {
   std::vector<ModelBuckets> models;
   for (const Job& job : jobs) {
-    for (const Model& model : find_models(job)) {
+    for (const Model& model : find_all_models(job)) {
       const Replica& first = *model.front();
-      ModelBuckets listed{
-          std::string(first.name), first.find_unused_parameters, first.static_graph, first.no_sync.count, {}};
+      ModelBuckets listed{std::string(first.name),
+                          first.find_unused_parameters && first.wrapper == trace::Wrapper::ddp,
+                          first.static_graph,
+                          first.no_sync.count,
+                          {},
+                          std::string(name_of(first.wrapper))};
       for (const Replica* replica : model) {
         ReplicaBuckets state = state_of(*replica);
         const auto same = std::ranges::find(listed.replicas, without_ranks(state), without_ranks);

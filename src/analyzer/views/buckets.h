@@ -1,4 +1,4 @@
-// The readiness of every DDP bucket on every rank, in the latest step of each.
+// The readiness of every bucket of DDP, and unit of FSDP2, on every rank, in the latest step of each.
 #pragma once
 
 #include <span>
@@ -33,6 +33,7 @@ struct ModelBuckets {
   bool static_graph = false;
   std::uint32_t no_sync_steps = 0;
   std::vector<ReplicaBuckets> replicas;
+  std::string wrapper;  // "DDP", "FSDP2"
 };
 
 std::vector<ModelBuckets> list_buckets(std::span<const Job> jobs);

@@ -21,7 +21,7 @@ Overview survey(std::span<const Job> jobs, const Diagnosis& diagnosis) {
            });
   };
   const Job& job = *std::find_if(jobs.begin(), jobs.end() - 1, shows_root);
-  return {list_buckets({&job, 1}), group_ranks(job, root), list_recent_calls(job, root)};
+  return {list_buckets({&job, 1}), group_ranks(job, root), list_recent_calls(job, root), find_mesh(job)};
 }
 
 Excerpt excerpt_around(const Location& location) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/match/mesh.h"
 #include "analyzer/model/finding.h"
 #include "analyzer/model/job.h"
 #include "analyzer/views/buckets.h"
@@ -68,6 +69,7 @@ struct Overview {
   std::vector<ModelBuckets> models;
   std::vector<RankGroup> groups;
   std::vector<CallTable> calls;
+  Mesh mesh;
 };
 
 // The first finding, if it is an error.

@@ -71,6 +71,7 @@ RankGroup describe_rank(const Participant& participant, bool names_peers) {
   const Stack* stack = is_in_a_call(participant) ? nullptr : stack_of(participant);
   RankGroup group{.state = state_of(participant, stack)};
   if (!process.replicas.empty() && process.replicas.front().steps > 0) group.step = process.replicas.front().round.step;
+  if (!group.step && process.training.source != trace::StepSource::none) group.step = process.training.step;
   const Site* site = nullptr;
   if (is_in_a_call(participant)) {
     group.call = name(participant);

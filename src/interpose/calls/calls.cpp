@@ -4,6 +4,7 @@
 
 #include "interpose/calls/channels.h"
 #include "interpose/calls/threads.h"
+#include "interpose/calls/training.h"
 #include "interpose/python/exceptions.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
@@ -50,6 +51,10 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
   record.model = is_of_reducer ? purpose.model : caller.python.module;
   record.step = purpose.step;
   record.bucket = purpose.bucket;
+  record.place = {};
+  record.detail = caller.python.detail;
+  if (!is_of_reducer && trace::load(training->entry) != nullptr)
+    place_in_training(record, trace::is_point_to_point(record.signature.operation) ? thread.buffer : nullptr);
   if (purpose.communicator != nullptr) trace::store(*purpose.communicator, record.subject);
 
   trace::ChannelEntry* channel = nullptr;

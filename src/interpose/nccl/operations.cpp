@@ -114,12 +114,14 @@ ncclResult_t broadcast_in_place(Real<void*, std::size_t, ncclDataType_t, int, nc
 ncclResult_t send_to(Real<const void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real,
                      const void* buffer, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
                      cudaStream_t stream) {
+  const ScopedValue<const void*> transferred(this_thread().buffer, buffer);
   return issue({trace::Operation::send, count, type, communicator, stream, peer}, real, buffer, count, type, peer,
                communicator, stream);
 }
 
 ncclResult_t recv_from(Real<void*, std::size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t> real, void* buffer,
                        std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator, cudaStream_t stream) {
+  const ScopedValue<const void*> transferred(this_thread().buffer, buffer);
   return issue({trace::Operation::recv, count, type, communicator, stream, peer}, real, buffer, count, type, peer,
                communicator, stream);
 }

@@ -74,6 +74,18 @@ inline const PythonApi& python() {
   return api;
 }
 
+inline PythonObject* new_none() {
+  python().Py_IncRef(python().none);
+  return python().none;
+}
+
+struct MethodDefinition {
+  const char* name;
+  PythonObject* (*function)(PythonObject*, PythonObject* const*, ssize_t);
+  int flags = 0x80;  // METH_FASTCALL
+  const char* documentation = nullptr;
+};
+
 struct RaisedException {
   PythonObject* type = nullptr;
   PythonObject* value = nullptr;

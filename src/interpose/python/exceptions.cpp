@@ -90,11 +90,6 @@ trace::ExceptionEntry* note_exception(trace::Writer& writer, const char* excepti
   return entry;
 }
 
-PythonObject* new_none() {
-  python().Py_IncRef(python().none);
-  return python().none;
-}
-
 // How a sequence says that it has ended, and an object that it lacks an attribute.
 bool is_part_of_a_protocol(const char* exception, const PythonLine& origin) {
   return (is_instance(exception, python().PyExc_IndexError) && origin.function() == "__getitem__") ||
@@ -184,13 +179,6 @@ PythonObject* on_end_of_target(PythonObject*, PythonObject* const*, ssize_t) {
   python().PyErr_Clear();
   return new_none();
 }
-
-struct MethodDefinition {
-  const char* name;
-  PythonObject* (*function)(PythonObject*, PythonObject* const*, ssize_t);
-  int flags = 0x80;  // METH_FASTCALL
-  const char* documentation = nullptr;
-};
 
 template <typename... Arguments>
 bool call_method(PythonObject* object, const char* method, const char* format, Arguments... arguments) {

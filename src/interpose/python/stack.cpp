@@ -27,7 +27,7 @@ struct PurposefulFunction {
   std::string_view name;
   Purpose purpose;
 };
-constexpr std::array<PurposefulFunction, 12> kPurposefulFunctions{{
+constexpr std::array<PurposefulFunction, 14> kPurposefulFunctions{{
     {"/nn/parallel/distributed.py", "_default_broadcast_coalesced", Purpose::buffers},
     {"/distributed/utils.py", "_verify_param_shape_across_processes", Purpose::model_check},
     {"/distributed/utils.py", "_sync_module_states", Purpose::initial_state},
@@ -40,6 +40,8 @@ constexpr std::array<PurposefulFunction, 12> kPurposefulFunctions{{
     {"/runtime/zero/partitioned_param_coordinator.py", "fetch_sub_module", Purpose::zero_parameters},
     {"/runtime/zero/stage_1_and_2.py", "average_tensor", Purpose::zero_gradients},
     {"/runtime/zero/stage3.py", "__reduce_and_partition_ipg_grads", Purpose::zero_gradients},
+    {"/core/distributed/param_and_grad_buffer.py", "start_grad_sync", Purpose::megatron_gradients},
+    {"/core/distributed/param_and_grad_buffer.py", "start_param_sync", Purpose::megatron_parameters},
 }};
 
 // DDP's Join does so for a rank that has run out of data, and Lightning before each manual_backward.
@@ -53,18 +55,20 @@ struct CodeFacts {
   FrameKind kind;
   Purpose purpose;
   bool imitates_forward;
+  bool calls_a_module;
+  bool reduces_a_unit;
+  bool saves_a_checkpoint;
 };
 
-struct State {
-  trace::Ref (*find_module)(trace::Writer&, const void*);
-};
-ForkLocal<State> state;
+ForkLocal<ModuleReaders> readers;
 EntryCache<CodeFacts, 8192> codes;
 EntryCache<trace::Ref, 16384> sites;
 
 struct KnownStack {
   PythonCall call;
-  int depth_of_module = -1;  // the frame whose first argument leads to it
+  // The frames whose first arguments lead to these.
+  std::int16_t depth_of_module = -1;
+  std::int16_t depth_of_reduction = -1;
 };
 EntryCache<KnownStack, 4096> stacks;
 
@@ -73,6 +77,9 @@ EntryCache<KnownStack, 4096> stacks;
   const std::string function = place.function();
   reconsider_own_packages(place);
   CodeFacts facts{.kind = kind_in_this_job(file), .imitates_forward = imitates_forward(file, function)};
+  facts.calls_a_module = function == "_call_impl" && file.ends_with("/nn/modules/module.py");
+  facts.saves_a_checkpoint = file.ends_with("/checkpoint/state_dict_saver.py");
+  facts.reduces_a_unit = function == "foreach_reduce" && file.ends_with("/_fsdp_collectives.py");
   if (trace::is_distributed_function(file, function)) {
     facts.distributed_function = intern(writer, function);
   }
@@ -98,11 +105,11 @@ CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
   return site;
 }
 
-trace::Ref module_in(trace::Writer& writer, const PythonFrame& frame) {
-  const char* object = frame.first_argument();
-  if (object != nullptr && std::string_view(type_name_of(object)) == "cell")
-    object = python_pointer(object, kCellContent);
-  return object == nullptr || state->find_module == nullptr ? 0 : state->find_module(writer, object);
+const char* first_argument_at(PythonFrame frame, int depth) {
+  while (frame && depth-- > 0) frame = frame.caller();
+  const char* object = frame ? frame.first_argument() : nullptr;
+  const bool is_cell = object != nullptr && std::string_view(type_name_of(object)) == "cell";
+  return is_cell ? python_pointer(object, kCellContent) : object;
 }
 
 KnownStack find_users_site(trace::Writer& writer, PythonFrame frame) {
@@ -111,19 +118,26 @@ KnownStack find_users_site(trace::Writer& writer, PythonFrame frame) {
   std::array<PythonLine, kUserFramesKept> user_frames;
   std::size_t kept = 0;
   PythonLine package_frame{};
-  for (int depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept; frame = frame.caller(), ++depth) {
+  PythonLine saving_frame{};  // a thread of dcp.async_save has no other
+  for (std::int16_t depth = 0; frame && depth < kDeepestFrame && kept < kUserFramesKept;
+       frame = frame.caller(), ++depth) {
     const PythonLine place = frame.place();
     const CodeFacts facts = facts_of(writer, place);
     if (facts.kind == FrameKind::user) user_frames[kept++] = place;
     if (facts.kind == FrameKind::package && package_frame.code == nullptr) package_frame = place;
+    if (facts.saves_a_checkpoint && package_frame.code == nullptr) saving_frame = place;
+    if (facts.calls_a_module && found.depth_of_module < 0 && call.purpose == Purpose::unknown)
+      found.depth_of_module = depth;
     if (kept > 0) continue;
+    if (facts.reduces_a_unit) found.depth_of_reduction = depth;
     if (facts.distributed_function != 0) call.function = facts.distributed_function;
     if (facts.imitates_forward) call.imitates_forward = true;
     if (facts.purpose == Purpose::unknown || call.purpose != Purpose::unknown) continue;
     call.purpose = facts.purpose;
-    if (call.purpose == Purpose::unshard || call.purpose == Purpose::reduce_shards) found.depth_of_module = depth;
+    found.depth_of_module = trace::is_of_fsdp(call.purpose) ? depth : std::int16_t{-1};
   }
   call.in_user_code = kept > 0;
+  if (package_frame.code == nullptr) package_frame = saving_frame;
   if (kept == 0 && package_frame.code != nullptr) user_frames[kept++] = package_frame;
   call.site = site_of(writer, std::span(user_frames).first(kept));
   return found;
@@ -132,8 +146,11 @@ KnownStack find_users_site(trace::Writer& writer, PythonFrame frame) {
 // With what may differ between two calls from one stack.
 PythonCall complete(trace::Writer& writer, KnownStack known, const char* thread, PythonFrame frame) {
   known.call.in_handler = exception_being_handled(thread) != nullptr;
-  for (int depth = 0; frame && depth < known.depth_of_module; ++depth) frame = frame.caller();
-  if (frame && known.depth_of_module >= 0) known.call.module = module_in(writer, frame);
+  if (known.depth_of_module < 0 || readers->find_module == nullptr) return known.call;
+  const char* module = first_argument_at(frame, known.depth_of_module);
+  if (module != nullptr) known.call.module = readers->find_module(writer, module);
+  if (module != nullptr && known.depth_of_reduction >= 0)
+    known.call.detail = readers->note_reduction(writer, module, first_argument_at(frame, known.depth_of_reduction));
   return known.call;
 }
 
@@ -200,9 +217,8 @@ trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_vie
 }
 
 PythonCall read_python_stack(trace::Writer& writer) {
-  const char* thread = python_thread();
-  const PythonFrame innermost = PythonFrame::innermost_of(thread);
-  return innermost ? complete(writer, find_users_site(writer, innermost), thread, innermost) : PythonCall{};
+  const PythonFrame innermost = PythonFrame::innermost_of(python_thread());
+  return innermost ? find_users_site(writer, innermost).call : PythonCall{};
 }
 
 PythonCall read_whole_python_stack(trace::Writer& writer) {
@@ -226,6 +242,6 @@ bool is_called_from(std::string_view end_of_path) {
   return false;
 }
 
-void set_module_finder(trace::Ref (*find)(trace::Writer&, const void*)) { state->find_module = find; }
+void set_module_readers(ModuleReaders given) { *readers = given; }
 
 }  // namespace whyhang::interpose

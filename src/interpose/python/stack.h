@@ -14,7 +14,8 @@ namespace whyhang::interpose {
 struct PythonCall {
   trace::Ref site;         // the user's innermost frame, or failing that an installed package's
   trace::Ref function;     // the public function of torch.distributed through which the call came
-  trace::Ref module;       // the one for which FSDP makes it
+  trace::Ref module;       // the one for which FSDP makes it, or else the innermost that is running
+  trace::Ref detail;       // see trace::Record
   trace::Purpose purpose;  // as far as PyTorch's frames show it
   bool in_user_code;
   bool imitates_forward;  // it prepares DDP's reducer as a forward does, and is none
@@ -36,7 +37,11 @@ trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_vie
 // Whether the calling thread is inside a function of that file. It needs no trace, and is slow.
 bool is_called_from(std::string_view end_of_path);
 
-// Turns the first argument of one of FSDP's functions into its module's entry.
-void set_module_finder(trace::Ref (*find)(trace::Writer& writer, const void* object));
+// These get the first arguments of PyTorch's functions.
+struct ModuleReaders {
+  trace::Ref (*find_module)(trace::Writer& writer, const void* object);
+  trace::Ref (*note_reduction)(trace::Writer& writer, const void* unit, const char* parameters);
+};
+void set_module_readers(ModuleReaders readers);
 
 }  // namespace whyhang::interpose

@@ -21,6 +21,7 @@ struct ThreadState {
   bool is_autograd_worker;
   unsigned backward_depth;
   CallPurpose purpose;
+  const void* buffer;  // of the send or recv that is being recorded
 };
 
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState thread_state{};

@@ -69,6 +69,24 @@ trace::Signature describe(trace::Operation operation, std::span<const Tensor> te
   return signature;
 }
 
+const void* data_of(std::span<const Tensor> tensors) {
+  static auto* const get_data = find<int(const Tensor*, void**)>("aoti_torch_get_data_ptr");
+  void* data = nullptr;
+  if (get_data != nullptr && !tensors.empty()) get_data(tensors.data(), &data);
+  return data;
+}
+
+std::span<const std::int64_t> sizes_of(const Tensor& tensor) {
+  static auto* const get_dimensions = find<int(const Tensor*, std::int64_t*)>("aoti_torch_get_dim");
+  static auto* const get_sizes = find<int(const Tensor*, std::int64_t**)>("aoti_torch_get_sizes");
+  std::int64_t dimensions = 0;
+  std::int64_t* sizes = nullptr;
+  if (get_dimensions == nullptr || get_sizes == nullptr || get_dimensions(&tensor, &dimensions) != 0 ||
+      get_sizes(&tensor, &sizes) != 0)
+    return {};
+  return {sizes, static_cast<std::size_t>(dimensions)};
+}
+
 void learn_object_header(const void* backend, int rank, int size) {
   struct Layout {
     std::size_t header;

@@ -38,6 +38,9 @@ struct Returned {
 
 // A signature with the tensors' total count and their type, or with neither if this PyTorch does not tell.
 trace::Signature describe(trace::Operation operation, std::span<const Tensor> tensors);
+// Of the first. Null, or none, if this PyTorch does not tell.
+const void* data_of(std::span<const Tensor> tensors);
+std::span<const std::int64_t> sizes_of(const Tensor& tensor);
 
 // c10d::ReduceOp and c10d::Backend both begin with a reference count whose size changed after PyTorch 2.1. This finds
 // it, by where a new backend has stored its rank and size.

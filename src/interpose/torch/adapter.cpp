@@ -4,9 +4,11 @@
 #include <array>
 #include <utility>
 
+#include "interpose/calls/training.h"
 #include "interpose/python/api.h"
 #include "interpose/python/code.h"
 #include "interpose/recorder/recorder.h"
+#include "interpose/torch/wrappers.h"
 #include "python_modules.h"  // generated: kPythonModules, the adapter last
 
 namespace whyhang::interpose::torch {
@@ -45,7 +47,38 @@ void give_up(const std::string& reason) {
   record_notice(*adapter.why_broken);
 }
 
+enum class Event : std::uint8_t { begins_step, runs, transfers, begins_forward };
+
+Object* on_event(Object*, Object* const* arguments, ssize_t count) {
+  std::array<std::int64_t, 5> numbers{};
+  for (ssize_t index = 0; index < std::min(count, std::ssize(numbers)); ++index)
+    numbers[index] = python().PyLong_AsLongLong(arguments[index]);
+  python().PyErr_Clear();
+  const auto [event, first, microbatch, pass, buffer] = numbers;
+  const bool fits = std::in_range<std::uint8_t>(first) && std::in_range<std::uint16_t>(microbatch);
+  const trace::PipelinePlace place{static_cast<std::uint16_t>(microbatch), static_cast<std::uint8_t>(first),
+                                   fits ? static_cast<trace::Pass>(pass) : trace::Pass::none};
+  trace::Writer* writer = recorder();
+  if (writer == nullptr) return new_none();
+  switch (static_cast<Event>(event)) {
+    case Event::begins_step: begin_pipeline_step(*writer, static_cast<std::uint32_t>(first)); break;
+    case Event::runs: set_pipeline_place(place); break;
+    case Event::transfers: expect_transfer(reinterpret_cast<const void*>(buffer), place); break;
+    case Event::begins_forward: begin_wrapped_forward(static_cast<trace::Wrapper>(first)); break;
+  }
+  return new_none();
+}
+
+Object* on_notice(Object*, Object* const* arguments, ssize_t count) {
+  if (const char* text = count == 1 ? python().PyUnicode_AsUTF8AndSize(arguments[0], nullptr) : nullptr)
+    record_notice(text);
+  python().PyErr_Clear();
+  return new_none();
+}
+
 bool load_adapter() {
+  static constexpr MethodDefinition kOnEvent{"whyhang_on_event", on_event};
+  static constexpr MethodDefinition kOnNotice{"whyhang_on_notice", on_notice};
   constexpr int kFileInput = 257;
   const PythonApi& api = python();
   Object* module = nullptr;
@@ -58,6 +91,9 @@ bool load_adapter() {
   for (std::size_t index = 0; index < kFunctionNames.size(); ++index) {
     adapter.functions[index] = api.PyObject_GetAttrString(module, kFunctionNames[index]);
   }
+  if (api.PyObject_CallMethod(module, "connect", "NN", api.PyCFunction_NewEx(&kOnEvent, nullptr, nullptr),
+                              api.PyCFunction_NewEx(&kOnNotice, nullptr, nullptr)) == nullptr)
+    return false;
   adapter.set_eval_frame = api.PyObject_GetAttrString(module, "set_eval_frame");
   return adapter.set_eval_frame != nullptr;
 }

@@ -21,13 +21,17 @@ struct Value {
   std::vector<std::uint32_t> numbers() const;
 };
 
-#define WHYHANG_ADAPTER_FUNCTIONS(X) \
-  X(describe_opcodes)                \
-  X(describe_rendezvous)             \
-  X(describe_group)                  \
-  X(describe_source)                 \
-  X(describe_parameters)             \
-  X(adopt_model) X(after_forward) X(after_backward) X(count_updates) X(is_in_fused_step) X(name_sharded_modules)
+#define WHYHANG_ADAPTER_FUNCTIONS(X)                                                                \
+  X(describe_opcodes)                                                                               \
+  X(describe_rendezvous)                                                                            \
+  X(describe_group)                                                                                 \
+  X(describe_source)                                                                                \
+  X(describe_parameters)                                                                            \
+  X(adopt_model)                                                                                    \
+  X(after_forward)                                                                                  \
+  X(after_backward)                                                                                 \
+  X(count_updates) X(is_in_fused_step) X(name_modules) X(patch_frameworks) X(find_entering_wrapper) \
+      X(find_wrapper_in_backward) X(describe_wrapper) X(list_leaves) X(skips_reduction)
 #define WHYHANG_ADAPTER_ENUMERATOR(name) name,
 enum class AdapterFunction : std::uint8_t { WHYHANG_ADAPTER_FUNCTIONS(WHYHANG_ADAPTER_ENUMERATOR) };
 
@@ -38,7 +42,7 @@ Value call_adapter(AdapterFunction function, std::initializer_list<std::int64_t>
 void learn_opcodes();
 
 // A hook must not wait for the GIL, so a new entry gets its name when the main thread next runs Python.
-trace::Ref find_sharded_module(trace::Writer& writer, const void* object);
+trace::Ref find_module(trace::Writer& writer, const void* object);
 
 // From within DDP's constructor. It takes the GIL.
 void record_model_source(trace::Writer& writer, trace::Ref model);

@@ -1,8 +1,10 @@
 #include "interpose/torch/autograd.h"
 
+#include "interpose/calls/training.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/torch/reducer.h"
+#include "interpose/torch/wrappers.h"
 
 namespace whyhang::interpose::torch {
 namespace {
@@ -12,8 +14,12 @@ ForkLocal<std::uint32_t> running_backwards;
 }  // namespace
 
 [[gnu::hot]] Returned<1> grad_accumulator(Returned<1> (*real)(const Tensor*), const Tensor* leaf) {
+  if (trace::load(training->is_step_over)) [[unlikely]]
+    begin_step_after_update();
   ddp::note_use_of(*leaf, real);
-  return real(leaf);  // built straight in the caller's storage, so its size does not matter here
+  Returned<1> accumulator = real(leaf);  // built straight in the caller's storage, so its size does not matter here
+  if (trace::load(watches_wrapped_parameters)) note_wrapped_use(*leaf, accumulator.words[0]);
+  return accumulator;
 }
 
 void run_device_thread(void (*real)(void*, int, const void*, bool), void* engine, int device, const void* queue,
@@ -41,6 +47,8 @@ ScopedBackward::~ScopedBackward() {
   --this_thread().backward_depth;
   if (outermost_caller_ && trace::fetch_add(*running_backwards, -1U) == 1 && recorder() != nullptr) {
     ddp::note_end_of_backward(*outermost_caller_, !returned_, restricted_inputs_);
+    end_wrapped_backward(!returned_);
+    training->has_new_gradients = true;
   }
   close_shortcuts();
 }

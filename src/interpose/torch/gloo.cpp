@@ -4,12 +4,14 @@
 
 #include "interpose/calls/calls.h"
 #include "interpose/calls/threads.h"
+#include "interpose/calls/training.h"
 #include "interpose/calls/worlds.h"
 #include "interpose/lifecycle/lifecycle.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/os/growing_map.h"
 #include "interpose/os/scoped.h"
 #include "interpose/python/code.h"
+#include "interpose/recorder/table_space.h"
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hooks.h"
 #include "interpose/torch/splits.h"
@@ -43,6 +45,7 @@ struct Enclosing {
   bool is_reduce_scatter;  // which Gloo runs as all_reduce
   bool has_timeout;
   const Splits* splits;
+  const Tensors* input;
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local Enclosing enclosing{};
 
@@ -87,6 +90,25 @@ std::span<const Tensor> first_of(const Tensors* tensors) {
   return tensors->elements().first(tensors->elements().empty() ? 0 : 1);
 }
 
+EntryCache<trace::Ref, 1024> shapes;
+
+// "[2, 8, 16]"
+trace::Ref shape_of(trace::Writer& writer, std::span<const Tensor> tensors) {
+  constexpr std::size_t kRoomForAShape = 256;
+  const std::span<const std::int64_t> sizes =
+      tensors.size() == 1 ? sizes_of(tensors.front()) : std::span<const std::int64_t>();
+  if (sizes.size() < 2) return 0;
+  trace::Hash key;
+  for (const std::int64_t size : sizes) key.add(size);
+  if (const trace::Ref known = shapes.get(key.value())) return known;
+  if (!make_room_for(writer, kRoomForAShape)) return 0;
+  std::string text;
+  for (const std::int64_t size : sizes) text += (text.empty() ? "[" : ", ") + std::to_string(size);
+  const trace::Ref added = writer.add_text(text + "]");
+  shapes.set(key.value(), added);
+  return added;
+}
+
 template <typename Post>
 Work transfer(void* group, Operation operation, const Tensors* tensors, int peer, int tag, const Post& post) {
   trace::Writer* writer = recorder();
@@ -95,6 +117,8 @@ Work transfer(void* group, Operation operation, const Tensors* tensors, int peer
   Signature signature = describe(operation, tensors->elements());
   signature.peer = peer;
   trace::Record record{.kind = trace::RecordKind::call, .signature = signature};
+  const ScopedValue transferred(this_thread().buffer,
+                                training->pipeline_steps == 0 ? nullptr : data_of(first_of(tensors)));
   const RecordedCall call = record_call(*writer, *communicator, record, trace::Progress::pending, tag);
   OnLeave leave([&](bool raised) {
     if (raised) writer->conclude(call.sequence, trace::Progress::failed);
@@ -196,6 +220,7 @@ Work all_reduce(Method<Tensors*, Options> real, void* group, Tensors* tensors, O
   Signature signature =
       describe(enclosing.is_reduce_scatter ? Operation::reduce_scatter : Operation::all_reduce, tensors->elements());
   signature.reduction = reduction_in(options);
+  const ScopedValue<const Tensors*> described(enclosing.input, tensors);
   return issue(signature, real, group, tensors, options);
 }
 
@@ -211,6 +236,7 @@ Work reduce(Method<Tensors*, Options> real, void* group, Tensors* tensors, Optio
 }
 
 Work all_gather(Method<void*, Tensors*, Options> real, void* group, void* outputs, Tensors* inputs, Options options) {
+  const ScopedValue<const Tensors*> described(enclosing.input, inputs);
   return issue(describe(Operation::all_gather, inputs->elements()), real, group, outputs, inputs, options);
 }
 
@@ -279,7 +305,10 @@ void enqueue(void (*real)(void*, void**), void* group, void** work) {
   if (communicator != nullptr && can_record(Family::gloo_collectives)) {
     trace::Record record{.kind = trace::RecordKind::call,
                          .signature = without_misread_arguments(enclosing.signature, communicator->size)};
-    const RecordedCall call = record_call(*writer, *communicator, record, trace::Progress::pending);
+    Caller caller = find_caller(*writer);
+    if (caller.python.module != 0 && caller.python.purpose == trace::Purpose::unknown && enclosing.input != nullptr)
+      caller.python.detail = shape_of(*writer, enclosing.input->elements());
+    const RecordedCall call = record_call(*writer, *communicator, record, trace::Progress::pending, 0, caller);
     if (enclosing.splits != nullptr) record_splits(*writer, *communicator, call, *enclosing.splits);
     state->works.set(key_of(*work), {call, enclosing.has_timeout, has_short_timeout(options)});
   }

@@ -12,6 +12,7 @@
 #include "interpose/torch/abi.h"
 #include "interpose/torch/adapter.h"
 #include "interpose/torch/hooks.h"
+#include "interpose/torch/wrappers.h"
 #include "trace/entries.h"
 
 namespace whyhang::interpose::torch {
@@ -92,7 +93,8 @@ void construct_backend(void (*real)(void*, int, int), void* backend, int rank, i
   record_missing_torch_hooks();
   learn_opcodes();
   watch_exceptions();
-  set_module_finder(find_sharded_module);
+  set_module_readers({find_module, note_reduction_of_unit});
+  call_adapter(AdapterFunction::patch_frameworks);
   if (group.items.empty()) {
     if (is_called_from("/distributed/distributed_c10d.py"))
       record_notice("the names and members of process groups are not seen in this version of PyTorch");

@@ -77,10 +77,11 @@
   X("", 1, ddp::all_reduce_used_map, WHYHANG_REDUCER "25all_reduce_local_used_mapEv") \
   X(WHYHANG_OF_DDP "end of a reduction", 1, ddp::finalize_backward, WHYHANG_REDUCER "17finalize_backwardEv") \
   X(WHYHANG_OF_DDP "use of parameters", 1, grad_accumulator, "_ZN5torch8autograd4impl16grad_accumulatorERKN2at6TensorE") \
-  X("optimizers' steps", 2, enter_range<String>, WHYHANG_ENTER_RANGE WHYHANG_STRING "RKSt8optionalIS7_E") \
-  X("optimizers' steps", 2, enter_range<String>, WHYHANG_ENTER_RANGE WHYHANG_STRING "RKN3c108optionalIS7_EE") \
-  X("optimizers' steps", 2, enter_range<OldString>, WHYHANG_ENTER_RANGE "SsRKSt8optionalISsE") \
-  X("optimizers' steps", 2, enter_range<OldString>, WHYHANG_ENTER_RANGE "SsRKN3c108optionalISsEE") \
+  X("the steps of optimizers and of FSDP", 2, enter_range<String>, WHYHANG_ENTER_RANGE WHYHANG_STRING "RKSt8optionalIS7_E") \
+  X("the steps of optimizers and of FSDP", 2, enter_range<String>, WHYHANG_ENTER_RANGE WHYHANG_STRING "RKN3c108optionalIS7_EE") \
+  X("the steps of optimizers and of FSDP", 2, enter_range<OldString>, WHYHANG_ENTER_RANGE "SsRKSt8optionalISsE") \
+  X("the steps of optimizers and of FSDP", 2, enter_range<OldString>, WHYHANG_ENTER_RANGE "SsRKN3c108optionalISsEE") \
+  X("the gradients of sharded parameters", 2, accumulate_gradient, "_ZN5torch8autograd14AccumulateGrad5applyEOSt6vectorIN2at6TensorESaIS4_EE") \
   X("autograd's threads", 4, run_device_thread, "_ZN5torch8autograd6Engine11thread_initEiRKSt10shared_ptrINS0_10ReadyQueueEEb") \
   X("", 1, run_reentrant_thread, "_ZN5torch8autograd6Engine21reentrant_thread_initEv") \
   X(WHYHANG_OF_DDP "backward", 7, execute_backward<>, WHYHANG_ENGINE_EXECUTE) \

@@ -19,6 +19,7 @@
 #include "interpose/torch/reducer.h"
 #include "interpose/torch/shortcuts.h"
 #include "interpose/torch/startup.h"
+#include "interpose/torch/wrappers.h"
 
 namespace whyhang::interpose {
 

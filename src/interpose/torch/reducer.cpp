@@ -78,15 +78,6 @@ LiveReplica* claim_slot(const void* reducer) {
   return nullptr;
 }
 
-bool make_room_for_model(trace::Writer& writer, std::size_t parameters, const Value& names) {
-  constexpr std::size_t kBytesOfAParameter = 128;
-  std::size_t bytes = parameters * kBytesOfAParameter;
-  for (const Value& name : names.items) bytes += name.text.size();
-  const bool has_room = make_room_for(writer, bytes);
-  if (!has_room) record_notice("some DDP wrappers are not seen: their parameters do not fit into the trace");
-  return has_room;
-}
-
 WatchedParameters& watched_in(const LiveReplica& slot) { return state->watched[&slot - state->live.data()]; }
 
 void watch_parameters(LiveReplica& slot, const std::vector<Value>& tensors) {

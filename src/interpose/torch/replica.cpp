@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "interpose/calls/training.h"
 #include "interpose/calls/worlds.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
@@ -38,14 +39,23 @@ trace::ModelEntry describe_model(trace::Writer& writer, std::uint64_t identity, 
           .world = default_world()};
 }
 
-void note(trace::Occurrences& occurrences, std::uint32_t step, trace::Ref site) {
+}  // namespace
+
+void note_occurrence(trace::Occurrences& occurrences, std::uint32_t step, trace::Ref site) {
   if (occurrences.count == 0) occurrences = {0, step, site};
   occurrences.latest_step = step;
   occurrences.latest_site = site;
   trace::store(occurrences.count, occurrences.count + 1);
 }
 
-}  // namespace
+bool make_room_for_model(trace::Writer& writer, std::size_t parameters, const Value& names) {
+  constexpr std::size_t kBytesOfAParameter = 128;
+  std::size_t bytes = parameters * kBytesOfAParameter;
+  for (const Value& name : names.items) bytes += name.text.size();
+  const bool has_room = make_room_for(writer, bytes);
+  if (!has_room) record_notice("some wrapped models are not seen: their parameters do not fit into the trace");
+  return has_room;
+}
 
 std::size_t count_parameters(const Buckets& buckets) {
   std::size_t count = 0;
@@ -112,7 +122,8 @@ void Replica::begin_forward(trace::Ref site) {
   check_for_update();
   under_no_sync_ = !synchronizes;
   const std::uint32_t step = trace::fetch_add(model_.steps, 1);
-  if (!synchronizes) note(model_.no_sync, step, site);
+  set_step(writer_, trace::StepSource::wrapper, step);
+  if (!synchronizes) note_occurrence(model_.no_sync, step, site);
   forward_site_ = site;
   in_forward_ = true;
   close_shortcuts();
@@ -138,7 +149,7 @@ void Replica::end_forward() {
   if (is_frozen()) return;
   trace::Round& round = model_.round;
   const bool joins_earlier_forwards = round.state == RoundState::awaiting_backward;
-  if (joins_earlier_forwards) note(model_.without_backward, round.step, round.forward_site);
+  if (joins_earlier_forwards) note_occurrence(model_.without_backward, round.step, round.forward_site);
   if (!joins_earlier_forwards) first_step_of_loss_ = model_.steps - 1;
   in_forward_ = false;
   backward_calls_ = 0;
@@ -228,7 +239,7 @@ void Replica::finish_round() {
 
 // Such gradients do no harm until an optimizer applies them: they may be added to later ones, or cleared.
 void Replica::note_unreduced_backward(trace::Ref site) {
-  if (!under_no_sync_) note(model_.bypassed, model_.steps, site);
+  if (!under_no_sync_) note_occurrence(model_.bypassed, model_.steps, site);
   check_for_update();
   unreduced_site_ = site;
   constexpr std::uint32_t kEnoughUpdates = 1000;  // the finding needs no more, and each look takes the GIL
@@ -248,7 +259,7 @@ void Replica::begin_optimizer_step() {
 }
 
 void Replica::note_update() {
-  note(model_.applied_unreduced, model_.steps == 0 ? 0 : model_.steps - 1, unreduced_site_);
+  note_occurrence(model_.applied_unreduced, model_.steps == 0 ? 0 : model_.steps - 1, unreduced_site_);
   updates_when_unreduced_.reset();
 }
 

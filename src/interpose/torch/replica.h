@@ -29,6 +29,9 @@ enum ModelField : std::uint8_t {
   kElements
 };
 
+void note_occurrence(trace::Occurrences& occurrences, std::uint32_t step, trace::Ref site);
+// False, with a notice, if its parameters do not fit into the trace.
+bool make_room_for_model(trace::Writer& writer, std::size_t parameters, const Value& names);
 std::size_t count_parameters(const Buckets& buckets);
 // Equal on all replicas, if each calls it once for each model.
 std::uint64_t identify_model(const Value& description);

@@ -90,6 +90,26 @@ void ThreadSample::add_native_frames() {
     add(trace::FrameKind::native, frame.object, "", frame.address);
 }
 
+bool ThreadSample::is_known_to_be_idle() const {
+  constexpr std::array kServants{"/tqdm/_monitor.py",
+                                 "/torch/utils/data/_utils/pin_memory.py",
+                                 "/multiprocessing/queues.py",
+                                 "/torch/_inductor/",
+                                 "/wandb/",
+                                 "/tensorboard/"};
+  const trace::StackSample& sample = entry.sample;
+  std::string_view file;
+  std::string_view function;
+  for (const trace::StackFrame& frame : std::span(sample.frames).first(sample.frame_count)) {
+    if (std::string_view(&sample.text[frame.file]).ends_with("/threading.py")) continue;
+    file = &sample.text[frame.file];
+    if (function.empty()) function = &sample.text[frame.function];
+  }
+  if (!has_python_frames() || (function == "_worker" && file.ends_with("/concurrent/futures/thread.py"))) return true;
+  return !runs_users_code() &&
+         std::ranges::any_of(kServants, [&](const char* part) { return trace::contains(file, part); });
+}
+
 std::uint64_t ThreadSample::place() const {
   return trace::Hash(lines_).add(wait.resource == trace::Resource::store_key ? wait.name : "").value();
 }

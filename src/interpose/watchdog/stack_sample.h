@@ -21,6 +21,8 @@ class ThreadSample {
   void write_to(trace::StackEntry& place);
 
   bool has_python_frames() const { return line_ != 0; }
+  // Whether it has no Python frames, or is one of a library's that makes no call by itself.
+  bool is_known_to_be_idle() const;
   bool runs_users_code() const { return user_depth_ != kNoUserFrame; }
   // How many frames lie within the user's innermost.
   std::size_t user_depth() const { return user_depth_; }

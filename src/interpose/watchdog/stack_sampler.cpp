@@ -151,6 +151,17 @@ void look_at_the_rest(trace::Writer& writer, const Samples& known, std::uint64_t
   watch_for_idleness(writer.header(), sampler->meter->idle_ns());
 }
 
+// A hook sees only whether other Python threads exist, and nearly every real job has some.
+void look_for_other_callers(trace::ThreadEntry& waiter) {
+  if (trace::load(waiter.only_python_thread) != 0) return;
+  std::map<std::uint32_t, const char*> threads = list_python_threads(getpid());
+  const auto is_idle = [](const auto& thread) {
+    return ThreadSample(getpid(), thread.first, thread.second).is_known_to_be_idle();
+  };
+  if (threads.erase(trace::load(waiter.id)) != 0 && std::ranges::all_of(threads, is_idle))
+    trace::store(waiter.only_python_thread, 1);
+}
+
 void forget_activity() {
   delete std::exchange(sampler->meter, nullptr);
   sampler->children_due_ns = 0;
@@ -179,11 +190,12 @@ void sample_stacks_if_due(trace::Writer& writer, std::uint64_t now) {
   Samples known;
   bool is_in_a_call = false;
   for (const KnownThread& thread : known_threads()) {
-    const trace::ThreadEntry* entry = trace::load(thread.entry);
+    trace::ThreadEntry* entry = trace::load(thread.entry);
     if (entry == nullptr) continue;
     const std::uint32_t id = trace::load(entry->id);
     const bool waits = trace::load(entry->wait.kind) != trace::WaitKind::none;
     is_in_a_call = is_in_a_call || waits;
+    if (id != 0 && waits) look_for_other_callers(*entry);
     if (id == 0 || waits) {
       sampler->threads[entry->slot].line = 0;
     } else {

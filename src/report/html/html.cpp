@@ -162,6 +162,7 @@ std::string render_html(const Report& report) {
       {"more_findings", html_omission(diagnosis.findings.size(), findings.size(), "finding")},
       {"notes", html_notes(report)},
       {"buckets", html_buckets(overview.models, root == nullptr ? Ranks{} : root->culprit_ranks)},
+      {"mesh", html_mesh(overview.mesh, overview.groups)},
       {"graph", html_wait_graph(overview.groups)},
       {"calls", html_calls(overview.calls)},
       {"stacks", html_stacks(overview.groups)},

@@ -13,6 +13,7 @@ namespace whyhang {
 using PageData = nlohmann::json;
 
 PageData html_buckets(const std::vector<ModelBuckets>& models, const Ranks& culprits);
+PageData html_mesh(const Mesh& mesh, const std::vector<RankGroup>& groups);
 PageData html_wait_graph(const std::vector<RankGroup>& groups);
 PageData html_calls(const std::vector<CallTable>& tables);
 PageData html_stacks(const std::vector<RankGroup>& groups);

@@ -57,8 +57,24 @@ bool is_default_group(std::string_view key, std::string_view description) {
   return key == kDefaultGroupKey || description == "default_pg";
 }
 
+std::string_view mesh_dimension_in(std::string_view description) {
+  constexpr std::string_view kOfDeviceMesh = "mesh_";
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kOfMegatron{
+      {{"DATA_PARALLEL_GROUP", "dp"},
+       {"CONTEXT_PARALLEL_GROUP", "cp"},
+       {"TENSOR_MODEL_PARALLEL_GROUP", "tp"},
+       {"PIPELINE_MODEL_PARALLEL_GROUP", "pp"},
+       {"EXPERT_MODEL_PARALLEL_GROUP", "ep"}}};
+  if (description.starts_with(kOfDeviceMesh) && description != "mesh_default")
+    return description.substr(kOfDeviceMesh.size());
+  const auto* found = std::ranges::find(kOfMegatron, description, [](const auto& known) { return known.first; });
+  return found == kOfMegatron.end() ? "" : found->second;
+}
+
 std::string name_group(std::string_view key, std::string_view description) {
   if (is_default_group(key, description)) return "the default group";
+  if (const std::string_view dimension = mesh_dimension_in(description); !dimension.empty())
+    return "mesh dimension " + std::string(dimension);
   const bool is_described = !description.empty() && description != "undefined";
   return "group \"" + std::string(is_described ? description : key) + "\"";
 }

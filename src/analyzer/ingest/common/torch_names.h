@@ -15,6 +15,8 @@ BackendName backend_named(std::string_view name);
 trace::DataType torch_type_named(std::string_view name);
 
 bool is_default_group(std::string_view key, std::string_view description);
+// Empty unless a group with this description is a dimension of a mesh.
+std::string_view mesh_dimension_in(std::string_view description);
 // "the default group", or by its description if it has one.
 std::string name_group(std::string_view key, std::string_view description);
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "analyzer/ingest/common/torch_names.h"
 #include "analyzer/ingest/trace/process_trace.h"
 
 namespace whyhang {
@@ -155,8 +156,9 @@ GroupsByRef read_groups(TraceRefs& refs, Process& process) {
       const auto members = std::make_shared<std::vector<GlobalRank>>();
       for (const std::uint32_t rank : refs.trace().array<std::uint32_t>(entry.ranks))
         members->push_back(GlobalRank{static_cast<std::int32_t>(rank)});
-      latest_named[name] = &process.groups.emplace_back(ProcessGroup{
-          name, members, entry.world != 0 ? entry.world : default_groups, refs.site(entry.site), entry.ranks == 0});
+      latest_named[name] = &process.groups.emplace_back(
+          ProcessGroup{name, members, entry.world != 0 ? entry.world : default_groups, refs.site(entry.site),
+                       entry.ranks == 0, mesh_dimension_in(refs.text(entry.description))});
     }
     groups[ref] = value_at(latest_named, name);
   }

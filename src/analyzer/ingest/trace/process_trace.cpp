@@ -115,7 +115,8 @@ class ProcessReader {
   void read_replicas() {
     const ModelParts parts(trace_);
     for (const auto& [ref, entry] : trace_.all<trace::ModelEntry>()) {
-      Replica& replica = process_.replicas.emplace_back(read_replica(refs_, parts, ref, entry));
+      Replica& replica = (entry.wrapper == trace::Wrapper::ddp ? process_.replicas : process_.other_wrappers)
+                             .emplace_back(read_replica(refs_, parts, ref, entry));
       replica.process = &process_;
       replica.member = value_at(subjects_, entry.communicator).member;
       replicas_[ref] = &replica;
@@ -123,7 +124,11 @@ class ProcessReader {
     process_.wrappings = read_wrappings(refs_);
     for (const auto& [ref, entry] : trace_.all<trace::ModuleEntry>()) {
       if (entry.name != 0) modules_[ref] = refs_.job().keep_module(trace_.text(entry.name));
+      const Replica* replica = value_at(replicas_, entry.model);
+      if (replica != nullptr && entry.bucket < replica->buckets().size())
+        units_[ref] = &process_.units.emplace_back(ShardedUnit{replica, &replica->buckets()[entry.bucket]});
     }
+    for (const auto& [ref, entry] : trace_.all<trace::TrainingEntry>()) process_.training = entry;
   }
 
   DeviceReader read_device() {
@@ -151,7 +156,11 @@ class ProcessReader {
         replica->forwards.push_back(
             {record.sequence() + 1, record.step, refs_.site(record.site), (record.flags & trace::kNoSyncRecord) != 0});
         if (record.step == replica->round.step) replica->round.order = record.sequence() + 1;
-        in_forward = replica;
+        in_forward = replica->wrapper == trace::Wrapper::ddp ? replica : nullptr;
+      }
+      if (record.kind == trace::RecordKind::backward && replica != nullptr && !replica->forwards.empty()) {
+        replica->forwards.back().backward_order = record.sequence() + 1;
+        replica->forwards.back().no_sync = (record.flags & trace::kNoSyncRecord) != 0;
       }
       // A forward without gradients broadcasts the buffers too, and is no step.
       if (record.purpose != trace::Purpose::buffers && record.purpose != trace::Purpose::bucket_rebuild &&
@@ -196,6 +205,7 @@ class ProcessReader {
                           : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
                                                    : channel->tag,
                    .stack = refs_.stack(record.site)}));
+      place_in_training(process_.calls.back(), record);
       device.place(process_.calls.back(), *member, record);
     }
     // Threads that race may reach the ring in another order than the counter.
@@ -253,6 +263,21 @@ class ProcessReader {
   }
 
  private:
+  void place_in_training(Call& call, const trace::Record& record) {
+    call.has_step = call.replica != nullptr || (record.flags & trace::kSteppedRecord) != 0;
+    call.place = record.place;
+    if (call.is_of_fsdp()) call.unit = value_at(units_, record.model);
+    if (record.detail == 0) return;
+    const auto [known, is_new] = details_.try_emplace(record.detail);
+    if (is_new) {
+      if (const ParameterIndices numbers = trace_.array<std::uint32_t>(record.detail); !numbers.empty())
+        known->second.first = refs_.job().keep_indices({numbers.begin() + 1, numbers.end()});
+      if (const std::string_view shape = trace_.text(record.detail); !shape.empty())
+        known->second.second = refs_.job().keep_module(shape);
+    }
+    std::tie(call.missing, call.shape) = known->second;
+  }
+
   struct Subject {
     Member* member = nullptr;
     Channel* channel = nullptr;
@@ -267,6 +292,8 @@ class ProcessReader {
   std::unordered_map<trace::Ref, Subject> subjects_;
   std::unordered_map<trace::Ref, Replica*> replicas_;
   std::unordered_map<trace::Ref, const std::string_view*> modules_;
+  std::unordered_map<trace::Ref, const ShardedUnit*> units_;
+  std::unordered_map<trace::Ref, std::pair<const ParameterIndices*, const std::string_view*>> details_;
 };
 
 }  // namespace

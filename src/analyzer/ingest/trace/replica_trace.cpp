@@ -15,18 +15,20 @@ std::vector<Parameter> read_parameters(TraceRefs& refs, const trace::ModelEntry&
   const auto entries = refs.trace().array<trace::ParameterEntry>(model.parameters);
   const trace::Round& round = model.round;
   // The first step under static_graph launches its buckets without marking anything.
-  const bool all_launched = round.state == trace::RoundState::reducing || round.state == trace::RoundState::finished;
+  const bool all_launched = model.wrapper == trace::Wrapper::ddp &&
+                            (round.state == trace::RoundState::reducing || round.state == trace::RoundState::finished);
   const bool sees_use = std::ranges::any_of(entries, [](const auto& entry) { return entry.used_until_step != 0; });
   std::vector<Parameter> parameters;
   for (const trace::ParameterEntry& entry : entries) {
     const std::string_view name = refs.trace().text(entry.name);
     const bool knows_use = sees_use && entry.use_is_watched != 0;
     const bool marked = round.number != 0 && entry.ready_round == round.number;
+    const bool hooked = round.number != 0 && entry.hook_round == round.number;
     parameters.push_back({
         .name = name.empty() ? "parameter #" + std::to_string(parameters.size()) : std::string(name),
         .mixed_depth = entry.mixed_depth,
-        .ready = marked || all_launched,
-        .hooked = round.number != 0 && entry.hook_round == round.number,
+        .ready = marked || all_launched || (hooked && model.wrapper != trace::Wrapper::ddp),
+        .hooked = hooked,
         .mark = marked ? entry.mark : trace::Mark::unknown,
         .use_in_forward = !knows_use                           ? Use::unknown
                           : entry.used_until_step > round.step ? Use::used
@@ -42,6 +44,8 @@ std::vector<Parameter> read_parameters(TraceRefs& refs, const trace::ModelEntry&
         .use_site = refs.site(entry.use_site),
         .outside_use_site = refs.site(entry.outside_use_site),
         .nested_use_site = refs.site(entry.nested_use_site),
+        .is_reduced =
+            model.wrapper == trace::Wrapper::fsdp2 ? marked : hooked && round.state == trace::RoundState::finished,
     });
   }
   return parameters;
@@ -112,7 +116,8 @@ Replica read_replica(TraceRefs& refs, const ModelParts& parts, trace::Ref ref, c
                   .applied_unreduced = occurrences(model.applied_unreduced),
                   .elements = model.elements,
                   .source = read_model_source(refs, value_at(parts.sources, ref)),
-                  .world = model.world};
+                  .world = model.world,
+                  .wrapper = model.wrapper};
   if (round.marked_twice != 0 && round.marked_twice <= replica.parameters.size()) {
     replica.round.marked_twice = round.marked_twice - 1;
   }

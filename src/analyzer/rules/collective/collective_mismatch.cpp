@@ -24,7 +24,8 @@ Ranks ranks_outside_backward(const Root& root) {
 }
 
 bool are_of_different_modules(const Call& left, const Call& right) {
-  return left.module != nullptr && right.module != nullptr && left.module != right.module;
+  return left.is_of_fsdp() && right.is_of_fsdp() && left.module != nullptr && right.module != nullptr &&
+         left.module != right.module;
 }
 
 bool is_of_zero(const Call& call) {
@@ -61,6 +62,9 @@ std::string_view advise(const Call& left, const Call& right) {
   if (one.peer != other.peer) return "pass the same root (src or dst) on every rank; broadcast it first if it varies";
   if (one.reduction != other.reduction) return "pass the same reduction on every rank";
   if (one.type != other.type) return "convert the tensor to the same type on every rank";
+  if (left.module != nullptr && !left.is_of_fsdp() && left.function.empty())
+    return "ranks that share a layer need inputs of the same shape: give them the same batch, not one for each global "
+           "rank";
   return "pass the same number of elements on every rank: pad to a common size, or exchange the sizes first";
 }
 

@@ -112,8 +112,10 @@ Outcome collective_order(const Root& root) {
   const Participant& odd = blame.culprits.front();
   const Participant& usual = blame.is_tie ? sides.back().front() : blame.others.front();
   finding.summary =
-      blame.is_tie || sides.size() > 2
-          ? fmt::format("{} wait for each other in a cycle of calls", name_ranks(ranks_of(root.callers)))
+      blame.is_tie ? fmt::format("{} wait for each other in a cycle of calls", name_ranks(ranks_of(root.callers)))
+      : sides.size() > 2
+          ? fmt::format("{} entered {}{}, and now {} wait for each other", name_ranks({odd.rank()}), name_call(odd),
+                        name_group_of(odd), name_ranks(ranks_of(root.callers)))
           : fmt::format("{} entered {}{} while {} entered {}{}", name_ranks(finding.culprit_ranks), name_call(odd),
                         name_group_of(odd), name_ranks(ranks_of(blame.others)),
                         name_call(usual) == name_call(odd) ? "it" : name_call(usual), name_group_of(usual));

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -22,6 +23,12 @@ Outcome backward_skipped(const Root& root, const std::optional<StepFault>& found
   } else {
     finding.summary = fmt::format("{} skipped backward calls, and with them gradient reductions, from step {} on", who,
                                   *finding.step);
+  }
+  // The ranks of DDP go on pairing their buckets, and reach different calls only much later.
+  if (culprit.replica->wrapper != trace::Wrapper::ddp && finding.step >= culprit.steps - std::min(culprit.steps, 2U)) {
+    Finding with_branches = finding;
+    add_branches(with_branches, fault.blame);
+    finding.locations = std::move(with_branches.locations);
   }
   if (culprit.replica->round.state == trace::RoundState::backward_raised)
     finding.details.emplace_back("its latest backward raised, and the program went on");

@@ -25,6 +25,9 @@ Outcome no_sync_mismatch(const Root& root, const std::optional<StepFault>& found
   }
   finding.help =
       "enter no_sync in the same steps on every rank: decide by the step's number, or all_reduce the decision first";
+  if (odd.replica->wrapper == trace::Wrapper::fsdp2)
+    finding.help =
+        "call set_requires_gradient_sync alike on every rank: decide by the step's number, or all_reduce the decision";
   return finding;
 }
 

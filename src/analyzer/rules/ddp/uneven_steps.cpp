@@ -24,6 +24,9 @@ Outcome uneven_steps(const Root& root, const std::optional<StepFault>& found) {
   }
   finding.help =
       "give every rank equally many batches and all_reduce any decision to stop, or loop inside `with Join([model]):`";
+  if (done.replica->wrapper != trace::Wrapper::ddp)
+    finding.help =
+        "give every rank equally many batches, by dropping or padding the last, and all_reduce any decision to stop";
   if (add_branches(finding, fault.blame) == kAdviceOnJoin) finding.help = kAdviceOnJoin;
   return finding;
 }

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-import signal
 import sys
-import traceback
 import weakref
 from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
+import _whyhang_guard
+import _whyhang_patches
+import _whyhang_wrappers as wrappers
 import torch
-from _whyhang_fsdp import modules_of_fully_shard, modules_of_wrapper
 from _whyhang_graph import Edge
+from _whyhang_guard import entry_point, reads
+from _whyhang_modules import modules_of_fully_shard, modules_of_wrapper, running_modules
 from _whyhang_opcodes import Opcode, list_opcodes
 from _whyhang_source import Source, find_source
 from _whyhang_tracker import Answer, Tracker
@@ -28,32 +28,6 @@ trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
 
 # The code that holds a forward's output, once it has been found.
 ending_forward: list[CodeType | None] = [None]
-
-
-def raised_by_signal_handler(error: Exception) -> bool:
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    functions: list[Any] = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
-    codes = {
-        getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)
-        for function in functions
-    }
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
-def entry_point(function: Callable[..., object]) -> Callable[..., object]:
-    """Keeps the job's tensor subclasses and modes out of it, and turns our own errors into a string."""
-
-    @functools.wraps(function)
-    def guarded(*arguments: int) -> object:
-        try:
-            with torch._C.DisableTorchFunction():
-                return function(*arguments)
-        except Exception as error:
-            if raised_by_signal_handler(error):
-                raise
-            return f"{type(error).__name__} in {function.__name__}"
-
-    return guarded
 
 
 def locals_of(file: str, *names: str, due_in: str = "") -> Mapping[str, Any] | None:
@@ -201,10 +175,52 @@ def is_in_fused_step(key: int) -> bool:
     )
 
 
-@entry_point
-def name_sharded_modules() -> list[tuple[int, str]]:
+@reads("the names of modules")
+def name_modules() -> list[tuple[int, str]]:
     found = locals_of("fsdp/_runtime_utils.py", "state")
-    return [*modules_of_fully_shard(), *(modules_of_wrapper(found["state"]) if found else ())]
+    return [*running_modules(), *modules_of_fully_shard(), *(modules_of_wrapper(found["state"]) if found else ())]
+
+
+def connect(listener: Callable[..., None], reporter: Callable[[str], None]) -> None:
+    _whyhang_patches.listeners.append(listener)
+    _whyhang_guard.reporters.append(reporter)
+
+
+patch_frameworks = entry_point(_whyhang_patches.patch_what_is_imported)
+
+
+def key_of_entering(kind: int) -> int | None:
+    if not torch.is_grad_enabled():
+        return None
+    if kind == wrappers.FSDP2:
+        root = (locals_of("/_fsdp_state.py", "self", due_in="_root_pre_forward") or {})["self"]
+    elif kind == wrappers.FSDP:
+        root = (locals_of("fsdp/_runtime_utils.py", "state", due_in="_root_pre_forward") or {})["state"]
+    else:
+        root = _whyhang_patches.entering[0]
+    return None if kind == wrappers.FSDP and root._is_root is False else wrappers.key_of_root(kind, root)
+
+
+def key_in_backward(kind: int) -> int | None:
+    if kind == wrappers.FSDP2:
+        return wrappers.keys.get((locals_of("/_fsdp_param_group.py", "self") or {})["self"].comm_ctx)
+    return wrappers.keys.get((locals_of("fsdp/_runtime_utils.py", "state") or {})["state"]._exec_order_data)
+
+
+def for_each_kind(function: Callable[[int], object], kind_of: Callable[[int], int]) -> Callable[[int], object]:
+    guarded = {kind: reads(detail)(function) for kind, detail in wrappers.DETAILS.items()}
+    return lambda number: guarded[kind_of(number)](number)
+
+
+def kind_of_key(key: int) -> int:
+    return wrappers.roots[key - 1][0]
+
+
+find_entering_wrapper = for_each_kind(key_of_entering, int)
+find_wrapper_in_backward = for_each_kind(key_in_backward, int)
+describe_wrapper = for_each_kind(wrappers.describe, kind_of_key)
+list_leaves = for_each_kind(wrappers.leaves, kind_of_key)
+skips_reduction = for_each_kind(lambda key: not wrappers.reduces(key), kind_of_key)
 
 
 @entry_point

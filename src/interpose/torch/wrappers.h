@@ -1,0 +1,28 @@
+// Models under FSDP, DeepSpeed or Megatron-Core. They are recorded like DDP's, but without a Reducer to tell of them:
+// a forward comes from the adapter or a range, and the uses and gradients of parameters come from autograd.
+#pragma once
+
+#include <cstdint>
+
+#include "interpose/calls/threads.h"
+#include "interpose/torch/abi.h"
+#include "trace/ddp_entries.h"
+
+namespace whyhang::interpose::torch {
+
+// These take the GIL.
+void begin_wrapped_forward(trace::Wrapper wrapper);
+void begin_sharded_backward(trace::Wrapper wrapper);
+
+void end_wrapped_backward(bool raised);
+
+[[gnu::visibility("hidden")]] inline constinit bool watches_wrapped_parameters = false;
+void note_wrapped_use(const Tensor& leaf, const void* accumulator);
+Returned<3> accumulate_gradient(Returned<3> (*real)(void*, void*), void* accumulator, void* gradients);
+
+// Of FSDP2's group of parameters. Its name is none for any other object.
+trace::ModuleEntry describe_unit(trace::Writer& writer, const void* object);
+// Marks the parameters in the Python list as reduced, and returns the numbers of the unit's others, after their count.
+trace::Ref note_reduction_of_unit(trace::Writer& writer, const void* unit, const char* list);
+
+}  // namespace whyhang::interpose::torch
