@@ -53,7 +53,7 @@ struct Occurrences {
   Ref latest_site;
 };
 
-enum class Wrapper : std::uint8_t { ddp, fsdp, fsdp2, deepspeed, megatron };
+enum class Wrapper : std::uint8_t { ddp, fsdp, fsdp2, deepspeed, megatron, python_reducer };
 
 struct ModelEntry {
   static constexpr EntryKind kKind = EntryKind::model;

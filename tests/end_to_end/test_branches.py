@@ -22,6 +22,7 @@ THREADS_AND_LOCKS = {
     "threads_overlap_in_one_order": ("concurrent-collectives", [0, 1], "is luck"),
     "threads_take_turns": None,
     "finds_its_own_signal_handler": None,
+    "drops_and_collects_tracebacks": None,
     "frees_a_long_chain_of_exceptions": None,
     "all_agree_on_a_signal": None,
     "waits_under_flock": ("deadlock-outside-collectives", LAST, "holds a file lock in barrier", "lock(file"),
@@ -49,7 +50,10 @@ def test_shared_groups_held_locks_and_chains_are_told_from_their_lookalikes(tmp_
 
 @pytest.mark.long
 def test_a_checkpoint_in_the_background_needs_a_group_of_its_own(tmp_path):
-    cases = {"saves_on_the_training_group": ("concurrent-collectives", [0, 1, 2]), "saves_on_its_own_group": None}
+    cases = {
+        "saves_on_the_training_group": ("concurrent-collectives", [0, 1, 2], "dcp.async_save("),
+        "saves_on_its_own_group": None,
+    }
     assert_each(tmp_path, "branch_faults.py", cases)
 
 

@@ -24,6 +24,9 @@ RARE = {
     "drops_an_experts_result": (LEFT_OUT, LAST, "layers.1.experts.0", "expert(x)"),
     "leaves_out_a_head": (LEFT_OUT, LAST, "the result of head"),
     "all_leave_out_a_head": None,
+    "has_an_idle_expert_under_python_reducer": (UNUSED, LAST, "layers.1.experts.1"),
+    "skips_a_backward_under_python_reducer": ("backward-skipped", LAST, "backward of step 2"),
+    "trains_under_python_reducer": None,
     "reduces_along_another_dimension": ("collective-missing", LAST, "mesh dimension rows"),
     "saves_alone": (MISMATCH, LAST, "for the plan of dcp.save", "dcp.save({"),
     "pipelines_in_step": None,
@@ -41,6 +44,12 @@ def test_the_common_faults_are_proven_and_shown_on_the_mesh(tmp_path):
     page = execute(WHYHANG, "analyze", "--format=html", tmp_path / "skips_a_backward").stdout
     assert "<th>shards 1</th>" in page
     assert "<th>replicas 1</th>" in page
+
+
+@pytest.mark.long
+def test_the_common_faults_are_found_though_the_host_runs_ahead_of_nccl(tmp_path):
+    cases = COMMON | {name: RARE[name] for name in ("leaves_out_a_head", "accumulates_alone", "all_accumulate")}
+    assert_each(tmp_path, "parallel_faults.py", cases, backend="nccl", ranks=4)
 
 
 @pytest.mark.long

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import gc
 import os
 import signal
 import sys
@@ -160,7 +161,6 @@ def threads_take_turns():
 
 def train_beside_a_save(group):
     """Every rank's save is slow to write, so that the main thread's call falls between the same two of its own."""
-    import torch.distributed.checkpoint as dcp
 
     class SlowWriter(dcp.FileSystemWriter):
         def write_data(self, plan, planner):
@@ -192,6 +192,18 @@ def frees_a_long_chain_of_exceptions():
     for index in range(300_000):
         error = (ValueError, OwnError)[index // 1000 % 2]()
         error.__context__, latest = latest, error
+
+
+def drops_and_collects_tracebacks():
+    for drops in (True, False):
+        try:
+            int("seven")
+        except ValueError as error:
+            error.cycle = None if drops else error
+            if drops:
+                error.__traceback__ = None
+            reduce(1)
+        gc.collect()
 
 
 def finds_its_own_signal_handler():
@@ -257,6 +269,8 @@ def waits_after_the_lock():
     dist.barrier()
 
 
+if sys.argv[1].startswith("saves"):  # it is slow to import
+    import torch.distributed.checkpoint as dcp
 rank, world = start()
 is_last = rank == world - 1
 globals()[sys.argv[1]]()

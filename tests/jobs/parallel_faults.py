@@ -13,6 +13,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe, ScheduleInterleaved1F1B
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
 
 
 class Block(nn.Module):
@@ -102,7 +103,7 @@ def all_accumulate():
 
 
 def change_a_layer(model, **attributes):
-    train(model, prepare=lambda: vars(model.layers[1]).update(attributes))
+    train(model, prepare=lambda: vars(getattr(model, "module", model).layers[1]).update(attributes))
 
 
 def has_an_idle_expert():
@@ -133,6 +134,24 @@ def leaves_out_a_head():
 
 def all_leave_out_a_head():
     train(shard(), heads=1)
+
+
+def under_python_reducer(compiles=False):
+    torch._dynamo.config.optimize_ddp = "python_reducer"
+    wrapped = DistributedDataParallel(Model())
+    return torch.compile(wrapped, backend="aot_eager") if compiles else wrapped
+
+
+def has_an_idle_expert_under_python_reducer():
+    change_a_layer(under_python_reducer(compiles=True), idle=1 if is_last else None)
+
+
+def skips_a_backward_under_python_reducer():
+    train(under_python_reducer(), skips=is_last)
+
+
+def trains_under_python_reducer():
+    change_a_layer(under_python_reducer(compiles=True), idle=1)
 
 
 def has_a_shorter_sequence():

@@ -179,7 +179,9 @@ def test_deepspeed_is_left_alone(port):
 @pytest.mark.parametrize(
     ("scenario", "code", "culprits", "line", "advice"),
     [
-        ("skips_a_layer", MISMATCH, TIE, "engine.backward(", "ZeRO"),
+        ("skips_a_layer", UNUSED, [1], "engine.backward(", "on every rank"),
+        ("skips_a_backward", "backward-skipped", [1], "dist.barrier()", "all ranks or on none"),
+        ("runs_short", "uneven-steps", TIE, "engine.backward(", "equally many batches"),
         ("skips_a_sharded_layer", MISMATCH, [1], "return self.head(", "ZeRO"),
         ("saves_on_one_rank", "collective-missing", TIE, "engine.save_checkpoint(", "move the call out"),
     ],

@@ -198,21 +198,24 @@ std::optional<StepFault> compare_steps(std::vector<Stepping> ranks, const Root& 
     return fault;
   }
   const std::uint32_t most = std::ranges::max(ranks, {}, &Stepping::steps).steps;
-  StepFault fault = split_into_fault(
-      StepFaultKind::uneven, ranks, [&](const Stepping& rank) { return rank.steps < most && !is_inside_a_step(rank); });
-  const auto has_ended = [&](const Stepping& rank) { return has_run_out(rank, last_forward_of(rank), order) == true; };
+  const auto has_ended = [&](const Stepping& rank) {
+    const Site* forward = last_forward_of(rank);
+    return rank.steps < most && !is_inside_a_step(rank) &&
+           (has_run_out(rank, forward, order) == true ||
+            (std::ranges::count(rank.replica->forwards, forward, &Forward::site) > 1 &&
+             order.has_left_library_loop_of(forward, rank.participant->site())));
+  };
+  StepFault fault = split_into_fault(StepFaultKind::uneven, ranks, has_ended);
   // A forward from another line, such as an evaluation on one rank, is no step more.
   const Stepping& usual = fault.stepping.front();
   if (fault.elsewhere.empty() || !is_inside_a_step(usual) ||
-      last_forward_of(usual) != last_forward_of(fault.elsewhere.front()) ||
-      !std::ranges::all_of(fault.elsewhere, has_ended))
+      last_forward_of(usual) != last_forward_of(fault.elsewhere.front()))
     return std::nullopt;
-  std::vector<Side> sides(2);
-  for (const Stepping& rank : fault.stepping) sides[0].push_back(*rank.participant);
-  for (const Stepping& rank : fault.elsewhere) sides[1].push_back(*rank.participant);
-  const bool is_clear = root.kind == RootKind::cycle && sides[0].size() != sides[1].size();
-  fault.blame = is_clear ? blame_for(sides[0].size() < sides[1].size() ? fault.stepping : fault.elsewhere, everyone)
-                         : pick_odd_ranks(split_by_call(everyone, root.kind), 0);
+  // The ranks that are still stepping may be in different groups and calls, and yet they are one side.
+  const bool is_clear = root.kind == RootKind::cycle && fault.stepping.size() != fault.elsewhere.size();
+  fault.blame =
+      is_clear ? blame_for(fault.stepping.size() < fault.elsewhere.size() ? fault.stepping : fault.elsewhere, everyone)
+               : pick_odd_ranks(split_by_call(everyone, root.kind), 0);
   return fault;
 }
 

@@ -4,6 +4,8 @@
 #include <map>
 #include <ranges>
 
+#include "analyzer/match/deaths.h"
+
 namespace whyhang {
 namespace {
 
@@ -19,6 +21,12 @@ std::uint32_t step_at(const Participant& participant, const Replica& replica) {
   if (participant.call == nullptr) return replica.round.step;
   const auto later = std::ranges::upper_bound(replica.forwards, participant.call->order, {}, &Forward::order);
   return later == replica.forwards.begin() ? replica.round.step : std::prev(later)->step;
+}
+
+template <typename Range>
+bool were_all_used(const Replica& replica, Range& indices) {
+  return std::ranges::all_of(
+      indices, [&](std::uint32_t index) { return replica.parameters[index].use_in_forward == Use::used; });
 }
 
 // What all lack is legal.
@@ -38,10 +46,7 @@ std::optional<UnevenGradients> compare_gradients(const std::vector<RankGradients
     if (found.replica != nullptr) continue;
     found.replica = rank.replica;
     found.step = step_at(*rank.participant, *rank.replica);
-    found.were_computed_with =
-        found.step == rank.replica->round.step && std::ranges::all_of(uneven, [&](std::uint32_t index) {
-          return rank.replica->parameters[index].use_in_forward == Use::used;
-        });
+    found.were_computed_with = found.step == rank.replica->round.step && were_all_used(*rank.replica, uneven);
   }
   return found.replica == nullptr ? std::nullopt : std::optional(found);
 }
@@ -124,18 +129,16 @@ std::optional<UnevenGradients> of_a_whole_unit(const Root& root) {
   return found;
 }
 
-// Only the latest step is known. Until its backward has ended, only the parameters that its forward left out are sure.
+// Under ZeRO and python_reducer only the latest step is known. Until its backward has ended, only the parameters that
+// its forward left out are sure.
 std::optional<UnevenGradients> of_the_latest_step(const Root& root, const Replica& model) {
   std::vector<RankGradients> ranks;
-  for (const Participants* participants : {&root.callers, &root.absent}) {
-    for (const Participant& participant : *participants) {
-      const std::deque<Replica>& own = participant.process->other_wrappers;
-      const auto replica = std::ranges::find(own, model.identity, &Replica::identity);
-      if (replica == own.end() || replica->steps != model.steps ||
-          replica->round.state < trace::RoundState::in_backward)
-        return std::nullopt;
-      ranks.push_back({&participant, &*replica, {}});
-    }
+  for (const Participant& participant : root.callers) {
+    const std::deque<Replica>& own = participant.process->other_wrappers;
+    const auto replica = std::ranges::find(own, model.identity, &Replica::identity);
+    if (replica == own.end() || replica->steps != model.steps || replica->round.state < trace::RoundState::in_backward)
+      return std::nullopt;
+    ranks.push_back({&participant, &*replica, {}});
   }
   for (RankGradients& rank : ranks) {
     for (std::uint32_t index = 0; index < rank.replica->parameters.size(); ++index) {
@@ -152,24 +155,43 @@ std::optional<UnevenGradients> of_the_latest_step(const Root& root, const Replic
   return compare_gradients(ranks);
 }
 
+// When it overlaps the reduction with the backward, Megatron-Core raises if a gradient that it used to get is missing.
+std::optional<UnevenGradients> of_ranks_that_raised(const Root& root) {
+  UnevenGradients found;
+  for (const Participant& participant : root.absent) {
+    for (const Replica& replica : participant.process->other_wrappers) {
+      if (replica.wrapper != trace::Wrapper::megatron || replica.find_unused_parameters ||
+          replica.round.state != trace::RoundState::finished || replica.forwards.empty() ||
+          replica.forwards.back().no_sync || fatal_exception_of(*participant.process) == nullptr)
+        continue;
+      Indices lacking;
+      for (std::uint32_t index = 0; index < replica.parameters.size(); ++index) {
+        if (replica.parameters[index].ever_hooked && !replica.parameters[index].hooked) lacking.insert(index);
+      }
+      if (lacking.empty()) continue;
+      found.blame.culprits.push_back(participant);
+      if (found.replica == nullptr)
+        found = {found.blame, &replica, lacking, replica.round.step, were_all_used(replica, lacking)};
+    }
+  }
+  return found.blame.culprits.size() < root.absent.size() ? std::nullopt : std::optional(found);
+}
+
 }  // namespace
 
 std::optional<UnevenGradients> find_uneven_gradients(const Root& root) {
-  if (root.kind == RootKind::mismatch) {
-    if (auto found = within_one_unit(root)) return found;
-    if (auto found = of_a_whole_unit(root)) return found;
-  }
-  const auto reducer = std::ranges::find_if(root.callers, [](const Participant& participant) {
-    return participant.call != nullptr && (participant.call->purpose == trace::Purpose::zero_gradients ||
-                                           participant.call->purpose == trace::Purpose::megatron_gradients);
-  });
-  if (reducer == root.callers.end()) return std::nullopt;
-  for (const Replica& model : reducer->process->other_wrappers) {
-    // Megatron-Core raises at once, while ZeRO reduces buckets of other sizes.
-    const bool fits =
-        root.kind == RootKind::mismatch || (model.wrapper == trace::Wrapper::megatron && root.kind != RootKind::cycle);
-    if (auto found = fits && !model.find_unused_parameters ? of_the_latest_step(root, model) : std::nullopt)
-      return found;
+  if (root.kind == RootKind::death) return of_ranks_that_raised(root);
+  if (root.kind != RootKind::mismatch) return std::nullopt;
+  if (auto found = within_one_unit(root)) return found;
+  if (auto found = of_a_whole_unit(root)) return found;
+  for (const Replica& model : root.callers.front().process->other_wrappers) {
+    const auto reduces = [&](const Participant& participant) {
+      return model.wrapper == trace::Wrapper::python_reducer
+                 ? participant.call->in_backward
+                 : participant.call->purpose == trace::Purpose::zero_gradients;
+    };
+    if (model.find_unused_parameters || std::ranges::none_of(root.callers, reduces)) continue;
+    if (auto found = of_the_latest_step(root, model)) return found;
   }
   return std::nullopt;
 }

@@ -49,6 +49,15 @@ std::optional<bool> SiteOrder::has_left_loop_of(const Site* earlier, const Site*
   return !has_left && has_all_users_frames(earlier) ? false : has_left;
 }
 
+bool SiteOrder::has_left_library_loop_of(const Site* earlier, const Site* later) {
+  if (earlier == nullptr || later == nullptr) return false;
+  for (const Site* frame = earlier; frame != nullptr; frame = frame->caller) {
+    if (frame->jumps == nullptr || !flow_of(*frame).loops_around(frame->offset).empty()) return false;
+  }
+  const Site* same = frame_in_same_function(later, *earlier);
+  return same != nullptr ? same->line != earlier->line : is_outside(*earlier, later);
+}
+
 std::vector<Site> SiteOrder::find_conditions(const Site* call, const Site* other) {
   std::vector<Site> conditions;
   for (const Site* frame = call; frame != nullptr && other != nullptr; frame = frame->caller) {

@@ -18,6 +18,9 @@ class SiteOrder {
  public:
   // Whether `later` lies outside those loops around `earlier`. None if what was recorded does not tell.
   std::optional<bool> has_left_loop_of(const Site* earlier, const Site* later, Loops which = Loops::innermost);
+  // Whether `earlier` starts a library's loop, as `trainer.train()` does, and `later` is not made from within that.
+  // The caller must know that `earlier` has come more than once.
+  bool has_left_library_loop_of(const Site* earlier, const Site* later);
 
   // The conditions under which the call or one of its callers stands and `other` does not, from the innermost.
   std::vector<Site> find_conditions(const Site* call, const Site* other);

@@ -163,6 +163,7 @@ constexpr std::string_view name_of(trace::Wrapper wrapper) {
     case trace::Wrapper::fsdp2: return "FSDP2";
     case trace::Wrapper::deepspeed: return "DeepSpeed";
     case trace::Wrapper::megatron: return "Megatron-Core";
+    case trace::Wrapper::python_reducer: return "DDP's python_reducer";
     default: return "DDP";
   }
 }

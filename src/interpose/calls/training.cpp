@@ -34,12 +34,14 @@ void begin_step_after_update() {
 
 // A schedule that is imported late is watched only from its second step on.
 void begin_pipeline_step(trace::Writer& writer, std::uint32_t microbatches) {
+  if (training->pipeline_steps != 0 && !std::exchange(training->has_run_a_microbatch, false)) return;  // told twice
   if (training->pipeline_steps == 0) training->pipeline_steps = training->updates;
   set_step(writer, trace::StepSource::pipeline, training->pipeline_steps++);
   trace::store(training->entry->microbatches, microbatches);
 }
 
 void set_pipeline_place(trace::PipelinePlace place) {
+  training->has_run_a_microbatch = true;
   if (trace::TrainingEntry* entry = trace::load(training->entry)) entry->place = place;
 }
 

@@ -13,6 +13,7 @@ struct TrainingState {
   trace::TrainingEntry* entry;
   bool has_new_gradients;
   bool is_step_over;
+  bool has_run_a_microbatch;
   std::uint32_t updates;
   std::uint32_t pipeline_steps;
 };

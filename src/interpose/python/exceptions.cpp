@@ -31,8 +31,8 @@ struct Origin {
 // A traceback runs from the frame that has the exception now to the one that raised it.
 Origin origin_of(trace::Writer& writer, const char* exception) {
   Origin origin{};
-  for (const char* traceback = python_pointer(exception, python_layout()->exception_trace); traceback != nullptr;
-       traceback = python_pointer(traceback, kTracebackNext)) {
+  for (const char* traceback = traceback_in(exception, python_layout()->exception_trace); traceback != nullptr;
+       traceback = traceback_in(traceback, kTracebackNext)) {
     const PythonLine place = place_in_traceback<OwnMemory>(traceback);
     const trace::FrameKind kind = kind_of(writer, place);
     if (kind == trace::FrameKind::package) origin.innermost = place;
@@ -50,9 +50,9 @@ constinit std::atomic<std::uint64_t> line_of_failed_store = 0;
 
 // A program may raise PyTorch's classes too, or derive its own from them.
 bool is_about_peers(trace::Writer& writer, const char* exception) {
-  const char* innermost = python_pointer(exception, python_layout()->exception_trace);
+  const char* innermost = traceback_in(exception, python_layout()->exception_trace);
   if (innermost == nullptr) return false;
-  while (const char* next = python_pointer(innermost, kTracebackNext)) innermost = next;
+  while (const char* next = traceback_in(innermost, kTracebackNext)) innermost = next;
   const PythonLine place = place_in_traceback<OwnMemory>(innermost);
   if (place.line_key() == line_of_failed_store) return true;
   return is_instance(exception, &distributed_error) &&
@@ -119,7 +119,7 @@ bool is_freed_by_its_catcher(const char* traceback) {
 }
 
 void on_freed(const char* exception) {
-  const char* traceback = python_pointer(exception, python_layout()->exception_trace);
+  const char* traceback = traceback_in(exception, python_layout()->exception_trace);
   trace::Writer* writer = traceback != nullptr && this_thread().registered ? recorder() : nullptr;
   if (writer == nullptr || !is_freed_by_its_catcher(traceback)) return;
   const Origin origin = origin_of(*writer, exception);
@@ -128,7 +128,7 @@ void on_freed(const char* exception) {
 }
 
 bool has_reached_the_top(const char* exception) {
-  const char* traceback = python_pointer(exception, python_layout()->exception_trace);
+  const char* traceback = traceback_in(exception, python_layout()->exception_trace);
   const std::string outermost = traceback == nullptr ? "" : place_in_traceback<OwnMemory>(traceback).function();
   return outermost == "<module>" || outermost == "_run_module_as_main";
 }

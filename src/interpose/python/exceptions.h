@@ -23,6 +23,15 @@ const char* exception_being_handled(const char* thread) {
   return nullptr;
 }
 
+// Null at its end. A program may set a traceback to None, and the garbage collector may have emptied one.
+template <typename Memory = OwnMemory>
+const char* traceback_in(const char* object, std::size_t field) {
+  const char* traceback = python_pointer<Memory>(object, field);
+  const bool is_whole = traceback != nullptr && traceback != reinterpret_cast<const char*>(python().none) &&
+                        python_pointer<Memory>(traceback, kTracebackFrame) != nullptr;
+  return is_whole ? traceback : nullptr;
+}
+
 template <typename Memory>
 BasicPythonLine<Memory> place_in_traceback(const char* traceback) {
   const PythonLayout* layout = python_layout();

@@ -71,6 +71,8 @@ struct KnownStack {
   std::int16_t depth_of_reduction = -1;
 };
 EntryCache<KnownStack, 4096> stacks;
+EntryCache<trace::Ref, 2> line_of_save;  // it has one key
+constexpr std::uint64_t kLatestSave = 0x5a5e;
 
 [[gnu::cold, gnu::noinline]] CodeFacts learn_facts(trace::Writer& writer, PythonLine place) {
   const std::string file = place.file();
@@ -137,6 +139,8 @@ KnownStack find_users_site(trace::Writer& writer, PythonFrame frame) {
     found.depth_of_module = trace::is_of_fsdp(call.purpose) ? depth : std::int16_t{-1};
   }
   call.in_user_code = kept > 0;
+  if (kept == 0 && saving_frame.code != nullptr) call.site = line_of_save.get(kLatestSave);
+  if (call.site != 0) return found;
   if (package_frame.code == nullptr) package_frame = saving_frame;
   if (kept == 0 && package_frame.code != nullptr) user_frames[kept++] = package_frame;
   call.site = site_of(writer, std::span(user_frames).first(kept));
@@ -240,6 +244,13 @@ bool is_called_from(std::string_view end_of_path) {
     if (frame.place().file().ends_with(end_of_path)) return true;
   }
   return false;
+}
+
+void note_start_of_background_save(trace::Writer& writer) {
+  const trace::Ref site = read_python_stack(writer).site;
+  if (line_of_save.get(kLatestSave) == site) return;
+  line_of_save.set(kLatestSave, site);
+  stacks.clear();
 }
 
 void set_module_readers(ModuleReaders given) { *readers = given; }

@@ -37,6 +37,9 @@ trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_vie
 // Whether the calling thread is inside a function of that file. It needs no trace, and is slow.
 bool is_called_from(std::string_view end_of_path);
 
+// The thread of dcp.async_save has no frame of the user's, so its calls get the line that is running now.
+void note_start_of_background_save(trace::Writer& writer);
+
 // These get the first arguments of PyTorch's functions.
 struct ModuleReaders {
   trace::Ref (*find_module)(trace::Writer& writer, const void* object);

@@ -38,6 +38,7 @@ class EntryCache : EntryCacheBase {
  public:
   EntryCache() : EntryCacheBase([](EntryCacheBase& cache) { static_cast<EntryCache&>(cache).map_->clear(); }) {}
 
+  void clear() { map_->clear(); }
   Value* find(std::uint64_t key) { return map_->find(key); }
   Value get(std::uint64_t key) { return map_->get(key); }
   void set(std::uint64_t key, const Value& value) {

@@ -47,7 +47,7 @@ void give_up(const std::string& reason) {
   record_notice(*adapter.why_broken);
 }
 
-enum class Event : std::uint8_t { begins_step, runs, transfers, begins_forward };
+enum class Event : std::uint8_t { begins_step, runs, transfers, begins_forward, starts_save };
 
 Object* on_event(Object*, Object* const* arguments, ssize_t count) {
   std::array<std::int64_t, 5> numbers{};
@@ -65,6 +65,7 @@ Object* on_event(Object*, Object* const* arguments, ssize_t count) {
     case Event::runs: set_pipeline_place(place); break;
     case Event::transfers: expect_transfer(reinterpret_cast<const void*>(buffer), place); break;
     case Event::begins_forward: begin_wrapped_forward(static_cast<trace::Wrapper>(first)); break;
+    case Event::starts_save: note_start_of_background_save(*writer); break;
   }
   return new_none();
 }

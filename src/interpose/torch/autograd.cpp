@@ -39,6 +39,7 @@ ScopedBackward::ScopedBackward(bool restricted_inputs) : restricted_inputs_(rest
   if (++this_thread().backward_depth > 1 || writer == nullptr || registered_thread(*writer).is_autograd_worker) return;
   outermost_caller_ = find_caller(*writer);
   lend_to_autograd_workers(*outermost_caller_);
+  begin_any_backward(*writer);
   trace::fetch_add(*running_backwards, 1);
 }
 

@@ -12,6 +12,7 @@
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
 #include "interpose/torch/adapter.h"
+#include "interpose/torch/wrappers.h"
 
 namespace whyhang::interpose::torch::ddp {
 namespace {
@@ -117,6 +118,7 @@ void forget_replica(LiveReplica& slot) {
 }
 
 void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
+  adopt_python_reducer(writer);
   const std::int64_t key = trace::fetch_add(state->adapter_keys, 1);
   const Value description = call_adapter(AdapterFunction::adopt_model, {key});
   const std::uint64_t identity = identify_model(description);  // it counts, whether or not it is recorded

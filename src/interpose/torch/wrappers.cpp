@@ -26,6 +26,10 @@ struct WrappedModel {
   trace::ModelEntry* entry;
   std::span<trace::ParameterEntry> parameters;
   bool is_in_this_backward = false;
+  // A compiled python_reducer gives no sign of a forward but the use of its first parameter, which may come repeatedly.
+  const trace::ParameterEntry* first_used = nullptr;
+  std::uint32_t uses_of_first = 0;
+  std::uint32_t uses_in_a_forward = 0;
 };
 
 struct Unit {
@@ -117,12 +121,11 @@ void append_pass(trace::Writer& writer, trace::RecordKind kind, const WrappedMod
                 trace::Progress::unknown);
 }
 
-// A pipeline runs the backwards of many forwards in a row, which count as one round.
+// Several backwards may follow one forward, and they count as one round.
 void begin_backward(trace::Writer& writer, WrappedModel& model) {
   trace::Round& round = model.entry->round;
   model.is_in_this_backward = true;
-  if (round.state != RoundState::awaiting_backward) return;
-  trace::store(round.state, RoundState::in_backward);
+  if (std::atomic_ref(round.state).exchange(RoundState::in_backward) != RoundState::awaiting_backward) return;
   round.backward_site = running_backward_site();
   const bool syncs = call_adapter(AdapterFunction::skips_reduction, {model.key}).number == 0;
   if (!syncs) note_occurrence(model.entry->no_sync, round.step, round.forward_site);
@@ -131,37 +134,63 @@ void begin_backward(trace::Writer& writer, WrappedModel& model) {
 
 bool is_in_backward() { return this_thread().backward_depth > 0 || this_thread().is_autograd_worker; }
 
-}  // namespace
-
-void begin_wrapped_forward(trace::Wrapper wrapper) {
-  trace::Writer* writer = is_in_backward() ? nullptr : recorder();
-  const std::int64_t key =
-      writer == nullptr ? 0 : call_adapter(AdapterFunction::find_entering_wrapper, {static_cast<int>(wrapper)}).number;
+WrappedModel* find_or_adopt(trace::Writer& writer, trace::Wrapper wrapper) {
+  const std::int64_t key = call_adapter(AdapterFunction::find_entering_wrapper, {static_cast<int>(wrapper)}).number;
   if (key > std::ssize(state->models)) record_notice("models beyond the first 64 under FSDP or its like are not seen");
-  if (key <= 0 || key > std::ssize(state->models)) return;
+  if (key <= 0 || key > std::ssize(state->models)) return nullptr;
   if (std::cmp_greater(key, state->keys_seen)) {
-    trace::store(state->models[key - 1], adopt_wrapper(*writer, wrapper, key));
+    trace::store(state->models[key - 1], adopt_wrapper(writer, wrapper, key));
     trace::store(state->keys_seen, static_cast<std::uint32_t>(key));
   }
-  WrappedModel* model = state->models[key - 1];
-  if (model == nullptr) return;
-  watch_leaves(*model);
-  trace::ModelEntry& entry = *model->entry;
+  if (state->models[key - 1] != nullptr) watch_leaves(*state->models[key - 1]);
+  return state->models[key - 1];
+}
+
+void begin_forward(trace::Writer& writer, const WrappedModel& model) {
+  trace::ModelEntry& entry = *model.entry;
   if (entry.round.state == RoundState::awaiting_backward)
     note_occurrence(entry.without_backward, entry.round.step, entry.round.forward_site);
-  const trace::Ref site = find_caller(*writer).python.site;
+  const trace::Ref site = find_caller(writer).python.site;
   entry.round = {.number = entry.round.number + 1,
                  .step = entry.steps,
                  .forward_site = site,
                  .state = RoundState::awaiting_backward};
-  set_step(*writer, trace::StepSource::wrapper, trace::fetch_add(entry.steps, 1));
-  append_pass(*writer, trace::RecordKind::forward, *model, site, true);
+  set_step(writer, trace::StepSource::wrapper, trace::fetch_add(entry.steps, 1));
+  append_pass(writer, trace::RecordKind::forward, model, site, true);
+}
+
+bool begins_forward_with(WrappedModel& model, const trace::ParameterEntry* used) {
+  if (model.first_used == nullptr) model.first_used = used;
+  if (used != model.first_used) return false;
+  if (model.uses_in_a_forward == 0 && model.entry->round.state > RoundState::awaiting_backward)
+    model.uses_in_a_forward = model.uses_of_first;
+  const bool is_due =
+      model.entry->round.state != RoundState::awaiting_backward || model.uses_of_first == model.uses_in_a_forward;
+  model.uses_of_first = is_due ? 1 : model.uses_of_first + 1;
+  return is_due;
+}
+
+}  // namespace
+
+void adopt_python_reducer(trace::Writer& writer) { find_or_adopt(writer, trace::Wrapper::python_reducer); }
+
+void begin_wrapped_forward(trace::Wrapper wrapper) {
+  trace::Writer* writer = is_in_backward() ? nullptr : recorder();
+  if (const WrappedModel* model = writer == nullptr ? nullptr : find_or_adopt(*writer, wrapper))
+    begin_forward(*writer, *model);
+}
+
+// Compiled autograd runs no AccumulateGrad.
+void begin_any_backward(trace::Writer& writer) {
+  for (WrappedModel* model : wrapped_models()) {
+    if (model != nullptr && model->entry->wrapper == trace::Wrapper::python_reducer &&
+        model->entry->round.state == RoundState::awaiting_backward)
+      begin_backward(writer, *model);
+  }
 }
 
 void begin_sharded_backward(trace::Wrapper wrapper) {
-  const auto is_waiting = [](const WrappedModel* model) {
-    return model != nullptr && model->entry->round.state == RoundState::awaiting_backward;
-  };
+  const auto is_waiting = [](const WrappedModel* model) { return model != nullptr && !model->is_in_this_backward; };
   trace::Writer* writer = recorder();
   if (writer == nullptr || std::ranges::none_of(wrapped_models(), is_waiting)) return;
   const std::int64_t key = call_adapter(AdapterFunction::find_wrapper_in_backward, {static_cast<int>(wrapper)}).number;
@@ -180,10 +209,12 @@ void note_wrapped_use(const Tensor& leaf, const void* accumulator) {
   const Leaf found = state->leaves.get(key_of(leaf.implementation));
   if (found.model == nullptr) return;
   accumulators.set(key_of(accumulator), found);
-  if (is_in_backward()) return;
+  trace::Writer* writer = is_in_backward() ? nullptr : recorder();
+  if (writer == nullptr) return;
+  if (found.model->entry->wrapper == trace::Wrapper::python_reducer && begins_forward_with(*found.model, found.entry))
+    begin_forward(*writer, *found.model);
   found.entry->used_until_step = found.model->entry->steps;
-  if (trace::Writer* writer = found.entry->use_site == 0 ? recorder() : nullptr)
-    found.entry->use_site = read_python_stack(*writer).site;
+  if (found.entry->use_site == 0) found.entry->use_site = read_python_stack(*writer).site;
 }
 
 Returned<3> accumulate_gradient(Returned<3> (*real)(void*, void*), void* accumulator, void* gradients) {
@@ -192,6 +223,7 @@ Returned<3> accumulate_gradient(Returned<3> (*real)(void*, void*), void* accumul
     trace::Writer* writer = found.model->is_in_this_backward ? nullptr : recorder();
     if (writer != nullptr) begin_backward(*writer, *found.model);
     found.entry->hook_round = found.model->entry->round.number;
+    if (found.entry->first_hook_round == 0) found.entry->first_hook_round = found.entry->hook_round;
   }
   return real(accumulator, gradients);
 }

@@ -1,5 +1,6 @@
-// Models under FSDP, DeepSpeed or Megatron-Core. They are recorded like DDP's, but without a Reducer to tell of them:
-// a forward comes from the adapter or a range, and the uses and gradients of parameters come from autograd.
+// Models under FSDP, DeepSpeed, Megatron-Core or DDP's python_reducer. They are recorded like DDP's, but without a
+// Reducer to tell of them: a forward comes from the adapter or a range, and the uses and gradients of parameters come
+// from autograd.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,8 @@
 namespace whyhang::interpose::torch {
 
 // These take the GIL.
+void adopt_python_reducer(trace::Writer& writer);  // within the constructor of any DDP wrapper
+void begin_any_backward(trace::Writer& writer);
 void begin_wrapped_forward(trace::Wrapper wrapper);
 void begin_sharded_backward(trace::Wrapper wrapper);
 

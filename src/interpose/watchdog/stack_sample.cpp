@@ -75,11 +75,11 @@ void ThreadSample::add_handled_exception(const char* python) {
       python_field<const char*, GuardedMemory>(python_pointer<GuardedMemory>(exception, kObjectType), kTypeName);
   GuardedMemory::copy(type.data(), name, type.size() - 1);
   std::optional<BasicPythonLine<GuardedMemory>> origin;
-  const char* traceback = python_pointer<GuardedMemory>(exception, python_layout()->exception_trace);
+  const char* traceback = traceback_in<GuardedMemory>(exception, python_layout()->exception_trace);
   for (int depth = 0; traceback != nullptr && depth < kDeepestSampledFrame; ++depth) {
     const auto place = place_in_traceback<GuardedMemory>(traceback);
     if (kind_in_this_job(place.file()) == trace::FrameKind::user) origin = place;
-    traceback = python_pointer<GuardedMemory>(traceback, kTracebackNext);
+    traceback = traceback_in<GuardedMemory>(traceback, kTracebackNext);
   }
   if (origin && type[0] != '\0' && !is_control_flow<GuardedMemory>(exception))
     add(trace::FrameKind::exception, origin->file(), type.data(), origin->line());

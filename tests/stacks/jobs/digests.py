@@ -12,5 +12,5 @@ def print_result(name, text):
 
 def print_digest(name, model):
     tensors = [getattr(parameter, "_local_tensor", parameter) for parameter in model.parameters()]
-    values = b"".join(tensor.detach().numpy().tobytes() for tensor in tensors)
+    values = b"".join(tensor.detach().cpu().numpy().tobytes() for tensor in tensors)
     print_result(name, hashlib.sha256(values).hexdigest())

@@ -52,6 +52,22 @@ def skips_a_layer():
     train(build(2), lambda step: (rank, step) == (1, 3))
 
 
+def skips_a_backward():
+    engine = build(3)
+    for step in range(6):
+        loss = engine(torch.randn(2, 4))
+        if (rank, step) != (1, 3):
+            engine.backward(loss)
+            engine.step()
+
+
+def runs_short():
+    engine = build(2)
+    for batch in torch.randn(6 - 2 * rank, 2, 4):
+        engine.backward(engine(batch))
+        engine.step()
+
+
 def skips_a_sharded_layer():
     train(build(3), lambda step: (rank, step) == (1, 3))
 

@@ -28,6 +28,9 @@ Outcome uneven_gradients(const Root& root, const std::optional<StepFault>& fault
                                        agree(ranks_of(found->blame.others), "has", "have")),
                      fmt::format("{} reduces only the gradients that a rank has, so the ranks' calls no longer fit",
                                  name_of(replica.wrapper))};
+  if (root.kind == RootKind::death)
+    finding.details = {
+        "with overlap_grad_reduce, Megatron-Core waits for every gradient of a bucket, and so it raised"};
   if (finding.verdict == Verdict::hazard)
     finding.details.emplace_back("the calls completed, so the gradients are wrong");
   if (const Site* use = replica.parameters[*found->parameters.begin()].use_site)

@@ -190,6 +190,9 @@ patch_frameworks = entry_point(_whyhang_patches.patch_what_is_imported)
 
 
 def key_of_entering(kind: int) -> int | None:
+    if kind == wrappers.PYTHON_REDUCER:
+        wrapper = (locals_of("nn/parallel/distributed.py", "self") or {}).get("self")
+        return wrappers.key_of_root(kind, wrapper) if getattr(wrapper, "_use_python_reducer", False) else None
     if not torch.is_grad_enabled():
         return None
     if kind == wrappers.FSDP2:
@@ -198,7 +201,8 @@ def key_of_entering(kind: int) -> int | None:
         root = (locals_of("fsdp/_runtime_utils.py", "state", due_in="_root_pre_forward") or {})["state"]
     else:
         root = _whyhang_patches.entering[0]
-    return None if kind == wrappers.FSDP and root._is_root is False else wrappers.key_of_root(kind, root)
+    # A unit may run on its own, as the head does for a loss that is computed in chunks.
+    return None if getattr(root, "_is_root", True) is False else wrappers.key_of_root(kind, root)
 
 
 def key_in_backward(kind: int) -> int | None:

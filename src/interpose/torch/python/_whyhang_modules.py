@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import traceback
 import weakref
@@ -18,7 +19,8 @@ names_within: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDi
 
 
 def plain(name: str) -> str:
-    return name.replace("_orig_mod.", "").replace("_checkpoint_wrapped_module.", "")
+    """Without the parts that wrappers add."""
+    return re.sub(r"^(module\.)+|_orig_mod\.|_(checkpoint|fsdp)_wrapped_module\.", "", name)
 
 
 def name_unit(group: Any) -> str:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +14,9 @@ import torch
 from _whyhang_guard import reads
 from _whyhang_wrappers import DEEPSPEED, DETAILS, MEGATRON
 
-BEGINS_STEP, RUNS, TRANSFERS, BEGINS_FORWARD = range(4)  # Event in adapter.cpp
+BEGINS_STEP, RUNS, TRANSFERS, BEGINS_FORWARD, STARTS_SAVE = range(5)  # Event in adapter.cpp
 FORWARD, BACKWARD = 1, 2  # trace::Pass
+NOWHERE = 0, 0, 0
 PIPELINES = "the stages and microbatches of pipelines"
 MEGATRON_PIPELINES = "the stages and microbatches of Megatron-Core"
 
@@ -70,7 +70,7 @@ def enter_chunk(direction: int, arguments: tuple[Any, ...], keywords: Arguments)
 
 
 def leave_chunk(*_: object) -> None:
-    tell(RUNS, 0, 0, 0)
+    tell(RUNS, *NOWHERE)
 
 
 @reads(PIPELINES)
@@ -91,51 +91,68 @@ def patch_pipelining(schedules: Any) -> None:
 
 
 class MegatronStep:
-    """Without interleaving, each kind of work goes through the microbatches in their order."""
+    """Each kind of work goes through the schedule's table of microbatches and model chunks in its order."""
 
-    stage = 0
-    counts: Counter[str] | None = None
+    current: MegatronStep | None = None
 
-    @classmethod
-    def next_of(cls, kind: str) -> int:
-        assert cls.counts is not None
-        cls.counts[kind] += 1
-        return cls.counts[kind] - 1
+    def __init__(self, group: Any, table: list[tuple[int, int]]) -> None:
+        rank, size = group.rank(), group.size()
+        chunks = 1 + max(chunk for _, chunk in table)
+        forwards = [(chunk * size + rank, microbatch, FORWARD) for microbatch, chunk in table]
+        backwards = [((chunks - 1 - chunk) * size + rank, microbatch, BACKWARD) for microbatch, chunk in table]
+        last = chunks * size - 1
+        self.places = {
+            "forward_step": iter(forwards),
+            "backward_step": iter(backwards),
+            "tensor_recv_prev": (place for place in forwards if place[0] != 0),
+            "tensor_send_next": (place for place in forwards if place[0] != last),
+            "tensor_recv_next": (place for place in backwards if place[0] != last),
+            "tensor_send_prev": (place for place in backwards if place[0] != 0),
+        }
 
 
 @reads(MEGATRON_PIPELINES)
-def begin_megatron_step(_: object, keywords: Arguments) -> None:
-    communicator = keywords.get("p2p_communicator")
-    state = sys.modules["megatron.core.parallel_state"]
-    MegatronStep.stage = communicator.pp_group.rank() if communicator else state.get_pipeline_model_parallel_rank()
-    MegatronStep.counts = Counter()
-    tell(BEGINS_STEP, keywords["num_microbatches"])
+def begin_megatron_step(schedules: Any, _: object, keywords: Arguments) -> None:
+    communicator, model, count = keywords.get("p2p_communicator"), keywords["model"], keywords["num_microbatches"]
+    group = communicator.pp_group if communicator else schedules.parallel_state.get_pipeline_model_parallel_group()
+    table = [(microbatch, 0) for microbatch in range(count)]
+    if isinstance(model, list) and len(model) > 1:
+        in_a_row = schedules.get_model_config(model[0]).microbatch_group_size_per_vp_stage
+        table = schedules.get_schedule_table(count, len(model), in_a_row)
+    MegatronStep.current = MegatronStep(group, table)
+    tell(BEGINS_STEP, count)
 
 
 def end_megatron_step(*_: object) -> None:
-    MegatronStep.counts = None
+    MegatronStep.current = None
 
 
-def enter_megatron_chunk(direction: int, *_: object) -> None:
-    if MegatronStep.counts is not None:
-        tell(RUNS, MegatronStep.stage, MegatronStep.next_of(str(direction)), direction)
+def enter_megatron_chunk(name: str, *_: object) -> None:
+    if MegatronStep.current is not None:
+        tell(RUNS, *next(MegatronStep.current.places[name], NOWHERE))
 
 
 @reads(MEGATRON_PIPELINES)
 def expect_megatron_transfers(_: object, keywords: Arguments) -> None:
-    kinds = {"send_next": FORWARD, "recv_prev": FORWARD, "send_prev": BACKWARD, "recv_next": BACKWARD}
-    for kind, direction in kinds.items():
-        if MegatronStep.counts is not None and (tensor := keywords[f"tensor_{kind}"]) is not None:
-            tell(TRANSFERS, MegatronStep.stage, MegatronStep.next_of(kind), direction, tensor.data_ptr())
+    for name, places in MegatronStep.current.places.items() if MegatronStep.current else ():
+        if (tensor := keywords.get(name)) is not None:
+            tell(TRANSFERS, *next(places, NOWHERE), tensor.data_ptr())
 
 
 @reads(MEGATRON_PIPELINES)
 def patch_megatron_schedules(schedules: Any) -> None:
-    wrap(schedules, "forward_backward_pipelining_without_interleaving", begin_megatron_step, end_megatron_step)
-    for direction, name in ((FORWARD, "forward_step"), (BACKWARD, "backward_step")):
-        wrap(schedules, name, functools.partial(enter_megatron_chunk, direction), leave_chunk)
+    begin = functools.partial(begin_megatron_step, schedules)
+    for kind in ("with", "without"):
+        wrap(schedules, f"forward_backward_pipelining_{kind}_interleaving", begin, end_megatron_step)
+    for name in ("forward_step", "backward_step"):
+        wrap(schedules, name, functools.partial(enter_megatron_chunk, name), leave_chunk)
     for name in ("_batched_p2p_ops", "_p2p_ops"):
         wrap(sys.modules["megatron.core.pipeline_parallel.p2p_communication"], name, expect_megatron_transfers)
+
+
+@reads("the lines of checkpoints that are saved in the background")
+def patch_background_saves(module: Any) -> None:
+    wrap(module._ThreadBasedAsyncCheckpointExecutor, "execute_save", lambda *_: tell(STARTS_SAVE))
 
 
 def enter_wrapper(kind: int, arguments: tuple[Any, ...], _: Arguments) -> None:
@@ -156,6 +173,7 @@ def patch_megatron_wrapper(module: Any) -> None:
 
 PATCHES = {
     "torch.distributed.pipelining.schedules": patch_pipelining,
+    "torch.distributed.checkpoint._async_thread_executor": patch_background_saves,
     "deepspeed.runtime.engine": patch_deepspeed,
     "megatron.core.pipeline_parallel.schedules": patch_megatron_schedules,
     "megatron.core.distributed.distributed_data_parallel": patch_megatron_wrapper,

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from _whyhang_modules import name_unit, plain
 
-FSDP, FSDP2, DEEPSPEED, MEGATRON = range(1, 5)  # trace::Wrapper
+FSDP, FSDP2, DEEPSPEED, MEGATRON, PYTHON_REDUCER = range(1, 6)  # trace::Wrapper
 DETAILS = {
     kind: f"the steps and parameters of {name}"
-    for kind, name in ((FSDP, "FSDP"), (FSDP2, "FSDP2"), (DEEPSPEED, "DeepSpeed"), (MEGATRON, "Megatron-Core"))
+    for kind, name in enumerate(("FSDP", "FSDP2", "DeepSpeed", "Megatron-Core", "python_reducer"), FSDP)
 }
 
 
@@ -69,7 +69,9 @@ def describe(key: int) -> Description:
     class_name = type(getattr(root, "module", root)).__name__
     if kind == FSDP:  # it reduces zeros for a parameter that has no gradient
         return Description(class_name, [], [], False)
-    needs_all = root.zero_optimization_stage() > 0 if kind == DEEPSPEED else root.ddp_config.overlap_grad_reduce
+    needs_all = kind == PYTHON_REDUCER or (
+        root.zero_optimization_stage() > 0 if kind == DEEPSPEED else root.ddp_config.overlap_grad_reduce
+    )
     return Description(class_name, [plain(name) for name, _ in shared_parameters(root)], [], bool(needs_all))
 
 
@@ -90,6 +92,8 @@ def reduces(key: int) -> bool:
         return all(group.reduce_grads and group.all_reduce_grads for group in groups_of(root))
     if kind == FSDP:
         return bool(root._sync_gradients)
+    if kind == PYTHON_REDUCER:
+        return bool(root.require_backward_grad_sync)
     if kind == MEGATRON:
         return all(group.is_last_microbatch for group in root.bucket_groups)
     return bool(root.zero_optimization_stage() > 1 or root.is_gradient_accumulation_boundary())
