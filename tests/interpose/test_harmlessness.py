@@ -81,7 +81,7 @@ def test_torch_compile_sees_the_same_frames(tmp_path):
 def test_it_exports_only_hooks_and_needs_only_the_c_runtime():
     exports = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", SHIM).stdout.splitlines()]
     assert len(exports) > 50
-    of_libc = "_exit|_Exit|quick_exit|f?exec[a-z]+|dlsym|dlclose|kill|killpg|wait|wait3|wait4|waitid|waitpid"
+    of_libc = "_exit|_Exit|quick_exit|f?exec[a-z]+|dlsym|dlclose|kill|killpg|sigaction|wait|wait3|wait4|waitid|waitpid"
     hooks = rf"nccl|cuda|ur[A-Z]|_ZN4c10d|_ZN5torch8autograd|({of_libc}|initModule|whyhang_start_recording)$"
     hooks += "|InitializeInjection$|cuptiSubscribe"
     assert [name for name in exports if not re.match(hooks, name)] == []

@@ -52,7 +52,7 @@ def test_a_full_disk_that_has_not_kept_its_promise_of_space(scenario, tmp_path):
 def test_a_rank_whose_disk_has_failed_is_not_taken_for_dead(folder, snapshots, tmp_path):
     # Readers go by the header, which a truncation at 5 MiB leaves as a failed disk would.
     run = unchanged(tmp_path, "runs", f"truncate --no-create --size=5M {folder}/*", WHYHANG_SNAPSHOTS=snapshots)
-    os.truncate(run.traces[0], 8 << 20)
+    os.truncate(run.traces[0], 9 << 20)
     outcome = analyze(run.folder / "traces")
     assert (outcome.alarms, "recording stopped early" in str(outcome.report)) == ([], True), outcome
 

@@ -36,7 +36,7 @@ def describe(name: str) -> Opcode:
         return Opcode(UNKNOWN)
     number = dis.opmap[name]
     sizes = getattr(opcode, "_inline_cache_entries", {})
-    caches = sizes.get(name, 0) if isinstance(sizes, dict) else sizes[number]
+    caches = sizes[number] if isinstance(sizes, list) else sizes.get(name, 0)
     if name != "END_ASYNC_FOR" and (name in KINDS or number in dis.hasjrel or number in dis.hasjabs):
         direction = 0 if number in dis.hasjabs else -1 if "BACKWARD" in name else 1
         return Opcode(JUMPS, KINDS.get(name, CONDITIONAL), direction, caches)
