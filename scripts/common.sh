@@ -66,3 +66,22 @@ install_debian_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
   ) 9>"$cache/apt.lock"
 }
+
+# Prints the path of that version, if this machine has it. A shim of pyenv's may be on PATH and yet not run.
+installed_python() {
+  local candidate
+  for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python "$cache/python-$1/bin/python"; do
+    "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null && return
+  done
+  return 1
+}
+
+find_python() {
+  local packages=("python=$1")
+  [[ $1 != *t ]] || packages=("python=${1%t}" python-freethreading)
+  installed_python "$1" && return
+  command -v micromamba >/dev/null || return 1
+  say "installing Python $1 from conda-forge into $cache/python-$1"
+  micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$cache/python-$1" "${packages[@]}" >&2
+  installed_python "$1"
+}

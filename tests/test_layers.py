@@ -15,8 +15,9 @@ MAX_FILES_IN_A_FOLDER = 30
 # A folder may use those of earlier rows under the same top folder, and the top folders beside its rows.
 LAYERS = {
     "trace": ([], [[""]]),
+    "inspect": (["trace"], [[""]]),
     "interpose": (
-        ["trace"],
+        ["trace", "inspect"],
         [
             *[["os"], ["recorder"], ["loader", "python"], ["calls"], ["watchdog"], ["lifecycle"]],
             *[["kernels"], ["cuda", "sycl", "torch"], ["nccl"], ["nccl/profiler"], [""]],
@@ -37,9 +38,10 @@ LAYERS = {
             *[["diagnose"], ["views"]],
         ],
     ),
+    "attach": (["trace", "inspect", "analyzer"], [["os"], ["python"], ["torch"], ["look"], ["to_trace"], [""]]),
     "report": (["trace", "analyzer"], [[""], ["html"]]),
     "monitor": (["trace", "analyzer", "report"], [["launch"], [""]]),
-    "cli": (["trace", "analyzer", "report", "monitor"], [["selftest"], [""]]),
+    "cli": (["trace", "analyzer", "attach", "report", "monitor"], [["selftest"], [""]]),
 }
 
 

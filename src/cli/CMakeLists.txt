@@ -5,6 +5,6 @@ embed_text(${CMAKE_CURRENT_BINARY_DIR}/selftest_job_files.h VARIABLE kSelftestJo
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(whyhang ${sources})
 target_include_directories(whyhang PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(whyhang PRIVATE whyhang_monitor CLI11::CLI11 nvidia_headers ${CMAKE_DL_LIBS})
+target_link_libraries(whyhang PRIVATE whyhang_attach whyhang_monitor CLI11::CLI11 nvidia_headers ${CMAKE_DL_LIBS})
 set_target_properties(whyhang PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 compile_by_folder(whyhang)

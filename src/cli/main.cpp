@@ -106,6 +106,17 @@ void add_selftest_options(CLI::App& command, selftest::Options& options, JobOpti
   command.positionals_at_end();
 }
 
+void add_attach_options(CLI::App& command, AttachOptions& options, JobOptions& job) {
+  add_operand(command, "PID", options.processes,
+              "The launcher or the ranks, with their descendants (default: your job on this machine)");
+  command.add_option("-o,--output", options.output, "Save what was read, for `whyhang analyze`; - is standard output")
+      ->type_name("DIR");
+  add_timeout(command, job.timeout, kAttachTimeout, "Seconds to look for at most, and after which a wait is a stall");
+  command.add_flag("--buckets", options.buckets, "Also show the readiness of every DDP bucket on every rank");
+  command.add_flag("--native-stacks", job.native_stacks,
+                   "Stop a running thread for a moment, to read its native stack");
+}
+
 void add_barrier_options(CLI::App& command, BarrierOptions& options) {
   add_operand(command, "FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
       ->required();
@@ -131,8 +142,9 @@ void add_barrier_options(CLI::App& command, BarrierOptions& options) {
 void add_examples(CLI::App& app) {
   const std::map<std::string, std::vector<std::string>> examples{
       {"whyhang",
-       {"whyhang run -- torchrun --nproc-per-node 8 train.py", "whyhang check -- torchrun --nproc-per-node 2 train.py",
-        "whyhang analyze whyhang-traces", "whyhang explain output-not-in-loss"}},
+       {"whyhang attach", "whyhang run -- torchrun --nproc-per-node 8 train.py",
+        "whyhang check -- torchrun --nproc-per-node 2 train.py", "whyhang analyze whyhang-traces",
+        "whyhang explain output-not-in-loss"}},
       {"run",
        {"whyhang run -- torchrun --nproc-per-node 8 train.py",
         "whyhang run --on-hang kill --timeout 900 -- python train.py"}},
@@ -142,6 +154,7 @@ void add_examples(CLI::App& app) {
       {"analyze",
        {"whyhang analyze whyhang-traces --buckets", "whyhang analyze dumps/ slurm-4112.out",
         "whyhang analyze whyhang-traces --format html --report hang.html"}},
+      {"attach", {"whyhang attach", "whyhang attach 4110 --timeout 60", "srun --overlap whyhang attach -o hang"}},
       {"watch", {"whyhang watch whyhang-traces", "whyhang watch --once /scratch/traces"}},
       {"barriers", {"whyhang barriers libkernels.so", "whyhang barriers sum_row.ptx --grid 1 --block 128 --arg 2=300"}},
       {"doctor", {"whyhang doctor -- .venv/bin/python"}},
@@ -201,6 +214,13 @@ int dispatch(int argument_count, char** arguments) {
   add_timeout(analyze_command, job.timeout, kRunTimeout);
   add_report_options(analyze_command, report);
   add_allow(analyze_command, job);
+
+  CLI::App& attach_command =
+      *app.add_subcommand("attach", "Give the verdict on a running job that was started without whyhang");
+  AttachOptions attach_options;
+  add_attach_options(attach_command, attach_options, job);
+  add_report_options(attach_command, report);
+  add_allow(attach_command, job);
 
   CLI::App& watch_command = *app.add_subcommand("watch", "Show the step, state and wait of each rank, live");
   bool once = false;
@@ -274,6 +294,7 @@ int dispatch(int argument_count, char** arguments) {
   for (const std::string& word : allowed_by_environment()) job.allowances.push_back(parse_allowance(word));
   if (run_command.parsed()) return run(job, kill_on_hang);
   if (check_command.parsed()) return check(job, report);
+  if (attach_command.parsed()) return attach_to_job(attach_options, job, report);
   if (watch_command.parsed()) return watch(job, once);
   return analyze(analyze_options, job, report);
 }

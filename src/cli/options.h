@@ -29,6 +29,7 @@ struct BarrierOptions {
 inline constexpr const char* kTargetChoices =
     "nvidia, nvidia-pascal, intel-xe, intel-xe2, amd, cpu, or a name such as sm_90 or pvc";
 inline constexpr double kRunTimeout = 60;
+inline constexpr double kAttachTimeout = 10;
 inline constexpr double kCheckTimeout = 300;
 inline constexpr double kDoctorTimeout = 120;
 inline constexpr const char* kDoctorProbeCommand = "doctor-probe";  // only `doctor` runs it
@@ -40,9 +41,16 @@ struct AnalyzeOptions {
   bool verbose = false;
 };
 
+struct AttachOptions {
+  std::vector<std::uint32_t> processes;
+  std::filesystem::path output;  // "-" is stdout
+  bool buckets = false;
+};
+
 int run(const JobOptions& job, bool kill_on_hang);
 int check(const JobOptions& job, const ReportOptions& report);
 int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOptions& report);
+int attach_to_job(const AttachOptions& options, const JobOptions& job, const ReportOptions& report);
 int watch(const JobOptions& options, bool once);
 int barriers(const BarrierOptions& options, const ReportOptions& report);
 int verdict(const std::filesystem::path& directory, const std::string& pid, const std::string& job, bool has_ended);

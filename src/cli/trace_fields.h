@@ -77,6 +77,7 @@ WHYHANG_FIELDS(ExceptionEntry, first_order, latest_order, type, site, raises, un
 WHYHANG_FIELDS(StackEntry, checksum, sample, thread, task, holder, owner, is_awaited_at_exit, awaited, awaited_name,
                holder_name)
 WHYHANG_FIELDS(ActivityEntry, records_begun, idle_ns, still_ns, stage)
+WHYHANG_FIELDS(AttachmentEntry, timeout_ns, is_stopped, is_gone)
 WHYHANG_FIELDS(SignalEntry, time_ns, order, number)
 
 using Tables =
@@ -86,6 +87,7 @@ using Tables =
                trace::ShapeEntry, trace::WrappingEntry, trace::ModuleEntry, trace::ParameterEntry, trace::LayoutEntry,
                trace::OutputEntry, trace::ReviewEntry, trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry,
                trace::KernelCodeEntry, trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry,
-               trace::StackEntry, trace::ActivityEntry, trace::SignalEntry, trace::TrainingEntry>;
+               trace::StackEntry, trace::ActivityEntry, trace::SignalEntry, trace::TrainingEntry,
+               trace::AttachmentEntry>;
 
 }  // namespace whyhang::cli

@@ -15,7 +15,7 @@ if(WHYHANG_SANITIZE)  # hooks pass the job's opaque types as void*
   target_compile_options(whyhang_shim PRIVATE -fno-sanitize=function)
 endif()
 target_include_directories(whyhang_shim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(whyhang_shim PRIVATE whyhang_trace_writer llvm_unwind nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(whyhang_shim PRIVATE whyhang_inspect whyhang_trace_writer llvm_unwind nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 # A recorded call runs through a dozen small files. The rest stays out, since the hook tables and dlsym need their symbols
 # and sections to stay as they are written.

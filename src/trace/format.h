@@ -136,6 +136,7 @@ enum class EntryKind : std::uint16_t {
   activity,
   signals,
   training,
+  attachment,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.

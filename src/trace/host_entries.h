@@ -63,6 +63,7 @@ enum class Resource : std::uint8_t {
   file_lock,
   store_key,
   child,
+  gil,  // its holder is a thread
 };
 
 enum class StackOwner : std::uint8_t { communicating_thread, other_thread, child };
@@ -99,6 +100,15 @@ struct SignalEntry {
   std::uint64_t time_ns;  // stored last
   std::uint64_t order;    // how many records came before it
   std::int32_t number;
+};
+
+// In a trace that `whyhang attach` has made from outside. Such a trace has no digests, and only the waits that two
+// looks agreed on.
+struct AttachmentEntry {
+  static constexpr EntryKind kKind = EntryKind::attachment;
+  std::uint64_t timeout_ns;  // for how long it was prepared to look, so a wait may not be known to be any older
+  std::uint8_t is_stopped;
+  std::uint8_t is_gone;
 };
 
 static_assert(sizeof(ExceptionEntry) == 32 && sizeof(StackEntry) == 7904 && sizeof(ActivityEntry) == 32 &&

@@ -52,7 +52,9 @@ def test_each_caller_reaches_its_own_copy(case, tmp_path):
 def test_no_hook_makes_a_function_seem_to_exist(tmp_path):
     hooks = exports(SHIM) - {"_exit", "_Exit", "dlsym", "dlclose", "whyhang_start_recording", "InitializeInjection"}
     assert "ncclAllReduce" in hooks
-    hooks = [hook for hook in hooks if not hook.startswith(("wait", "kill", "exec", "fexec", "quick_exit", "sigaction"))]
+    hooks = [
+        hook for hook in hooks if not hook.startswith(("wait", "kill", "exec", "fexec", "quick_exit", "sigaction"))
+    ]
     assert run(tmp_path, "visible", *hooks, "dlclose") == (["dlclose"] * 2, [])
 
 

@@ -286,8 +286,8 @@ std::optional<StepFault> find_step_fault(const Root& root) {
   for (Stepping& rank : fault.elsewhere) {
     if (evaluates_early) rank.steps -= std::min(rank.steps, rank.unreduced.count - usual.unreduced.count);
     const bool is_behind = rank.steps < usual.steps + (step_call == nullptr ? 1 : 0);
-    const std::optional<bool> ran_out =
-        is_behind ? has_run_out(rank, last_forward_of(evaluates_early ? usual : rank), order) : false;
+    const Site* loop = last_forward_of(evaluates_early || last_forward_of(rank) == nullptr ? usual : rank);
+    const std::optional<bool> ran_out = is_behind ? has_run_out(rank, loop, order) : false;
     if (ran_out == false) return std::nullopt;
     fault.is_certain = fault.is_certain && ran_out.has_value();
   }

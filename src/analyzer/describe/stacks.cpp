@@ -97,8 +97,10 @@ std::optional<Obstacle> obstacle_in_system(const Stack& stack) {
     case file: return {{"on the file {}", "check the file system"}};
     case file_lock: return {{"on the lock of the file {}", "see which process holds it, with lslocks on that machine"}};
     case store_key:
-      return {{"on the key \"{}\" of a store", "check that some rank sets that key, whichever way it takes"}};
+      return {{stack.awaited_name.empty() ? "on a key of a store" : "on the key \"{}\" of a store",
+               "check that some rank sets that key, whichever way it takes"}};
     case child: return kOnAChild;
+    case gil: return {{"on the GIL", "look at the thread that holds it, in native code that does not release it"}};
     case unknown: break;
   }
   switch (stack.system_call.value_or(~0U)) {
@@ -123,7 +125,8 @@ Obstacle obstacle_of(const Stack& stack) {
       return frame.kind != trace::FrameKind::native && frame.file.find(known.part_of_path) != std::string_view::npos &&
              (known.function.empty() || known.function == frame.function);
     };
-    if (stack.awaited != trace::Resource::store_key && std::any_of(stack.frames.begin(), user, is_in_it))
+    if (stack.awaited != trace::Resource::store_key && stack.awaited != trace::Resource::gil &&
+        std::any_of(stack.frames.begin(), user, is_in_it))
       return known.obstacle;
   }
   if (stack.is_busy) return {"", "look for an endless loop, or an input on which this line takes far too long"};
@@ -151,8 +154,9 @@ std::vector<Relative> follow_wait(const Stack& stack, const Process& process) {
   const bool knows_daemons = is_exit && process.activity.stage != trace::ExitStage::none;
   std::vector<Relative> found;
   const auto add_thread = [&](const Stack& other) {
-    if (lead == Lead::threads && &other != &stack &&
-        (knows_daemons ? other.is_awaited_at_exit : other.runs_users_code()))
+    const bool may_be_awaited =
+        lead == Lead::threads && (knows_daemons ? other.is_awaited_at_exit : other.runs_users_code());
+    if (&other != &stack && (stack.awaited == trace::Resource::gil ? other.task == stack.holder : may_be_awaited))
       found.push_back({&other, false});
   };
   for (const Thread& thread : process.threads) {
@@ -171,6 +175,7 @@ std::vector<Relative> follow_wait(const Stack& stack, const Process& process) {
 std::string describe_holder(const Stack& stack, const Process& process) {
   const std::string holder = fmt::format("{} (pid {})", stack.holder_name, stack.holder);
   if (stack.awaited == trace::Resource::file_lock) return holder + " holds that lock";
+  if (stack.awaited == trace::Resource::gil) return fmt::format("its thread {} holds the GIL", stack.holder);
   if (stack.awaited == trace::Resource::child) return "that child is " + holder;
   return stack.holder == process.pid ? "no other process has the other end of that pipe"
                                      : holder + " has the other end of that pipe";

@@ -50,7 +50,9 @@ Finding make_step_finding(Code code, const Root& root, const StepFault& fault, s
   }
   for (const auto* side : {&fault.elsewhere, &fault.stepping}) {
     for (const Stepping& rank : *side) {
-      if (!finding.culprit_ranks.contains(rank.participant->rank()) || rank.unreduced.count == 0) continue;
+      if (!finding.culprit_ranks.contains(rank.participant->rank()) || rank.unreduced.count == 0 ||
+          rank.participant->process->is_attached())
+        continue;
       add_location(finding, Role::origin, rank.unreduced.first_site, *rank.participant->process,
                    rank.participant->rank(), std::string(label));
       // Where the others have such steps too, the first need not be the one that they lack.

@@ -163,7 +163,7 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
     WHYHANG_ASSERT(finding.verdict < Verdict::failed || finding.severity == Severity::error);
     limit_locations(finding.locations);
     std::ranges::stable_sort(finding.locations, {}, &Location::role);
-    quote_source(finding, job.started_unix_time_ns);
+    quote_source(finding, job.started_unix_time_ns, job.root_folder);
     explain_numbering(finding, job);
     place_in_command(finding, job, role, find_parent_rank(job, jobs));
     verdict = std::max(verdict, finding.verdict);

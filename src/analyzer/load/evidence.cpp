@@ -20,7 +20,8 @@ namespace {
 
 bool any_may_be_alive(const std::vector<Job>& jobs) {
   return std::ranges::any_of(jobs, [](const Job& job) {
-    return std::ranges::any_of(job.processes, [](const Process& process) { return !process.has_ended(); });
+    return std::ranges::any_of(job.processes,
+                               [](const Process& process) { return !process.has_ended() && !process.is_attached(); });
   });
 }
 
@@ -40,6 +41,11 @@ void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFo
   if (any_may_be_alive(evidence.jobs)) {
     std::this_thread::sleep_until(started + time_between_reads);
     if (std::ranges::any_of(files.jobs, [&](const JobFiles& job) { return watcher.has_news(job); })) read();
+  }
+  for (const Job& job : evidence.jobs) {
+    for (const Process& process : job.processes) {
+      if (process.is_attached()) evidence.longest_timeout = std::min(evidence.longest_timeout, *process.attach_timeout);
+    }
   }
   for (const auto& [path, problem] : damaged) evidence.skipped.push_back({scratch.name_of(path), problem, true});
   if (files.older_files > 0)

@@ -278,7 +278,9 @@ struct Process {
   bool is_candidate = false;             // only its environment gives it its rank, so another process may yet take that
   bool is_exiting = false;               // it has called exit, and still holds its connections
   Seconds still_for = 0;                 // the time in which its main thread has made no call and stayed at one line
+  std::optional<Seconds> attach_timeout;  // if it was read from outside: see trace::AttachmentEntry
 
+  bool is_attached() const { return attach_timeout.has_value(); }
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
   // The time since its last call.
   Seconds quiet_for() const {
@@ -299,6 +301,7 @@ struct Job {
   bool has_restarts_left = false;
   std::int32_t world_size = 0;
   std::uint64_t started_unix_time_ns = 0;
+  std::string root_folder;  // under which its files are, if it runs in a container
   std::deque<Process> processes;
   std::deque<Communicator> communicators;
   std::vector<ReportedFault> reported_faults;

@@ -68,7 +68,8 @@ std::vector<std::string> name_native_frames(const Stack& stack, const Job& job) 
   std::vector<std::string> names;
   for (const Frame& frame : stack.frames) {
     if (frame.kind == trace::FrameKind::native)
-      names.push_back(files.try_emplace(frame.file, std::string(frame.file), job).first->second.name(frame));
+      names.push_back(
+          files.try_emplace(frame.file, job.root_folder + std::string(frame.file), job).first->second.name(frame));
   }
   return names;
 }

@@ -77,9 +77,9 @@ bool is_unchanged_file(const std::string& file, std::uint64_t since_unix_time_ns
   return unchanged_version_of(file, since_unix_time_ns).has_value();
 }
 
-void quote_source(Finding& finding, std::uint64_t job_started_unix_time_ns) {
+void quote_source(Finding& finding, std::uint64_t job_started_unix_time_ns, const std::string& root_folder) {
   for (Location& location : finding.locations) {
-    const std::shared_ptr<const SourceFile> source = read_source(location.file, job_started_unix_time_ns);
+    const std::shared_ptr<const SourceFile> source = read_source(root_folder + location.file, job_started_unix_time_ns);
     if (!source->has_line(location.line)) continue;
     std::string line(source->line(location.line));
     line.erase(0, line.find_first_not_of(" \t"));

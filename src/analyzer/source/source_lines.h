@@ -27,7 +27,7 @@ class SourceFile {
 
 // Fills in each location's source text. A file that changed after the job started is left out, since its lines may
 // have moved.
-void quote_source(Finding& finding, std::uint64_t job_started_unix_time_ns);
+void quote_source(Finding& finding, std::uint64_t job_started_unix_time_ns, const std::string& root_folder = "");
 
 // No lines if the file is missing or has changed since then. Recent files are kept, since every rank names the same
 // few.

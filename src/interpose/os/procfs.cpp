@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <numeric>
 #include <utility>
 
+#include "inspect/system_calls.h"
 #include "interpose/os/clock.h"
 #include "interpose/os/file_thread.h"
 #include "interpose/os/fork_local.h"
@@ -32,16 +32,8 @@ std::vector<std::uint32_t> list_numbers_in(const char* folder) {
   return numbers;
 }
 
-// The sum of these fields of a stat file, as proc(5) numbers them.
 std::uint64_t sum_of_status_fields(std::uint32_t process, int first, int last) {
-  const std::string status = read_from_proc(path_in_proc(process, "stat"));
-  std::uint64_t sum = 0;
-  std::size_t place = status.rfind(')');  // the name before it may hold anything
-  for (int field = 3; field <= last && (place = status.find(' ', place)) != std::string::npos; ++field) {
-    ++place;
-    if (field >= first) sum += std::strtoull(&status[place], nullptr, 10);
-  }
-  return sum;
+  return inspect::sum_of_fields(read_from_proc(path_in_proc(process, "stat")), first, last);
 }
 
 // The mode of a descriptor's link tells how it was opened.
@@ -74,13 +66,6 @@ std::string read_from_proc(const std::string& path, std::size_t max_bytes) {
   });
   text.resize(size);
   return text;
-}
-
-std::vector<std::uint64_t> numbers_after(std::string_view label, const std::string& text) {
-  std::vector<std::uint64_t> numbers;
-  for (std::size_t place = 0; (place = text.find(label, place)) != std::string::npos;)
-    numbers.push_back(std::strtoull(&text[place += label.size()], nullptr, 10));
-  return numbers;
 }
 
 std::string name_of_task(std::uint32_t task) {
@@ -118,15 +103,8 @@ std::uint64_t processor_ns_of_process(std::uint32_t process) {
   return sum_of_status_fields(process, kOwnUserTime, kChildrensSystemTime) * (kSecondNs / sysconf(_SC_CLK_TCK));
 }
 
-// The first two count only when a call returns, and the others only for storage.
 std::uint64_t bytes_moved_by(const std::string& path_of_io) {
-  const std::string counters = read_from_proc(path_of_io);
-  std::uint64_t sum = 0;
-  for (const std::string_view label : {"char:", "\nread_bytes:", "\nwrite_bytes:"}) {
-    const std::vector<std::uint64_t> numbers = numbers_after(label, counters);
-    sum = std::accumulate(numbers.begin(), numbers.end(), sum);
-  }
-  return sum;
+  return inspect::bytes_moved_in(read_from_proc(path_of_io));
 }
 
 std::uint32_t find_opener_of(const std::string& target, bool for_reading) {

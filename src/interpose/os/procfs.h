@@ -12,8 +12,6 @@ namespace whyhang::interpose {
 std::string path_in_proc(std::uint32_t task, std::string_view name);
 // Empty if it cannot be read.
 std::string read_from_proc(const std::string& path, std::size_t max_bytes = 1024);
-// The number after each occurrence of the label.
-std::vector<std::uint64_t> numbers_after(std::string_view label, const std::string& text);
 
 std::string name_of_task(std::uint32_t task);
 std::vector<std::uint32_t> list_own_threads();

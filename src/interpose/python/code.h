@@ -5,21 +5,12 @@
 #include <array>
 #include <cstdint>
 
+#include "inspect/python_code.h"
 #include "interpose/python/frames.h"
 #include "trace/entries.h"
 #include "trace/writer.h"
 
 namespace whyhang::interpose {
-
-struct Opcode {
-  enum class Role : std::uint8_t { unknown, plain, extends_argument, jumps };
-
-  Role role;
-  trace::JumpKind kind;
-  std::int8_t direction;  // from the next instruction; zero where the argument counts from the start
-  std::uint8_t caches;    // code units behind the instruction that are none
-};
-using Opcodes = std::array<Opcode, 256>;
 
 bool knows_opcodes();
 void set_opcodes(const Opcodes& opcodes);
@@ -27,7 +18,6 @@ void set_opcodes(const Opcodes& opcodes);
 // None before the opcodes are known, and for code whose instructions a debugger or a coverage tool has replaced.
 trace::Ref jumps_of(trace::Writer& writer, const PythonLine& place);
 
-// A frame may point anywhere within its instruction, depending on how Python has specialized that.
 std::uint32_t start_of_instruction(const PythonLine& place);
 
 bool is_raise_statement(const PythonLine& place);

@@ -114,7 +114,7 @@ PythonObject* on_raise(PythonObject*, PythonObject* const* arguments, ssize_t co
 
 // An exception that the program has kept is freed elsewhere, and at a time that says nothing.
 bool is_freed_by_its_catcher(const char* traceback) {
-  const PythonFrame frame = PythonFrame::innermost_of(python_thread());
+  const PythonFrame frame = innermost_frame_of(python_thread());
   return frame && frame.place().code == place_in_traceback<OwnMemory>(traceback).code;
 }
 
@@ -242,8 +242,7 @@ void learn_distributed_errors(PythonObject* module) {
 }
 
 void note_failed_store() {
-  if (const PythonFrame frame = PythonFrame::innermost_of(python_thread()))
-    line_of_failed_store = frame.place().line_key();
+  if (const PythonFrame frame = innermost_frame_of(python_thread())) line_of_failed_store = frame.place().line_key();
 }
 
 void watch_exceptions() {

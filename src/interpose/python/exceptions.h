@@ -34,11 +34,7 @@ const char* traceback_in(const char* object, std::size_t field) {
 
 template <typename Memory>
 BasicPythonLine<Memory> place_in_traceback(const char* traceback) {
-  const PythonLayout* layout = python_layout();
-  const char* frame = python_pointer<Memory>(traceback, kTracebackFrame);
-  if (layout->frame_object_frame != kAbsent) frame = python_pointer<Memory>(frame, layout->frame_object_frame);
-  return {layout, python_pointer<Memory>(frame, layout->frame_code),
-          python_field<int, Memory>(traceback, kTracebackInstruction)};
+  return line_of_traceback(python_layout(), traceback, Memory{});
 }
 
 // By its real classes, whatever they are called. `kind` is where Python keeps the class.

@@ -32,7 +32,7 @@ struct ThreadList {
 constinit ThreadList thread_list{};  // a forked child has the same
 
 struct State {
-  GuardedMemory* child;
+  MemoryOfChild* child;
   bool is_exiting;
   std::array<std::uint32_t, 32> awaited_at_exit;
 };
@@ -79,11 +79,11 @@ long long number_in(PythonObject* object, const char* attribute) {
 
 }  // namespace
 
-GuardedMemory::GuardedMemory(std::uint32_t child) : path_(path_in_proc(child, "mem")) { state->child = this; }
+MemoryOfChild::MemoryOfChild(std::uint32_t child) : path_(path_in_proc(child, "mem")) { state->child = this; }
 
-GuardedMemory::~GuardedMemory() { state->child = nullptr; }
+MemoryOfChild::~MemoryOfChild() { state->child = nullptr; }
 
-const std::string& GuardedMemory::page_at(std::uintptr_t address) {
+const std::string& MemoryOfChild::page_at(std::uintptr_t address) {
   constexpr std::size_t kMaxPages = 2048;
   if (pages_.size() == kMaxPages) pages_.clear();
   const auto [page, is_new] = pages_.try_emplace(address, kPageBytes, '\0');

@@ -9,19 +9,21 @@
 namespace whyhang::interpose {
 
 // Memory that has been unmapped reads as zeros, where a plain read would end the job.
-class GuardedMemory {
- public:
-  // While it lives, the memory is that child's.
-  explicit GuardedMemory(std::uint32_t child);
-  GuardedMemory(const GuardedMemory&) = delete;
-  GuardedMemory& operator=(const GuardedMemory&) = delete;
-  ~GuardedMemory();
-
+struct GuardedMemory {
   static void copy(void* to, const char* from, std::size_t bytes);
+};
 
- private:
+// While it lives, the guarded memory is that child's.
+class MemoryOfChild {
+ public:
+  explicit MemoryOfChild(std::uint32_t child);
+  MemoryOfChild(const MemoryOfChild&) = delete;
+  MemoryOfChild& operator=(const MemoryOfChild&) = delete;
+  ~MemoryOfChild();
+
   const std::string& page_at(std::uintptr_t address);
 
+ private:
   std::string path_;
   std::map<std::uintptr_t, std::string> pages_;
 };

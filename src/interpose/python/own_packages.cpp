@@ -59,7 +59,7 @@ FrameKind kind_in_this_job(std::string_view file) {
 void find_own_packages() {
   if (trace::load(own->is_ruled_out)) return;
   std::vector<PythonLine> stack;
-  for (PythonFrame frame = PythonFrame::innermost_of(python_thread()); frame; frame = frame.caller())
+  for (PythonFrame frame = innermost_frame_of(python_thread()); frame; frame = frame.caller())
     stack.push_back(frame.place());
 
   std::vector<std::string> found;
@@ -94,7 +94,7 @@ void reconsider_own_packages(const PythonLine& place) {
   bool has_users_function = is_in_users_function(place);
   // A walk for a call site may end before it comes to the user's frame.
   const char* thread = is_own(place.file()) ? python_thread() : nullptr;
-  for (PythonFrame frame = PythonFrame::innermost_of(thread); frame && !has_users_function; frame = frame.caller())
+  for (PythonFrame frame = innermost_frame_of(thread); frame && !has_users_function; frame = frame.caller())
     has_users_function = is_in_users_function(frame.place());
   if (!has_users_function) return;
   trace::store(own->is_ruled_out, true);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "inspect/torch_functions.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/python/code.h"
 #include "interpose/python/exceptions.h"
@@ -21,28 +22,6 @@ using trace::FrameKind;
 using trace::Purpose;
 
 constexpr int kDeepestFrame = 200;
-
-struct PurposefulFunction {
-  std::string_view end_of_path;
-  std::string_view name;
-  Purpose purpose;
-};
-constexpr std::array<PurposefulFunction, 14> kPurposefulFunctions{{
-    {"/nn/parallel/distributed.py", "_default_broadcast_coalesced", Purpose::buffers},
-    {"/distributed/utils.py", "_verify_param_shape_across_processes", Purpose::model_check},
-    {"/distributed/utils.py", "_sync_module_states", Purpose::initial_state},
-    {"/_fsdp_param_group.py", "unshard", Purpose::unshard},
-    {"/_fsdp_param_group.py", "post_backward", Purpose::reduce_shards},
-    {"/fsdp/_flat_param.py", "_all_gather_flat_param", Purpose::unshard},
-    {"/fsdp/flat_param.py", "_all_gather_flat_param", Purpose::unshard},
-    {"/fsdp/_runtime_utils.py", "_reduce_grad", Purpose::reduce_shards},
-    {"/fsdp/_runtime_utils.py", "_reduce_grad_no_shard", Purpose::reduce_shards},
-    {"/runtime/zero/partitioned_param_coordinator.py", "fetch_sub_module", Purpose::zero_parameters},
-    {"/runtime/zero/stage_1_and_2.py", "average_tensor", Purpose::zero_gradients},
-    {"/runtime/zero/stage3.py", "__reduce_and_partition_ipg_grads", Purpose::zero_gradients},
-    {"/core/distributed/param_and_grad_buffer.py", "start_grad_sync", Purpose::megatron_gradients},
-    {"/core/distributed/param_and_grad_buffer.py", "start_param_sync", Purpose::megatron_parameters},
-}};
 
 // DDP's Join does so for a rank that has run out of data, and Lightning before each manual_backward.
 bool imitates_forward(std::string_view file, std::string_view function) {
@@ -85,9 +64,7 @@ constexpr std::uint64_t kLatestSave = 0x5a5e;
   if (trace::is_distributed_function(file, function)) {
     facts.distributed_function = intern(writer, function);
   }
-  for (const PurposefulFunction& known : kPurposefulFunctions) {
-    if (function == known.name && file.ends_with(known.end_of_path)) facts.purpose = known.purpose;
-  }
+  facts.purpose = purpose_of_function(file, function);
   codes.set(place.code_key(), facts);
   return facts;
 }
@@ -158,10 +135,6 @@ PythonCall complete(trace::Writer& writer, KnownStack known, const char* thread,
   return known.call;
 }
 
-bool only_makes_the_call(std::string_view file) {
-  return file.ends_with("/distributed/distributed_c10d.py") || file.ends_with("/distributed/c10d_logger.py");
-}
-
 // A copy of the site that has all frames too, or the site itself if the tables have little room.
 trace::Ref add_frames_to(trace::Writer& writer, trace::Ref site, PythonFrame frame) {
   constexpr std::size_t kRoomForAFrame = 512;  // with its texts
@@ -221,13 +194,13 @@ trace::Ref site_at(trace::Writer& writer, std::string_view file, std::string_vie
 }
 
 PythonCall read_python_stack(trace::Writer& writer) {
-  const PythonFrame innermost = PythonFrame::innermost_of(python_thread());
+  const PythonFrame innermost = innermost_frame_of(python_thread());
   return innermost ? find_users_site(writer, innermost).call : PythonCall{};
 }
 
 PythonCall read_whole_python_stack(trace::Writer& writer) {
   const char* thread = python_thread();
-  const PythonFrame innermost = PythonFrame::innermost_of(thread);
+  const PythonFrame innermost = innermost_frame_of(thread);
   if (!innermost) return {};
   trace::Hash key;
   int depth = 0;
@@ -239,7 +212,7 @@ PythonCall read_whole_python_stack(trace::Writer& writer) {
 
 bool is_called_from(std::string_view end_of_path) {
   constexpr int kNearestFrames = 8;
-  PythonFrame frame = PythonFrame::innermost_of(python_thread());
+  PythonFrame frame = innermost_frame_of(python_thread());
   for (int depth = 0; frame && depth < kNearestFrames; frame = frame.caller(), ++depth) {
     if (frame.place().file().ends_with(end_of_path)) return true;
   }

@@ -7,12 +7,12 @@
 #include <set>
 #include <utility>
 
+#include "inspect/activity.h"
 #include "interpose/calls/threads.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/os/procfs.h"
 #include "interpose/python/other_threads.h"
 #include "interpose/recorder/recorder.h"
-#include "interpose/watchdog/activity.h"
 #include "interpose/watchdog/stack_sample.h"
 #include "interpose/watchdog/watchdog.h"
 
@@ -23,6 +23,8 @@ constexpr std::uint64_t kFirstSampleNs = 500'000'000;
 constexpr std::uint64_t kFirstFullLookNs = 1'500'000'000;
 constexpr std::uint64_t kLongestPauseNs = 20'000'000'000;
 
+using inspect::ActivityMeter;
+using inspect::ThreadAtLook;
 using Samples = std::deque<ThreadSample>;
 
 struct SampledThread {
@@ -45,6 +47,26 @@ struct Sampler {
   trace::ActivityEntry* activity;
 };
 ForkLocal<Sampler> sampler;
+
+// As pthread_getcpuclockid makes the clock's id, but from the kernel's id of a thread that may be gone.
+std::uint64_t processor_ns_of_thread(std::uint32_t thread) {
+  constexpr unsigned kSchedulersClockOfAThread = 6;
+  return now_ns(static_cast<clockid_t>((~thread << 3U) | kSchedulersClockOfAThread));
+}
+
+class OwnCounters : public inspect::TaskCounters {
+ public:
+  std::string name_of_thread(std::uint32_t thread) const override { return name_of_task(thread); }
+  std::uint64_t processor_ns(std::uint32_t task, bool is_thread) const override {
+    return is_thread ? processor_ns_of_thread(task) : processor_ns_of_process(task);
+  }
+  std::uint64_t bytes_moved(std::uint32_t task, bool is_thread) const override {
+    return bytes_moved_by(is_thread ? "/proc/self/task/" + std::to_string(task) + "/io" : path_in_proc(task, "io"));
+  }
+  bool has_traffic(const SystemWait& wait, std::uint64_t within_ns) const override {
+    return interpose::has_traffic(wait, within_ns);
+  }
+};
 
 ThreadSample& add_sample(Samples& samples, std::uint32_t process, std::uint32_t thread, const char* python,
                          std::uint64_t now) {
@@ -105,7 +127,7 @@ void sample_children(trace::Writer& writer, std::span<const std::uint32_t> desce
   sampler->children_due_ns = now + std::min(now - sampler->quiet_since_ns, 3 * kLongestPauseNs);
   Samples samples;
   for (const std::uint32_t child : descendants.first(std::min(descendants.size(), kMaxChildren))) {
-    const GuardedMemory of_child(child);
+    const MemoryOfChild of_child(child);
     add_sample(samples, child, child, list_python_threads(child)[child], now);
   }
   write_most_telling(writer, samples, sampler->children);
@@ -132,7 +154,7 @@ void look_at_the_rest(trace::Writer& writer, const Samples& known, std::uint64_t
   }
   const std::vector<std::uint32_t> descendants = list_descendants();
   if (sampler->meter == nullptr) sampler->meter = new ActivityMeter;
-  sampler->meter->look(watched, descendants, now);
+  sampler->meter->look(watched, {own, list_own_threads(), descendants, OwnCounters()}, now);
   write_most_telling(writer, others, sampler->other_threads);
   const auto is_blocked = [](const ThreadSample& sample) {
     return sample.entry.sample.busy_permille < trace::kBusyPermille;

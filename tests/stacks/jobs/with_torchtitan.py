@@ -1,4 +1,4 @@
-"""with_torchtitan.py SCENARIO: torchtitan's trainer and debug model on four ranks of the emulator. The last is at fault.
+"""with_torchtitan.py SCENARIO: torchtitan's trainer and debug model on four emulated ranks. The last is at fault.
 
 Its attention is a kernel that only a GPU has, so a plain one stands in for it.
 """

@@ -29,4 +29,7 @@ void split_shared_channels(Job& job);
 // Marks the calls and waits that are in the background or were given up. It needs the job's communicators.
 void note_background_work(Job& job);
 
+// Gives the calls that attach has read what only their counterparts on other ranks showed.
+void complete_attached_calls(Job& job);
+
 }  // namespace whyhang

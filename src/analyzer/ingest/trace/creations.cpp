@@ -151,7 +151,8 @@ GroupsByRef read_groups(TraceRefs& refs, Process& process) {
   std::uint32_t default_groups = 0;  // format 2 has no worlds, and each of these began one
   for (const auto& [ref, entry] : refs.trace().all<trace::GroupEntry>()) {
     const std::string_view name = refs.text(entry.name);
-    if (entry.site != 0) {  // the others only repeat, from NCCL's side, the name of one of these
+    // The others only repeat, from NCCL's side, the name of one of these.
+    if (entry.site != 0 || process.is_attached()) {
       if (entry.ranks == 0) ++default_groups;
       const auto members = std::make_shared<std::vector<GlobalRank>>();
       for (const std::uint32_t rank : refs.trace().array<std::uint32_t>(entry.ranks))

@@ -45,9 +45,16 @@ class ProcessReader {
     const bool has_no_beat = now - previous.heartbeat_changed > kSilenceOfStoppedProcess;
     const bool is_snapshot = trace_.is_snapshot();
 
+    const auto attachments = trace_.all<trace::AttachmentEntry>();
+    if (!attachments.empty())
+      process_.attach_timeout = static_cast<Seconds>(attachments.front().second.timeout_ns) / 1e9;
+
     if (header_.state == trace::ProcessState::exited) {
       process_.life = Life::exited;
       process_.is_exiting = trace_.locked_by_writer();
+    } else if (process_.is_attached()) {
+      const trace::AttachmentEntry& found = attachments.front().second;
+      process_.life = found.is_gone != 0 ? Life::dead : found.is_stopped != 0 ? Life::stopped : Life::running;
     } else if (header_.state != trace::ProcessState::recording) {
       process_.life = Life::unrecorded;
     } else if (trace_.locked_by_writer()) {
@@ -144,6 +151,8 @@ class ProcessReader {
       previous.head_orders.insert(order);
       member.head.lasting = member.head.duration >= kLastingWait &&
                             (process_.has_ended() || (heartbeat_advanced_ && seen_before.contains(order)));
+      // From outside, the order of the calls on a device is only presumed.
+      if (process_.is_attached()) member.head.lasting = member.head.duration >= *process_.attach_timeout;
     }
   }
 
@@ -242,8 +251,9 @@ class ProcessReader {
       const Seconds age = age_of(header_, wait.since_ns);
       const bool awaits_device = wait.kind == trace::WaitKind::device || trace::is_teardown(wait.kind);
       const Seconds duration = awaits_device ? std::min(age, device.idle_for()) : age;
-      const bool lasting = process_.has_ended() ? failed || age >= kLastingWait
-                                                : heartbeat_advanced_ && seen_before.contains(wait.since_ns);
+      const bool lasting = process_.has_ended()
+                               ? failed || age >= kLastingWait
+                               : process_.is_attached() || (heartbeat_advanced_ && seen_before.contains(wait.since_ns));
       const auto [member, channel] = value_at(subjects_, wait.subject);
       thread.wait = Wait{wait.kind,
                          member,

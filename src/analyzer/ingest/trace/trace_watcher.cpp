@@ -84,6 +84,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
   }
   number_ranks(job, traced, memberships);
   join_communicators(memberships, job);
+  complete_attached_calls(job);
   split_shared_channels(job);
   add_forming_communicators(job);
   note_background_work(job);

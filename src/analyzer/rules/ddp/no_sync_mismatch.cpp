@@ -23,6 +23,10 @@ Outcome no_sync_mismatch(const Root& root, const std::optional<StepFault>& found
                     name_ranks({odd.participant->rank()}), count_of(odd.unreduced.count, "step"),
                     name_ranks({usual.participant->rank()}), usual.unreduced.count);
   }
+  if (odd.replica->process->is_attached())  // DDP does not count such steps
+    finding.summary = fmt::format("{} ran the latest step under no_sync, where {} reduced its gradients",
+                                  name_ranks({fault.elsewhere.front().participant->rank()}),
+                                  name_ranks({fault.stepping.front().participant->rank()}));
   finding.help =
       "enter no_sync in the same steps on every rank: decide by the step's number, or all_reduce the decision first";
   if (odd.replica->wrapper == trace::Wrapper::fsdp2)

@@ -15,13 +15,13 @@ Outcome uneven_gradients(const Root& root, const std::optional<StepFault>& fault
   const Replica& replica = *found->replica;
   const bool is_left_out = found->were_computed_with;
   Finding finding = make_finding(is_left_out ? Code::output_not_in_loss : Code::unused_parameter, root, found->blame);
-  finding.step = found->step;
+  if (!replica.process->is_attached()) finding.step = found->step;
+  const std::string when = finding.step ? fmt::format(" at step {}", *finding.step) : "";
   finding.parameters = names_of(replica, found->parameters);
   const std::string who = name_ranks(finding.culprit_ranks);
   const std::string modules = list_some(modules_of(replica, found->parameters));
-  finding.summary = is_left_out
-                        ? fmt::format("{} left the result of {} out of the loss at step {}", who, modules, found->step)
-                        : fmt::format("{} got no gradient on {} at step {}", modules, who, found->step);
+  finding.summary = is_left_out ? fmt::format("{} left the result of {} out of the loss{}", who, modules, when)
+                                : fmt::format("{} got no gradient on {}{}", modules, who, when);
   finding.details = {found->blame.others.empty()
                          ? "each of these ranks lacks a gradient that another has"
                          : fmt::format("{} {} those gradients", name_ranks(ranks_of(found->blame.others)),

@@ -67,11 +67,13 @@ Outcome ranks_wait_for_each_other(const Standstill& standstill) {
     by_key[stack_of(participant)->awaited_name].insert(participant.rank());
   finding.summary = fmt::format("{} {} for {} of a store, and no rank is left to set {}", name_ranks(blocked),
                                 agree(blocked, "waits", "wait"),
-                                by_key.size() == 1 ? fmt::format("the key \"{}\"", stack.awaited_name) : "keys",
+                                by_key.size() > 1            ? "keys"
+                                : stack.awaited_name.empty() ? "a key"
+                                                             : fmt::format("the key \"{}\"", stack.awaited_name),
                                 by_key.size() == 1 ? "it" : "them");
   for (const auto& [key, ranks] : by_key | std::views::take(by_key.size() == 1 ? 0 : 3))
     finding.details.push_back(fmt::format("{} {} for \"{}\"", name_ranks(ranks), agree(ranks, "waits", "wait"), key));
-  finding.is_tie = by_key.size() > 1 || !standstill.ended.empty();
+  finding.is_tie = by_key.size() > 1 || !standstill.ended.empty() || (stack.awaited_name.empty() && blocked.size() > 1);
   if (!standstill.ended.empty()) {
     finding.details.push_back(
         fmt::format("{} ended without setting it, and {}", name_ranks(ranks_of(standstill.ended)), kReasonForATie));

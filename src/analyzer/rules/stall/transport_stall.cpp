@@ -150,6 +150,8 @@ Outcome transport_stall(const Root& root) {
   if (root.kind != RootKind::reported_error &&
       (root.kind != RootKind::no_progress || !have_all_arrived(root.callers.front())))
     return Declined{"NCCL reported no error, and not every member is known to be in the call"};
+  if (root.callers.front().process->is_attached())
+    return Declined{"it is not seen whether the GPUs have begun the call"};
   Finding finding = make_finding(Code::transport_stall, root, {});
   const std::vector<StalledLink> links = find_stalled_links(*root.job);
   if (root.kind == RootKind::reported_error) {

@@ -21,7 +21,7 @@ KINDS = {
 
 
 class Opcode(NamedTuple):
-    """See Opcode in interpose/python/code.h."""
+    """See Opcode in inspect/python_code.h."""
 
     role: int
     kind: int = 0

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstddef>
 
-namespace whyhang::interpose {
+namespace whyhang::inspect {
 
 inline constexpr std::size_t kAbsent = ~std::size_t{0};
 
@@ -71,4 +71,4 @@ inline constexpr std::size_t kCodeBytecode = 48;
 inline constexpr std::size_t kCodeUnits = 16;
 inline constexpr std::size_t kCodeExceptionTable = 40;
 
-}  // namespace whyhang::interpose
+}  // namespace whyhang::inspect

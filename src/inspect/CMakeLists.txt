@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(whyhang_inspect STATIC ${sources})
+target_include_directories(whyhang_inspect PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(whyhang_inspect PRIVATE -ffunction-sections)
+compile_by_folder(whyhang_inspect)
