@@ -107,6 +107,9 @@ std::vector<std::int32_t> list_local_ranks(const FoundRank& rank) {
   } else if (number("SLURM_PROCID") == rank.header.rank && number("SLURM_NTASKS") == rank.header.world_size) {
     std::istringstream list{std::string(value_in(rank.environment, "SLURM_GTIDS"))};
     for (std::string word; std::getline(list, word, ',');) ranks.push_back(inspect::parse_number(word).value_or(-1));
+  } else if (const std::string_view store = value_in(rank.environment, "MASTER_ADDR");
+             store == "localhost" || store == "127.0.0.1") {
+    for (std::int32_t next = 0; next < rank.header.world_size; ++next) ranks.push_back(next);
   }
   std::erase_if(ranks, [&](std::int32_t one) { return one < 0 || one >= rank.header.world_size; });
   return ranks;
@@ -170,18 +173,22 @@ FoundProcesses find_jobs(const std::vector<Pid>& processes, const ProcessTable& 
   return found;
 }
 
-std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTable& table) {
+// The user may have named only some of the ranks, and one may not have started Python yet.
+std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTable& table, SymbolFinder& symbols) {
   std::vector<std::int32_t> gone = list_local_ranks(job.ranks.front());
   for (const FoundRank& rank : job.ranks) std::erase(gone, rank.header.rank);
-  // The user may have named only some ranks, and one may not have started Python yet.
+  if (gone.empty()) return gone;
+  std::vector<Pid> family = table.descendants_of(job.header().parent_pid);
+  family.push_back(job.header().parent_pid);
   for (const auto& [process, status] : table.all()) {
-    if (gone.empty()) break;
     const trace::Header header = describe_process(process, read_environment(process));
-    const bool is_among_ranks =
-        std::ranges::count(job.ranks, process, [](const FoundRank& rank) { return rank.header.pid; }) != 0;
-    if (trace::text_of(header.job) == trace::text_of(job.header().job) && !is_among_ranks &&
-        header.world_size == job.header().world_size)
+    if (trace::text_of(header.job) == trace::text_of(job.header().job) && header.world_size == job.header().world_size)
       std::erase(gone, header.rank);
+  }
+  for (const FoundJob& other : find_jobs(family, table, symbols).jobs) {
+    for (const FoundRank& rank : other.ranks) {
+      if (are_of_one_job(job.ranks.front(), rank)) std::erase(gone, rank.header.rank);
+    }
   }
   return gone;
 }

@@ -36,10 +36,9 @@ struct FoundProcesses {
   std::vector<UnreadProcess> unread;
 };
 
-// Among these processes, in which parents come before their children.
 FoundProcesses find_jobs(const std::vector<Pid>& processes, const ProcessTable& table, SymbolFinder& symbols);
 // The ranks that the launcher has put on this machine, and that no process here is any more.
-std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTable& table);
+std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTable& table, SymbolFinder& symbols);
 trace::Header describe_process(Pid process, const Environment& environment);
 std::string_view value_in(const Environment& environment, std::string_view variable);
 

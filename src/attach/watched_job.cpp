@@ -40,7 +40,7 @@ WatchedJob::WatchedJob(FoundJob found, const ProcessTable& table, SymbolFinder& 
       timeout_ns_(static_cast<std::uint64_t>(std::min(timeout, 1e9) * 1e9)),
       invocation_(std::move(invocation)),
       ranks_(found_.ranks.size()),
-      gone_(find_gone_ranks(found_, table)) {}
+      gone_(find_gone_ranks(found_, table, symbols)) {}
 
 void WatchedJob::look(const ProcessTable& table) {
   for (std::size_t index = 0; index < ranks_.size(); ++index) {
@@ -125,7 +125,7 @@ std::vector<RankTraceFile> WatchedJob::traces() const {
     const trace::Header& header = found_.ranks[index].header;
     files.push_back({name_of_file(header.rank), make_trace(identify(header), rank)});
     peers.push_back(&rank);
-    has_lasted = has_lasted || rank.agreed.time_ns - rank.first_look_ns >= timeout_ns_ ||
+    has_lasted = has_lasted || rank.agreed.time_ns - rank.quiet_since_ns >= timeout_ns_ ||
                  has_open_call_since(rank.agreed, unix_time_ns() - timeout_ns_);
   }
   for (const std::int32_t rank : has_lasted ? gone_ : std::vector<std::int32_t>()) {

@@ -68,7 +68,11 @@ void save_in(const std::filesystem::path& folder, const std::string& name, const
 class Attachment {
  public:
   Attachment(const AttachOptions& options, const JobOptions& job, const ReportOptions& report)
-      : options_(options), job_(job), timeout_(job.timeout.value_or(kAttachTimeout)), sink_(report) {}
+      : options_(options),
+        job_(job),
+        timeout_(job.timeout.value_or(kAttachTimeout)),
+        sink_(report),
+        has_report_file_(!report.file.empty()) {}
 
   int read_memory(attach::FoundProcesses found, const attach::ProcessTable& table, attach::SymbolFinder& symbols) {
     const std::string invocation = fmt::format("attach-{}", attach::unix_time_ns());
@@ -81,7 +85,7 @@ class Attachment {
     if (options_.output == "-") return print_state_lines();
     for (const attach::RankTraceFile& file : options_.output.empty() ? std::vector<attach::RankTraceFile>() : files_)
       save_in(options_.output, file.name, file.bytes);
-    if (!options_.output.empty() && !std::ranges::all_of(jobs_, &attach::WatchedJob::is_whole)) {
+    if (!options_.output.empty() && !has_report_file_ && !std::ranges::all_of(jobs_, &attach::WatchedJob::is_whole)) {
       std::cerr << printable(fmt::format("whyhang: saved {} of {}; once all hosts have, run `whyhang analyze {}`",
                                          files_.size(), count_of(diagnosis_.ranks_expected, "rank"),
                                          options_.output.string()))
@@ -89,11 +93,7 @@ class Attachment {
       return kNothingFound;
     }
     add_remarks(found.unread);
-    Paths sources;
-    for (const attach::WatchedJob& job : jobs_) {
-      for (const attach::RankHistory& rank : job.ranks()) sources.emplace_back(fmt::format("pid {}", rank.process));
-    }
-    return deliver(sources, "read from outside,");
+    return deliver({std::string(trace::text_of(jobs_.front().found().header().host))}, "read from outside,");
   }
 
   // Two reports of RAS tell a rank that is stuck from one that is slow.
@@ -146,9 +146,9 @@ class Attachment {
       looked_for_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
       look();
       judge();
-      // A rank that is only passing through a call of its own may yet change who is blamed.
+      // A rank that has yet to reach its call may change the blame, and a longer look may explain a stall.
       const bool has_finding = std::ranges::any_of(diagnosis_.findings, [](const Finding& finding) {
-        return finding.verdict >= Verdict::failed && !finding.may_sharpen;
+        return finding.verdict >= Verdict::failed && !finding.may_sharpen && finding.code != Code::stall_unexplained;
       });
       const auto needs_no_more = [](const attach::WatchedJob& job) {
         return job.has_ended() || job.is_making_progress();
@@ -217,6 +217,7 @@ class Attachment {
   const JobOptions& job_;
   Seconds timeout_;
   ReportSink sink_;
+  bool has_report_file_;
   std::vector<attach::WatchedJob> jobs_;
   std::unique_ptr<ScratchFolder> scratch_ = std::make_unique<ScratchFolder>();
   std::vector<attach::RankTraceFile> files_;

@@ -3,7 +3,9 @@
 import base64
 import gzip
 import io
+import os
 import re
+import signal
 import struct
 import subprocess
 import sys
@@ -18,7 +20,7 @@ import test_logs as logs  # noqa: E402
 from barrier_support import KERNELS, opencl  # noqa: E402
 from compilers import nvcc  # noqa: E402
 from dumps import recorders, with_absent  # noqa: E402
-from harness import execute  # noqa: E402
+from harness import ROOT, WHYHANG, execute, job, start, wait_until  # noqa: E402
 
 NEXT_FILE = b"\n=next=\n"  # as in targets.h
 
@@ -144,7 +146,21 @@ def options(*_):
     yield [b"pvc\n\n8, 2\nunused-parameter:train.py:4\n1=f64:1e3,2\n0=true", b"\xef\xbb\xbfasync " + script]
 
 
-SEEDS = {"logs": log_texts} | {seed.__name__: seed for seed in (pickles, json, traces, ptx, spirv, containers, options)}
+def memory(*_):
+    for scenario in ("leaves_out_a_head", "raises_behind_finally", "all_send_first"):
+        launcher = start(*job("unprepared.py", scenario))
+        wait_until(lambda pid=launcher.pid: execute(WHYHANG, "attach", "--timeout=1", pid).returncode == 1)
+        ranks = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+        images = [subprocess.check_output([ROOT / "build/test_programs/save_memory", rank]) for rank in ranks]
+        for process in (launcher.pid, *map(int, ranks)):
+            os.kill(process, signal.SIGKILL)
+        launcher.communicate()
+        yield from ([image] for image in images)
+
+
+SEEDS = {"logs": log_texts} | {
+    seed.__name__: seed for seed in (pickles, json, traces, ptx, spirv, containers, options, memory)
+}
 
 
 def write(folder, unit_tests, target):

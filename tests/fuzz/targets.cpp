@@ -11,8 +11,10 @@
 #include "analyzer/diagnose/diagnose.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
 #include "analyzer/source/source_lines.h"
+#include "attach/to_trace/rank_trace.h"
 #include "cli/barriers_launch.h"
 #include "interpose/kernels/binary.h"
+#include "memory_image.h"
 #include "report/report.h"
 #include "trace/host_entries.h"
 
@@ -227,7 +229,29 @@ void options(std::string_view input) {
   if (parts.size() > 1) read_script(parts.back());
 }
 
-constexpr std::array<Target, 8> kTargets{{{"traces", traces, Shape::words},
+// As `whyhang attach`, with two ranks that have the same memory.
+void memory(std::string_view input) {
+  const auto head = interpose::read_at<ImageHead>(input, 0);
+  if (!attach::Objects::knows_version(static_cast<int>(head.minor_version))) return;
+  std::map<attach::Address, const char*> pieces;
+  for (std::size_t next = sizeof head; next + sizeof(ImagePiece) <= input.size(); next += sizeof(ImagePiece))
+    pieces[interpose::read_at<attach::Address>(input, next)] = &input[next + offsetof(ImagePiece, bytes)];
+  MemoryImage image(pieces);
+  attach::Look look = look_at(image, head, 1'000'000'000);
+  attach::RankHistory rank;
+  rank.add(look);
+  look.time_ns *= 3;
+  rank.add(std::move(look));
+  attach::RankIdentity identity{trace::make_header(0, 1), 1, 1'000'000'000};
+  identity.header.world_size = 2;
+  std::string files;
+  for (identity.header.rank = 0; identity.header.rank < 2; identity.header.pid = ++identity.header.rank)
+    files.append(make_trace(identity, rank)).append(kNextFile);
+  traces(files);
+}
+
+constexpr std::array<Target, 9> kTargets{{{"memory", memory, Shape::words},
+                                          {"traces", traces, Shape::words},
                                           {"pickles", evidence, Shape::words},
                                           {"json", evidence, Shape::text},
                                           {"logs", evidence, Shape::text},

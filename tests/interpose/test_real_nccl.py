@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from harness import JOBS, ROOT, analyze, check, free_port, start, wait_until
+from harness import JOBS, ROOT, WHYHANG, analyze, check, execute, free_port, outcome_of, start, wait_until
 from real_nccl import PROGRAMS, VERSIONS, over
 
 ALL = [0, 1, 2, 3]
@@ -90,9 +90,9 @@ def test_its_own_ras_reports_name_the_absent_rank(version, tmp_path):
             first = ask_ras(port, request)
             time.sleep(1.1)  # a report's time is in whole seconds
             (tmp_path / name).write_text(first + ask_ras(port, request))
+        attached = outcome_of(execute(WHYHANG, "attach", "--format=json", "--timeout=1", job.pid))
     finally:
         job.kill()
         job.communicate()
-    for name in ("text", "json"):
-        root = analyze(tmp_path / name).root
+    for root in (analyze(tmp_path / "text").root, analyze(tmp_path / "json").root, attached.root):
         assert (root["code"], root["culprit_ranks"], root["waiting_ranks"]) == ("rank-stuck", [2], [0, 1, 3])

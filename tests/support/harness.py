@@ -176,11 +176,12 @@ def watched_outcome(folder, scenario):
     return Outcome(**json.loads((folder / f"{scenario.replace('/', '-')}.json").read_text()))
 
 
-def watch_each(folder, script, expected, ranks=3, backend="gloo", python=sys.executable):
+def watch_each(folder, script, expected, ranks=3, backend="gloo", python=sys.executable, attach=False, **variables):
     """The outcomes of a script's scenarios, each of which ends, is proven wrong, or stalls with the expected code."""
     command = watcher_command(script, ranks, backend, python)
     cases = [f"{scenario}={code}" for scenario, code in expected.items()]
-    result = execute(*command, *cases, LD_PRELOAD=SHIM, WHYHANG_DIR=folder / "live")
+    preload = {} if attach else {"LD_PRELOAD": SHIM}
+    result = execute(*command, *cases, WHYHANG_DIR=folder / "live", **preload, **variables)
     assert result.returncode == 0, result.stderr
     return {scenario: watched_outcome(folder, scenario) for scenario in expected}
 

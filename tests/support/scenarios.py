@@ -4,10 +4,10 @@ from harness import JOBS, watch_each
 from reports import assert_reads_well
 
 
-def assert_each(folder, script, cases, backend="gloo", ranks=3):
+def assert_each(folder, script, cases, backend="gloo", ranks=3, **options):
     """A case is None for a healthy job, or the code, the culprits, and words in the finding or its quoted source."""
     codes = {scenario: case and case[0] for scenario, case in cases.items()}
-    outcomes = watch_each(folder, JOBS / script, codes, ranks, backend)
+    outcomes = watch_each(folder, JOBS / script, codes, ranks, backend, **options)
     wrong = []
     for scenario, outcome in outcomes.items():
         said = [(finding["code"], finding["culprit_ranks"]) for finding in outcome.alarms]

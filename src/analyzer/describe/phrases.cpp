@@ -194,6 +194,7 @@ std::string describe_life(const Ranks& ranks, const Process& process) {
     case Life::stopped: return fmt::format("{} {} stopped", who, agree(ranks, "is", "are"));
     case Life::exited: return fmt::format("{} exited with status {}", who, process.exit_status);
     case Life::dead:
+      if (process.is_attached()) return fmt::format("{} {} gone", who, agree(ranks, "is", "are"));
       return fmt::format("{} {} {}", who, agree(ranks, "was", "were"), describe_death(process.termination));
     case Life::unrecorded: return fmt::format("recording stopped early on {}; the job's stderr says why", who);
     case Life::reported: return fmt::format("{} had no unfinished call when last heard from", who);

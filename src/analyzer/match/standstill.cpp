@@ -14,6 +14,7 @@ namespace {
 constexpr double kPatienceWithALog = 4;
 
 bool has_left(const Process& process) {
+  if (process.is_attached()) return process.has_ended();  // how is not known
   return process.ended_well() && !(process.is_exiting && process.activity.stage == trace::ExitStage::of_process);
 }
 

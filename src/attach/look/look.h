@@ -11,7 +11,7 @@
 namespace whyhang::attach {
 
 // Where the native frames of a blocked thread show it to be.
-enum class NativeWait : std::uint8_t { unknown, work, send, recv, store, device };
+enum class NativeWait : std::uint8_t { unknown, work, send, recv, store, device, constructor };
 
 struct ThreadLook {
   Pid id = 0;

@@ -5,12 +5,13 @@
 namespace whyhang::attach {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, NativeWait>, 9> kWaitingFunctions{{
+constexpr std::array<std::pair<std::string_view, NativeWait>, 10> kWaitingFunctions{{
     {"_ZN4c10d4Work4wait", NativeWait::work},
     {"_ZN4c10d7Reducer17finalize_backward", NativeWait::work},
     {"_ZN4c10d16ProcessGroupGloo16monitoredBarrier", NativeWait::work},
     {"_ZN4c10d16ProcessGroupGloo8SendWork4wait", NativeWait::send},
     {"_ZN4c10d16ProcessGroupGloo8RecvWork4wait", NativeWait::recv},
+    {"_ZN4c10d16ProcessGroupGlooC", NativeWait::constructor},
     {"_ZN4c10d8TCPStore6doWait", NativeWait::store},
     {"_ZN4c10d8TCPStore4wait", NativeWait::store},
     {"_ZN4c10d9FileStore4wait", NativeWait::store},

@@ -24,6 +24,12 @@ void describe_by_frames(RankCall& call) {
   }
 }
 
+// A call is made on one line of torch.distributed's function, and waited for on another.
+std::uint64_t key_of_callers(const PythonFrames& frames) {
+  const auto makes_the_call = [](const PythonFrame& frame) { return inspect::only_makes_the_call(frame.code->file); };
+  return key_of({std::ranges::find_if_not(frames, makes_the_call), frames.end()});
+}
+
 class WaitFinder {
  public:
   WaitFinder(const RankHistory& rank, const ThreadLook& thread, RankCalls& calls, std::uint64_t timeout_ns)
@@ -40,7 +46,7 @@ class WaitFinder {
   std::optional<ThreadWait> find() {
     if (history_.same_stack_since_ns == look_.time_ns || thread_.wait.resource == trace::Resource::gil)
       return std::nullopt;
-    if (thread_.call.new_group)
+    if (thread_.call.new_group || thread_.native_wait == NativeWait::constructor)
       return is_quiet_ ? std::optional(ThreadWait{WaitKind::creation, nullptr, since_ns_, true}) : std::nullopt;
     const bool is_asleep = history_.asleep_since_ns < look_.time_ns;
     if (const std::optional<Operation> transfer = awaited_transfer())
@@ -146,10 +152,10 @@ class WaitFinder {
     const auto is_later = [&](const RankCall& other) {
       return &other != &call && other.backend == call.backend && !other.is_transfer() && other.index > call.index;
     };
-    const bool is_its_own =
-        call.frames != nullptr
-            ? key_of(*call.frames) == key_of(thread_.frames) || (call.is_transfer() && group_ != nullptr)
-            : call.is_transfer() || waits_in_backward() || std::ranges::none_of(calls_.all, is_later);
+    const bool is_its_own = call.frames != nullptr ? key_of_callers(*call.frames) == key_of_callers(thread_.frames) ||
+                                                         (call.is_transfer() && group_ != nullptr)
+                                                   : call.is_transfer() || waits_in_backward() ||
+                                                         std::ranges::none_of(calls_.all, is_later);
     if (is_its_own && call.caller == nullptr) {
       call.caller = &thread_;
       call.tag = thread_.call.tag;

@@ -105,8 +105,8 @@ class RankTrace {
       for (const GroupBackend& backend : group.backends) {
         communicators_[&backend] = &draft_.writer().add(describe_backend(group, backend, entry, draft_.header().rank));
         if (backend.kind == trace::Backend::nccl && !backend.is_counted)
-          draft_.add(trace::NoticeEntry{draft_.text(
-              "calls over NCCL are not seen: from outside that needs PyTorch 2.4, and from 2.15 on Flight Recorder")});
+          draft_.add(trace::NoticeEntry{
+              draft_.text("calls over NCCL are not seen with this PyTorch, or without its Flight Recorder")});
       }
     }
   }
@@ -249,8 +249,13 @@ class RankTrace {
   }
 
   trace::Ref add_creation(const ThreadLook& thread) {
-    const NewGroup& group = *thread.call.new_group;
     const trace::Ref site = draft_.site(thread.frames);
+    if (!thread.call.new_group)  // the program builds a group by hand
+      return draft_.add(trace::CreationEntry{.site = site,
+                                             .function = draft_.text("ProcessGroupGloo"),
+                                             .kind = trace::CreationKind::group,
+                                             .progress = trace::Progress::pending});
+    const NewGroup& group = *thread.call.new_group;
     const bool is_default = group.ranks.empty();
     const trace::Ref entry =
         groups_.contains(group.name) ? groups_[group.name] : add_group(draft_, group.name, "", group.ranks, site);

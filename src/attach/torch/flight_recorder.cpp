@@ -68,7 +68,7 @@ class EntryReader {
     const trace::Operation operation = signature.operation;
     const bool is_by_output = operation == scatter || inputs.empty();
     const std::vector<std::uint64_t>& counts = is_by_output ? outputs : inputs;
-    if (counts.empty() || operation == barrier || operation == all_to_all || operation == reduce_scatter) return;
+    if (counts.empty() || operation == barrier || operation == all_to_all) return;
     const auto fits_input = [&](std::uint64_t output) {
       return output == counts.front() || output == counts.front() * ranks;
     };

@@ -21,20 +21,20 @@ struct Value {
   std::vector<std::uint32_t> numbers() const;
 };
 
-#define WHYHANG_ADAPTER_FUNCTIONS(X)                                                                          \
-  X(describe_opcodes)                                                                                         \
-  X(describe_rendezvous)                                                                                      \
-  X(describe_group)                                                                                           \
-  X(describe_source)                                                                                          \
-  X(describe_parameters)                                                                                      \
-  X(adopt_model)                                                                                              \
-  X(after_forward)                                                                                            \
-  X(after_backward)                                                                                           \
-  X(count_updates)                                                                                            \
-  X(is_in_fused_step)                                                                                         \
-  X(name_modules)                                                                                             \
-  X(patch_frameworks) X(find_entering_wrapper) X(find_wrapper_in_backward) X(describe_wrapper) X(list_leaves) \
-      X(skips_reduction)
+#define WHYHANG_ADAPTER_FUNCTIONS(X) \
+  X(describe_opcodes)                \
+  X(describe_rendezvous)             \
+  X(describe_group)                  \
+  X(describe_source)                 \
+  X(describe_parameters)             \
+  X(adopt_model)                     \
+  X(after_forward)                   \
+  X(after_backward)                  \
+  X(count_updates)                   \
+  X(is_in_fused_step)                \
+  X(name_modules)                    \
+  X(patch_frameworks)                \
+  X(find_entering_wrapper) X(find_wrapper_in_backward) X(describe_wrapper) X(list_leaves) X(skips_reduction)
 #define WHYHANG_ADAPTER_ENUMERATOR(name) name,
 enum class AdapterFunction : std::uint8_t { WHYHANG_ADAPTER_FUNCTIONS(WHYHANG_ADAPTER_ENUMERATOR) };
 

@@ -60,7 +60,8 @@ Finding explain_namesakes(const Root& root, std::vector<GroupDefinition> definit
                                           definition.group->name, name_ranks({members.begin(), members.end()})));
   }
   finding.details.emplace_back("PyTorch names groups by counting those calls, so these ranks never meet");
-  for (const Process* process : skipped == nullptr ? std::vector<const Process*>{} : skipped->by)
+  for (const Process* process :
+       skipped == nullptr || skipped->group->site == nullptr ? std::vector<const Process*>{} : skipped->by)
     add_location(finding, Role::origin, skipped->group->site, *process, process->rank, "the call that was skipped");
   finding.help = kCallNewGroupEverywhere;
   return finding;

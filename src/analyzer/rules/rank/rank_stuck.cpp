@@ -31,7 +31,9 @@ Outcome rank_stuck(const Root& root) {
     const Stack* stack = stack_of(participant);
     const bool is_on_its_way_out =
         stack != nullptr && stack->site == nullptr && participant.process->life == Life::exited;
-    return stack != nullptr && stack->quiet_for >= waited / 2 && !is_on_its_way_out;
+    // From outside, a rank may be known to be quiet only since the first look.
+    const Seconds known_wait = std::min(waited, participant.process->attach_timeout.value_or(waited));
+    return stack != nullptr && stack->quiet_for >= known_wait / 2 && !is_on_its_way_out;
   });
   if (blame.culprits.empty()) return Declined{"no absent rank has been seen to stand still for long"};
   Finding finding = make_finding(Code::rank_stuck, root, blame);

@@ -1,0 +1,167 @@
+"""How attach finds jobs, what it does where it may not read, and that it does them no harm."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from cluster import hosts, require
+from harness import JOBS, WHYHANG, analyze, execute, finish, free_port, job, outcome_of, start, torchrun, wait_until
+
+SCRIPT = JOBS / "unprepared.py"
+
+
+def attach(*arguments, prefix=()):
+    return outcome_of(execute(*prefix, WHYHANG, "attach", "--format=json", "--timeout=2", *arguments))
+
+
+def attach_until(is_wanted, *arguments, **options):
+    return wait_until(lambda: outcome if is_wanted(outcome := attach(*arguments, **options)) else None)
+
+
+def is_blamed(outcome):
+    return outcome.alarms and outcome.root["code"] == "rank-stuck"
+
+
+def family_of(process):
+    listings = Path(f"/proc/{process}/task").glob("*/children")
+    return [
+        process,
+        *(each for file in listings for child in file.read_text().split() for each in family_of(int(child))),
+    ]
+
+
+@contextlib.contextmanager
+def running(command, **variables):
+    process = start(*command, **variables)
+    try:
+        yield process
+    finally:
+        for each in family_of(process.pid) if process.poll() is None else ():
+            os.kill(each, signal.SIGKILL)
+        process.communicate()
+
+
+@pytest.mark.quick
+def test_a_process_that_is_no_job_is_told_from_none_at_all():
+    with running(["sleep", "60"]) as sleeper:
+        outcome = attach(sleeper.pid)
+    assert (outcome.status, outcome.verdict) == (3, "inconclusive")
+    assert "give the pid of the launcher" in outcome.report["evidence"]["remarks"][0]
+    result = execute(WHYHANG, "attach", sleeper.pid)
+    assert (result.returncode, f"there is no process {sleeper.pid}" in result.stderr) == (2, True)
+
+
+@pytest.mark.long
+def test_a_job_that_is_attached_to_a_hundred_times_trains_the_same_weights(tmp_path):
+    def digests(process):
+        result = finish(process)
+        assert result.returncode == 0, result.stderr
+        return sorted(re.findall(r"digest .*", result.stdout))
+
+    command, hurry = job(SCRIPT, "trains_until_told"), tmp_path / "hurry"
+    with running(command, HURRY=hurry) as watched:
+        attach_until(lambda outcome: outcome.verdict == "healthy", watched.pid)
+        for look in range(100):
+            outcome = attach(watched.pid, *["--native-stacks"] * (look % 2))
+            assert (outcome.status, outcome.alarms) == (0, []), outcome.report
+            assert "making progress" in outcome.report["evidence"]["remarks"][0]
+        hurry.touch()
+        weights = digests(watched)
+    assert len(weights) == 2
+    assert weights == digests(start(*command, HURRY=hurry))
+
+
+@pytest.mark.long
+def test_a_spinning_thread_is_stopped_only_on_request():
+    with running(job(SCRIPT, "spins")) as hung:
+        assert attach_until(is_blamed, hung.pid).root["stacks"][0]["native"] == []
+        assert "sre" in " ".join(attach(hung.pid, "--native-stacks").root["stacks"][0]["native"])
+        assert "spinning" in attach(hung.pid).text
+
+
+@pytest.mark.long
+def test_an_unknown_pytorch_loses_its_objects_and_keeps_its_stacks(tmp_path):
+    script = tmp_path / "newer.py"
+    script.write_text(
+        f"import runpy, sys, torch\ntorch.version.__version__ = '3.1.0'\nsys.path[0] = '{JOBS}'\nrunpy.run_path('{SCRIPT}')"
+    )
+    with running(job(script, "sticks", ranks=3)) as hung:
+        outcome = attach_until(is_blamed, hung.pid)
+    assert (outcome.root["culprit_ranks"], outcome.root["waiting_ranks"]) == ([2], [0, 1])
+    assert "PyTorch 3.1.0 are unknown" in outcome.report["evidence"]["remarks"][0]
+
+
+@pytest.mark.long
+def test_a_layout_that_does_not_fit_is_not_believed(tmp_path):
+    script = tmp_path / "older.py"
+    script.write_text(
+        f"import runpy, sys, torch\ntorch.version.__version__ = '2.2.0'\nsys.path[0] = '{JOBS}'\nrunpy.run_path('{SCRIPT}')"
+    )
+    with running(job(script, "sticks", ranks=3)) as hung:
+        outcome = attach_until(is_blamed, hung.pid)
+    assert outcome.root["culprit_ranks"] == [2]
+    assert "built otherwise" in outcome.report["evidence"]["remarks"][0]
+
+
+@pytest.mark.long
+def test_without_permission_it_names_the_remedy_and_uses_what_procfs_gives():
+    require("setpriv")
+    with running(torchrun(SCRIPT, "stops")) as hung:
+        attach_until(lambda outcome: outcome.alarms, hung.pid)
+        as_another = attach(
+            hung.pid,
+            prefix=[
+                "setpriv",
+                "--euid=65534",
+                "--ruid=65534",
+                "--inh-caps=+dac_override",
+                "--ambient-caps=+dac_override",
+            ],
+        )
+        in_a_container = attach(hung.pid, prefix=["setpriv", "--bounding-set=-sys_ptrace"])
+    assert (as_another.status, in_a_container.status) == (3, 3)
+    assert "it belongs to root" in str(as_another.report)
+    assert "SYS_PTRACE" in str(in_a_container.report)
+    assert re.search(r"stopped: (rank 1 \()?pid", str(in_a_container.report))
+
+
+@pytest.mark.long
+def test_hosts_are_read_apart_and_analyzed_together(tmp_path):
+    with hosts(tmp_path, "node-a", "node-b") as nodes:
+        port = free_port()
+        for number, node in enumerate(nodes):
+            options = [
+                "--nnodes=2",
+                f"--node-rank={number}",
+                "--nproc-per-node=2",
+                "--master-addr=10.0.0.1",
+                f"--master-port={port}",
+            ]
+            launcher = [sys.executable, "-m", "torch.distributed.run", *options]
+            node.start(*launcher, SCRIPT, "leaves_out_a_head", log=tmp_path / "log", GLOO_SOCKET_IFNAME="link0")
+
+        def read_all():
+            for node in nodes:
+                execute(*node.inside(WHYHANG, "attach", "--timeout=2", "-o", node.folder))
+            outcome = list((tmp_path / "shared").iterdir()) and analyze(tmp_path / "shared")
+            return outcome and outcome.alarms and outcome.root["proven"] and outcome
+
+        through_a_folder = wait_until(read_all)
+        (tmp_path / "lines").write_text(
+            "".join(node.run(WHYHANG, "attach", "--timeout=2", "-o", "-") for node in nodes)
+        )
+        from_the_host = attach(*(child for node in nodes for child in family_of(node.started[0].pid)[:1]))
+
+        nodes[0].start(*job(SCRIPT, "sticks"), log=tmp_path / "log")
+        asked = wait_until(
+            lambda: (result := execute(*nodes[0].inside(WHYHANG, "attach", "--timeout=1"))).returncode == 2 and result
+        )
+    for outcome in (through_a_folder, analyze(tmp_path / "lines"), from_the_host):
+        assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("unused-parameter", [3])
+        assert "dist.barrier()" in outcome.sources("culprit")
+    assert "2 of 4 ranks of" in asked.stderr
+    assert "2 jobs are running here" in asked.stderr
