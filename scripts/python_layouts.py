@@ -25,7 +25,8 @@ FIELDS = [
 def measure() -> list[str]:
     header = "frameobject.h" if HAS_FRAME_OBJECTS else FRAME_HEADER
     offsets = ", ".join(f"offsetof({struct}, {member})" for struct, member in FIELDS)
-    source = f"#define Py_BUILD_CORE\n#include <Python.h>\n#include <stddef.h>\n#include <{header}>\nlong all[] = {{{offsets}}};"
+    includes = "".join(f"#include <{name}>\n" for name in ("Python.h", "stddef.h", header))
+    source = f"#define Py_BUILD_CORE\n{includes}long all[] = {{{offsets}}};"
     command = ["gcc", "-S", "-o-", "-xc", "-", "-I", sysconfig.get_path("include")]
     assembly = subprocess.run(command, input=source, stdout=subprocess.PIPE, text=True, check=True).stdout
     return re.findall(r"\.quad\s+(\d+)", assembly.partition("\nall:")[2])[: len(FIELDS)]

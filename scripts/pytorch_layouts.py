@@ -203,9 +203,7 @@ def main() -> None:
     wheels = list_wheels()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         rows = list(pool.map(row_for, wheels, wheels.values()))
-    print(
-        "// Where PyTorch's wheels for x86-64 keep the members of some classes. scripts/generate-layouts writes this file."
-    )
+    print("// Where PyTorch's wheels for x86-64 keep some members. scripts/generate-layouts writes this file.")
     print("#pragma once\n\n#include <array>\n\nnamespace whyhang::attach {\n")
     print(
         "// A member that a version lacks is -1.\nstruct TorchLayout {\n  int minor_version;\n  bool has_old_strings;"

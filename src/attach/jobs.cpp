@@ -180,14 +180,16 @@ std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTabl
   if (gone.empty()) return gone;
   std::vector<Pid> family = table.descendants_of(job.header().parent_pid);
   family.push_back(job.header().parent_pid);
-  for (const auto& [process, status] : table.all()) {
-    const trace::Header header = describe_process(process, read_environment(process));
+  const auto spare = [&](Pid process, const Environment& environment) {
+    const trace::Header header = describe_process(process, environment);
     if (trace::text_of(header.job) == trace::text_of(job.header().job) && header.world_size == job.header().world_size)
       std::erase(gone, header.rank);
-  }
+  };
+  for (const auto& [process, status] : table.all()) spare(process, read_environment(process));
   for (const FoundJob& other : find_jobs(family, table, symbols).jobs) {
     for (const FoundRank& rank : other.ranks) {
       if (are_of_one_job(job.ranks.front(), rank)) std::erase(gone, rank.header.rank);
+      spare(rank.header.pid, rank.environment);  // it may be in another world for now
     }
   }
   return gone;

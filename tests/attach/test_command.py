@@ -84,27 +84,14 @@ def test_a_spinning_thread_is_stopped_only_on_request():
 
 
 @pytest.mark.long
-def test_an_unknown_pytorch_loses_its_objects_and_keeps_its_stacks(tmp_path):
-    script = tmp_path / "newer.py"
-    script.write_text(
-        f"import runpy, sys, torch\ntorch.version.__version__ = '3.1.0'\nsys.path[0] = '{JOBS}'\nrunpy.run_path('{SCRIPT}')"
-    )
-    with running(job(script, "sticks", ranks=3)) as hung:
+@pytest.mark.parametrize(("version", "remark"), [("3.1.0", "PyTorch 3.1.0 are unknown"), ("2.2.0", "built otherwise")])
+def test_a_layout_that_is_unknown_or_does_not_fit_leaves_the_stacks(version, remark, tmp_path):
+    lines = ["import runpy, sys, torch", f"torch.version.__version__, sys.path[0] = '{version}', '{JOBS}'"]
+    (tmp_path / "other.py").write_text("\n".join([*lines, f"runpy.run_path('{SCRIPT}')"]))
+    with running(job(tmp_path / "other.py", "sticks", ranks=3)) as hung:
         outcome = attach_until(is_blamed, hung.pid)
     assert (outcome.root["culprit_ranks"], outcome.root["waiting_ranks"]) == ([2], [0, 1])
-    assert "PyTorch 3.1.0 are unknown" in outcome.report["evidence"]["remarks"][0]
-
-
-@pytest.mark.long
-def test_a_layout_that_does_not_fit_is_not_believed(tmp_path):
-    script = tmp_path / "older.py"
-    script.write_text(
-        f"import runpy, sys, torch\ntorch.version.__version__ = '2.2.0'\nsys.path[0] = '{JOBS}'\nrunpy.run_path('{SCRIPT}')"
-    )
-    with running(job(script, "sticks", ranks=3)) as hung:
-        outcome = attach_until(is_blamed, hung.pid)
-    assert outcome.root["culprit_ranks"] == [2]
-    assert "built otherwise" in outcome.report["evidence"]["remarks"][0]
+    assert remark in outcome.report["evidence"]["remarks"][0]
 
 
 @pytest.mark.long
@@ -154,7 +141,7 @@ def test_hosts_are_read_apart_and_analyzed_together(tmp_path):
         (tmp_path / "lines").write_text(
             "".join(node.run(WHYHANG, "attach", "--timeout=2", "-o", "-") for node in nodes)
         )
-        from_the_host = attach(*(child for node in nodes for child in family_of(node.started[0].pid)[:1]))
+        from_the_host = attach(*(node.started[0].pid for node in nodes))
 
         nodes[0].start(*job(SCRIPT, "sticks"), log=tmp_path / "log")
         asked = wait_until(

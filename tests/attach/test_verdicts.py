@@ -15,17 +15,19 @@ OF_DDP = {
     "skips_a_backward": ("backward-skipped", LAST),
     "runs_short": ("uneven-steps", LAST, "after 4 steps"),
 }
+COMMONEST = ["makes_another_call", "sticks", "leaves_out_a_head", "skips_a_backward"]
 RARE = {
     "all_send_first": ("p2p-deadlock", [0, 1, 2], "send to rank 1"),
     "spins": ("rank-stuck", LAST, "spinning", "re.match("),
     "loses_the_gil": ("rank-stuck", LAST, "on the GIL", "PyDLL"),
     "raises_behind_finally": ("rank-failed", LAST, "ValueError", 'int("seven")'),
+    "retries_a_wait": ("rank-stuck", LAST, "on a queue"),
     "stops": ("rank-stopped", LAST, "kill -CONT"),
 }
 
 
 def test_a_hang_gets_its_verdict_and_what_is_saved_gives_the_same(tmp_path):
-    outcomes = assert_each(tmp_path, SCRIPT, ON_ANY_BACKEND | OF_DDP, attach=True)
+    outcomes = assert_each(tmp_path, SCRIPT, {name: (ON_ANY_BACKEND | OF_DDP)[name] for name in COMMONEST}, attach=True)
     assert outcomes["makes_another_call"].lines("branch") == marked(SCRIPT, "branch")
     for name, outcome in outcomes.items():
         saved = analyze(tmp_path / name).root
@@ -35,7 +37,7 @@ def test_a_hang_gets_its_verdict_and_what_is_saved_gives_the_same(tmp_path):
 
 @pytest.mark.long
 def test_rarer_hangs_get_their_verdicts(tmp_path):
-    assert_each(tmp_path, SCRIPT, RARE, attach=True)
+    assert_each(tmp_path, SCRIPT, ON_ANY_BACKEND | OF_DDP | RARE, attach=True)
 
 
 @pytest.mark.long

@@ -45,8 +45,8 @@ def released_traces():
 def traces(scratch, unit_tests):
     yield from released_traces()
     assert execute(unit_tests, "--gtest_filter=-Property*:Barrier*:Format*", SAVE_SCENARIOS=scratch).returncode == 0
-    for job in sorted(scratch.iterdir()):
-        if len(files := sorted(job.iterdir())) <= 4:
+    for folder in sorted(scratch.iterdir()):
+        if len(files := sorted(folder.iterdir())) <= 4:
             yield [shrunk(file.read_bytes()) for file in files]
 
 
@@ -158,9 +158,8 @@ def memory(*_):
         yield from ([image] for image in images)
 
 
-SEEDS = {"logs": log_texts} | {
-    seed.__name__: seed for seed in (pickles, json, traces, ptx, spirv, containers, options, memory)
-}
+NAMED_ALIKE = (pickles, json, traces, ptx, spirv, containers, options, memory)
+SEEDS = {"logs": log_texts} | {seed.__name__: seed for seed in NAMED_ALIKE}
 
 
 def write(folder, unit_tests, target):

@@ -1,5 +1,6 @@
 """unprepared.py SCENARIO: jobs that hang and stay so, for `whyhang attach`. The last rank is at fault."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 import types
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -113,6 +115,15 @@ def raises_behind_finally():
         reduce()
     finally:
         dist.barrier()
+
+
+def retries_a_wait():
+    if odd:
+        queue.Queue().get()
+    work = dist.all_reduce(torch.ones(4), async_op=True)
+    while True:
+        with contextlib.suppress(RuntimeError):
+            work.wait(timedelta(seconds=0.3))
 
 
 def stops():

@@ -180,8 +180,8 @@ def watch_each(folder, script, expected, ranks=3, backend="gloo", python=sys.exe
     """The outcomes of a script's scenarios, each of which ends, is proven wrong, or stalls with the expected code."""
     command = watcher_command(script, ranks, backend, python)
     cases = [f"{scenario}={code}" for scenario, code in expected.items()]
-    preload = {} if attach else {"LD_PRELOAD": SHIM}
-    result = execute(*command, *cases, WHYHANG_DIR=folder / "live", **preload, **variables)
+    variables |= {"ATTACH": 1} if attach else {"LD_PRELOAD": SHIM}
+    result = execute(*command, *cases, WHYHANG_DIR=folder / "live", **variables)
     assert result.returncode == 0, result.stderr
     return {scenario: watched_outcome(folder, scenario) for scenario in expected}
 

@@ -3,7 +3,7 @@
 Each is analyzed until it ends, has a proven error, or stalls with that code. Its traces, SCENARIO.json and
 SCENARIO.txt are left beside WHYHANG_DIR. A SCRIPT with {} in it is another file for each scenario, and is given the
 backend instead. If there is no case among the arguments, each line of stdin is one, and is echoed once it is done.
-Without LD_PRELOAD, the jobs are attached to instead.
+If ATTACH is set, the jobs are attached to instead.
 """
 
 import gc
@@ -38,7 +38,7 @@ def watch(children, code):
     while True:
         children -= {child for child in children if os.waitpid(child, os.WNOHANG)[0]}
         flags = ["--format=json", "--fail-on=warning", "--timeout=2", "--report", live.with_name("report")]
-        command = ["analyze", live] if "LD_PRELOAD" in os.environ else ["attach", "-o", live, str(os.getpid())]
+        command = ["attach", "-o", live, str(os.getpid())] if "ATTACH" in os.environ else ["analyze", live]
         result = subprocess.run([whyhang, *command, *flags], capture_output=True, text=True)
         report = json.loads(live.with_name("report").read_text())
         root = next((finding for finding in report["findings"] if finding["severity"] == "error"), None)

@@ -115,7 +115,9 @@ std::string name_call(const Participant& participant) {
                          !creation->function.ends_with("_group");
     return fmt::format("{}{}", is_lazy ? "NCCL's set-up for the first " : "", creation->function);
   }
-  return wait == trace::WaitKind::buckets ? "the reduction of DDP's buckets" : "a call that is too old for the trace";
+  if (wait == trace::WaitKind::buckets) return "the reduction of DDP's buckets";
+  return participant.process->is_attached() ? "a call that is not seen from outside"
+                                            : "a call that is too old for the trace";
 }
 
 std::string name_group_of(const Participant& participant) {

@@ -47,21 +47,21 @@ class WaitFinder {
     if (history_.same_stack_since_ns == look_.time_ns || thread_.wait.resource == trace::Resource::gil)
       return std::nullopt;
     if (thread_.call.new_group || thread_.native_wait == NativeWait::constructor)
-      return is_quiet_ ? std::optional(ThreadWait{WaitKind::creation, nullptr, since_ns_, true}) : std::nullopt;
+      return is_quiet_ ? std::optional(ThreadWait{WaitKind::creation, nullptr, since_ns_}) : std::nullopt;
     const bool is_asleep = history_.asleep_since_ns < look_.time_ns;
     if (const std::optional<Operation> transfer = awaited_transfer())
       return is_asleep ? std::optional(await_transfer(*transfer)) : std::nullopt;
-    if (RankCall* call = is_asleep ? awaited_on_host() : nullptr) return await(*call, false);
+    if (RankCall* call = awaited_on_host()) return await(*call);
     const RankCall* on_device = calls_.first_open_on_device();
     if (on_device != nullptr && is_quiet_ &&
         (!thread_.is_blocked() || thread_.native_wait == NativeWait::device || group_ != nullptr))
-      return ThreadWait{WaitKind::device, on_device, history_.has_moved ? since_ns_ : on_device->made_ns, true};
+      return ThreadWait{WaitKind::device, on_device, history_.has_moved ? since_ns_ : on_device->made_ns};
     if (!is_quiet_ || !thread_.is_blocked()) return std::nullopt;
-    if (RankCall* call = add_call_that_only_the_stack_shows()) return await(*call, true);
+    if (RankCall* call = add_call_that_only_the_stack_shows()) return await(*call);
     // It waits for peers, in a group that is not known, and must not be blamed as if it were stuck by itself.
     const bool waits_for_peers =
         thread_.native_wait == NativeWait::work || (group_ != nullptr && operation_ != Operation::unknown);
-    return waits_for_peers ? std::optional(ThreadWait{WaitKind::call, nullptr, since_ns_, true}) : std::nullopt;
+    return waits_for_peers ? std::optional(ThreadWait{WaitKind::call, nullptr, since_ns_}) : std::nullopt;
   }
 
  private:
@@ -89,7 +89,6 @@ class WaitFinder {
     return call;
   }
 
-  // Other transfers may be posted and not seen, so none proves anything.
   ThreadWait await_transfer(Operation operation) {
     const TorchGroup* group = group_ != nullptr ? group_ : look_.default_group();
     RankCall* call = first_open_on_host([&](const RankCall& open) {
@@ -97,11 +96,11 @@ class WaitFinder {
              (group_ == nullptr || open.group == group_);
     });
     if (call == nullptr && (group == nullptr || group->backends.empty()))
-      return {WaitKind::call, nullptr, history_.asleep_since_ns, true};
+      return {WaitKind::call, nullptr, history_.asleep_since_ns};
     if (call == nullptr)
       call = &add_call(*group, *std::ranges::min_element(group->backends, {}, &GroupBackend::kind), operation,
                        history_.asleep_since_ns);
-    return await(*call, true);
+    return await(*call);
   }
 
   // A later call of the same group lacks the same ranks as its first open one, or more.
@@ -148,7 +147,7 @@ class WaitFinder {
   }
 
   // The thread's variables are about this call only if it has made no other since.
-  ThreadWait await(RankCall& call, bool is_presumed) {
+  ThreadWait await(RankCall& call) {
     const auto is_later = [&](const RankCall& other) {
       return &other != &call && other.backend == call.backend && !other.is_transfer() && other.index > call.index;
     };
@@ -163,7 +162,7 @@ class WaitFinder {
       if (call.frames == nullptr) call.frames = std::make_shared<PythonFrames>(thread_.frames);
       describe_by_frames(call);
     }
-    return {WaitKind::call, &call, history_.has_moved ? std::max(since_ns_, call.made_ns) : call.made_ns, is_presumed};
+    return {WaitKind::call, &call, history_.has_moved ? std::max(since_ns_, call.made_ns) : call.made_ns};
   }
 
   const Look& look_;

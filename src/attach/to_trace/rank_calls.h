@@ -25,7 +25,6 @@ struct ThreadWait {
   trace::WaitKind kind{};
   const RankCall* call = nullptr;
   std::uint64_t since_ns = 0;
-  bool is_presumed = false;  // so it proves nothing before the timeout
 };
 
 struct RankCalls {

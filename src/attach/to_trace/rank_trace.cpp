@@ -282,10 +282,9 @@ class RankTrace {
     if (const auto found = calls_.waits.find(thread.id); found != calls_.waits.end()) {
       const ThreadWait& wait = found->second;
       const Placed placed = wait.call != nullptr ? placed_.at(wait.call) : Placed{.sequence = order};
-      entry.wait = {.since_ns = wait.since_ns,
-                    .site = draft_.site(thread.frames),
-                    .kind = wait.kind,
-                    .may_be_caught = wait.is_presumed};
+      // No wait proves anything: the program may catch its timeout, and some transfers and streams are not seen.
+      entry.wait = {
+          .since_ns = wait.since_ns, .site = draft_.site(thread.frames), .kind = wait.kind, .may_be_caught = 1};
       if (wait.kind == trace::WaitKind::creation) entry.wait.subject = add_creation(thread);
       if (wait.kind == trace::WaitKind::device) entry.wait.behind[0] = placed.end;
       if (wait.kind == trace::WaitKind::call)

@@ -1,4 +1,4 @@
-// Where PyTorch's wheels for x86-64 keep the members of some classes. scripts/generate-layouts writes this file.
+// Where PyTorch's wheels for x86-64 keep some members. scripts/generate-layouts writes this file.
 #pragma once
 
 #include <array>
