@@ -1,6 +1,12 @@
+// On several nodes, the first `check` that can judge the whole job does so, and leaves its exit status and its report
+// for the others.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
+#include "analyzer/ingest/io/cursor.h"
 #include "cli/options.h"
 #include "monitor/watched_job.h"
 #include "report/report.h"
@@ -8,42 +14,129 @@
 namespace whyhang::cli {
 namespace {
 
-// The verdict is taken before the kill, since the kill is no part of the job's story.
-Diagnosis watch_until_decided(WatchedJob& job) {
-  while (true) {
-    const auto signal = job.tree().wait(job.pause());
-    if (job.tree().status()) return job.conclude();
-    if (signal && signal->si_signo != SIGUSR1 && signal->si_signo != SIGUSR2) {
-      Diagnosis diagnosis = job.conclude();
-      diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
-      diagnosis.remarks.insert(diagnosis.remarks.begin(),
-                               std::string("the check was cut short by a signal: ") + strsignal(signal->si_signo));
-      return diagnosis;
+constexpr std::string_view kStatusOfCommand = "status";
+constexpr std::string_view kJointVerdict = "verdict";
+
+class Check {
+ public:
+  Check(const JobOptions& options, const ReportOptions& report_options)
+      : options_(options),
+        sink_(report_options),
+        job_(options, kCheckTimeout, {.stdout_to_stderr = sink_.needs_stdout_alone(), .ends_with_us = true}) {}
+
+  // The verdict is taken before the kill, since the kill is no part of the job's story.
+  int judge() {
+    std::optional<Diagnosis> diagnosis = watch_until_decided();
+    const bool is_the_judge = diagnosis && (was_interrupted_ || job_.claim_final_report());
+    job_.end_processes();
+    if (const auto exit_code = is_the_judge ? std::nullopt : adopt_joint_verdict()) return *exit_code;
+    if (!diagnosis) diagnosis = job_.conclude();
+    diagnosis->running = false;
+    const int exit_code = sink_.deliver({*diagnosis, {options_.directory}}, job_.monitor().jobs());
+    if (!job_.is_shared() || was_interrupted_) return exit_code;
+    leave_message(options_.directory, job_.invocation(), kJointVerdict, sink_.text());
+    for (const std::string& other : job_.monitor().files().invocations) {
+      if (other != job_.invocation())
+        leave_message(options_.directory, other, kJointVerdict, fmt::format("{} {}", exit_code, job_.invocation()));
     }
-    if (signal) job.tree().forward(*signal);
-    auto diagnosis = job.poll();
-    const auto ends_job = [&](const Finding& finding) {
-      return finding.severity == Severity::error && !finding.is_latent() &&
-             job.is_past_recovery(finding, diagnosis->running);
-    };
-    if (diagnosis && std::ranges::any_of(diagnosis->findings, ends_job))
-      return job.monitor().with_native_stacks(std::move(*diagnosis));
+    return exit_code;
   }
-}
+
+ private:
+  // None if another invocation has decided.
+  std::optional<Diagnosis> watch_until_decided() {
+    while (!read_message(options_.directory, job_.invocation(), kJointVerdict)) {
+      const auto signal = job_.tree().wait(job_.pause());
+      if (signal && signal->si_signo != SIGUSR1 && signal->si_signo != SIGUSR2) return conclude_at(signal->si_signo);
+      if (signal) job_.tree().forward(*signal);
+      if (job_.tree().status()) {
+        if (auto diagnosis = conclude_if_all_have_ended()) return diagnosis;
+      }
+      auto diagnosis = job_.poll();
+      const auto ends_job = [&](const Finding& finding) {
+        return finding.severity == Severity::error && !finding.is_latent() &&
+               job_.monitor().is_past_recovery(finding, diagnosis->running);
+      };
+      if (diagnosis && std::ranges::any_of(diagnosis->findings, ends_job))
+        return job_.monitor().with_native_stacks(std::move(*diagnosis));
+    }
+    return std::nullopt;
+  }
+
+  Diagnosis conclude_at(int signal) {
+    was_interrupted_ = true;
+    Diagnosis diagnosis = job_.conclude();
+    diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
+    diagnosis.remarks.insert(diagnosis.remarks.begin(),
+                             std::string("the check was cut short by a signal: ") + strsignal(signal));
+    return diagnosis;
+  }
+
+  // An invocation whose ranks have ended, and that stays silent for the timeout, has been lost with its host.
+  std::optional<Diagnosis> conclude_if_all_have_ended() {
+    const auto now = std::chrono::steady_clock::now();
+    if (!last_sign_of_life_) {
+      Diagnosis diagnosis = job_.conclude();
+      if (!job_.is_shared()) return with_ranks_left_running(std::move(diagnosis));
+      leave_message(options_.directory, job_.invocation(), kStatusOfCommand, std::to_string(*job_.tree().status()));
+      last_sign_of_life_ = now;
+    }
+    if (job_.is_follower() || std::ranges::any_of(job_.monitor().jobs(), &Job::has_live_process))
+      last_sign_of_life_ = now;
+    std::set<int> failures;
+    bool is_any_silent = false;
+    for (const std::string& invocation : job_.monitor().files().invocations) {
+      const auto status = read_message(options_.directory, invocation, kStatusOfCommand);
+      is_any_silent = is_any_silent || (!status && !invocation.empty());
+      if (status && invocation != job_.invocation()) failures.insert(parse_number<int>(*status).value_or(0));
+    }
+    if (is_any_silent &&
+        now - *last_sign_of_life_ < std::chrono::duration<double>(options_.timeout.value_or(kCheckTimeout)))
+      return std::nullopt;
+    Diagnosis diagnosis = with_ranks_left_running(job_.conclude());
+    failures.erase(0);
+    for (const int status : failures) {
+      diagnosis.verdict = std::max(diagnosis.verdict, Verdict::failed);
+      diagnosis.remarks.push_back("the command of another `whyhang check` in this job " + describe_status(status));
+    }
+    if (is_any_silent) {
+      diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
+      diagnosis.remarks.emplace_back("another `whyhang check` in this job has not said how its command ended");
+    }
+    return diagnosis;
+  }
+
+  static Diagnosis with_ranks_left_running(Diagnosis diagnosis) {
+    if (!diagnosis.running) return diagnosis;
+    diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
+    diagnosis.remarks.emplace_back("the command ended while ranks were still running; make it wait for them");
+    return diagnosis;
+  }
+
+  // None if the invocation that has claimed it does not deliver.
+  std::optional<int> adopt_joint_verdict() {
+    using namespace std::chrono_literals;
+    for (const auto deadline = std::chrono::steady_clock::now() + 60s; std::chrono::steady_clock::now() < deadline;
+         std::this_thread::sleep_for(100ms)) {
+      const auto message = read_message(options_.directory, job_.invocation(), kJointVerdict);
+      if (!message) continue;
+      Cursor fields(*message);
+      const auto exit_code = static_cast<int>(fields.number().value_or(kTooLittleEvidence));
+      if (const auto text = read_message(options_.directory, fields.word(), kJointVerdict)) sink_.copy_into_file(*text);
+      return exit_code;
+    }
+    return std::nullopt;
+  }
+
+  const JobOptions& options_;
+  ReportSink sink_;  // first, so that a bad path is found before the job has run
+  WatchedJob job_;
+  std::optional<std::chrono::steady_clock::time_point> last_sign_of_life_;  // since the command ended
+  bool was_interrupted_ = false;
+};
 
 }  // namespace
 
-int check(const JobOptions& options, const ReportOptions& report_options) {
-  ReportSink sink(report_options);  // first, so that a bad path is found before the job has run
-  WatchedJob job(options, kCheckTimeout, {.stdout_to_stderr = sink.needs_stdout_alone(), .ends_with_us = true});
-  Diagnosis diagnosis = watch_until_decided(job);
-  if (job.tree().status() && diagnosis.running) {
-    diagnosis.verdict = std::max(diagnosis.verdict, Verdict::inconclusive);
-    diagnosis.remarks.emplace_back("the command ended while ranks were still running; make it wait for them");
-  }
-  job.end_processes();
-  diagnosis.running = false;
-  return sink.deliver({diagnosis, {options.directory}}, job.monitor().jobs());
-}
+int check(const JobOptions& job, const ReportOptions& report) { return Check(job, report).judge(); }
 
 }  // namespace whyhang::cli

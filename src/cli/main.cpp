@@ -75,11 +75,15 @@ void add_job_options(CLI::App& command, JobOptions& job, double default_timeout)
   command.positionals_at_end();
 }
 
-void add_report_options(CLI::App& command, ReportOptions& report) {
+void add_format_options(CLI::App& command, ReportOptions& report, const std::string& help_on_file) {
   std::map<std::string, std::string> formats;
   for (const OutputFormat& format : kOutputFormats) formats.emplace(format.name, format.name);
   add_choice(command, "--format", report.format, formats, "Format of the report (default: text)");
-  command.add_option("--report", report.file, "Write the report here instead of to stdout")->type_name("FILE");
+  command.add_option("--report", report.file, help_on_file)->type_name("FILE");
+}
+
+void add_report_options(CLI::App& command, ReportOptions& report) {
+  add_format_options(command, report, "Write the report here instead of to stdout");
   add_choice(command, "--fail-on", report.fail_on, {{"error", Severity::error}, {"warning", Severity::warning}},
              "The least severity that exits 1 (default: error)");
 }
@@ -147,7 +151,8 @@ void add_examples(CLI::App& app) {
         "whyhang explain output-not-in-loss"}},
       {"run",
        {"whyhang run -- torchrun --nproc-per-node 8 train.py",
-        "whyhang run --on-hang kill --timeout 900 -- python train.py"}},
+        "whyhang run --on-hang kill --timeout 900 -- python train.py",
+        "whyhang run --format prometheus --report job.prom --on-finding ./page.sh -- python train.py"}},
       {"check",
        {"whyhang check -- torchrun --nproc-per-node 2 train.py",
         "whyhang check --format junit --report whyhang.xml -- python train.py"}},
@@ -180,6 +185,11 @@ int dispatch(int argument_count, char** arguments) {
   if (argument_count == 3 && arguments[1] == std::string_view(kDoctorProbeCommand)) return doctor_probe(arguments[2]);
   if (argument_count == 6 && arguments[1] == std::string_view(kVerdictCommand))
     return verdict(arguments[2], arguments[3], arguments[4], arguments[5] == std::string_view("ended"));
+  if (argument_count == 6 && arguments[1] == std::string_view(kJudgeTestCommand)) {
+    JobOptions job{.timeout = std::stod(arguments[5])};
+    for (const std::string& word : allowed_by_environment()) job.allowances.push_back(parse_allowance(word));
+    return judge_test({arguments[2], arguments[3], std::stod(arguments[4])}, job);
+  }
   CLI::App app("Tells you why a distributed training job hangs: the rank, the line and the fix.", "whyhang");
   app.set_version_flag("--version", "whyhang " WHYHANG_VERSION);
   app.require_subcommand(1);
@@ -192,9 +202,12 @@ int dispatch(int argument_count, char** arguments) {
   add_allow(run_command, job);
   run_command.add_flag("--native-stacks", job.native_stacks,
                        "Send a stalled rank one signal, to read its native stack");
-  bool kill_on_hang = false;
-  add_choice(run_command, "--on-hang", kill_on_hang, {{"report", false}, {"kill", true}},
-             "kill ends the job at a proven hang, and after --timeout if that is given (default: report)");
+  RunOptions run_options;
+  add_choice(run_command, "--on-hang", run_options.kills_on_hang, {{"report", false}, {"kill", true}},
+             "kill ends the ranks at a proven hang, and after --timeout if that is given (default: report)");
+  run_command.add_option("--on-finding", run_options.on_finding, "Run this for each new error, with its JSON as input")
+      ->type_name("CMD");
+  add_format_options(run_command, report, "Keep the report current in this file");
 
   CLI::App& check_command = *app.add_subcommand("check", "Run a job as a CI gate; end it at a hang");
   add_job_options(check_command, job, kCheckTimeout);
@@ -292,7 +305,7 @@ int dispatch(int argument_count, char** arguments) {
   if (completions_command.parsed()) return completions(app, shell);
 
   for (const std::string& word : allowed_by_environment()) job.allowances.push_back(parse_allowance(word));
-  if (run_command.parsed()) return run(job, kill_on_hang);
+  if (run_command.parsed()) return run(job, run_options, report);
   if (check_command.parsed()) return check(job, report);
   if (attach_command.parsed()) return attach_to_job(attach_options, job, report);
   if (watch_command.parsed()) return watch(job, once);

@@ -33,6 +33,7 @@ inline constexpr double kAttachTimeout = 10;
 inline constexpr double kCheckTimeout = 300;
 inline constexpr double kDoctorTimeout = 120;
 inline constexpr const char* kDoctorProbeCommand = "doctor-probe";  // only `doctor` runs it
+inline constexpr const char* kJudgeTestCommand = "judge-test";      // only the pytest plugin runs it
 inline constexpr const char* kVerdictCommand = "verdict";           // only the library runs it
 
 struct AnalyzeOptions {
@@ -47,7 +48,19 @@ struct AttachOptions {
   bool buckets = false;
 };
 
-int run(const JobOptions& job, bool kill_on_hang);
+struct RunOptions {
+  bool kills_on_hang = false;
+  std::string on_finding;
+};
+
+struct TestOptions {
+  std::filesystem::path live_folder;
+  std::filesystem::path own_folder;  // for the traces of jobs that have ended
+  double started = 0;                // in seconds since 1970
+};
+
+int run(const JobOptions& job, const RunOptions& options, const ReportOptions& report);
+int judge_test(const TestOptions& test, const JobOptions& job);
 int check(const JobOptions& job, const ReportOptions& report);
 int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOptions& report);
 int attach_to_job(const AttachOptions& options, const JobOptions& job, const ReportOptions& report);

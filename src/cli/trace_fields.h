@@ -73,7 +73,8 @@ WHYHANG_FIELDS(DistinctLaunchEntry, time_ns, stream, grid, block, shared_bytes, 
                device, subgroup_size)
 WHYHANG_FIELDS(LaunchEntry, time_ns, arguments, argument_bytes, grid, block, shared_bytes, argument_count, kernel, site,
                number, alike, behind, is_behind_complete)
-WHYHANG_FIELDS(ExceptionEntry, first_order, latest_order, type, site, raises, uncaught, cause)
+WHYHANG_FIELDS(ExceptionEntry, first_order, latest_order, type, site, raises, uncaught, cause, device_error)
+WHYHANG_FIELDS(SampledLineEntry, file, line, samples)
 WHYHANG_FIELDS(StackEntry, checksum, sample, thread, task, holder, owner, is_awaited_at_exit, awaited, awaited_name,
                holder_name)
 WHYHANG_FIELDS(ActivityEntry, records_begun, idle_ns, still_ns, stage)
@@ -88,6 +89,6 @@ using Tables =
                trace::OutputEntry, trace::ReviewEntry, trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry,
                trace::KernelCodeEntry, trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry,
                trace::StackEntry, trace::ActivityEntry, trace::SignalEntry, trace::TrainingEntry,
-               trace::AttachmentEntry>;
+               trace::AttachmentEntry, trace::SampledLineEntry>;
 
 }  // namespace whyhang::cli

@@ -13,6 +13,7 @@
 
 #include "cli/options.h"
 #include "monitor/job_monitor.h"
+#include "monitor/live_traces.h"
 #include "monitor/shared_watch.h"
 #include "monitor/verdict_printer.h"
 #include "report/wording.h"
@@ -31,14 +32,12 @@ constexpr int kCalmLooksBeforeLeaving = 20;
 
 // The newest of this machine's processes with that id.
 std::optional<fs::path> find_trace_of(const fs::path& directory, const std::string& pid) {
-  std::array<char, sizeof(trace::Header::host)> host{};
-  gethostname(host.data(), host.size() - 1);
+  std::string host = own_host();
   std::ranges::replace(host, '/', '_');
   std::optional<fs::path> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
     const fs::path& path = entry.path();
-    if (path.extension() == trace::kExtension &&
-        path.filename().string().starts_with(fmt::format("{}-{}-", host.data(), pid)))
+    if (path.extension() == trace::kExtension && path.filename().string().starts_with(fmt::format("{}-{}-", host, pid)))
       found = std::max(found.value_or(path), path);
   }
   return found;
@@ -98,6 +97,8 @@ void report_on_job_of(const fs::path& own_trace, const fs::path& directory) {
     if (monitor.confirms(diagnosis) && printer.is_news(diagnosis) &&
         monitor.claim_report_of(diagnosis.findings.front()))
       printer.tell(trace::kNativeStacksSetting.is_on() ? monitor.with_native_stacks(diagnosis) : diagnosis);
+    if (const Finding* slow = printer.new_straggler_in(diagnosis); slow != nullptr && monitor.claim_note(*slow))
+      VerdictPrinter::tell_note(*slow);
     calm_looks = is_anyone_waiting || printer.has_open_notice() || monitor.has_open_state_lines() ? 0 : calm_looks + 1;
     alarm(0);
     std::this_thread::sleep_for(kTimeBetweenLooks + monitor.rest());

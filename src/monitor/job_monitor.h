@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 
 #include "analyzer/diagnose/allowance.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
@@ -34,6 +35,16 @@ class JobMonitor {
 
   // These are as of the latest look.
   std::span<const Job> jobs() const { return jobs_; }
+  // Null if the job has left them.
+  const Job* job_of(const Finding& finding) const;
+  const JobFiles& files_of(const Job& job) const { return *files_of_jobs_[&job - jobs_.data()]; }
+  // Of the jobs that are no longer among them, as they stood when each ended.
+  struct PastJob {
+    std::vector<Finding> findings;
+    std::filesystem::path first_trace;
+    bool was_restarted = false;
+  };
+  const std::map<std::uint64_t, PastJob>& past_jobs() const { return past_jobs_; }
   const TraceFiles& files() const { return files_; }
   bool has_open_state_lines() const { return state_printer_.has_open_state(); }
   // A pause that keeps the reading to about a tenth of one core.
@@ -47,19 +58,28 @@ class JobMonitor {
   Seconds age_of_error() const { return std::chrono::duration<Seconds>(Clock::now() - first_seen_).count(); }
   void forget_error() { gist_.clear(); }
 
+  // For a finding of the latest look: whether the job has had its time to restart or to end by itself.
+  bool is_past_recovery(const Finding& finding, bool is_running) const;
+  bool is_hung(const Finding& finding, bool is_running) const;
+
   // The same diagnosis with the native stacks of the ranks that it finds stuck, for which each of them gets a signal.
   Diagnosis with_native_stacks(Diagnosis diagnosis);
   // Many monitors may follow one job. True for only one of them, which then tells the finding.
   bool claim_report_of(const Finding& root) const;
+  bool claim_note(const Finding& note) const;
   bool claim_final_report() const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  void set_past_jobs_aside();
+
   Options options_;
   TraceWatcher watcher_;
   TraceFiles files_;
   std::vector<Job> jobs_;
+  std::vector<const JobFiles*> files_of_jobs_;
+  std::map<std::uint64_t, PastJob> past_jobs_;
   StatePrinter state_printer_;
   std::chrono::milliseconds rest_{};
   std::string gist_;

@@ -45,22 +45,32 @@ fs::path ask_writer(const fs::path& path, const trace::Header& header) {
 
 }  // namespace
 
-void record_own_kill(const JobFiles& files, std::string_view invocation, bool were_stopped) {
-  for (const fs::path& path : files) {
-    const trace::Descriptor file = trace::FilePlace(path.c_str()).open(O_RDWR);
+std::string own_host() {
+  std::array<char, sizeof(trace::Header::host)> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
+void record_own_kill(const Job& job, const JobFiles& files, std::string_view invocation) {
+  for (std::size_t index = 0; files.size() == job.processes.size() && index < files.size(); ++index) {
+    const Life life = job.processes[index].life;
+    if (life != Life::running && life != Life::stopped) continue;
+    // Afterwards nothing else would show which ranks had been stopped before.
+    const trace::Termination termination{
+        .signal = SIGKILL, .sent_by_parent = trace::kSentByWhyhang, .was_stopped = life == Life::stopped};
     trace::Header header{};
-    trace::Termination termination{.signal = SIGKILL, .sent_by_parent = 1};
-    termination.was_stopped = were_stopped ? 1 : 0;
-    if (file.read_at(&header, sizeof header) == sizeof header && trace::text_of(header.invocation) == invocation &&
-        header.state == trace::ProcessState::recording && header.termination.signal == 0) {
-      file.write_at(&termination, sizeof termination, offsetof(trace::Header, termination));
-    }
+    const auto annotate = [&](const fs::path& path) {
+      const trace::Descriptor file = trace::FilePlace(path.c_str()).open(O_RDWR);
+      return file.read_at(&header, sizeof header) == sizeof header && trace::text_of(header.invocation) == invocation &&
+             header.state == trace::ProcessState::recording && header.termination.signal == 0 &&
+             file.write_at(&termination, sizeof termination, offsetof(trace::Header, termination));
+    };
+    if (annotate(files[index])) annotate(trace::live_file_behind(files[index], header));
   }
 }
 
 void rescue_live_traces(const Job& job, const JobFiles& files) {
-  char host[sizeof(trace::Header::host)]{};
-  gethostname(host, sizeof host - 1);
+  const std::string host = own_host();
   for (std::size_t index = 0; files.size() == job.processes.size() && index < files.size(); ++index) {
     if (job.processes[index].life != Life::dead || job.processes[index].host != host) continue;
     try {

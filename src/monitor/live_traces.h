@@ -9,13 +9,15 @@
 
 namespace whyhang {
 
+// As traces name it.
+std::string own_host();
+
 // A rank that a signal ends cannot write its last snapshot, and its live trace is on a node that the job is about to
 // lose. This moves those of this machine into the folder. `job` was read from `files`. A failure loses nothing.
 void rescue_live_traces(const Job& job, const JobFiles& files);
 
-// Says in the traces that this invocation ended their ranks, or their peers' errors would make them look like the
-// cause.
-void record_own_kill(const JobFiles& files, std::string_view invocation, bool were_stopped = false);
+// Says in the traces that this invocation ends its ranks, or their peers' errors would make them look like the cause.
+void record_own_kill(const Job& job, const JobFiles& files, std::string_view invocation);
 
 // Has the ranks whose stacks the finding shows add their native ones, as far as they run on this machine. Returns
 // whether any has, and so whether the traces are worth reading again.

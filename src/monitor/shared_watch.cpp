@@ -21,7 +21,30 @@ std::filesystem::path marker_of(const std::filesystem::path& trace, std::string_
   return trace.parent_path() / fmt::format(".{}.{}", trace.stem().string(), what);
 }
 
+std::optional<std::string> read_hidden_file(const std::filesystem::path& path) {
+  constexpr off_t kLargestFile = 256 << 20;
+  const trace::Descriptor file = trace::FilePlace(path.c_str()).open(O_RDONLY);
+  if (!file) return std::nullopt;
+  std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, kLargestFile), '\0');
+  text.resize(std::max<ssize_t>(file.read_at(text.data(), text.size()), 0));
+  return text;
+}
+
 }  // namespace
+
+void leave_message(const std::filesystem::path& directory, std::string_view invocation, std::string_view kind,
+                   std::string_view text) {
+  const std::filesystem::path path = directory / fmt::format(".{}.{}", invocation, kind);
+  if (invocation.find('/') != std::string_view::npos) return;  // a trace may name any invocation
+  trace::FilePlace(path.c_str()).replace([&](const trace::Descriptor& file) {
+    return file.write_at(text.data(), text.size());
+  });
+}
+
+std::optional<std::string> read_message(const std::filesystem::path& directory, std::string_view invocation,
+                                        std::string_view kind) {
+  return read_hidden_file(directory / fmt::format(".{}.{}", invocation, kind));
+}
 
 bool claim_to_tell(const std::filesystem::path& trace, std::string_view what) {
   const std::filesystem::path marker = marker_of(trace, what);
@@ -34,13 +57,7 @@ bool is_claimed(const std::filesystem::path& trace, std::string_view what) {
   return is_regular_file(symlink_status(marker_of(trace, what), error));
 }
 
-std::string WatchLease::read() const {
-  constexpr off_t kLargestLease = 16 << 20;
-  const trace::Descriptor file = trace::FilePlace(path_.c_str()).open(O_RDONLY);
-  std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, kLargestLease), '\0');
-  text.resize(std::max<ssize_t>(file.read_at(text.data(), text.size()), 0));
-  return text;
-}
+std::string WatchLease::read() const { return read_hidden_file(path_).value_or(""); }
 
 bool WatchLease::is_covered() {
   constexpr std::chrono::seconds kShortestLease{5};

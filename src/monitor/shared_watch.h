@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -16,6 +17,12 @@ inline constexpr std::string_view kFinalReport = "told";
 // True for only one caller of all, unless the folder cannot be written.
 bool claim_to_tell(const std::filesystem::path& trace, std::string_view what);
 bool is_claimed(const std::filesystem::path& trace, std::string_view what);
+
+// A few words that one invocation leaves for or about another. None if they are not there yet.
+void leave_message(const std::filesystem::path& directory, std::string_view invocation, std::string_view kind,
+                   std::string_view text);
+std::optional<std::string> read_message(const std::filesystem::path& directory, std::string_view invocation,
+                                        std::string_view kind);
 
 class WatchLease {
  public:

@@ -44,10 +44,29 @@ void VerdictPrinter::tell_all_clear() {
   stall_.reset();
 }
 
+const Finding* VerdictPrinter::new_straggler_in(const Diagnosis& diagnosis) {
+  constexpr std::chrono::seconds kTimeToConfirm{2};
+  const auto now = std::chrono::steady_clock::now();
+  const auto before = std::exchange(stragglers_, {});
+  const Finding* news = nullptr;
+  for (const Finding& finding : diagnosis.findings) {
+    if (finding.code != Code::straggler || !diagnosis.running) continue;
+    const auto known = before.find(finding.culprit_ranks);
+    const auto since = stragglers_[finding.culprit_ranks] = known == before.end() ? now : known->second;
+    if (news == nullptr && now - since >= kTimeToConfirm && told_stragglers_.insert(finding.culprit_ranks).second)
+      news = &finding;
+  }
+  return news;
+}
+
+void VerdictPrinter::tell_note(const Finding& note) { std::cerr << "whyhang: " + render_finding(note) << std::flush; }
+
 void VerdictPrinter::conclude(const Diagnosis& diagnosis) {
   if (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard) tell_all_clear();
   const auto was_told = [&](const Finding& finding) { return proofs_of_earlier_jobs_.contains(gist_of(finding)); };
   const bool is_old_news = !diagnosis.findings.empty() && std::ranges::all_of(diagnosis.findings, was_told);
+  if (!has_told_a_proof_ && is_old_news && !diagnosis.running && diagnosis.verdict == Verdict::hazard)
+    std::cerr << fmt::format("whyhang: the job finished in attempt {}, with no new fault\n", diagnosis.attempt);
   if (!has_told_a_proof_ && !is_old_news)
     std::cerr << "whyhang: " + render_text({diagnosis, {directory_}}, Palette(stderr)) << std::flush;
 }

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -22,6 +23,14 @@ class VerdictPrinter {
   // For a diagnosis that begins with an error.
   void tell(const Diagnosis& diagnosis);
   void tell_all_clear();
+  // Takes each diagnosis in turn. Returns a straggler once, when it has been one for a while.
+  const Finding* new_straggler_in(const Diagnosis& diagnosis);
+  static void tell_note(const Finding& note);
+  // A stall that has been told is then as final as a proof.
+  void note_kill() {
+    has_told_a_proof_ = true;
+    stall_.reset();
+  }
   // Once the job has ended.
   void conclude(const Diagnosis& diagnosis);
 
@@ -40,6 +49,8 @@ class VerdictPrinter {
   std::filesystem::path job_;
   std::set<std::string> proofs_of_earlier_jobs_;
   std::string proof_;
+  std::map<Ranks, std::chrono::steady_clock::time_point> stragglers_;  // since when
+  std::set<Ranks> told_stragglers_;
 };
 
 }  // namespace whyhang

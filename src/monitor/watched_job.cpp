@@ -36,30 +36,26 @@ ProcessTree::Options recording(ProcessTree::Options options, const JobOptions& j
   return options;
 }
 
-// Its call has raised an error, so it may be recovering.
-bool has_got_out(const Process& process) {
-  const auto is_open = [](const Call& call) {
-    return call.progress == trace::Progress::pending && !call.in_background;
-  };
-  return process.life == Life::running && std::ranges::none_of(process.calls, is_open) &&
-         std::ranges::count(process.calls, trace::Progress::failed, &Call::progress) != 0;
-}
-
 }  // namespace
 
 WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options)
     : directory_(options.directory),
       invocation_(make_invocation_id()),
       timeout_(options.timeout.value_or(default_timeout)),
+      kernel_log_(directory_, invocation_),
       tree_(options.command, recording(std::move(tree_options), options, invocation_)),
       monitor_({[this] {
                   return fs::is_directory(directory_) ? find_trace_files({&directory_, 1}, invocation_) : TraceFiles{};
                 },
                 timeout_, options.allowances}),
+      lease_(directory_, invocation_),
       pause_(kShortestPause) {}
 
 std::optional<Diagnosis> WatchedJob::poll() {
-  if (lease_ && lease_->is_covered()) {
+  kernel_log_.save_news();
+  calm_diagnosis_.reset();
+  is_follower_ = lease_.is_covered();
+  if (is_follower_) {
     pause_ = kPauseOfAFollower;
     is_clear_ = false;
     monitor_.forget_error();
@@ -73,28 +69,15 @@ std::optional<Diagnosis> WatchedJob::poll() {
 
   // A wait counts as lasting only if its heartbeat has moved, so each read must find every machine's next snapshot.
   if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongSnapshots);
-  if (lease_) lease_->offer(monitor_.files().invocations, std::max(pause_, rest));
+  lease_.offer(monitor_.files().invocations, std::max(pause_, rest));
 
   is_clear_ = !has_error && (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard);
+  if (!has_error) calm_diagnosis_ = diagnosis;
   return is_confirmed ? std::optional(std::move(diagnosis)) : std::nullopt;
 }
 
-bool WatchedJob::is_past_recovery(const Finding& finding, bool is_running) const {
-  constexpr Seconds kTimeForALauncherToAct = 10;
-  constexpr Seconds kTimeForALauncherToEndRanks = 45;  // torchrun sends SIGKILL after 30
-  const Seconds age = monitor_.age_of_error();
-  if (finding.awaits_restart) return is_running && age >= std::max(timeout_, kTimeForALauncherToEndRanks);
-  if (finding.verdict != Verdict::failed || finding.basis == Basis::stall) return true;
-  const auto holds_up = [&](const Job& job) {
-    return std::ranges::any_of(job.processes, [&](const Process& process) {
-      return finding.waiting_ranks.contains(process.rank) && !has_got_out(process);
-    });
-  };
-  const bool holds_ranks_up = is_running && std::ranges::any_of(monitor_.jobs(), holds_up);
-  return age >= (holds_ranks_up ? std::min(timeout_, kTimeForALauncherToAct) : timeout_);
-}
-
 Diagnosis WatchedJob::conclude() {
+  kernel_log_.save_news();
   Diagnosis diagnosis = monitor_.try_to_look(JobMonitor::Jobs::all);
   if (const int status = tree_.status().value_or(0); status != 0) {
     diagnosis.verdict = std::max(diagnosis.verdict, Verdict::failed);
@@ -104,32 +87,43 @@ Diagnosis WatchedJob::conclude() {
 }
 
 void WatchedJob::end_processes() {
-  // Afterwards nothing else would show which ranks had been stopped before.
-  JobFiles stopped;
-  const std::span<const Job> jobs = monitor_.jobs();
-  const std::vector<JobFiles>& files = monitor_.files().jobs;
-  if (!jobs.empty() && !files.empty() && jobs.back().processes.size() == files.back().size()) {
-    for (std::size_t index = 0; index < files.back().size(); ++index) {
-      if (jobs.back().processes[index].life == Life::stopped) stopped.push_back(files.back()[index]);
-    }
-  }
+  if (is_follower_) monitor_.try_to_look();
+  for (const Job& job : monitor_.jobs()) record_own_kill(job, monitor_.files_of(job), invocation_);
   tree_.kill_all();
-  record_own_kill(stopped, invocation_, true);
+  save_ended_traces();
 }
 
-void WatchedJob::kill() {
-  end_processes();
-  if (!is_shared()) return;
-  monitor_.try_to_look(JobMonitor::Jobs::all);
-  if (const std::vector<JobFiles>& files = monitor_.files().jobs; !files.empty())
-    record_own_kill(files.back(), invocation_);
+// A rank in a container of its own has another number there, and is not found.
+std::set<fs::path> WatchedJob::end_ranks_of(const Job& job) {
+  const std::vector<pid_t> own = tree_.processes();
+  const std::string host = own_host();
+  std::vector<pid_t> ranks;
+  std::set<fs::path> programs;
+  for (const Process& process : job.processes) {
+    const auto pid = static_cast<pid_t>(process.pid);
+    if (process.life == Life::dead || process.host != host || std::ranges::count(own, pid) == 0) continue;
+    ranks.push_back(pid);
+    programs.insert(program_of(pid));
+  }
+  record_own_kill(job, monitor_.files_of(job), invocation_);
+  kill_with_descendants(ranks);
+  save_ended_traces();
+  return programs;
+}
+
+// The report is still to be drawn from the latest look, so this one is apart.
+void WatchedJob::save_ended_traces() {
+  for (const JobFiles& files : monitor_.files().jobs) {
+    DamagedFiles damaged;
+    if (is_shared()) rescue_live_traces(TraceWatcher().read(files, {&damaged, {}}), files);
+  }
 }
 
 // The last to end has the last word, unless an earlier one has a finding. The holder of the lease gives it up before it
 // looks, so it sees the end of each invocation that has relied on it.
 std::optional<Diagnosis> WatchedJob::conclude_for_all() {
-  if (tree_.status() == 0 && lease_->is_covered()) return std::nullopt;
-  lease_->release();
+  if (tree_.status() == 0 && lease_.is_covered()) return std::nullopt;
+  lease_.release();
   Diagnosis diagnosis = conclude();
   if (!is_shared()) return diagnosis;
   std::this_thread::sleep_for(kTimeBetweenReads);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "monitor/job_monitor.h"
+#include "monitor/kernel_log.h"
 #include "monitor/launch/process_tree.h"
 #include "monitor/launch/recording.h"
 #include "monitor/shared_watch.h"
@@ -22,8 +23,9 @@ class WatchedJob {
   std::chrono::milliseconds pause() const { return pause_; }
   // Reads the traces, and returns the diagnosis if it has an error that more waiting would not change.
   std::optional<Diagnosis> poll();
-  // For a finding of the latest poll: whether the job has had its time to restart or to end by itself.
-  bool is_past_recovery(const Finding& finding, bool is_running) const;
+  // That of the latest poll, if it had no error. None either where another invocation does the reading.
+  const std::optional<Diagnosis>& calm_diagnosis() const { return calm_diagnosis_; }
+  bool is_follower() const { return is_follower_; }
   // Whether the latest read showed a job with all its ranks in good health.
   bool is_clear() const { return is_clear_; }
   // Equal for as long as the command is at one attempt of one job.
@@ -34,26 +36,33 @@ class WatchedJob {
   // Once the command has ended or was killed.
   Diagnosis conclude();
 
-  // For `run`, which may be one of many in a job. From now on poll() leaves the reading to another where it can.
-  void share_the_watch() { lease_.emplace(directory_, invocation_); }
+  // This may be one of many invocations in a job. poll() leaves the reading to another where it can.
+  bool is_shared() const { return monitor_.files().invocations.size() > 1; }
+  const std::string& invocation() const { return invocation_; }
   // Whether it falls to this invocation to tell that.
   bool claim_report_of(const Finding& root) const { return !is_shared() || monitor_.claim_report_of(root); }
+  bool claim_note(const Finding& note) const { return !is_shared() || monitor_.claim_note(note); }
   bool claim_final_report() const { return !is_shared() || monitor_.claim_final_report(); }
-  void end_processes();  // of this invocation
-  // Also leaves their traces in the folder, for the other invocations.
-  void kill();
   // Like conclude(), but nothing where the last word falls to another invocation.
   std::optional<Diagnosis> conclude_for_all();
 
+  // All of this invocation's. Their traces are left in the folder.
+  void end_processes();
+  // Only its ranks of that job, with their children. Returns the programs that they ran.
+  std::set<std::filesystem::path> end_ranks_of(const Job& job);
+
  private:
-  bool is_shared() const { return monitor_.files().invocations.size() > 1; }
+  void save_ended_traces();
 
   std::filesystem::path directory_;
   std::string invocation_;
   double timeout_;
+  KernelLog kernel_log_;
   ProcessTree tree_;
   JobMonitor monitor_;
-  std::optional<WatchLease> lease_;
+  WatchLease lease_;
+  std::optional<Diagnosis> calm_diagnosis_;
+  bool is_follower_ = false;
   std::chrono::milliseconds pause_;
   bool is_clear_ = false;
 };

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "analyzer/model/words.h"
 #include "report/report.h"
 
 namespace whyhang {
@@ -59,6 +60,9 @@ Json of_finding(const Finding& finding) {
             {"age_seconds", finding.age_seconds ? Json(*finding.age_seconds) : Json()},
             {"tie", finding.is_tie},
             {"hosts", finding.hosts},
+            {"hosts_failed", finding.is_fault_of_hosts},
+            {"attempt", finding.attempt},
+            {"time", finding.time ? Json(spell_time(*finding.time)) : Json()},
             {"stacks", array_of(finding.stacks, of_stack)}};
   if (finding.kernel) json.update({{"kernel", finding.kernel->name}, {"launch", of_launch(*finding.kernel)}});
   if (finding.witness) json["witness"] = of_witness(*finding.witness);
@@ -91,6 +95,8 @@ Json of_model(const ModelBuckets& model) {
 
 }  // namespace
 
+std::string render_finding_as_json(const Finding& finding) { return write_json(of_finding(finding), kOneLine); }
+
 std::string render_json(const Report& report) {
   const Diagnosis& diagnosis = report.diagnosis;
   Json json{{"schema", kSchema},
@@ -100,6 +106,7 @@ std::string render_json(const Report& report) {
              {{"ranks_recorded", diagnosis.ranks_recorded},
               {"ranks_expected", diagnosis.ranks_expected},
               {"running", diagnosis.running},
+              {"attempt", diagnosis.attempt},
               {"remarks", diagnosis.remarks},
               {"skipped", array_of(report.skipped, of_skipped)}}}};
   if (const auto& kernels = diagnosis.kernels) {

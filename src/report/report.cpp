@@ -11,6 +11,16 @@
 
 namespace whyhang {
 
+std::string render_report(Report report, const ReportOptions& options, std::span<const Job> jobs, Palette palette) {
+  const auto* format = std::ranges::find(kOutputFormats, options.format, &OutputFormat::name);
+  WHYHANG_ASSERT(format != kOutputFormats.end());
+  if (format->needs_overview) report.overview = survey(jobs, report.diagnosis);
+  if (format->needs_timeline && !jobs.empty())
+    report.timeline = lay_out_timeline(job_in_question(jobs, report.diagnosis));
+  report.fail_on = options.fail_on;
+  return format->render(report, palette);
+}
+
 ExitCode exit_code_for(const Diagnosis& diagnosis, Severity fail_on) {
   const bool found =
       std::ranges::any_of(diagnosis.findings, [&](const Finding& finding) { return finding.severity >= fail_on; });
@@ -42,15 +52,20 @@ int ReportSink::deliver(Report report, std::span<const Job> jobs) {
   const bool is_alarming = !report.diagnosis.findings.empty() || report.diagnosis.verdict != Verdict::healthy;
   if (file_ && is_alarming) std::cerr << render_text(report, Palette(stderr));
 
-  const auto* format = std::ranges::find(kOutputFormats, options_.format, &OutputFormat::name);
-  WHYHANG_ASSERT(format != kOutputFormats.end());
+  const int exit_code = exit_code_for(report.diagnosis, options_.fail_on);
+  text_ = render_report(std::move(report), options_, jobs, Palette(file_ ? file_.get() : stdout));
+  write(text_);
+  return exit_code;
+}
+
+void ReportSink::copy_into_file(const std::string& text) {
+  if (file_) write(text);
+}
+
+void ReportSink::write(const std::string& text) {
   std::FILE* stream = file_ ? file_.get() : stdout;
-  if (format->needs_overview) report.overview = survey(jobs, report.diagnosis);
-  report.fail_on = options_.fail_on;
-  const std::string text = format->render(report, Palette(stream));
   if (std::fwrite(text.data(), 1, text.size(), stream) != text.size() || std::fflush(stream) != 0) fail(errno);
   if (file_ && std::fclose(file_.release()) != 0) fail(errno);
-  return exit_code_for(report.diagnosis, options_.fail_on);
 }
 
 std::string markup_without_log_commands(std::string_view markup) {
@@ -59,8 +74,8 @@ std::string markup_without_log_commands(std::string_view markup) {
   return trace::without_log_commands(result, "&#35;");
 }
 
-std::string write_json(const nlohmann::ordered_json& json) {
-  const std::string text = json.dump(2, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
+std::string write_json(const nlohmann::ordered_json& json, int indent) {
+  const std::string text = json.dump(indent, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
   return trace::without_log_commands(text, "\\u0023") + "\n";
 }
 

@@ -34,6 +34,9 @@ enum class ProcessState : std::uint32_t {
   gave_up,  // the process went on unrecorded, so counters and waits are stale
 };
 
+// Termination::sent_by_parent, where `run` or `check` has ended the process.
+inline constexpr std::uint8_t kSentByWhyhang = 2;
+
 // What the parent of a process that a signal has ended adds to its trace.
 struct Termination {
   std::uint8_t signal;
@@ -137,6 +140,7 @@ enum class EntryKind : std::uint16_t {
   signals,
   training,
   attachment,
+  sampled_line,
 };
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.

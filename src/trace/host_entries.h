@@ -26,6 +26,16 @@ struct ExceptionEntry {
   std::uint32_t raises;   // before Python 3.12, only those that were caught
   std::uint8_t uncaught;  // it ended the program
   ExceptionCause cause;
+  std::uint8_t device_error;  // see trace/device_errors.h
+};
+
+// How often the heartbeat has lately found the thread that communicates at a line of the user's, outside any wait. Old
+// samples fade, since all counts are halved from time to time.
+struct SampledLineEntry {
+  static constexpr EntryKind kKind = EntryKind::sampled_line;
+  Ref file;  // none for the samples that found it anywhere else
+  std::uint32_t line;
+  std::uint32_t samples;
 };
 
 struct StackFrame {

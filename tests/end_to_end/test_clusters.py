@@ -1,12 +1,13 @@
 """Real launchers, on hosts that are namespaces of this machine."""
 
+import json
 import os
 import re
 import sys
 
 import pytest
 from cluster import hosts, require
-from harness import JOBS, SHIM, WHYHANG, analyze, execute, finish, marked, outcome_of, wait_until
+from harness import JOBS, ROOT, SHIM, WHYHANG, analyze, execute, finish, marked, outcome_of, wait_until
 
 SCRIPT = [JOBS / "cluster_faults.py"]
 ON_THE_LINK = {"GLOO_SOCKET_IFNAME": "link0", "WHYHANG_SNAPSHOTS": "always"}
@@ -87,6 +88,71 @@ def test_an_elastic_restart_is_a_job_of_its_own(nodes, log, tmp_path):
     assert [finding["culprit_ranks"] for finding in findings()] == [[1], [1]]
 
 
+def start_ranks(nodes, log, prefix, *arguments, suffixes=("", "")):
+    return [
+        node.start(
+            *prefix, "sh", "-c", '"$@"' + suffixes[rank], "sh", sys.executable, *arguments, log=log, **ON_THE_LINK,
+            RANK=rank, WORLD_SIZE=2, MASTER_ADDR="10.0.0.1", MASTER_PORT=29500,
+        )
+        for rank, node in enumerate(nodes)
+    ]  # fmt: skip
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("scenario", "suffix", "status", "words"),
+    [
+        ("healthy", "", 0, "healthy"),
+        ("healthy", "; sleep 3; exit 4", 1, "exited with status 4"),
+        ("stuck", "", 1, "error[rank-stuck]"),
+    ],
+)
+def test_check_on_two_nodes_gives_one_report_and_one_status(scenario, suffix, status, words, nodes, log):
+    prefix = [WHYHANG, "check", "-o", nodes[0].folder, "--timeout=12", "--"]
+    started = start_ranks(nodes, log, prefix, *SCRIPT, scenario, suffixes=("", suffix))
+    assert [finish(node).returncode for node in started] == [status, status], log.read_text()
+    assert (log.read_text().count("evidence: 2 of 2 ranks"), words in log.read_text()) == (1, True), log.read_text()
+
+
+@pytest.mark.long
+def test_the_launchers_of_two_nodes_restart_a_job_that_hangs(nodes, log, tmp_path):
+    flags = ["--timeout=100", "--on-hang=kill", "--on-finding=echo HOOKED"]
+    started = [
+        node.start(
+            *whyhang_run(node.folder, *flags), sys.executable, "-m", "torch.distributed.run", "--nnodes=2",
+            f"--node-rank={number}", "--master-addr=10.0.0.1", f"--local-addr=10.0.0.{number + 1}", "--max-restarts=1",
+            JOBS / "on_call.py", tmp_path, "deadlocks", "finishes", log=log, **ON_THE_LINK,
+        )
+        for number, node in enumerate(nodes)
+    ]  # fmt: skip
+    assert [finish(node).returncode for node in started] == [0, 0], log.read_text()
+    assert [log.read_text().count(word) for word in ("FINISHED", "HOOKED", "error[")] == [2, 1, 1], log.read_text()
+
+
+@pytest.mark.long
+def test_an_xid_on_one_node_reaches_the_verdict(nodes, log, tmp_path):
+    (tmp_path / "kmsg").touch()
+    nodes[1].run("mount", "--bind", tmp_path / "kmsg", "/dev/kmsg")
+    start_ranks(nodes, log, whyhang_run(nodes[0].folder, "--timeout=12"), *SCRIPT, "stuck")
+    wait_until(lambda: log.read_text().count("is training") == 2)
+    (tmp_path / "kmsg").write_text("4,1,5,-;NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', has fallen off the bus.\n")
+    said(log, "on node-b reported Xid 79")
+    assert execute(WHYHANG, "analyze", "--format=hosts", "--timeout=2", tmp_path / "shared").stdout == "node-b\n"
+
+
+@pytest.mark.long
+def test_the_timeline_aligns_a_host_whose_clock_is_wrong(nodes, log, tmp_path):
+    for node in start_ranks(nodes, log, whyhang_run(nodes[0].folder, "--timeout=100"), *SCRIPT, "healthy"):
+        finish(node)
+    (trace,) = (tmp_path / "shared").glob("node-b-*.whyhang")
+    started = json.loads(execute(WHYHANG, "dump", "--format=json", trace).stdout)["header"]["started_unix_time_ns"]
+    trace.write_bytes(trace.read_bytes().replace(started.to_bytes(8, "little"), (started + 9**10).to_bytes(8, "little")))
+    events = json.loads(execute(WHYHANG, "analyze", "--format=perfetto", tmp_path / "shared").stdout)["traceEvents"]
+    first, second = ([event["ts"] for event in events if (event.get("cat"), event["pid"]) == ("calls", pid)] for pid in (2, 3))
+    assert len(first) == len(second) >= 3
+    assert all(max(first[index], second[index]) <= min(first[index + 1], second[index + 1]) for index in range(2))
+
+
 def since_training(log):
     return log.read_text().partition("is training")[2]
 
@@ -133,34 +199,54 @@ def test_mpirun(log, tmp_path):
     assert "rank 2 has made no call" in log.read_text()
 
 
-def start_slurm(host, folder):
+def start_slurm(folder, *nodes):
     (folder / "state").mkdir(parents=True)
     (folder / "key").write_bytes(os.urandom(128))
     (folder / "key").chmod(0o600)
+    head = nodes[0]
     settings = {
-        "ClusterName": "test", "SlurmctldHost": "localhost(127.0.0.1)", "SlurmUser": "root",
-        "AuthInfo": f"socket={host.local}/munge", "StateSaveLocation": folder / "state",
-        "SlurmdSpoolDir": host.local, "SlurmctldPidFile": folder / "ctld.pid", "SlurmdPidFile": folder / "d.pid",
+        "ClusterName": "test", "SlurmctldHost": head.name, "SlurmUser": "root",
+        "AuthInfo": f"socket={head.local}/munge", "StateSaveLocation": folder / "state",
+        "SlurmdSpoolDir": head.local, "SlurmctldPidFile": folder / "ctld.pid", "SlurmdPidFile": head.local / "d.pid",
         "ProctrackType": "proctrack/linuxproc", "SlurmdParameters": "config_overrides", "KillWait": 5,
-        "NodeName": "localhost NodeAddr=127.0.0.1 CPUs=8", "PartitionName": "p Nodes=ALL Default=YES State=UP",
+        "NodeName": ",".join(node.name for node in nodes) + " CPUs=8",
+        "PartitionName": "p Nodes=ALL Default=YES State=UP",
     }  # fmt: skip
     (folder / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     variables = {"SLURM_CONF": folder / "slurm.conf"}
-    host.run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # or the daemons resolve no name
-    files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
-    host.start("munged", "-F", "-f", f"--socket={host.local}/munge", *files, log=folder / "log")
-    wait_until(lambda: "munge" in host.run("ls", host.local).split())
-    host.start("slurmctld", "-D", "-c", log=folder / "log", **variables)
-    host.start("slurmd", "-D", "-N", "localhost", log=folder / "log", **variables)
-    wait_until(lambda: "idle" in execute(*host.inside("sinfo"), **variables).stdout)
+    files = [f"--key-file={folder}/key", f"--pid-file={head.local}/pid", f"--seed-file={head.local}/seed"]
+    for node in nodes:
+        node.run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # or the daemons resolve no name
+        node.start("munged", "-F", "-f", f"--socket={node.local}/munge", *files, log=folder / "log")
+        wait_until(lambda node=node: "munge" in node.run("ls", node.local).split())
+    head.start("slurmctld", "-D", "-c", log=folder / "log", **variables)
+    for node in nodes:
+        node.start("slurmd", "-D", "-N", node.name, log=folder / "log", **variables)
+    states = lambda: execute(*head.inside("sinfo", "-hN", "-o%t"), **variables).stdout.split()  # noqa: E731
+    wait_until(lambda: states() == ["idle"] * len(nodes))
     return variables
+
+
+@pytest.mark.long
+def test_the_recipe_for_slurm_requeues_without_the_bad_host(nodes, tmp_path):
+    require("srun", "slurmd", "slurmctld", "munged")
+    recipe = re.search(r"## Requeue.*?```sh\n(.*?)```", (ROOT / "docs/on-call.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "job.sh").write_text(re.sub("#SBATCH .*", "#SBATCH --nodes=1 --ntasks=2", recipe))
+    (tmp_path / "train.sh").write_text(f"#!/bin/sh\nexec {sys.executable} {JOBS}/on_call.py {tmp_path} fails_on_node_a\n")
+    (tmp_path / "train.sh").chmod(0o755)
+    variables = {**start_slurm(tmp_path / "slurm", *nodes), "PATH": f"{WHYHANG.parent}:{os.environ['PATH']}"}
+    nodes[0].run("sh", "-c", 'cd "$0" && sbatch job.sh', tmp_path, **variables)
+    wait_until(lambda: not nodes[0].run("squeue", "-h", **variables))
+    first, second = (path.read_text() for path in sorted(tmp_path.glob("slurm-*.out")))
+    assert ("uncorrectable ECC" in first, second.count("FINISHED")) == (True, 2), first + second
+    assert "ExcNodeList=node-a" in nodes[0].run("scontrol", "show", "job", "2", **variables)
 
 
 @pytest.mark.long
 def test_slurm_with_a_job_that_is_cancelled(log, tmp_path):
     require("srun", "slurmd", "slurmctld", "munged")
     with hosts(tmp_path, "localhost") as (host,):
-        variables = {**start_slurm(host, tmp_path / "slurm"), **ON_ONE_HOST, "WHYHANG_SNAPSHOTS": "always"}
+        variables = {**start_slurm(tmp_path / "slurm", host), **ON_ONE_HOST, "WHYHANG_SNAPSHOTS": "always"}
         srun = ["srun", "--label", "-n", 3, *whyhang_run(host.folder, "--timeout=15"), sys.executable, *SCRIPT]
         assert finish(host.start(*srun, "healthy", log=log, **variables)).returncode == 0
         assert verdicts(log) == ["healthy"], log.read_text()

@@ -66,6 +66,7 @@ std::string name_purpose(const Call& call) {
 }
 
 std::string describe_death(const trace::Termination& termination) {
+  if (termination.sent_by_parent == trace::kSentByWhyhang) return "ended by whyhang";
   if (termination.signal == 0) return "killed or crashed";
   return fmt::format("ended by {}{}", name_signal(termination.signal),
                      termination.sent_by_parent != 0  ? " from the launcher"

@@ -8,6 +8,7 @@
 
 #include "analyzer/describe/phrases.h"
 #include "analyzer/diagnose/diagnose.h"
+#include "analyzer/load/machine_events.h"
 #include "analyzer/match/roots.h"
 
 namespace whyhang {
@@ -139,9 +140,7 @@ bool is_conclusive(const Job& traced) {
   return std::ssize(traced.processes) >= traced.world_size || std::ranges::any_of(find_roots(traced), is_a_cause);
 }
 
-}  // namespace
-
-void choose_jobs(Evidence& evidence) {
+void choose_among_sources(Evidence& evidence) {
   std::optional<Candidate> best;
   std::string kind;
   std::vector<std::string> unused;
@@ -163,6 +162,13 @@ void choose_jobs(Evidence& evidence) {
     evidence.remarks.push_back(
         fmt::format("the traces were used, and not the {}; give those alone for their verdict", kind));
   }
+}
+
+}  // namespace
+
+void choose_jobs(Evidence& evidence) {
+  choose_among_sources(evidence);
+  for (Job& job : evidence.jobs) add_machine_events(evidence.logs, job);
 }
 
 }  // namespace whyhang

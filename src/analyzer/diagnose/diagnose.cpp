@@ -7,8 +7,10 @@
 #include <set>
 #include <tuple>
 
+#include "analyzer/describe/machine_findings.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/diagnose/apply_rules.h"
+#include "analyzer/diagnose/attempts.h"
 #include "analyzer/match/deaths.h"
 #include "analyzer/match/job_roles.h"
 #include "analyzer/match/roots.h"
@@ -110,14 +112,18 @@ void explain_numbering(Finding& finding, const Job& job) {
 
 void place_in_command(Finding& finding, const Job& job, JobRole role, const Process* parent) {
   const bool is_error = finding.severity == Severity::error;
-  if (job.attempt > 0)
-    finding.details.push_back(fmt::format("this was after {} of the job", count_of(job.attempt, "restart")));
+  finding.job = job.started_unix_time_ns;
+  finding.time = time_of(finding, job);
+  finding.has_ended_its_attempt = role != JobRole::helper && finding.verdict >= Verdict::failed;
+  if (finding.attempt > 0 || role == JobRole::restarted) {
+    finding.details.push_back(fmt::format("this was in attempt {}, counted from zero{}", finding.attempt,
+                                          finding.time ? ", at " + spell_time(*finding.time) : ""));
+  }
   if (role == JobRole::helper) {
     finding.details.push_back(fmt::format("this is not the main job, but one that {} started",
                                           parent != nullptr ? "its " + name_ranks({parent->rank}) : "the command"));
   }
-  if (role == JobRole::restarted && is_error && finding.verdict >= Verdict::failed)
-    mark_as_survived(finding, Severity::warning, "the launcher then restarted the job");
+  if (role == JobRole::restarted) mark_as_restarted(finding);
   if (role == JobRole::helper && is_error && finding.verdict == Verdict::failed)
     mark_as_survived(finding, Severity::note, "whatever started it decides whether that matters");
   finding.awaits_restart = job.has_restarts_left && std::ranges::any_of(job.processes, [](const Process& process) {
@@ -148,12 +154,14 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
   Findings accepted;
   const std::vector<Root> roots = find_unaccepted_roots(job, allowances, accepted);
   Findings findings = apply_rules(job, jobs, roots, timeout, log, diagnosis);
+  add_machine_evidence(job, findings, diagnosis.remarks);
   for (Finding& finding : findings) {
     if (finding.verdict <= Verdict::hazard) accept_if_allowed(finding, allowances);
   }
   std::ranges::move(accepted, std::back_inserter(findings));
   const bool has_error = std::ranges::count(findings, Severity::error, &Finding::severity) != 0;
   const JobRole role = role_of(job, jobs);
+  const std::uint32_t attempt = attempt_of(job, jobs);
   const bool decides = role == JobRole::main;
   const bool has_every_rank = decides && count_ranks(job, diagnosis);
   Verdict verdict = has_error || !decides ? Verdict::healthy : verdict_without_findings(job, has_every_rank);
@@ -165,13 +173,18 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
     std::ranges::stable_sort(finding.locations, {}, &Location::role);
     quote_source(finding, job.started_unix_time_ns, job.root_folder);
     explain_numbering(finding, job);
+    finding.attempt = attempt;
     place_in_command(finding, job, role, find_parent_rank(job, jobs));
     verdict = std::max(verdict, finding.verdict);
     diagnosis.findings.push_back(std::move(finding));
   }
   diagnosis.verdict = std::max(diagnosis.verdict, verdict);
   diagnosis.running = diagnosis.running || std::ranges::count(job.processes, Life::running, &Process::life) != 0;
-  if (decides) remark_on_lives(job, diagnosis);
+  if (decides) {
+    remark_on_lives(job, diagnosis);
+    note_progress(job, diagnosis);
+    diagnosis.attempt = attempt;
+  }
   diagnosis.remarks.insert(diagnosis.remarks.end(), job.notices.begin(), job.notices.end());
 }
 
@@ -182,6 +195,7 @@ Diagnosis diagnose(std::span<const Job> jobs, Seconds timeout, const Allowances&
   std::multimap<JobRole, const Job*> by_role;
   for (const Job& job : jobs) by_role.emplace(role_of(job, jobs), &job);
   for (const auto& [role, job] : by_role) add_job(*job, jobs, timeout, allowances, log, diagnosis);
+  for (Finding& finding : diagnosis.findings) mention_earlier_failures(finding, diagnosis.findings);
   std::ranges::stable_sort(diagnosis.findings, std::greater{}, [](const Finding& finding) {
     return std::tuple(finding.severity, !finding.is_latent(), finding.basis != Basis::stall);
   });

@@ -119,7 +119,7 @@ void add_observed_jobs(Inputs& inputs, Evidence& evidence) {
       std::ranges::any_of(inputs.skipped, [&](const Skipped& file) { return is_named_like_a_dump(file.name, dumps); });
   Account torch = account_of_dumps(std::move(dumps), evidence.skipped);
   torch.has_unreadable_rank = torch.has_unreadable_rank || lacks_a_dump || inputs.has_damaged_dump;
-  Account log = account_of_torch_logs(std::move(inputs.torch_logs), evidence.skipped);
+  Account log = account_of_torch_logs(inputs.torch_logs, evidence.skipped);
   const std::string torch_kind = log.observations.empty()     ? "dumps"
                                  : torch.observations.empty() ? "logs"
                                                               : "dumps and logs";
@@ -163,6 +163,13 @@ Evidence gather_evidence(std::span<const std::filesystem::path> paths, const Sho
   Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
   add_traces(inputs.traces, scratch, evidence, show_progress, time_between_reads);
   add_observed_jobs(inputs, evidence);
+  evidence.logs = std::move(inputs.torch_logs);
+  const bool has_events =
+      std::ranges::any_of(evidence.logs, [](const LoggedRun& log) { return !log.machines.events.empty(); });
+  if (has_events && evidence.jobs.empty() && evidence.observed_jobs.empty()) {
+    evidence.jobs.emplace_back();
+    evidence.kind = "logs";
+  }
 
   // A file that was named outright was meant as evidence.
   const auto is_fatal = [&](const Skipped& file) {

@@ -15,6 +15,7 @@ namespace whyhang {
 struct Evidence {
   std::vector<Job> jobs;                   // of the traces
   std::vector<ObservedJob> observed_jobs;  // one for each other kind of files
+  std::vector<LoggedRun> logs;             // for what they say of the machines
   std::string kind = "traces";             // of the files that the jobs come from
   std::vector<Skipped> skipped;
   std::vector<std::string> remarks;

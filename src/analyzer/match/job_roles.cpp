@@ -11,6 +11,25 @@ bool is_started_by_a_rank(const Job& job) {
   return std::ranges::all_of(job.processes, [](const Process& process) { return process.ancestor_pid != 0; });
 }
 
+std::string_view main_file_of(const Job& job) {
+  for (const Process& process : job.processes) {
+    for (const Call& call : process.calls) {
+      const Site* site = call.site;
+      while (site != nullptr && site->caller != nullptr) site = site->caller;
+      if (site != nullptr) return site->file;
+    }
+  }
+  return {};
+}
+
+// As by a loop in a script, which counts no attempts.
+bool is_run_again(const Job& later, const Job& job) {
+  const auto was_ended_here = [](const Process& process) {
+    return process.termination.sent_by_parent == trace::kSentByWhyhang;
+  };
+  return std::ranges::any_of(job.processes, was_ended_here) && main_file_of(later) == main_file_of(job);
+}
+
 // A wrapper script may stand between a launcher and its ranks. And torchrun does not count a restart that follows a
 // change of its nodes, but it ends the ranks itself.
 bool is_restart_of(const Job& later, const Job& job) {
@@ -44,7 +63,7 @@ JobRole role_of(const Job& job, std::span<const Job> jobs) {
   if (is_started_by_a_rank(job)) return JobRole::helper;
   for (const Job& later : jobs.subspan(&job - jobs.data() + 1)) {
     if (is_started_by_a_rank(later)) continue;
-    if (is_restart_of(later, job)) return JobRole::restarted;
+    if (is_restart_of(later, job) || is_run_again(later, job)) return JobRole::restarted;
     if (job.world_size == 1 && later.world_size > 1) return JobRole::helper;
   }
   return JobRole::main;

@@ -68,13 +68,18 @@ struct Finding {
   std::optional<KernelLaunch> kernel;
   std::optional<Witness> witness;
   std::vector<std::string> hosts;  // only where the evidence points at some
+  bool is_fault_of_hosts = false;  // they have failed, and are not just where a bug of the program may show
   std::vector<FoldedStack> stacks;
+  std::uint32_t attempt = 0;   // from zero
+  std::optional<double> time;  // in seconds since 1970
+  std::uint64_t job = 0;       // its Job::started_unix_time_ns
 
   Verdict verdict = Verdict::hazard;
   Basis basis{};
-  std::optional<double> age_seconds;  // of a job that is still running
-  bool may_sharpen = false;           // a running rank has yet to reach the place, and may change the blame
-  bool awaits_restart = false;        // a rank has ended badly, and its launcher has restarts left
+  std::optional<double> age_seconds;   // of a job that is still running
+  bool may_sharpen = false;            // a running rank has yet to reach the place, and may change the blame
+  bool has_ended_its_attempt = false;  // or will, whether or not another follows
+  bool awaits_restart = false;         // a rank has ended badly, and its launcher has restarts left
 
   // A fault in a kernel that has not stopped the job. The watch goes on, for other kernels and for a hang.
   bool is_latent() const { return witness && verdict < Verdict::failed; }
@@ -86,6 +91,10 @@ struct Diagnosis {
   std::size_t ranks_recorded = 0;
   std::size_t ranks_expected = 0;
   bool running = false;
+  // Of the latest job: the step that all its ranks have reached, and the time since any made a call.
+  std::uint32_t attempt = 0;
+  std::optional<std::uint32_t> step;
+  std::optional<double> seconds_since_progress;
   std::optional<KernelTally> kernels;  // where barriers were checked
   std::vector<std::string> remarks;    // how ranks ended, and what was not seen
 };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analyzer/model/site.h"
+#include "trace/device_errors.h"
 #include "trace/host_entries.h"
 
 namespace whyhang {
@@ -20,6 +21,14 @@ struct Exception {
   std::uint32_t raises = 0;  // zero where only its handling was seen
   bool uncaught = false;
   trace::ExceptionCause cause{};
+  const trace::DeviceError* device_error = nullptr;
+};
+
+// See trace::SampledLineEntry.
+struct SampledLine {
+  const Site* site = nullptr;
+  double share = 0;  // of the thread's recent time
+  std::uint32_t samples = 0;
 };
 
 struct Frame {

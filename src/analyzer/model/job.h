@@ -17,6 +17,7 @@
 #include "analyzer/model/creation.h"
 #include "analyzer/model/host.h"
 #include "analyzer/model/kernel.h"
+#include "analyzer/model/machine_event.h"
 #include "analyzer/model/ranks.h"
 #include "analyzer/model/replica.h"
 #include "analyzer/model/reported_fault.h"
@@ -52,6 +53,7 @@ struct Call {
   trace::Progress progress{};
   std::uint8_t thread = 0;
   Seconds age = 0;
+  Seconds time = 0;  // since its process began; known from traces alone
   const Site* site = nullptr;
   std::string_view function;  // of torch.distributed
   trace::Purpose purpose{};
@@ -168,11 +170,12 @@ struct Member {
   std::uint8_t error = 0;  // ncclResult_t
   std::optional<int> device;
   trace::Waiting waiting{};
-  const ProcessGroup* group = nullptr;     // known from traces alone
-  std::map<std::uint64_t, Splits> splits;  // by the collective's index
-  std::uint32_t split_balance = 0;         // see trace::CommunicatorEntry
-  bool has_failed_call = false;            // however long ago
-  std::optional<LiveGraph> live_graph;     // known from the start of its teardown on
+  std::vector<trace::Waiting> earlier_waiting;  // at each of its process's `earlier_orders`
+  const ProcessGroup* group = nullptr;          // known from traces alone
+  std::map<std::uint64_t, Splits> splits;       // by the collective's index
+  std::uint32_t split_balance = 0;              // see trace::CommunicatorEntry
+  bool has_failed_call = false;                 // however long ago
+  std::optional<LiveGraph> live_graph;          // known from the start of its teardown on
   const CodeStack* closing_stack = nullptr;
   bool has_unrecorded_waits = false;  // its kernels can wait for the other members outside any call
 
@@ -278,7 +281,13 @@ struct Process {
   bool is_candidate = false;             // only its environment gives it its rank, so another process may yet take that
   bool is_exiting = false;               // it has called exit, and still holds its connections
   Seconds still_for = 0;                 // the time in which its main thread has made no call and stayed at one line
-  std::optional<Seconds> attach_timeout;  // if it was read from outside: see trace::AttachmentEntry
+  // Of its start: the time since 1970, and the host's CLOCK_MONOTONIC. Zero where no trace tells.
+  Seconds started = 0;
+  Seconds started_on_host = 0;
+  Seconds heard_until = 0;  // since its start
+  std::vector<SampledLine> sampled_lines;
+  std::vector<std::uint64_t> earlier_orders;  // how many records it had at some earlier reads, from the latest back
+  std::optional<Seconds> attach_timeout;      // if it was read from outside: see trace::AttachmentEntry
 
   bool is_attached() const { return attach_timeout.has_value(); }
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
@@ -305,7 +314,15 @@ struct Job {
   std::deque<Process> processes;
   std::deque<Communicator> communicators;
   std::vector<ReportedFault> reported_faults;
-  std::set<std::string> notices;  // what was not seen
+  std::vector<MachineEvent> machine_events;
+  std::map<GlobalRank, std::string> hosts_of_ranks;  // as far as any source tells, if there are such events
+  std::set<std::string> notices;                     // what was not seen
+
+  bool has_live_process() const {
+    return std::ranges::any_of(processes, [](const Process& process) {
+      return process.life == Life::running || process.life == Life::stopped;
+    });
+  }
 
   std::string_view keep(std::string_view text) { return *texts_.emplace(text).first; }
   const std::string_view* keep_module(std::string_view name) { return &*modules_.insert(keep(name)).first; }

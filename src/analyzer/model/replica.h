@@ -72,6 +72,7 @@ struct Forward {
   std::uint32_t step = 0;
   const Site* site = nullptr;
   bool no_sync = false;
+  double time = 0;                   // in seconds since its process began
   std::uint64_t backward_order = 0;  // under other wrappers than DDP, once its backward has begun
 };
 

@@ -1,5 +1,6 @@
 #include "analyzer/model/words.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -15,6 +16,10 @@ std::string list_some(const std::vector<std::string>& items) {
   std::string text =
       fmt::format("{}", fmt::join(items.begin(), items.begin() + static_cast<std::ptrdiff_t>(shown), ", "));
   return shown == items.size() ? text : fmt::format("{} and {} more", text, items.size() - shown);
+}
+
+std::string spell_time(double seconds_since_1970) {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(static_cast<std::time_t>(seconds_since_1970)));
 }
 
 std::string_view agree(const Ranks& ranks, std::string_view singular, std::string_view plural) {

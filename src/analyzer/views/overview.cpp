@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/diagnose/diagnose.h"
+#include "analyzer/model/invariant.h"
 #include "analyzer/source/source_lines.h"
 
 namespace whyhang {
@@ -12,15 +12,17 @@ const Finding* root_cause_in(const Diagnosis& diagnosis) {
   return has_error ? diagnosis.findings.data() : nullptr;
 }
 
+const Job& job_in_question(std::span<const Job> jobs, const Diagnosis& diagnosis) {
+  WHYHANG_ASSERT(!jobs.empty());
+  const Finding* root = root_cause_in(diagnosis);
+  return *std::find_if(jobs.begin(), jobs.end() - 1,
+                       [&](const Job& job) { return root != nullptr && root->job == job.started_unix_time_ns; });
+}
+
 Overview survey(std::span<const Job> jobs, const Diagnosis& diagnosis) {
   if (jobs.empty()) return {};
   const Finding* root = root_cause_in(diagnosis);
-  const auto shows_root = [&](const Job& job) {
-    return root != nullptr && std::ranges::any_of(diagnose({&job, 1}, 0).findings, [&](const Finding& finding) {
-             return finding.code == root->code && finding.culprit_ranks == root->culprit_ranks;
-           });
-  };
-  const Job& job = *std::find_if(jobs.begin(), jobs.end() - 1, shows_root);
+  const Job& job = job_in_question(jobs, diagnosis);
   return {list_buckets({&job, 1}), group_ranks(job, root), list_recent_calls(job, root), find_mesh(job)};
 }
 

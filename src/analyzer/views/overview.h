@@ -74,7 +74,8 @@ struct Overview {
 
 // The first finding, if it is an error.
 const Finding* root_cause_in(const Diagnosis& diagnosis);
-// Of the job that the root cause is about, or else of the last.
+// The one that the root cause is about, or else the last.
+const Job& job_in_question(std::span<const Job> jobs, const Diagnosis& diagnosis);
 Overview survey(std::span<const Job> jobs, const Diagnosis& diagnosis);
 
 struct Excerpt {

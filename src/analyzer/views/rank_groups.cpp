@@ -49,7 +49,9 @@ std::string state_of(const Participant& participant, const Stack* stack) {
     case Life::no_news: return "no news";
     case Life::stopped: return "stopped";
     case Life::exited: return process.ended_well() ? "exited" : fmt::format("exited with {}", process.exit_status);
-    case Life::dead: return process.termination.sent_by_parent != 0 ? "ended by launcher" : "killed or crashed";
+    case Life::dead:
+      if (process.termination.sent_by_parent == trace::kSentByWhyhang) return "ended by whyhang";
+      return process.termination.sent_by_parent != 0 ? "ended by launcher" : "killed or crashed";
     case Life::unrecorded: return "not recorded";
     case Life::silent: return "left no evidence";
     case Life::reported: return is_in_a_call(participant) ? "waiting" : "in no call";

@@ -28,6 +28,8 @@ struct PythonObject;
   X(Py_IncRef, void(Object*))                                             \
   X(PyObject_IsInstance, int(Object*, Object*))                           \
   X(PyObject_IsTrue, int(Object*))                                        \
+  X(PyTuple_Size, ssize_t(Object*))                                       \
+  X(PyTuple_GetItem, Object*(Object*, ssize_t))                           \
   X(PyTuple_New, Object*(ssize_t))                                        \
   X(PyTuple_SetItem, int(Object*, ssize_t, Object*))                      \
   X(PySequence_Size, ssize_t(Object*))                                    \

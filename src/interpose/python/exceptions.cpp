@@ -16,6 +16,7 @@
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
 #include "interpose/recorder/thread_state.h"
+#include "trace/device_errors.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -70,6 +71,18 @@ trace::ExceptionCause cause_of(trace::Writer& writer, const char* exception) {
   return trace::ExceptionCause::own;
 }
 
+// The message is read as it lies, so that no code of the job's runs.
+std::uint8_t device_error_of(const char* exception) {
+  constexpr std::size_t kArgumentsOfException = 24;  // args, as BaseException has it in every version
+  auto* arguments = python_field<PythonObject*>(exception, kArgumentsOfException);
+  if (arguments == nullptr || python().PyTuple_Size(arguments) < 1) return 0;
+  const auto* first = reinterpret_cast<const char*>(python().PyTuple_GetItem(arguments, 0));
+  if (std::string_view(type_name_of(first)) != "str") return 0;
+  const std::string message = inspect::python_text(*python_layout(), first, OwnMemory());
+  const bool is_cudas = message.find("CUDA") != std::string::npos || message.find("Cuda failure") != std::string::npos;
+  return is_cudas ? trace::number_of_device_error(message) : 0;
+}
+
 trace::ExceptionEntry* note_exception(trace::Writer& writer, const char* exception, const Origin& origin) {
   const std::string_view type = type_name_of(exception);
   if (is_control_flow(exception)) return nullptr;
@@ -86,6 +99,7 @@ trace::ExceptionEntry* note_exception(trace::Writer& writer, const char* excepti
   }
   entry->site = site_of(writer, frames);  // more of its callers are known once it has passed through them
   entry->cause = cause_of(writer, exception);
+  entry->device_error = device_error_of(exception);
   trace::store(entry->latest_order, order);
   return entry;
 }

@@ -45,6 +45,7 @@ void beat(trace::Writer& writer, unsigned beats) {
   watch_waits(writer, now);
   watch_for_quiet(header, now);
   sample_stacks_if_due(writer, now);
+  sample_line_if_due(writer);
 }
 
 // A process whose main thread has called pthread_exit ends with its last thread, and ours must not prolong it.

@@ -20,5 +20,6 @@ void watch_for_idleness(const trace::Header& header, std::uint64_t idle_ns);
 
 // For the heartbeat's own thread, once in each beat.
 void sample_stacks_if_due(trace::Writer& writer, std::uint64_t now);
+void sample_line_if_due(trace::Writer& writer);
 
 }  // namespace whyhang::interpose

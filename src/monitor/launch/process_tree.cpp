@@ -38,8 +38,7 @@ constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
 
 }  // namespace
 
-std::vector<pid_t> descendants(const std::set<pid_t>& excluded) {
-  std::multimap<pid_t, pid_t> children;
+ProcessTable::ProcessTable() {
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end; entry.increment(error)) {
     if (std::isdigit(entry->path().filename().string().front()) == 0) continue;
@@ -49,17 +48,52 @@ std::vector<pid_t> descendants(const std::set<pid_t>& excluded) {
     std::istringstream fields(text.substr(text.rfind(')') + 1));  // the name before it may hold anything
     char state = 0;
     pid_t parent = 0;
-    if (fields >> state >> parent) children.emplace(parent, std::stoi(text));
+    if (!(fields >> state >> parent)) continue;
+    const pid_t process = std::stoi(text);
+    children_.emplace(parent, process);
+    parents_[process] = parent;
+    if (state == 'Z') zombies_.insert(process);
   }
-  std::vector<pid_t> found{getpid()};
+}
+
+std::vector<pid_t> ProcessTable::below(std::vector<pid_t> tops, const std::set<pid_t>& excluded) const {
+  std::vector<pid_t> found = std::move(tops);
+  const auto given = std::ssize(found);
   for (std::size_t next = 0; next < found.size(); ++next) {
-    const auto [first, last] = children.equal_range(found[next]);
+    const auto [first, last] = children_.equal_range(found[next]);
     for (auto child = first; child != last; ++child) {
       if (!excluded.contains(child->second)) found.push_back(child->second);
     }
   }
-  found.erase(found.begin());
+  found.erase(found.begin(), found.begin() + given);
   return found;
+}
+
+pid_t ProcessTable::branch_of(pid_t process, pid_t ancestor) const {
+  for (std::size_t depth = 0; depth < parents_.size() && parents_.contains(process); ++depth) {
+    if (parents_.at(process) == ancestor) return process;
+    process = parents_.at(process);
+  }
+  return 0;
+}
+
+std::vector<pid_t> descendants(const std::set<pid_t>& excluded) { return ProcessTable().below({getpid()}, excluded); }
+
+std::filesystem::path program_of(pid_t process) {
+  std::error_code error;
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), error);
+}
+
+// A process that is gone is forgotten at once, since its number may be given out again.
+void kill_with_descendants(const std::vector<pid_t>& tops) {
+  std::set<pid_t> left(tops.begin(), tops.end());
+  const auto find = [&] {
+    const ProcessTable table;
+    for (const pid_t process : table.below({left.begin(), left.end()})) left.insert(process);
+    std::erase_if(left, [&](pid_t process) { return table.has_ended(process); });
+    return std::vector(left.begin(), left.end());
+  };
+  stop_and_kill(find, kLongestWaitForTheKilled);
 }
 
 // All are stopped before any is killed. Otherwise they would record each other's deaths, and a launcher would restart
@@ -136,7 +170,8 @@ void ProcessTree::reap() {
 
 std::optional<siginfo_t> ProcessTree::wait(std::chrono::milliseconds duration) {
   const auto deadline = Clock::now() + duration;
-  for (reap(); !status_ && Clock::now() < deadline; reap()) {
+  const bool had_ended = status_.has_value();
+  for (reap(); status_.has_value() == had_ended && Clock::now() < deadline; reap()) {
     const auto left = std::max<std::int64_t>(std::chrono::nanoseconds(deadline - Clock::now()).count(), 0);
     const timespec timeout{left / 1'000'000'000, left % 1'000'000'000};
     siginfo_t signal{};

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
@@ -17,6 +18,28 @@ namespace whyhang {
 
 // The processes below this one, whatever session they have moved to. Without those in `excluded`, and all below them.
 std::vector<pid_t> descendants(const std::set<pid_t>& excluded);
+
+// Who has started whom, at one moment.
+class ProcessTable {
+ public:
+  ProcessTable();
+
+  std::vector<pid_t> below(std::vector<pid_t> tops, const std::set<pid_t>& excluded = {}) const;
+  // The child of `ancestor` that the process is or descends from. Zero if there is none.
+  pid_t branch_of(pid_t process, pid_t ancestor) const;
+  bool has_ended(pid_t process) const { return !parents_.contains(process) || zombies_.contains(process); }
+
+ private:
+  std::multimap<pid_t, pid_t> children_;
+  std::map<pid_t, pid_t> parents_;
+  std::set<pid_t> zombies_;
+};
+
+// Empty if the process is gone.
+std::filesystem::path program_of(pid_t process);
+
+// Kills these and all below them, and leaves them for their parents to reap.
+void kill_with_descendants(const std::vector<pid_t>& tops);
 
 // Returns once `find` finds none. It must reap those that are ours.
 void stop_and_kill(const std::function<std::vector<pid_t>()>& find, std::chrono::seconds longest_wait);
@@ -73,6 +96,9 @@ class ProcessTree {
   void forward(const siginfo_t& signal);
   // Returns once every descendant is gone, whatever session it has moved to.
   void kill_all();
+  std::vector<pid_t> processes() const { return descendants(inherited_); }
+  // For a child that is no part of the job.
+  void spare(pid_t child) { inherited_.insert(child); }
 
  private:
   void reap();

@@ -78,6 +78,23 @@ void discount_cancellation(std::vector<LoggedRun>& logs, Account& account) {
                                      first_effect.empty() ? "" : "; after that, " + first_effect));
 }
 
+// PyTorch prints no rank before a process has its group, or as an exception ends it outside Python. torchrun's summary
+// then says who failed first.
+void attribute_device_error(LoggedRun& log) {
+  const auto error = std::ranges::find(log.machines.events, MachineEventKind::device_error,
+                                       [](const LoggedEvent& logged) { return logged.event.kind; });
+  if (error == log.machines.events.end() || std::ranges::any_of(log.statements, is_firm_cause)) return;
+  const auto names_a_rank = [](const LogStatement& statement) {
+    return statement.kind == StatementKind::launcher_gave_up && statement.rank;
+  };
+  if (error->event.rank || std::ranges::count_if(log.statements, names_a_rank) != 1) return;
+  const LogStatement& launcher = *std::ranges::find_if(log.statements, names_a_rank);
+  const bool has_other_end = std::ranges::any_of(log.statements, [&](const LogStatement& statement) {
+    return statement.rank == launcher.rank && (statement.is_timeout() || statement.is_uncaught);
+  });
+  if (!has_other_end) error->event.rank = launcher.reported_fault.rank;
+}
+
 // An exception that may be a consequence is taken for one if something else can be the cause.
 void settle_doubtful_reported_faults(std::vector<LoggedRun>& logs) {
   const bool has_cause = std::ranges::any_of(statements_of(logs), is_firm_cause);
@@ -216,12 +233,13 @@ void note_gaps(const LoggedRun& log, Account& account) {
 }  // namespace
 
 bool is_evidence(const LoggedRun& log) {
-  return log.follows_other_runs || std::ranges::any_of(log.statements, [](const LogStatement& statement) {
+  return log.follows_other_runs || !log.machines.events.empty() || !log.machines.nodes_by_pod.empty() ||
+         std::ranges::any_of(log.statements, [](const LogStatement& statement) {
            return statement.is_of_a_rank() || is_crash(statement) || is_end_from_outside(statement);
          });
 }
 
-Account account_of_torch_logs(std::vector<LoggedRun> logs, std::vector<Skipped>& skipped) {
+Account account_of_torch_logs(std::vector<LoggedRun>& logs, std::vector<Skipped>& skipped) {
   Account account;
   for (const std::string& origin : drop_earlier_runs(logs)) skipped.push_back({origin, "is of an earlier run"});
   for (LoggedRun& log : logs) {
@@ -230,6 +248,13 @@ Account account_of_torch_logs(std::vector<LoggedRun> logs, std::vector<Skipped>&
   }
   discount_cancellation(logs, account);
   settle_doubtful_reported_faults(logs);
+  for (LoggedRun& log : logs) {
+    if (account.was_ended_from_outside) {
+      std::erase_if(log.machines.events,
+                    [](const LoggedEvent& logged) { return logged.event.kind >= MachineEventKind::device_error; });
+    }
+    attribute_device_error(log);
+  }
   const auto all = statements_of(logs);
   account.has_failure = std::ranges::any_of(
       all, [](const LogStatement& statement) { return statement.is_of_a_rank() || is_crash(statement); });

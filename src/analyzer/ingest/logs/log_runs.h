@@ -27,6 +27,7 @@ std::vector<std::string> drop_earlier_runs(std::vector<LoggedRun>& logs);
 // Whether a file says anything of how a job ended.
 bool is_evidence(const LoggedRun& log);
 
-Account account_of_torch_logs(std::vector<LoggedRun> logs, std::vector<Skipped>& skipped);
+// It leaves in `logs` what is of the last run.
+Account account_of_torch_logs(std::vector<LoggedRun>& logs, std::vector<Skipped>& skipped);
 
 }  // namespace whyhang

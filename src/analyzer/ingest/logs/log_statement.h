@@ -7,11 +7,9 @@
 #include <vector>
 
 #include "analyzer/ingest/common/observation.h"
+#include "analyzer/ingest/logs/machine_lines.h"
 
 namespace whyhang {
-
-// Seconds on the clock of the log, which has no year or zone.
-using LogTime = std::int64_t;
 
 struct LoggedGroup {
   std::string key;  // empty where the line gives only a number that is local to its process
@@ -76,6 +74,7 @@ using LogStatements = std::vector<LogStatement>;
 struct LoggedRun {
   std::string origin;
   LogStatements statements;
+  MachineLog machines;
   std::int32_t world_size = 0;  // at least, by the lines after the last statement
   LogTime latest_time = 0;
   bool follows_other_runs = false;

@@ -86,6 +86,7 @@ void TorchLog::add_line(std::string_view line, bool is_folded) {
                                  kMaxStatements));
   }
   is_in_folded_line_ = is_folded;
+  machines_.add_line(Cursor(line), statements_.size());
   std::optional<std::int32_t> rank;
   std::size_t start = 0;
   for (std::size_t found = line.find("[rank"); found != std::string_view::npos; found = line.find("[rank", found + 1)) {
@@ -433,7 +434,8 @@ void TorchLog::add_exception(LoggedException exception, std::int32_t rank) {
 void TorchLog::note_ranks(std::optional<std::int32_t> count) { world_size_ = std::max(world_size_, count.value_or(0)); }
 
 LoggedRun TorchLog::finish(const std::string& origin) {
-  LoggedRun run{.origin = origin, .world_size = world_size_, .latest_time = latest_time_};
+  LoggedRun run{
+      .origin = origin, .machines = machines_.finish(origin), .world_size = world_size_, .latest_time = latest_time_};
   part_starts_.push_back(statements_.size());
   std::size_t first_kept = 0;
   for (std::size_t index = 0; index + 1 < part_starts_.size(); ++index) {
@@ -441,6 +443,12 @@ LoggedRun TorchLog::finish(const std::string& origin) {
     const std::size_t start = start_of_last_run(part);
     WHYHANG_ASSERT(start <= part.size());
     if (index == 0) first_kept = start;
+    const bool begins_at_a_start = start < part.size() && part[start].kind == Statement::Kind::run_started;
+    std::erase_if(run.machines.events, [&](const LoggedEvent& logged) {
+      const bool is_in_part = index == 0 || logged.position > part_starts_[index];
+      return !logged.is_from_kernel && is_in_part &&
+             logged.position < part_starts_[index] + start + (begins_at_a_start ? 1 : 0);
+    });
     run.follows_other_runs = run.follows_other_runs || std::ranges::any_of(part.first(start), &Statement::is_of_a_rank);
     std::ranges::move(part.subspan(start), std::back_inserter(run.statements));
   }

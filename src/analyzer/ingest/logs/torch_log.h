@@ -42,6 +42,7 @@ class TorchLog {
   std::vector<std::size_t> part_starts_{0};  // the clock goes back where one file was appended to another
   Tracebacks tracebacks_;
   LauncherLines launcher_;
+  MachineLines machines_;
   std::map<std::int32_t, std::size_t> last_exceptions_;  // among the statements
   std::optional<std::size_t> awaiting_frames_;
   std::size_t first_without_deadline_ = 0;

@@ -64,6 +64,17 @@ trace::ExceptionCause cause_of(const trace::ExceptionEntry& entry, const trace::
                                                                                : trace::ExceptionCause::own;
 }
 
+void read_sampled_lines(TraceRefs& refs, Process& process) {
+  double samples = 0;
+  for (const auto& [ref, entry] : refs.trace().all<trace::SampledLineEntry>()) {
+    samples += entry.samples;
+    if (entry.file == 0 || entry.samples == 0) continue;
+    const Site* site = refs.job().keep(Site{refs.path(refs.trace().text(entry.file)), {}, entry.line});
+    process.sampled_lines.push_back({site, 0, entry.samples});
+  }
+  for (SampledLine& line : process.sampled_lines) line.share = line.samples / samples;
+}
+
 }  // namespace
 
 void read_host_state(TraceRefs& refs, Process& process) {
@@ -71,8 +82,10 @@ void read_host_state(TraceRefs& refs, Process& process) {
   process.termination = trace.header().termination;
   for (const auto& [ref, entry] : trace.all<trace::ExceptionEntry>()) {
     process.exceptions.push_back({refs.text(entry.type), refs.site(entry.site), entry.first_order, entry.latest_order,
-                                  entry.raises, entry.uncaught != 0, cause_of(entry, trace)});
+                                  entry.raises, entry.uncaught != 0, cause_of(entry, trace),
+                                  trace::device_error_numbered(entry.device_error)});
   }
+  read_sampled_lines(refs, process);
   for (const auto& [ref, first] : trace.all<trace::SignalEntry>()) {
     for (const trace::SignalEntry& signal : trace.array<trace::SignalEntry>(ref)) {
       if (signal.time_ns != 0) process.signals.push_back({signal.number, signal.order});

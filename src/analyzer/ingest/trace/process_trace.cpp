@@ -30,6 +30,9 @@ class ProcessReader {
     process_.exit_status = header_.exit_status;
     process_.parent_pid = header_.parent_pid;
     process_.ancestor_pid = header_.ancestor_pid;
+    process_.started = static_cast<Seconds>(header_.started_unix_time_ns) / 1e9;
+    process_.started_on_host = static_cast<Seconds>(header_.started_ns) / 1e9;
+    process_.heard_until = since_start(header_.heartbeat_ns);
   }
 
   void read_life(PreviousRead& previous) {
@@ -162,8 +165,8 @@ class ProcessReader {
     for (const trace::Record& record : trace_.records()) {
       Replica* replica = value_at(replicas_, record.model);
       if (record.kind == trace::RecordKind::forward && replica != nullptr) {
-        replica->forwards.push_back(
-            {record.sequence() + 1, record.step, refs_.site(record.site), (record.flags & trace::kNoSyncRecord) != 0});
+        replica->forwards.push_back({record.sequence() + 1, record.step, refs_.site(record.site),
+                                     (record.flags & trace::kNoSyncRecord) != 0, since_start(record.time_ns)});
         if (record.step == replica->round.step) replica->round.order = record.sequence() + 1;
         in_forward = replica->wrapper == trace::Wrapper::ddp ? replica : nullptr;
       }
@@ -197,6 +200,7 @@ class ProcessReader {
                    .progress = record.progress(),
                    .thread = record.thread,
                    .age = age_of(header_, record.time_ns),
+                   .time = since_start(record.time_ns),
                    .site = refs_.site(record.site),
                    .function = refs_.text(record.function),
                    .purpose = record.purpose,
@@ -272,7 +276,32 @@ class ProcessReader {
     read_host_state(refs_, process_);
   }
 
+  // A rank may turn slow after days, so waits are also measured since some earlier reads.
+  void recall_earlier_waiting(PreviousRead& previous, bool is_to_be_kept) {
+    constexpr std::array<std::size_t, 3> kAges{2, 6, 24};  // in reads that were kept
+    std::deque<EarlierWaiting>& earlier = previous.earlier_waiting;
+    if (is_to_be_kept) {
+      EarlierWaiting& now = earlier.emplace_front(EarlierWaiting{header_.records_begun, {}});
+      for (const auto& [ref, subject] : subjects_) {
+        if (subject.channel == nullptr) now.by_communicator[ref] = subject.member->waiting;
+      }
+      if (earlier.size() > kAges.back()) earlier.pop_back();
+    }
+    for (const std::size_t age : kAges) {
+      if (age > earlier.size()) break;
+      process_.earlier_orders.push_back(earlier[age - 1].order);
+      for (const auto& [ref, subject] : subjects_) {
+        if (subject.channel == nullptr)
+          subject.member->earlier_waiting.push_back(value_at(earlier[age - 1].by_communicator, ref));
+      }
+    }
+  }
+
  private:
+  Seconds since_start(std::uint64_t time_ns) const {
+    return static_cast<Seconds>(time_ns - std::min(time_ns, header_.started_ns)) / 1e9;
+  }
+
   void place_in_training(Call& call, const trace::Record& record) {
     call.has_step = call.replica != nullptr || (record.flags & trace::kSteppedRecord) != 0;
     call.place = record.place;
@@ -308,10 +337,12 @@ class ProcessReader {
 
 }  // namespace
 
-void add_process(const trace::Trace& trace, PreviousRead& previous, Job& job, std::vector<Membership>& memberships) {
+void add_process(const trace::Trace& trace, PreviousRead& previous, bool keeps_waiting, Job& job,
+                 std::vector<Membership>& memberships) {
   ProcessReader reader(trace, job);
   reader.read_life(previous);
   reader.read_members(memberships);
+  reader.recall_earlier_waiting(previous, keeps_waiting);
   reader.read_replicas();
   DeviceReader device = reader.read_device();
   reader.read_calls(device);

@@ -21,6 +21,11 @@
 
 namespace whyhang {
 
+struct EarlierWaiting {
+  std::uint64_t order = 0;  // how many records there were
+  std::map<trace::Ref, trace::Waiting> by_communicator;
+};
+
 // What the previous read of a trace showed.
 struct PreviousRead {
   std::uint64_t heartbeat_ns = 0;
@@ -28,9 +33,13 @@ struct PreviousRead {
   bool has_beaten = false;
   std::set<std::uint64_t> waits_since_ns;
   std::set<std::uint64_t> head_orders;
+  std::deque<EarlierWaiting> earlier_waiting;          // from the latest
+  std::chrono::steady_clock::time_point waiting_kept;  // for the first trace of a job
 };
 
-void add_process(const trace::Trace& trace, PreviousRead& previous, Job& job, std::vector<Membership>& memberships);
+// With `keeps_waiting`, later reads can tell how long the process has waited since this one.
+void add_process(const trace::Trace& trace, PreviousRead& previous, bool keeps_waiting, Job& job,
+                 std::vector<Membership>& memberships);
 
 // After the process's threads.
 void read_host_state(TraceRefs& refs, Process& process);

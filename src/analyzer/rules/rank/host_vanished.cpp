@@ -58,6 +58,7 @@ Outcome host_vanished(const Root& root) {
 
   Finding finding = make_finding(Code::rank_died, root, blame);
   finding.hosts.assign(hosts.begin(), hosts.end());
+  finding.is_fault_of_hosts = true;
   const std::string names = list_some(finding.hosts);
   finding.summary = fmt::format("{} {} vanished, with {}", names, hosts.size() == 1 ? "has" : "have",
                                 name_ranks(finding.culprit_ranks));

@@ -181,6 +181,8 @@ Outcome transport_stall(const Root& root) {
     finding.details.push_back(
         fmt::format("{} {} not running, which may be the cause", name_ranks(gone), agree(gone, "is", "are")));
   }
+  // NCCL also reports errors of its own when a kernel has a bug, or /dev/shm is full.
+  finding.is_fault_of_hosts = !links.empty() && gone.empty();
   finding.help = advise_on_transport(finding, root);
   return finding;
 }
