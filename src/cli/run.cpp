@@ -74,7 +74,9 @@ class Run {
         std::cerr << "whyhang: ending the command, since it has neither restarted the job nor exited\n";
         break;
       }
-      if (diagnosis && !killer_.awaits_launcher() && !job_.tree().status()) kill_if_hung(*diagnosis);
+      if (killer_.awaits_launcher()) continue;
+      at_kill_.reset();
+      if (diagnosis && !job_.tree().status()) kill_if_hung(*diagnosis);
     }
     return killer_.awaits_launcher() ? conclude_after_kill() : conclude();
   }

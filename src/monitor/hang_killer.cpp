@@ -57,6 +57,7 @@ bool HangKiller::is_launcher_idle() {
     ended_.reset();
     return false;
   }
+  if (ended_->programs.empty() && !job_.is_shared()) return true;  // no rank could be ended by itself
   const auto waited = std::chrono::steady_clock::now() - ended_->time;
   if (waited < (ended_->has_restarts_left ? 120s : 10s)) return false;
   const auto is_new_rank = [&](pid_t process) {

@@ -63,7 +63,7 @@ def preload() -> bool:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    """A forked rank has only the libraries that pytest has, so pytest starts anew, before it has captured or imported."""
+    """A forked rank has only the libraries that pytest has, so pytest starts anew before it imports any test."""
     is_own_program = re.search(r"(pytest/__main__\.py|/py\.?test)$", sys.argv[0])
     if early_config.known_args_namespace.whyhang and is_own_program and preload():
         sys.stdout.flush()
@@ -87,7 +87,7 @@ class Watch:
 
     def __init__(self, recording: Recording, item: pytest.Item) -> None:
         self.recording = recording
-        self.name = re.sub(r"[^\w.-]+", "-", item.nodeid)[-150:]
+        self.name = re.sub(r"[^\w.-]+", "-", item.nodeid)[-150:].lstrip("-.")
         self.started = time.time()
         self.folder: Path | None = None
         self.verdict = ""

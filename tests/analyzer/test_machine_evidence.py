@@ -1,10 +1,11 @@
 """What kernels, schedulers, CUDA and NCCL log about machines, and whom that blames."""
 
-import pytest
 from dumps import dump_signal_line
 from harness import WHYHANG, analyze, execute
 from test_log_causes import gave_up, started, summary, timeouts, traceback
 from test_logs import blamed, remarks
+
+import pytest
 
 pytestmark = pytest.mark.quick
 
@@ -48,7 +49,12 @@ DESCRIBED = ["Name:         node-b", "Node:         gpu-7/192.0.2.7", "      Rea
 # The files, the blamed ranks, the hosts to exclude, and words of the first finding.
 CASES = {
     "xid by pid": ({"job": failed(), "dmesg": [f"[81234.5] {FELL_OFF}"]}, [3], "node-b", "Xid 79"),
-    "xid in a journal": ({"job": failed(), "j": [f"{NOW} node-b.example.org kernel: {NAMELESS}"]}, [3], "node-b", "Xid 48"),
+    "xid in a journal": (
+        {"job": failed(), "j": [f"{NOW} node-b.example.org kernel: {NAMELESS}"]},
+        [3],
+        "node-b",
+        "Xid 48",
+    ),
     "xid by the file's name": ({"job": failed(), "node-b.txt": [f"[81234.5] {NAMELESS}"]}, [3], "node-b", "Xid 48"),
     "xid by bus id": ({"job": all_wait(), "all": [f"node-2: [Fri {NOW} 2026] {NAMELESS}"]}, [2], "node-2", "Xid 48"),
     "xid alone": ({"j": [f"2026-12-25T02:44:39+0000 node-b kernel: {FELL_OFF}"]}, [], "node-b", "off the bus"),
@@ -56,39 +62,82 @@ CASES = {
     "xid of another host": ({"job": failed(), "j": [f"{NOW} node-z kernel: {FELL_OFF}"]}, [3], "", "launch"),
     "xid of no time": ({"job": all_wait(), "node-2.txt": [f"[5.5] {NAMELESS}"]}, [], "", "never finished"),
     "xid beside a bug": (
-        {"job": failed("ValueError: bad"), "node-b.txt": [f"[5.5] {NAMELESS}"]}, [3], "", "ValueError"),
+        {"job": failed("ValueError: bad"), "node-b.txt": [f"[5.5] {NAMELESS}"]},
+        [3],
+        "",
+        "ValueError",
+    ),
     "xid of a kernel's bug": (
         {"job": failed(), "dmesg": ["[5.5] NVRM: Xid (PCI:0000:3b:00): 31, pid=100, name=python, MMU Fault"]},
-        [3], "", "Xid 31"),
+        [3],
+        "",
+        "Xid 31",
+    ),
     "ecc": ({"job": failed(f"torch.AcceleratorError: {ECC}")}, [3], "node-b", "ECC"),
     "ecc with no rank": ({"job": [f"  what():  {ECC}", *failed(None, -6)]}, [3], "node-b", "ECC"),
     "cuda error alone": ({"job": ["Traceback (most recent call last):", LAUNCH_FAILURE]}, [], "", "launch failure"),
     "ecc that nccl met": ({"job": all_wait(warning("node-1", f"Cuda failure 214 '{ECC[12:]}'"))}, [1], "node-1", "ECC"),
     "oom": (
-        {"job": failed(None, -9), "dmesg": ["[5.5] Memory cgroup out of memory: Killed process 100 (python) total-vm:1kB"]},
-        [3], "", "memory limit"),
+        {
+            "job": failed(None, -9),
+            "dmesg": ["[5.5] Memory cgroup out of memory: Killed process 100 (python) total-vm:1kB"],
+        },
+        [3],
+        "",
+        "memory limit",
+    ),
     "oom of another process": (
-        {"job": failed(None, -9), "dmesg": ["[5.5] Out of memory: Killed process 9 (java) total-vm:1kB"]}, [3], "", "died of"),
-    "slurm's oom": ({"job": [*failed(None, -9), "srun: error: node-b: task 1: Out Of Memory"]}, [3], "", "memory limit"),
+        {"job": failed(None, -9), "dmesg": ["[5.5] Out of memory: Killed process 9 (java) total-vm:1kB"]},
+        [3],
+        "",
+        "died of",
+    ),
+    "slurm's oom": (
+        {"job": [*failed(None, -9), "srun: error: node-b: task 1: Out Of Memory"]},
+        [3],
+        "",
+        "memory limit",
+    ),
     "slurm's node failure": (
-        {"job": ["srun: error: Node failure on node-9",
-                 "slurmstepd: error: *** JOB 1 ON node-a CANCELLED AT 2026-12-25T02:00:00 DUE TO NODE FAILURE ***"]},
-        [], "node-9", "node failure"),
+        {
+            "job": [
+                "srun: error: Node failure on node-9",
+                "slurmstepd: error: *** JOB 1 ON node-a CANCELLED AT 2026-12-25T02:00:00 DUE TO NODE FAILURE ***",
+            ]
+        },
+        [],
+        "node-9",
+        "node failure",
+    ),
     "a pod's oom": ({"job": failed(None, -9), "pod": DESCRIBED}, [3], "", "OOMKilled on node-b (node gpu-7)"),
     "a pod's node": (
-        {"pod": [*DESCRIBED[:2], "  Warning  NodeNotReady  2m  node-controller  Node is not ready"]}, [], "gpu-7", "NodeNotReady"),
+        {"pod": [*DESCRIBED[:2], "  Warning  NodeNotReady  2m  node-controller  Node is not ready"]},
+        [],
+        "gpu-7",
+        "NodeNotReady",
+    ),
     "port": ({"job": all_wait(PORT_ERROR, retries("node-0", 1))}, [], "node-1", "mlx5_3"),
     "links to one host": ({"job": all_wait(retries("node-0", 2), retries("node-1", 2))}, [], "node-2", "from node-2"),
     "links to a rank that died": ({"job": [retries("node-0", 2), *failed("ValueError: bad")]}, [3], "", "ValueError"),
     "socket": (
         {"job": all_wait(warning("node-0", "socketProgress: Connection closed by remote peer node-2<4051>"))},
-        [], "", "socket to node-2"),
+        [],
+        "",
+        "socket to node-2",
+    ),
     "port beside an absent rank": (
-        {"job": [PORT_ERROR, *timeouts(0, 1), dump_signal_line(2, 3, 3)]}, [2], "", "never reached"),
+        {"job": [PORT_ERROR, *timeouts(0, 1), dump_signal_line(2, 3, 3)]},
+        [2],
+        "",
+        "never reached",
+    ),
     "port of an earlier run": (
         {"job": [*started("01:00:00"), PORT_ERROR, *gave_up(0, "01:10:00"), *started("02:00:00"), *all_wait()]},
-        [], "", "never finished"),
-}  # fmt: skip
+        [],
+        "",
+        "never finished",
+    ),
+}
 
 
 def write(folder, files):

@@ -4,8 +4,9 @@ import os
 import sys
 from xml.etree import ElementTree
 
-import pytest
 from harness import JOBS, ROOT, WHYHANG, execute, processes_with
+
+import pytest
 
 
 def run_session(folder, *arguments):

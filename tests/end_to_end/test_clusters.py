@@ -5,9 +5,10 @@ import os
 import re
 import sys
 
-import pytest
 from cluster import hosts, require
 from harness import JOBS, ROOT, SHIM, WHYHANG, analyze, execute, finish, marked, outcome_of, wait_until
+
+import pytest
 
 SCRIPT = [JOBS / "cluster_faults.py"]
 ON_THE_LINK = {"GLOO_SOCKET_IFNAME": "link0", "WHYHANG_SNAPSHOTS": "always"}
@@ -146,9 +147,13 @@ def test_the_timeline_aligns_a_host_whose_clock_is_wrong(nodes, log, tmp_path):
         finish(node)
     (trace,) = (tmp_path / "shared").glob("node-b-*.whyhang")
     started = json.loads(execute(WHYHANG, "dump", "--format=json", trace).stdout)["header"]["started_unix_time_ns"]
-    trace.write_bytes(trace.read_bytes().replace(started.to_bytes(8, "little"), (started + 9**10).to_bytes(8, "little")))
+    trace.write_bytes(
+        trace.read_bytes().replace(started.to_bytes(8, "little"), (started + 9**10).to_bytes(8, "little"))
+    )
     events = json.loads(execute(WHYHANG, "analyze", "--format=perfetto", tmp_path / "shared").stdout)["traceEvents"]
-    first, second = ([event["ts"] for event in events if (event.get("cat"), event["pid"]) == ("calls", pid)] for pid in (2, 3))
+    first, second = (
+        [event["ts"] for event in events if (event.get("cat"), event["pid"]) == ("calls", pid)] for pid in (2, 3)
+    )
     assert len(first) == len(second) >= 3
     assert all(max(first[index], second[index]) <= min(first[index + 1], second[index + 1]) for index in range(2))
 
@@ -232,7 +237,9 @@ def test_the_recipe_for_slurm_requeues_without_the_bad_host(nodes, tmp_path):
     require("srun", "slurmd", "slurmctld", "munged")
     recipe = re.search(r"## Requeue.*?```sh\n(.*?)```", (ROOT / "docs/on-call.md").read_text(), re.DOTALL)[1]
     (tmp_path / "job.sh").write_text(re.sub("#SBATCH .*", "#SBATCH --nodes=1 --ntasks=2", recipe))
-    (tmp_path / "train.sh").write_text(f"#!/bin/sh\nexec {sys.executable} {JOBS}/on_call.py {tmp_path} fails_on_node_a\n")
+    (tmp_path / "train.sh").write_text(
+        f"#!/bin/sh\nexec {sys.executable} {JOBS}/on_call.py {tmp_path} fails_on_node_a\n"
+    )
     (tmp_path / "train.sh").chmod(0o755)
     variables = {**start_slurm(tmp_path / "slurm", *nodes), "PATH": f"{WHYHANG.parent}:{os.environ['PATH']}"}
     nodes[0].run("sh", "-c", 'cd "$0" && sbatch job.sh', tmp_path, **variables)

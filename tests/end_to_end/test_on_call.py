@@ -6,8 +6,22 @@ import shlex
 import shutil
 import time
 
+from harness import (
+    JOBS,
+    WHYHANG,
+    analyze,
+    check,
+    execute,
+    finish,
+    job,
+    marked,
+    processes_with,
+    start,
+    torchrun,
+    wait_until,
+)
+
 import pytest
-from harness import JOBS, WHYHANG, analyze, check, execute, finish, job, marked, processes_with, start, torchrun, wait_until
 
 SCRIPT = JOBS / "on_call.py"
 
@@ -50,7 +64,11 @@ def test_each_attempt_has_its_finding_and_knows_of_the_earlier_ones(tmp_path):
     result = execute(*run(tmp_path, "--on-hang=kill", "--timeout=8", hook_into(tmp_path)), *command)
     assert result.returncode == 0, result.stderr
     found = hooked(tmp_path)
-    assert [(each["code"], each["attempt"]) for each in found] == [("rank-failed", 0), ("rank-stuck", 1), ("rank-stuck", 2)]
+    assert [(each["code"], each["attempt"]) for each in found] == [
+        ("rank-failed", 0),
+        ("rank-stuck", 1),
+        ("rank-stuck", 2),
+    ]
     assert re.search(r"the same line, on_call.py:\d+, failed before, in attempt 1", " ".join(found[2]["details"]))
     assert "the same host" in " ".join(found[1]["details"])
 
@@ -93,7 +111,10 @@ def metrics_in(path):
 
 def watch_a_straggler(folder, scenario):
     log = folder / "log"
-    command = [*run(folder, "--format=prometheus", "--report", folder / "job.prom"), *job("on_call.py", folder, scenario)]
+    command = [
+        *run(folder, "--format=prometheus", "--report", folder / "job.prom"),
+        *job("on_call.py", folder, scenario),
+    ]
     log.touch()
     process = start("sh", "-c", 'exec "$@" 2>"$0"', log, *command)
     try:
@@ -108,8 +129,10 @@ def watch_a_straggler(folder, scenario):
 def assert_names_the_line_and_the_times(told):
     ((_, line),) = marked("on_call.py", "culprit")
     assert f"on_call.py:{line}" in told, told
-    step, own, peers = map(float, re.search(r"step takes (\S+) s: rank 1.* for (\S+) s.* rank 0.* for (\S+) s", told).groups())
-    assert step >= own > peers
+    step, own, peers = map(
+        float, re.search(r"step takes (\S+) s: rank 1.* for (\S+) s.* rank 0.* for (\S+) s", told).groups()
+    )
+    assert step >= own > 1.5 * peers
 
 
 def test_a_straggler_is_told_while_the_job_runs_and_the_metrics_follow(tmp_path):

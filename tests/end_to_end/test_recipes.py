@@ -8,16 +8,17 @@ import socket
 import sys
 from pathlib import Path
 
-import pytest
 from harness import ROOT, WHYHANG, emulator, execute
+
+import pytest
 
 pytestmark = pytest.mark.long
 
 PATH = os.pathsep.join([str(WHYHANG.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
-def recipe(heading):
-    return re.search(rf"## {heading}\n.*?```\w+\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
+def recipe(heading, language=r"\w+"):
+    return re.search(rf"## {heading}\n.*?```{language}\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
 
 
 def in_project(folder, sample, *command):
@@ -40,7 +41,7 @@ def test_github_actions(tmp_path):
 
 @pytest.mark.parametrize(("sample", "words"), [("broken.py", "error[output-not-in-loss]"), ("fixed.py", "1 passed")])
 def test_pytest(sample, words, tmp_path):
-    (tmp_path / "test_hangs.py").write_text(recipe("pytest"))
+    (tmp_path / "test_hangs.py").write_text(recipe("pytest", "python"))
     result = in_project(tmp_path, sample, sys.executable, "-m", "pytest", "--basetemp", tmp_path / "temporary")
     assert (result.returncode, words in result.stdout) == (int(sample == "broken.py"), True), result.stdout
 

@@ -69,9 +69,12 @@ def pipes_until_told():
             work(slow=True)
             return super().forward(x)
 
-    schedule = ScheduleGPipe(PipelineStage(Layer(2, 2), rank, 2, "cpu"), 4, torch.nn.functional.mse_loss)
+    layer = Layer(2, 2)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
+    schedule = ScheduleGPipe(PipelineStage(layer, rank, 2, "cpu"), 4, torch.nn.functional.mse_loss)
     for _ in range(1000):
         schedule.step(torch.ones(4, 2)) if rank == 0 else schedule.step(target=torch.ones(4, 2))
+        optimizer.step()
 
 
 folder, scenarios = Path(sys.argv[1]), sys.argv[2:]

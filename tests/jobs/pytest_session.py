@@ -4,10 +4,11 @@ import multiprocessing
 import subprocess
 import sys
 
-import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
+
+import pytest
 
 
 def become(rank, folder, scenario, results=None):
@@ -29,7 +30,9 @@ def launch(request, tmp_path):
         if request.param != "torchrun":
             return mp.start_processes(become, (tmp_path, scenario), 2, start_method=request.param)
         flags = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        subprocess.run([sys.executable, "-m", "torch.distributed.run", *flags, __file__, tmp_path, scenario], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "torch.distributed.run", *flags, __file__, tmp_path, scenario], check=True
+        )
 
     return launch
 

@@ -170,7 +170,7 @@ struct Member {
   std::uint8_t error = 0;  // ncclResult_t
   std::optional<int> device;
   trace::Waiting waiting{};
-  std::vector<trace::Waiting> earlier_waiting;  // at each of its process's `earlier_orders`
+  std::vector<trace::Waiting> earlier_waiting;  // at each of its process's `earlier_times`
   const ProcessGroup* group = nullptr;          // known from traces alone
   std::map<std::uint64_t, Splits> splits;       // by the collective's index
   std::uint32_t split_balance = 0;              // see trace::CommunicatorEntry
@@ -286,8 +286,8 @@ struct Process {
   Seconds started_on_host = 0;
   Seconds heard_until = 0;  // since its start
   std::vector<SampledLine> sampled_lines;
-  std::vector<std::uint64_t> earlier_orders;  // how many records it had at some earlier reads, from the latest back
-  std::optional<Seconds> attach_timeout;      // if it was read from outside: see trace::AttachmentEntry
+  std::vector<Seconds> earlier_times;     // of its last call at some earlier reads, from the latest back
+  std::optional<Seconds> attach_timeout;  // if it was read from outside: see trace::AttachmentEntry
 
   bool is_attached() const { return attach_timeout.has_value(); }
   bool has_ended() const { return life == Life::exited || life == Life::dead; }

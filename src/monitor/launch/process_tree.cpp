@@ -39,6 +39,7 @@ constexpr std::chrono::seconds kLongestWaitForTheKilled{20};
 }  // namespace
 
 ProcessTable::ProcessTable() {
+  constexpr std::uintmax_t kLinksOfOneTask = 3;  // with . and ..
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end; entry.increment(error)) {
     if (std::isdigit(entry->path().filename().string().front()) == 0) continue;
@@ -52,7 +53,9 @@ ProcessTable::ProcessTable() {
     const pid_t process = std::stoi(text);
     children_.emplace(parent, process);
     parents_[process] = parent;
-    if (state == 'Z') zombies_.insert(process);
+    // Its other threads may outlive the first, and hold its files.
+    std::error_code gone;
+    if (state == 'Z' && hard_link_count(entry->path() / "task", gone) <= kLinksOfOneTask) zombies_.insert(process);
   }
 }
 

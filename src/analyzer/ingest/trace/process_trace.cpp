@@ -276,23 +276,25 @@ class ProcessReader {
     read_host_state(refs_, process_);
   }
 
-  // A rank may turn slow after days, so waits are also measured since some earlier reads.
-  void recall_earlier_waiting(PreviousRead& previous, bool is_to_be_kept) {
-    constexpr std::array<std::size_t, 3> kAges{2, 6, 24};  // in reads that were kept
-    std::deque<EarlierWaiting>& earlier = previous.earlier_waiting;
-    if (is_to_be_kept) {
-      EarlierWaiting& now = earlier.emplace_front(EarlierWaiting{header_.records_begun, {}});
-      for (const auto& [ref, subject] : subjects_) {
-        if (subject.channel == nullptr) now.by_communicator[ref] = subject.member->waiting;
+  // A rank may turn slow after days, so waits are also measured since some earlier reads. Each scale keeps two, and
+  // lets the older go at four times the interval of the scale before.
+  void recall_earlier_waiting(PreviousRead& previous, std::optional<std::uint64_t> tick) {
+    std::uint64_t ticks_apart = 1;
+    for (std::deque<EarlierWaiting>& kept : previous.earlier_waiting) {
+      if (tick && *tick % ticks_apart == 0) {
+        EarlierWaiting& now =
+            kept.emplace_back(EarlierWaiting{process_.calls.empty() ? 0 : process_.calls.back().time, {}});
+        for (const auto& [ref, subject] : subjects_) {
+          if (subject.channel == nullptr) now.by_communicator[ref] = subject.member->waiting;
+        }
+        if (kept.size() > 2) kept.pop_front();
       }
-      if (earlier.size() > kAges.back()) earlier.pop_back();
-    }
-    for (const std::size_t age : kAges) {
-      if (age > earlier.size()) break;
-      process_.earlier_orders.push_back(earlier[age - 1].order);
+      ticks_apart *= 4;
+      if (kept.size() < 2) continue;
+      process_.earlier_times.push_back(kept.front().time);
       for (const auto& [ref, subject] : subjects_) {
         if (subject.channel == nullptr)
-          subject.member->earlier_waiting.push_back(value_at(earlier[age - 1].by_communicator, ref));
+          subject.member->earlier_waiting.push_back(value_at(kept.front().by_communicator, ref));
       }
     }
   }
@@ -337,15 +339,15 @@ class ProcessReader {
 
 }  // namespace
 
-void add_process(const trace::Trace& trace, PreviousRead& previous, bool keeps_waiting, Job& job,
+void add_process(const trace::Trace& trace, PreviousRead& previous, std::optional<std::uint64_t> tick, Job& job,
                  std::vector<Membership>& memberships) {
   ProcessReader reader(trace, job);
   reader.read_life(previous);
   reader.read_members(memberships);
-  reader.recall_earlier_waiting(previous, keeps_waiting);
   reader.read_replicas();
   DeviceReader device = reader.read_device();
   reader.read_calls(device);
+  reader.recall_earlier_waiting(previous, tick);
   reader.read_heads(device, previous);
   reader.read_threads(device, previous);
   for (const auto& [name, feature] : latest_features(trace)) {

@@ -1,6 +1,7 @@
 // Turns one trace into one Process, part by part.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -22,7 +23,7 @@
 namespace whyhang {
 
 struct EarlierWaiting {
-  std::uint64_t order = 0;  // how many records there were
+  Seconds time = 0;  // of the latest call
   std::map<trace::Ref, trace::Waiting> by_communicator;
 };
 
@@ -33,12 +34,14 @@ struct PreviousRead {
   bool has_beaten = false;
   std::set<std::uint64_t> waits_since_ns;
   std::set<std::uint64_t> head_orders;
-  std::deque<EarlierWaiting> earlier_waiting;          // from the latest
-  std::chrono::steady_clock::time_point waiting_kept;  // for the first trace of a job
+  std::array<std::deque<EarlierWaiting>, 4> earlier_waiting;  // from the finest scale
+  // For the first trace of a job.
+  std::chrono::steady_clock::time_point last_tick;
+  std::uint64_t ticks = 0;
 };
 
-// With `keeps_waiting`, later reads can tell how long the process has waited since this one.
-void add_process(const trace::Trace& trace, PreviousRead& previous, bool keeps_waiting, Job& job,
+// If the read has a `tick`, later ones can tell how long the process has waited since.
+void add_process(const trace::Trace& trace, PreviousRead& previous, std::optional<std::uint64_t> tick, Job& job,
                  std::vector<Membership>& memberships);
 
 // After the process's threads.

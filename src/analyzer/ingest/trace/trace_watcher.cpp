@@ -36,14 +36,14 @@ void note_silences(Job& job, const std::vector<std::uint64_t>& modified) {
     job.processes[index].unheard_for = static_cast<Seconds>(newest - modified[index]);
 }
 
-// All ranks of a job keep theirs in the same read, so that they compare. A job that is read once keeps nothing.
-bool is_time_to_keep_waiting(PreviousRead& first) {
-  constexpr std::chrono::seconds kPause{20};
+// All ranks of a job tick in the same read, so that their waits compare. A job that is read once has no tick.
+std::optional<std::uint64_t> tick_if_due(PreviousRead& first) {
+  constexpr std::chrono::seconds kPause{3};
   const auto now = std::chrono::steady_clock::now();
-  if (first.heartbeat_ns == 0) first.waiting_kept = now;
-  if (now - first.waiting_kept < kPause) return false;
-  first.waiting_kept = now;
-  return true;
+  if (first.heartbeat_ns == 0) first.last_tick = now;
+  if (now - first.last_tick < kPause) return std::nullopt;
+  first.last_tick = now;
+  return first.ticks++;
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
   constexpr std::size_t kBatch = 64;
   const std::uint64_t wanted_records =
       std::max(kMinRecordsOfARank, kRecordsOfAJob / std::max<std::size_t>(files.size(), 1));
-  const bool keeps_waiting = !files.empty() && is_time_to_keep_waiting(previous_reads_[files.front().native()]);
+  const auto tick = files.empty() ? std::nullopt : tick_if_due(previous_reads_[files.front().native()]);
   Job job;
   std::vector<Membership> memberships;
   std::vector<std::uint64_t> modified;  // by process
@@ -84,7 +84,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
       job.has_restarts_left = job.has_restarts_left || header.has_restarts_left != 0;
       traced.push_back(describe_traced_process(header, traces[index]->all<trace::WorldEntry>()));
       PreviousRead& previous = previous_reads_[batch[index].native()];
-      add_process(*traces[index], previous, keeps_waiting, job, memberships);
+      add_process(*traces[index], previous, tick, job, memberships);
       // A state line was printed of a rank that had been seen alive and waiting, so a second read shows no less.
       if (trace::text_of(header.live_path) == kLivePathOfAStalledRank) --previous.heartbeat_ns;
       modified.push_back(times[index]);

@@ -121,9 +121,12 @@ Outcome collective_mismatch(const Root& root) {
   details.push_back(fmt::format("this is collective {} of {} ({}){}", root.index, communicator.name,
                                 communicator.backend_name(), root.index == 0 ? "" : ", and all before it agree"));
   if (finding.verdict == Verdict::hazard) details.emplace_back("the calls completed, so their result is wrong");
-  if (!root.absent.empty())
-    details.push_back(
-        fmt::format("{} had not got that far, or left no record of it", name_ranks(ranks_of(root.absent))));
+  if (!root.absent.empty()) {
+    details.push_back(fmt::format("{} had not got that far, or {}", name_ranks(ranks_of(root.absent)),
+                                  root.absent.front().process->is_attached()
+                                      ? "had left the call, and its arguments with it"
+                                      : "left no record of it"));
+  }
   finding.details.insert(finding.details.begin(), details.begin(), details.end());
   finding.help = advise(*odd.call, *usual.call);
   if (is_graph_cut(*odd.call, *usual.call)) {

@@ -15,6 +15,7 @@ namespace {
 
 constexpr double kBeatSeconds = static_cast<double>(trace::kHeartbeatPeriodNs) / 1e9;
 constexpr std::uint32_t kMinWaits = 5;
+constexpr std::size_t kMinSteps = 3;
 
 // The time since one of a process's earlier reads. Past the last of them, it is the process's whole life.
 struct Period {
@@ -37,9 +38,10 @@ struct Period {
       beats += other.rank == member.rank ? waiting_of(other).beats : 0;
     return beats;
   }
-  double records_of(const Process& process) const {
-    const std::uint64_t before = index < process.earlier_orders.size() ? process.earlier_orders[index] : 0;
-    return process.calls.empty() ? 0 : static_cast<double>(process.calls.back().order) - static_cast<double>(before);
+  // None for the whole life, whose first part is no training.
+  std::optional<Seconds> length_for(const Process& process) const {
+    if (index >= process.earlier_times.size()) return std::nullopt;
+    return process.calls.back().time - process.earlier_times[index];
   }
 };
 
@@ -59,14 +61,14 @@ Value median_of(std::vector<Value> values) {
 
 // Where nothing counts steps, the rarest line that calls again and again marks the rounds of the loop.
 std::optional<Pace> pace_of(const Process& process) {
-  constexpr std::size_t kLatestSteps = 20;
+  constexpr std::size_t kLatestSteps = 9;
   std::vector<const Call*> starts;
   std::map<const Site*, std::vector<const Call*>> by_site;
   for (const Call& call : process.calls) {
     if (call.has_step && (starts.empty() || starts.back()->step != call.step)) starts.push_back(&call);
     by_site[call.site].push_back(&call);
   }
-  const bool has_steps = starts.size() >= kMinWaits;
+  const bool has_steps = starts.size() >= kMinSteps;
   if (!has_steps) starts.clear();
   for (const auto& [site, calls] : by_site) {
     if (!has_steps && calls.size() >= kMinWaits && (starts.empty() || calls.size() < starts.size())) starts = calls;
@@ -106,8 +108,14 @@ std::string name_stage_of(const Process& process) {
 const Site* compare_steps(Finding& finding, const Participants& late, const Member& typical, Period period) {
   const Member& latest = *late.front().member;
   const std::optional<Pace> pace = pace_of(*typical.process);
-  if (!pace || pace->seconds <= 0 || period.records_of(*typical.process) < pace->records) return nullptr;
-  const double steps = period.records_of(*typical.process) / pace->records;
+  if (!pace || pace->seconds <= 0 || pace->records <= 0) return nullptr;
+  // The shortest period that holds a few steps has the present pace.
+  for (Period shorter; shorter.index < std::min(period.index, latest.earlier_waiting.size()); ++shorter.index) {
+    if (shorter.length_for(*typical.process) >= kMinSteps * pace->seconds) period = shorter;
+  }
+  const std::optional<Seconds> length = period.length_for(*typical.process);
+  const double steps = std::max(
+      1.0, length ? *length / pace->seconds : static_cast<double>(typical.process->calls.back().order) / pace->records);
   const auto work_of = [&](const Member& member) {
     return std::max(0.0, pace->seconds - (period.beats_in_all_groups(member) * kBeatSeconds / steps));
   };
@@ -184,14 +192,14 @@ std::uint64_t calls_of(const Member& member) {
 
 }  // namespace
 
-// The latest period comes first, since it has the present pace.
+// The latest period comes first, but the shortest of all is too short to show a pattern.
 void straggler(const Job& job, Findings& findings) {
   const auto [fewest, most] = std::ranges::minmax_element(
-      job.processes, {}, [](const Process& process) { return process.earlier_orders.size(); });
+      job.processes, {}, [](const Process& process) { return process.earlier_times.size(); });
   if (fewest == job.processes.end()) return;
   std::vector<Period> periods;
-  for (std::size_t index = 0; index < fewest->earlier_orders.size(); ++index) periods.push_back({index});
-  periods.push_back({most->earlier_orders.size()});
+  for (std::size_t index = 1; index < fewest->earlier_times.size(); ++index) periods.push_back({index});
+  periods.push_back({most->earlier_times.size()});
   Ranks named;
   for (const Period period : periods) {
     for (const Communicator& communicator : job.communicators) {

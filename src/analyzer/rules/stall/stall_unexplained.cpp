@@ -74,7 +74,7 @@ Outcome stall_unexplained(const Root& root) {
     finding.help =
         process.has_ended()
             ? fmt::format("read the output of {}", name_ranks(absent))
-            : fmt::format("see what it is doing with `py-spy dump --pid {}` on {}; if it is only slow, raise --timeout",
+            : fmt::format("see what it is doing with `whyhang attach {}` on {}; if it is only slow, raise --timeout",
                           process.pid, process.host);
   } else if (root.kind == RootKind::cycle) {
     finding.summary = waited + " for each other";
