@@ -15,6 +15,7 @@ namespace whyhang::cli {
 namespace {
 
 constexpr std::string_view kStatusOfCommand = "status";
+constexpr std::string_view kSignOfLife = "alive";
 constexpr std::string_view kJointVerdict = "verdict";
 
 class Check {
@@ -49,6 +50,7 @@ class Check {
       const auto signal = job_.tree().wait(job_.pause());
       if (signal && signal->si_signo != SIGUSR1 && signal->si_signo != SIGUSR2) return conclude_at(signal->si_signo);
       if (signal) job_.tree().forward(*signal);
+      show_life_if_due();
       if (job_.tree().status()) {
         if (auto diagnosis = conclude_if_all_have_ended()) return diagnosis;
       }
@@ -61,6 +63,18 @@ class Check {
         return job_.monitor().with_native_stacks(std::move(*diagnosis));
     }
     return std::nullopt;
+  }
+
+  std::chrono::duration<double> timeout() const {
+    return std::chrono::duration<double>(options_.timeout.value_or(kCheckTimeout));
+  }
+
+  // A script may work on for any time after its ranks have ended.
+  void show_life_if_due() {
+    const auto now = std::chrono::steady_clock::now();
+    if ((!job_.is_shared() && !job_.is_follower()) || now - own_sign_of_life_ < timeout() / 4) return;
+    own_sign_of_life_ = now;
+    leave_message(options_.directory, job_.invocation(), kSignOfLife, std::to_string(now.time_since_epoch().count()));
   }
 
   Diagnosis conclude_at(int signal) {
@@ -85,14 +99,15 @@ class Check {
       last_sign_of_life_ = now;
     std::set<int> failures;
     bool is_any_silent = false;
+    std::string signs;
     for (const std::string& invocation : job_.monitor().files().invocations) {
       const auto status = read_message(options_.directory, invocation, kStatusOfCommand);
       is_any_silent = is_any_silent || (!status && !invocation.empty());
+      if (!status) signs += read_message(options_.directory, invocation, kSignOfLife).value_or("");
       if (status && invocation != job_.invocation()) failures.insert(parse_number<int>(*status).value_or(0));
     }
-    if (is_any_silent &&
-        now - *last_sign_of_life_ < std::chrono::duration<double>(options_.timeout.value_or(kCheckTimeout)))
-      return std::nullopt;
+    if (std::exchange(signs_of_life_, signs) != signs) last_sign_of_life_ = now;
+    if (is_any_silent && now - *last_sign_of_life_ < timeout()) return std::nullopt;
     Diagnosis diagnosis = with_ranks_left_running(job_.conclude());
     failures.erase(0);
     for (const int status : failures) {
@@ -132,6 +147,8 @@ class Check {
   ReportSink sink_;  // first, so that a bad path is found before the job has run
   WatchedJob job_;
   std::optional<std::chrono::steady_clock::time_point> last_sign_of_life_;  // since the command ended
+  std::string signs_of_life_;
+  std::chrono::steady_clock::time_point own_sign_of_life_;
   bool was_interrupted_ = false;
 };
 

@@ -89,7 +89,7 @@ class Run {
     if (job_.is_follower()) report_.withdraw();
     if (job_.is_clear()) {
       printer_.tell_all_clear();
-      hook_.note_all_clear();
+      hook_.note_all_clear(job_.monitor());
     }
     // What the ranks' end looks like is no news.
     const bool is_ended = killer_.awaits_launcher();

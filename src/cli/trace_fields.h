@@ -25,7 +25,7 @@ WHYHANG_FIELDS(Header, magic, version, oldest_reader, tables_offset, tables_byte
                record_bytes, pid, parent_pid, attempt, started_unix_time_ns, rank, world_size, host, invocation, job,
                working_directory, live_path, heartbeat_ns, resumed_ns, state, exit_status, tables_used, termination,
                oom_kills, has_no_calls, wants_native_stacks, has_restarts_left, is_in_exec, filed_unix_time_ns,
-               started_ns, latest_world, ancestor_pid, records_begun, sweeps)
+               started_ns, latest_world, ancestor_pid, records_begun, sweeps, arguments_digest)
 WHYHANG_FIELDS(PipelinePlace, microbatch, stage, pass)
 WHYHANG_FIELDS(TrainingEntry, step, place, microbatches, source)
 WHYHANG_FIELDS(Marker, timeline, value)

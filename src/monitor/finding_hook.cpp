@@ -57,10 +57,12 @@ void FindingHook::catch_up(const JobMonitor& monitor, const Diagnosis* last) {
     report_job(job.started_unix_time_ns, monitor.files_of(job).front(), last->findings);
 }
 
-void FindingHook::note_all_clear() {
-  if (reported_stalls_.empty()) return;
-  reported_stalls_.clear();
-  if (reported_.empty()) jobs_with_errors_.clear();
+void FindingHook::note_all_clear(const JobMonitor& monitor) {
+  if (std::exchange(reported_stalls_, {}).empty()) return;
+  for (const Job& job : monitor.jobs()) {
+    if (jobs_with_errors_.erase(job.started_unix_time_ns) != 0)
+      withdraw_claim(monitor.files_of(job).front(), kHookHasRun);
+  }
 }
 
 // Its input is a file and its output a pipe of ours, so it need not read the one and holds nobody's stderr open.
@@ -94,7 +96,7 @@ void FindingHook::start(const Finding& finding) {
     std::cerr << fmt::format("whyhang: cannot start the command of --on-finding: {}\n", std::strerror(error));
     return;
   }
-  tree_.spare(child);
+  tree_.spare_session(child);
   outputs_.push_back(std::move(output));
 }
 

@@ -21,7 +21,7 @@ class FindingHook {
   // For the errors of jobs that ended before any was confirmed. `last` is null until the command has ended.
   void catch_up(const JobMonitor& monitor, const Diagnosis* last = nullptr);
   // The same stall is new again once the job has gone on.
-  void note_all_clear();
+  void note_all_clear(const JobMonitor& monitor);
 
   // Copies what the commands print to stderr.
   void relay_output();

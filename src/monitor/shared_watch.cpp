@@ -52,6 +52,10 @@ bool claim_to_tell(const std::filesystem::path& trace, std::string_view what) {
   return errno != EEXIST || !is_claimed(trace, what);
 }
 
+void withdraw_claim(const std::filesystem::path& trace, std::string_view what) {
+  trace::FilePlace(marker_of(trace, what).c_str()).remove();
+}
+
 bool is_claimed(const std::filesystem::path& trace, std::string_view what) {
   std::error_code error;
   return is_regular_file(symlink_status(marker_of(trace, what), error));

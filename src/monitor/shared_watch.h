@@ -16,6 +16,7 @@ inline constexpr std::string_view kFinalReport = "told";
 
 // True for only one caller of all, unless the folder cannot be written.
 bool claim_to_tell(const std::filesystem::path& trace, std::string_view what);
+void withdraw_claim(const std::filesystem::path& trace, std::string_view what);
 bool is_claimed(const std::filesystem::path& trace, std::string_view what);
 
 // A few words that one invocation leaves for or about another. None if they are not there yet.

@@ -9,14 +9,15 @@
 
 namespace whyhang {
 
-// The list goes into command lines, and a name comes from a job's files. So it may hold only what a host list does.
+// The list goes into command lines, and a name comes from a job's files. So it may hold only what a name does.
 std::set<std::string> faulty_hosts(const Diagnosis& diagnosis) {
   const auto fits_a_name = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
-           std::string_view("._-[],").find(letter) != std::string_view::npos;
+           std::string_view("._-").find(letter) != std::string_view::npos;
   };
   std::set<std::string> hosts;
   for (const Finding& finding : diagnosis.findings) {
+    if (finding.code == Code::straggler && diagnosis.verdict >= Verdict::failed) continue;  // it is not why
     for (const std::string& host : finding.hosts) {
       if (finding.is_fault_of_hosts && !host.empty() && host.front() != '-' && std::ranges::all_of(host, fits_a_name))
         hosts.insert(host);
@@ -26,7 +27,10 @@ std::set<std::string> faulty_hosts(const Diagnosis& diagnosis) {
 }
 
 std::string render_hosts(const Report& report) {
-  const std::set<std::string> hosts = faulty_hosts(report.diagnosis);
+  // Slurm knows its nodes without their domain.
+  std::set<std::string> hosts;
+  for (const std::string& host : faulty_hosts(report.diagnosis))
+    hosts.insert(std::isdigit(static_cast<unsigned char>(host.front())) != 0 ? host : host.substr(0, host.find('.')));
   return hosts.empty() ? "" : fmt::format("{}\n", fmt::join(hosts, ","));
 }
 

@@ -11,6 +11,7 @@ namespace whyhang::trace {
 struct DeviceError {
   std::string_view text;
   bool is_of_hardware = false;  // no program can bring it about
+  bool is_of_a_kernel = false;
 };
 
 // Traces count them from one, so new ones go last.
@@ -19,10 +20,10 @@ inline constexpr std::array kDeviceErrors{
     DeviceError{"uncorrectable NVLink error detected", true},
     DeviceError{"system not yet initialized", true},
     DeviceError{"unspecified launch failure"},
-    DeviceError{"an illegal memory access was encountered"},
-    DeviceError{"an illegal instruction was encountered"},
-    DeviceError{"misaligned address"},
-    DeviceError{"device-side assert triggered"},
+    DeviceError{.text = "an illegal memory access was encountered", .is_of_a_kernel = true},
+    DeviceError{.text = "an illegal instruction was encountered", .is_of_a_kernel = true},
+    DeviceError{.text = "misaligned address", .is_of_a_kernel = true},
+    DeviceError{.text = "device-side assert triggered", .is_of_a_kernel = true},
     DeviceError{"the launch timed out and was terminated"},
     DeviceError{"Invalid access of peer GPU memory over nvlink or a hardware error"},
     DeviceError{"busy or unavailable"},

@@ -86,6 +86,7 @@ struct Header {
   std::uint32_t ancestor_pid;               // the nearest one that was in a world when this process joined its first
   alignas(64) std::uint64_t records_begun;  // on its own cache line: every call changes it
   std::uint32_t sweeps;                     // changes when entries are dropped, after which a Ref may name another
+  std::uint32_t arguments_digest;           // of its command line; zero if unknown
 
   std::uint64_t file_bytes() const { return ring_offset + (std::uint64_t{ring_records} * record_bytes); }
 };

@@ -73,6 +73,30 @@ CASES = {
         "",
         "Xid 31",
     ),
+    "xid beside a kernel's assertion": (
+        {"job": failed("RuntimeError: CUDA error: device-side assert triggered"), "node-b.txt": [f"[5.5] {NAMELESS}"]},
+        [3],
+        "",
+        "assert",
+    ),
+    "xid of another gpu": (
+        {"job": all_wait(), "j": [f"{NOW} node-2 kernel: {NAMELESS.replace('3b', '5d')}"]},
+        [],
+        "",
+        "never finished",
+    ),
+    "slurm's list of nodes": (
+        {"job": ["srun: error: Node failure on n[09-10,12],m.example.org"]},
+        [],
+        "m,n09,n10,n12",
+        "node failure",
+    ),
+    "another pod's node": (
+        {"job": timeouts(0, 1), "events": ["5m  Warning  NodeNotReady  pod/dns-1  Node is not ready"]},
+        [],
+        "",
+        "never finished",
+    ),
     "ecc": ({"job": failed(f"torch.AcceleratorError: {ECC}")}, [3], "node-b", "ECC"),
     "ecc with no rank": ({"job": [f"  what():  {ECC}", *failed(None, -6)]}, [3], "node-b", "ECC"),
     "cuda error alone": ({"job": ["Traceback (most recent call last):", LAUNCH_FAILURE]}, [], "", "launch failure"),
@@ -155,9 +179,22 @@ def test_an_event_is_tied_to_its_rank_and_host(name, tmp_path):
     assert execute(WHYHANG, "analyze", "--format=hosts", tmp_path).stdout.strip() == hosts
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_blanks_at_the_ends_of_lines_change_nothing(name, tmp_path):
+    write(tmp_path, CASES[name][0])
+    clean = analyze(tmp_path).report
+    write(tmp_path, {file: [line + " \r" for line in lines] for file, lines in CASES[name][0].items()})
+    assert analyze(tmp_path).report == clean
+
+
 def test_an_event_that_nothing_ties_to_the_job_is_a_remark(tmp_path):
     write(tmp_path, CASES["xid of no time"][0])
     assert "Xid 48" in remarks(analyze(tmp_path))
+
+
+def test_a_port_that_came_back_is_no_fault_by_itself(tmp_path):
+    write(tmp_path, {"job": [PORT_ERROR, PORT_ERROR.replace("port error", "port active")]})
+    assert analyze(tmp_path).report["findings"] == []
 
 
 def test_an_error_that_the_program_only_mentions_is_none(tmp_path):

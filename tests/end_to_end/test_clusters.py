@@ -104,7 +104,7 @@ def start_ranks(nodes, log, prefix, *arguments, suffixes=("", "")):
     ("scenario", "suffix", "status", "words"),
     [
         ("healthy", "", 0, "healthy"),
-        ("healthy", "; sleep 3; exit 4", 1, "exited with status 4"),
+        ("healthy", "; sleep 20; exit 4", 1, "exited with status 4"),
         ("stuck", "", 1, "error[rank-stuck]"),
     ],
 )

@@ -78,6 +78,7 @@ def test_each_attempt_has_its_finding_and_knows_of_the_earlier_ones(tmp_path):
     ("script", "status", "words"),
     [
         ("{job} || {job}", 0, "the job finished in attempt 1"),
+        ("{job}; {job} other_arguments", 1, "ending the job's ranks"),
         ("{job}; sleep 600", 1, "ending the command"),
         ("{job}; true", 1, "ending the job's ranks"),
     ],
@@ -96,6 +97,13 @@ def test_a_hook_can_neither_block_nor_end_the_job(hook, tmp_path):
     result = execute(*run(tmp_path, "--on-hang=kill", "--on-finding", hook), *command)
     assert (result.returncode, result.stdout.count("FINISHED")) == (0, 2), result.stderr[-3000:]
     assert ("exited with status 127" in result.stderr) == (hook == "no-such-command")
+
+
+@pytest.mark.long
+def test_what_a_hook_leaves_running_outlives_the_kill(tmp_path):
+    hook = f"--on-finding=(sleep 8; touch {tmp_path}/paged) >/dev/null 2>&1 &"
+    assert execute(*run(tmp_path, "--on-hang=kill", hook), *job("on_call.py", tmp_path, "deadlocks")).returncode == 1
+    assert wait_until((tmp_path / "paged").exists)
 
 
 @pytest.mark.quick

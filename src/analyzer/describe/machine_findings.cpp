@@ -80,6 +80,14 @@ bool has_met_device_error(const Job& job, GlobalRank rank) {
   });
 }
 
+// Its own GPU has said that a kernel did wrong, which no other GPU's fault explains.
+bool has_met_a_bug(const Job& job, GlobalRank rank) {
+  return std::ranges::any_of(job.machine_events, [&](const MachineEvent& event) {
+    const trace::DeviceError* error = trace::device_error_numbered(trace::number_of_device_error(event.text));
+    return event.rank == rank && (event.kind == EventKind::kernel_fault || (error != nullptr && error->is_of_a_kernel));
+  });
+}
+
 bool may_be_on_host(const Job& job, GlobalRank rank, const MachineEvent& event) {
   const auto host = job.hosts_of_ranks.find(rank);
   return host == job.hosts_of_ranks.end() || event.host.empty() || host->second == event.host;
@@ -92,13 +100,18 @@ bool explains(const MachineEvent& event, const Finding& finding, const Job& job)
   const bool is_wait_for_nobody = blames_nobody(finding) && finding.code != Code::rank_failed;
   // A peer's end gives the same errors as a bad link.
   if (is_of_network(event)) return is_wait_for_nobody && finding.code != Code::rank_died;
-  const bool is_someone_elses = event.kind == EventKind::out_of_memory && event.pid != 0 && !event.rank;
-  if (is_wait_for_nobody)
-    return !event.may_be_old && !is_someone_elses && (event.is_of_hardware || event.rank || is_a_kill(event));
+  if (is_wait_for_nobody) {
+    if (event.may_be_old || event.rank) return !event.may_be_old;
+    const bool is_of_the_job =
+        std::ranges::any_of(job.hosts_of_ranks, [&](const auto& known) { return known.second == event.host; });
+    if (event.is_of_a_pod && !is_of_the_job) return false;
+    return event.is_of_hardware || (is_a_kill(event) && event.pid == 0 && finding.code != Code::transport_stall);
+  }
   return std::ranges::any_of(finding.culprit_ranks, [&](GlobalRank rank) {
     // One GPU's fault reaches its neighbours over NVLink.
     const bool is_sure_of_host = !event.host.empty() && job.hosts_of_ranks.contains(rank);
     const bool shows_on_device = has_met_device_error(job, rank) || finding.code == Code::device_stall;
+    if (event.kind == EventKind::gpu_fault && event.rank != rank && has_met_a_bug(job, rank)) return false;
     if (event.kind == EventKind::gpu_fault && shows_on_device && is_sure_of_host)
       return may_be_on_host(job, rank, event);
     if (event.may_be_old || (event.rank ? event.rank != rank : !may_be_on_host(job, rank, event))) return false;
@@ -126,7 +139,8 @@ void name_hosts(Finding& finding, const Events& alike, const Job& job) {
   if (first.kind < EventKind::link_error) {
     for (const MachineEvent* event : alike) hosts.insert(event->node.empty() ? event->host : event->node);
     hosts.erase("");
-    finding.is_fault_of_hosts = first.is_of_hardware && !hosts.empty();
+    const auto lacks_its_node = [](const MachineEvent* event) { return event->is_of_a_pod && event->node.empty(); };
+    finding.is_fault_of_hosts = first.is_of_hardware && !hosts.empty() && std::ranges::none_of(alike, lacks_its_node);
     if (!hosts.empty()) finding.hosts.assign(hosts.begin(), hosts.end());
     return;
   }
@@ -169,7 +183,9 @@ void explain_by(Finding& finding, const Events& events, const Job& job) {
   const bool is_new = finding.summary.empty();
   std::vector<std::string> told;
   for (const MachineEvent* event : events) {
-    const std::string text = name_event(*event) + (event->may_be_old ? "; its log does not show when" : "");
+    const std::string text =
+        name_event(*event) +
+        (event->may_be_old && !is_of_network(*event) ? "; its log does not tie it to this job" : "");
     const bool is_in_summary = event->kind == EventKind::device_error && finding.summary.ends_with(event->text);
     if (!is_in_summary && told.size() < kMaxEventsShown && std::ranges::count(told, text) == 0) told.push_back(text);
   }
@@ -196,10 +212,12 @@ Finding finding_of_its_own(const MachineEvent& event) {
 bool has_ended_the_job(const MachineEvent& event, const Job& job) {
   const auto is_traced = [](const Process& process) { return process.life < Life::reported; };
   if (std::ranges::any_of(job.processes, is_traced)) return false;
+  if (is_of_network(event) && event.may_be_old) return false;
   if (job.processes.empty())
     return event.kind != EventKind::kernel_fault &&
            (event.kind != EventKind::out_of_memory || event.pid == 0 || event.rank);
-  return !event.may_be_old && (event.rank || event.pid == 0 || event.is_of_hardware || is_of_network(event));
+  return !event.may_be_old && !event.is_of_a_pod &&
+         (event.rank || event.pid == 0 || event.is_of_hardware || is_of_network(event));
 }
 
 }  // namespace
@@ -232,6 +250,14 @@ void add_machine_evidence(const Job& job, std::vector<Finding>& findings, std::v
     explain_by(finding, own, job);
     const bool are_stalls =
         std::ranges::all_of(findings, [](const Finding& other) { return other.basis == Basis::stall; });
+    // The ranks still wait, whatever for.
+    for (const Finding& stall : findings) {
+      if (!are_stalls || stall.severity != Severity::error) continue;
+      finding.age_seconds = std::max(finding.age_seconds, stall.age_seconds);
+      for (const Ranks* ranks : {&stall.culprit_ranks, &stall.waiting_ranks})
+        std::ranges::set_difference(*ranks, finding.culprit_ranks,
+                                    std::inserter(finding.waiting_ranks, finding.waiting_ranks.end()));
+    }
     if (are_stalls) std::erase_if(findings, [](const Finding& other) { return other.severity == Severity::error; });
     findings.push_back(std::move(finding));
   }

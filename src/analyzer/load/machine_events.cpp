@@ -82,6 +82,10 @@ class EventPlacer {
       return std::nullopt;
     if (logged.is_from_kernel && !date(event, logged.time, owner != nullptr && owner->pid == event.pid))
       return std::nullopt;
+    const auto has_another_gpu = [](const LoggedRank* rank) { return !rank->bus.empty(); };
+    if (logged.is_from_kernel && owner == nullptr && host != by_host_.end() &&
+        std::ranges::all_of(host->second, has_another_gpu))
+      event.may_be_old = true;
     if (const auto peer = hosts_by_address_.find(event.peer); peer != hosts_by_address_.end())
       event.peer = peer->second;
     if (const auto node = nodes_by_pod_.find(event.host); node != nodes_by_pod_.end()) event.node = node->second;
@@ -158,7 +162,9 @@ class EventPlacer {
 void add_machine_events(std::span<const LoggedRun> logs, Job& job) {
   for (const Process& process : job.processes) {
     for (const Exception& exception : process.exceptions) {
-      if (exception.device_error == nullptr) continue;
+      const bool has_gone_on =
+          !exception.uncaught && !process.calls.empty() && process.calls.back().order > exception.latest_order;
+      if (exception.device_error == nullptr || has_gone_on) continue;
       job.machine_events.push_back({.kind = MachineEventKind::device_error,
                                     .text = "CUDA error: " + std::string(exception.device_error->text),
                                     .host = process.host,

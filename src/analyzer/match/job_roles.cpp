@@ -11,23 +11,12 @@ bool is_started_by_a_rank(const Job& job) {
   return std::ranges::all_of(job.processes, [](const Process& process) { return process.ancestor_pid != 0; });
 }
 
-std::string_view main_file_of(const Job& job) {
-  for (const Process& process : job.processes) {
-    for (const Call& call : process.calls) {
-      const Site* site = call.site;
-      while (site != nullptr && site->caller != nullptr) site = site->caller;
-      if (site != nullptr) return site->file;
-    }
-  }
-  return {};
-}
-
-// As by a loop in a script, which counts no attempts.
+// As by a loop in a script, which counts no attempts. A sweep's next job has other arguments.
 bool is_run_again(const Job& later, const Job& job) {
-  const auto was_ended_here = [](const Process& process) {
-    return process.termination.sent_by_parent == trace::kSentByWhyhang;
-  };
-  return std::ranges::any_of(job.processes, was_ended_here) && main_file_of(later) == main_file_of(job);
+  const auto ended = std::ranges::find(job.processes, trace::kSentByWhyhang,
+                                       [](const Process& process) { return process.termination.sent_by_parent; });
+  return ended != job.processes.end() && ended->arguments_digest != 0 &&
+         std::ranges::count(later.processes, ended->arguments_digest, &Process::arguments_digest) != 0;
 }
 
 // A wrapper script may stand between a launcher and its ranks. And torchrun does not count a restart that follows a

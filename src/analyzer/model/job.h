@@ -276,6 +276,7 @@ struct Process {
   std::deque<Creation> creations;
   std::vector<Wrapping> wrappings;
   std::uint32_t parent_pid = 0;
+  std::uint32_t arguments_digest = 0;
   std::uint32_t ancestor_pid = 0;        // see trace::Header
   std::optional<std::int32_t> own_rank;  // in its default group, where the job has several and it is another number
   bool is_candidate = false;             // only its environment gives it its rank, so another process may yet take that

@@ -32,7 +32,8 @@ struct MachineEvent {
   std::string device;  // a GPU's bus id, or an adapter's name
   std::string peer;    // at a link's other end: its host, or else its address
   bool is_of_hardware = false;
-  bool may_be_old = false;  // a kernel's log goes back to the boot, and nothing ties this line to the job's time
+  bool is_of_a_pod = false;  // which may be any in the cluster
+  bool may_be_old = false;   // or another job's: a kernel's log goes back to the boot, and a port may have come back
 };
 
 }  // namespace whyhang

@@ -29,6 +29,16 @@ std::uint32_t history_length() {
   return std::clamp(*length, kShortestHistory, kLongestHistory);
 }
 
+std::uint32_t arguments_digest = 0;
+
+// At the start, since a program may write over its arguments. glibc passes them to every constructor.
+[[gnu::constructor]] void digest_arguments(int count, char** arguments) {
+  trace::Hash hash;
+  for (int index = 0; index < count && arguments[index] != nullptr; ++index)
+    hash.add(std::string_view(arguments[index]));
+  arguments_digest = static_cast<std::uint32_t>(hash.value());
+}
+
 }  // namespace
 
 std::unique_ptr<trace::Header> describe_process() {
@@ -37,6 +47,7 @@ std::unique_ptr<trace::Header> describe_process() {
   trace::Header& header = *described;
   header.pid = getpid();
   header.parent_pid = getppid();
+  header.arguments_digest = arguments_digest;
   header.started_unix_time_ns = now_ns(CLOCK_REALTIME);
   header.started_ns = header.heartbeat_ns = now_ns();
   inspect::describe_launch(header, [](const char* variable) { return trace::Setting{variable, ""}.read(); });

@@ -188,10 +188,16 @@ void ProcessTree::forward(const siginfo_t& signal) {
   if (!status_ && !observer_->has_seen(signal.si_signo)) kill(child_, signal.si_signo);
 }
 
+std::vector<pid_t> ProcessTree::processes() const {
+  std::vector<pid_t> found = descendants(inherited_);
+  std::erase_if(found, [&](pid_t process) { return spared_sessions_.contains(getsid(process)); });
+  return found;
+}
+
 void ProcessTree::kill_all() {
   const auto find = [this] {
     reap();
-    return descendants(inherited_);
+    return processes();
   };
   stop_and_kill(find, kLongestWaitForTheKilled);
 }

@@ -96,15 +96,16 @@ class ProcessTree {
   void forward(const siginfo_t& signal);
   // Returns once every descendant is gone, whatever session it has moved to.
   void kill_all();
-  std::vector<pid_t> processes() const { return descendants(inherited_); }
-  // For a child that is no part of the job.
-  void spare(pid_t child) { inherited_.insert(child); }
+  std::vector<pid_t> processes() const;
+  // For a child that is no part of the job, and leads a session. Its orphans are known by that.
+  void spare_session(pid_t leader) { spared_sessions_.insert(leader); }
 
  private:
   void reap();
 
   // A shell that became this process leaves it its other children, such as the tee in `> >(tee log)`.
   std::set<pid_t> inherited_;
+  std::set<pid_t> spared_sessions_;
   sigset_t watched_{};
   pid_t child_ = 0;
   bool ends_with_us_;

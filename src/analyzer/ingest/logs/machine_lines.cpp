@@ -85,7 +85,7 @@ std::optional<MachineEvent> oom_kill_in(Cursor line) {
 }
 
 std::optional<MachineEvent> slurm_event_in(Cursor line) {
-  static const Pattern<1> kNodeFailure(R"(srun: error: Node failure on ([\w.-]+(?:\[[\d,-]+\])?))");
+  static const Pattern<1> kNodeFailure(R"(srun: error: Node failure on ([\w.,\[\]-]+))");
   static const Pattern<1> kTask(R"(srun: error: (\S+): tasks? [\d,-]+: Out Of Memory)");
   static const Pattern<1> kStep(R"(slurmstepd(?:-([\w.-]+))?: error: Detected \d+ oom[-_]kill event)");
   if (const auto host = kNodeFailure.find(line.rest())) {
@@ -103,7 +103,7 @@ std::optional<MachineEvent> slurm_event_in(Cursor line) {
 MachineEvent device_error_of(std::string_view message) {
   const trace::DeviceError* known = trace::device_error_numbered(trace::number_of_device_error(message));
   return {.kind = EventKind::device_error,
-          .text = "CUDA error: " + shortened_message(message.substr(0, message.find_last_not_of(" \t") + 1)),
+          .text = "CUDA error: " + shortened_message(message),
           .is_of_hardware = known != nullptr && known->is_of_hardware};
 }
 
@@ -152,6 +152,29 @@ std::optional<MachineEvent> nccl_warning_in(Cursor message) {
   return error.is_of_hardware ? std::optional(error) : std::nullopt;
 }
 
+// Slurm's "node[03-04,9],login"
+std::vector<std::string> expand_host_list(std::string_view list) {
+  constexpr std::size_t kMaxHosts = 1024;
+  std::vector<std::string> hosts;
+  for (Cursor rest(list); !rest.rest().empty() && hosts.size() < kMaxHosts; rest = rest.after(",")) {
+    const std::string_view prefix = rest.word(",[");
+    if (!rest.take("[")) {
+      hosts.emplace_back(prefix);
+      continue;
+    }
+    Cursor ranges(rest.word("]"));
+    const std::string_view suffix = rest.take("]") ? rest.word(",") : "";
+    do {
+      const std::size_t width = Cursor(ranges).word(",-").size();
+      const std::uint64_t first = ranges.number().value_or(0);
+      const std::uint64_t last = ranges.take("-") ? ranges.number().value_or(first) : first;
+      for (std::uint64_t number = first; number <= last && hosts.size() < kMaxHosts; ++number)
+        hosts.push_back(fmt::format("{}{:0{}}{}", prefix, number, width, suffix));
+    } while (ranges.take(","));
+  }
+  return hosts;
+}
+
 // "[pod/worker-2/trainer] "
 std::string pod_in_front_of(Cursor line) { return std::string(line.take("[pod/") ? line.word("/]") : ""); }
 
@@ -176,6 +199,11 @@ std::optional<MachineEvent> MachineLines::read_nccl(Cursor line) {
   const std::string host = text_of(found->front());
   const std::uint32_t pid = pid_of((*found)[1]);
   const Cursor message = found->back();
+  if (is_warning && message.has(": port active")) {
+    for (auto event = events_.lower_bound("port error " + host + " ");
+         event != events_.end() && event->first.starts_with("port error " + host + " "); ++event)
+      event->second.event.may_be_old = event->second.event.may_be_old || message.has(event->second.event.device);
+  }
   if (is_warning) {
     std::optional<MachineEvent> event = nccl_warning_in(message);
     if (event) std::tie(event->host, event->pid) = std::tie(host, pid);
@@ -220,7 +248,8 @@ std::optional<MachineEvent> MachineLines::read_kubernetes(Cursor line) {
                                                   : EventKind::eviction,
                       .text = fmt::format("Kubernetes reported {}", reason.rest()),
                       .host = named.empty() ? described_pod_ : named,
-                      .is_of_hardware = is_of_node};
+                      .is_of_hardware = is_of_node,
+                      .is_of_a_pod = true};
 }
 
 void MachineLines::add_line(Cursor line, std::size_t position) {
@@ -238,9 +267,13 @@ void MachineLines::add_line(Cursor line, std::size_t position) {
   }
   logged->position = position;
   const MachineEvent& event = logged->event;
-  const std::string key = fmt::format("{} {} {} {} {} {}", event.text, event.host, event.pid, event.device, event.peer,
-                                      event.rank ? static_cast<int>(*event.rank) : -1);
-  if (events_.size() < kMaxEvents) events_[key] = std::move(*logged);
+  const std::string list = event.host;
+  for (const std::string& host : list.empty() ? std::vector{list} : expand_host_list(list)) {
+    logged->event.host = host;
+    const std::string key = fmt::format("{} {} {} {} {} {}", event.text, host, event.pid, event.device, event.peer,
+                                        event.rank ? static_cast<int>(*event.rank) : -1);
+    if (events_.size() < kMaxEvents) events_[key] = *logged;
+  }
 }
 
 MachineLog MachineLines::finish(const std::string& origin) {

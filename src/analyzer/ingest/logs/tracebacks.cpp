@@ -100,6 +100,7 @@ ErrorSource source_of(const LoggedException& exception) {
 
 std::string shortened_message(std::string_view message) {
   constexpr std::size_t kLongestMessage = 240;
+  message = message.substr(0, message.find_last_not_of(" \t") + 1);
   if (message.size() <= kLongestMessage) return std::string(message);
   std::size_t end = kLongestMessage;
   while (end > 0 && (static_cast<unsigned char>(message[end]) & 0xc0U) == 0x80) --end;  // within a character

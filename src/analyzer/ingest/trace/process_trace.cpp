@@ -29,6 +29,7 @@ class ProcessReader {
     process_.pid = header_.pid;
     process_.exit_status = header_.exit_status;
     process_.parent_pid = header_.parent_pid;
+    process_.arguments_digest = header_.arguments_digest;
     process_.ancestor_pid = header_.ancestor_pid;
     process_.started = static_cast<Seconds>(header_.started_unix_time_ns) / 1e9;
     process_.started_on_host = static_cast<Seconds>(header_.started_ns) / 1e9;

@@ -169,7 +169,8 @@ std::optional<Finding> find_straggler(const Job& job, const Communicator& commun
   const Member& latest = *late.front().member;
   const Seconds own_wait = period.waiting_of(latest).beats * kBeatSeconds;
   add_hosts(finding, late);
-  finding.is_fault_of_hosts = are_whole_hosts(finding, job);
+  finding.is_fault_of_hosts =
+      are_whole_hosts(finding, job) && name_stage_of(*latest.process) == name_stage_of(*typical.process);
   finding.summary = fmt::format("{} {} slow, and kept each other rank of {} waiting for about {:.1f} s",
                                 name_ranks(finding.culprit_ranks), agree(finding.culprit_ranks, "is", "are"),
                                 communicator.name, (usual.beats * kBeatSeconds) - own_wait);
