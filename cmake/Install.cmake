@@ -3,11 +3,11 @@
 if(SKBUILD)  # pip puts these two into the environment's bin and its root
   set(command_folder ${SKBUILD_SCRIPTS_DIR})
   set(data ${SKBUILD_DATA_DIR}/)
-  install(FILES src/pytest/pytest_whyhang.py DESTINATION .)
+  install(FILES src/pytest_plugin/pytest_whyhang.py DESTINATION .)
 else()
   set(command_folder bin)
   set(data "")
-  install(FILES src/pytest/pytest_whyhang.py DESTINATION share/whyhang)
+  install(FILES src/pytest_plugin/pytest_whyhang.py DESTINATION share/whyhang)
 endif()
 
 install(TARGETS whyhang RUNTIME DESTINATION ${command_folder})

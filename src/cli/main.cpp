@@ -159,7 +159,7 @@ void add_examples(CLI::App& app) {
       {"analyze",
        {"whyhang analyze whyhang-traces --buckets", "whyhang analyze dumps/ slurm-4112.out",
         "whyhang analyze whyhang-traces --format html --report hang.html"}},
-      {"attach", {"whyhang attach", "whyhang attach 4110 --timeout 60", "srun --overlap whyhang attach -o hang"}},
+      {"attach", {"whyhang attach", "whyhang attach 4110 --timeout 60", "whyhang attach -o hang"}},
       {"watch", {"whyhang watch whyhang-traces", "whyhang watch --once /scratch/traces"}},
       {"barriers", {"whyhang barriers libkernels.so", "whyhang barriers sum_row.ptx --grid 1 --block 128 --arg 2=300"}},
       {"doctor", {"whyhang doctor -- .venv/bin/python"}},

@@ -1,11 +1,10 @@
 """What kernels, schedulers, CUDA and NCCL log about machines, and whom that blames."""
 
+import pytest
 from dumps import dump_signal_line
 from harness import WHYHANG, analyze, execute
 from test_log_causes import gave_up, started, summary, timeouts, traceback
 from test_logs import blamed, remarks
-
-import pytest
 
 pytestmark = pytest.mark.quick
 

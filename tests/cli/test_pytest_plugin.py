@@ -4,15 +4,14 @@ import os
 import sys
 from xml.etree import ElementTree
 
-from harness import JOBS, ROOT, WHYHANG, execute, processes_with
-
 import pytest
+from harness import JOBS, ROOT, WHYHANG, execute, processes_with
 
 
 def run_session(folder, *arguments):
     (folder / "pytest.ini").touch()
     command = [sys.executable, "-m", "pytest", "-p", "pytest_whyhang", "-p", "no:cacheprovider", "-c", "pytest.ini"]
-    paths = {"PYTHONPATH": ROOT / "src/pytest", "PATH": f"{WHYHANG.parent}:{os.environ['PATH']}"}
+    paths = {"PYTHONPATH": ROOT / "src/pytest_plugin", "PATH": f"{WHYHANG.parent}:{os.environ['PATH']}"}
     result = execute(*command, "--junitxml=junit.xml", "--basetemp=temporary", *arguments, cwd=folder, **paths)
     cases = ElementTree.parse(folder / "junit.xml").iter("testcase")
     return result, {case.get("name"): [part.get("message") for part in case] for case in cases}

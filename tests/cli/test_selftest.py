@@ -86,6 +86,7 @@ def overwrite(path, old, new):
     path.write_bytes(content.replace(old, new))
 
 
+@pytest.mark.long
 def test_the_emulator_runs_all_but_the_costs_whatever_the_users_variables(selftest):
     of_a_job = {"RANK": 5, "WORLD_SIZE": 8, "SLURM_PROCID": 5, "TORCHELASTIC_MAX_RESTARTS": 3, "NCCL_COMM_BLOCKING": 0}
     of_whyhang = {"LD_PRELOAD": selftest.library, "WHYHANG_PROGRESS": "off", "WHYHANG_FRAMEWORK_PATHS": "/"}
@@ -115,6 +116,7 @@ def test_without_a_gpu_gloo_runs_what_it_can(selftest, tmp_path):
     assert analyze(kept / "traces").root["code"] == "collective-mismatch"
 
 
+@pytest.mark.long
 def test_broken_hooks_fail_their_checks_alone(selftest):
     overwrite(selftest.library, b"cudaGraphLaunch\0", b"cudaGraphLaunxh\0")
     overwrite(selftest.library, b'Place("output"', b'Place("outpux"')

@@ -20,7 +20,7 @@ def told(text):
     return [line for line in text.splitlines() if line.startswith("whyhang: ")]
 
 
-@pytest.mark.parametrize("how", ["run", "preload"])
+@pytest.mark.parametrize("how", ["run", pytest.param("preload", marks=pytest.mark.long)])
 def test_a_slow_rank_earns_one_notice_and_a_line_when_it_clears(how, tmp_path):
     command = ["timeout", 120, *job("rank_faults.py", "saves_slowly", ranks=2)]
     settings = {"SAVED": tmp_path / "saved", "WHYHANG_DIR": tmp_path / "traces"}
@@ -49,6 +49,7 @@ def test_preloading_alone_tells_of_a_hang_once(tmp_path):
     assert line.startswith("whyhang: error[uneven-steps]: rank 2 ")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "scenario", "words"),
     [("rank_faults.py", "is_killed", "error[rank-died]"), ("loop_faults.py", "steps_under_no_sync", "warning[no-sync")],
@@ -59,6 +60,7 @@ def test_preloading_alone_tells_of_a_job_that_has_ended_once(script, scenario, w
     assert words in line
 
 
+@pytest.mark.long
 def test_a_restart_is_left_to_the_launcher_and_then_watched(tmp_path):
     command = torchrun("--max-restarts=1", JOBS / "restarts.py", tmp_path)
     result = execute(WHYHANG, "run", "--on-hang=kill", "-o", tmp_path / "traces", "--", *command)

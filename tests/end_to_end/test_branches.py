@@ -44,6 +44,7 @@ def test_the_branch_is_shown_unless_more_than_two_remain(tmp_path):
             assert outcome.lines("branch") == marked("branch_faults.py", name), outcome.root
 
 
+@pytest.mark.long
 def test_shared_groups_held_locks_and_chains_are_told_from_their_lookalikes(tmp_path):
     assert_each(tmp_path, "branch_faults.py", THREADS_AND_LOCKS | CHAINS)
 
@@ -57,7 +58,7 @@ def test_a_checkpoint_in_the_background_needs_a_group_of_its_own(tmp_path):
     assert_each(tmp_path, "branch_faults.py", cases)
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [3, pytest.param(200, marks=pytest.mark.long)])
 def test_the_branch_of_a_random_program_is_named(count, tmp_path):
     named, wrong_alone = judge(tmp_path, count)
     assert wrong_alone == []

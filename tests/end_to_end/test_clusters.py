@@ -5,10 +5,9 @@ import os
 import re
 import sys
 
+import pytest
 from cluster import hosts, require
 from harness import JOBS, ROOT, SHIM, WHYHANG, analyze, execute, finish, marked, outcome_of, wait_until
-
-import pytest
 
 SCRIPT = [JOBS / "cluster_faults.py"]
 ON_THE_LINK = {"GLOO_SOCKET_IFNAME": "link0", "WHYHANG_SNAPSHOTS": "always"}
@@ -51,7 +50,8 @@ def said(log, text):
     return wait_until(lambda: text in log.read_text())
 
 
-@pytest.mark.parametrize("fate", ["killed", pytest.param("cut off", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("fate", ["killed", "cut off"])
 def test_a_host_that_vanishes_is_reported_as_such(fate, nodes, log, tmp_path):
     start_torchrun(nodes, log, "endless")
     wait_until(lambda: log.read_text().count("is training") == 2)

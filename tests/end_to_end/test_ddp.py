@@ -147,7 +147,7 @@ def test_a_backward_that_raised_is_no_unused_parameter(tmp_path):
     assert (outcome.status, outcome.verdict, outcome.root["code"]) == (1, "failed", "rank-failed")
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
 def test_legal_training_raises_nothing_and_is_bit_identical(backend, tmp_path):
     def digests(log):
         return sorted(line for line in log.splitlines() if line.startswith("digest "))

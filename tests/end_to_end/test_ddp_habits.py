@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 from harness import JOBS, SHIM, analyze, execute
 
 UNUSED, LEFT_OUT, TWICE = "unused-parameter", "output-not-in-loss", "parameter-ready-twice"
@@ -49,6 +50,7 @@ FAULTS = {
 MENDED = ["parameter_returned_as_a_clone-searched", "unused_beside_a_modern_checkpoint-searched"]
 
 
+@pytest.mark.long
 def test_faults_are_told_apart_and_the_advice_works(tmp_path):
     advised = []
     for scenario, outcome in run_each(tmp_path, FAULTS).items():

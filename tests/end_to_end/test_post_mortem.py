@@ -57,6 +57,7 @@ def test_logs(left, scenario, code, culprits, parameters):
     assert set(root["parameters"]) == parameters or (parameters is None and root["parameters"])
 
 
+@pytest.mark.long
 def test_dumps_of_a_job_that_runs_are_no_stall_until_a_rank_gets_stuck(tmp_path):
     result = execute(*job("dumps_on_request.py", tmp_path, 20, 0.03, ranks=3), TORCH_FR_BUFFER_SIZE=2000)
     assert result.returncode == 0, result.stderr

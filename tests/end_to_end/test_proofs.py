@@ -32,6 +32,7 @@ EXCEPTIONS = {
 }
 
 
+@pytest.mark.long
 def test_waits_and_errors_that_a_program_may_get_over(tmp_path):
     outcomes = assert_each(tmp_path, "patience_faults.py", CASES)
     assert outcomes["catch_a_timeout"].root["severity"] == "warning"

@@ -77,7 +77,8 @@ NCCL_ORDERS = {
 }
 
 
-@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
+@pytest.mark.long
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_loop_that_is_out_of_step_is_told_from_its_lookalikes(backend, tmp_path, monkeypatch):
     monkeypatch.setenv("WHYHANG_HISTORY", "64")  # skips_long_ago outruns it
     assert_each(tmp_path, "loop_faults.py", LOOPS, backend)
@@ -103,7 +104,8 @@ def test_the_traces_still_show_a_stopped_rank_after_check_has_ended_it(tmp_path)
         assert (outcome.root["code"], outcome.root["culprit_ranks"]) == ("rank-stopped", LAST)
 
 
-@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
+@pytest.mark.long
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_groups_that_are_formed_or_used_out_of_turn(backend, tmp_path):
     assert_each(tmp_path, "order_faults.py", ORDERS | ({} if backend == "gloo" else NCCL_ORDERS), backend)
     # Past the timeout, the wait of the rank that got through is no second finding.
@@ -136,6 +138,7 @@ def test_an_exception_that_multiprocessing_turns_into_an_exit_is_named(tmp_path)
     assert (root["code"], root["culprit_ranks"], "KeyError" in root["summary"]) == ("rank-failed", [1], True)
 
 
+@pytest.mark.long
 def test_a_rank_that_never_reaches_init_is_shown_and_its_helpers_are_no_ranks(tmp_path):
     script = tmp_path / "late.py"
     script.write_text(

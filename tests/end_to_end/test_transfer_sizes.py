@@ -1,7 +1,7 @@
 """A send and its receive, and each pair of an all_to_all, must agree in size."""
 
 import pytest
-from harness import BACKENDS, SHIM, analyze, execute, job, quick_and_long
+from harness import BACKENDS, SHIM, analyze, execute, job
 from scenarios import assert_each
 
 MISMATCH = "collective-mismatch"
@@ -30,7 +30,8 @@ GLOO_SIZES = {
 }
 
 
-@pytest.mark.parametrize("backend", quick_and_long(BACKENDS))
+@pytest.mark.long
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_the_first_unequal_pair_is_a_mismatch(backend, tmp_path):
     assert_each(tmp_path, "size_faults.py", SIZES | (GLOO_SIZES if backend == "gloo" else {}), backend)
     if backend == "gloo":

@@ -25,6 +25,7 @@ WORLDS = {
 }
 
 
+@pytest.mark.long
 def test_a_job_is_the_processes_that_met(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("WHYHANG_INVOCATION", "one command")
@@ -67,7 +68,8 @@ def test_ranks_that_regroup_after_a_death_are_left_to_finish(scenario, tmp_path)
     assert (outcome.verdict, outcome.root["severity"], outcome.root["culprit_ranks"]) == ("hazard", "warning", [1])
 
 
-@pytest.mark.parametrize("preparation", quick_and_long(["pass", "1 / 0"]))
+@pytest.mark.long
+@pytest.mark.parametrize("preparation", ["pass", "1 / 0"])
 def test_a_script_that_only_imports_pytorch_is_not_taken_for_the_rank(preparation, tmp_path):
     prepare = f"[ $RANK = 0 ] && {sys.executable} -c 'import torch, time; time.sleep(3); {preparation}'"
     train = f"{sys.executable} {JOBS / 'collective_faults.py'}"

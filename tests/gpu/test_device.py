@@ -39,6 +39,7 @@ def test_stream_writes_and_the_hosts_wait_find_a_stuck_device_too(machine, tmp_p
     assert "--kernels" in root["help"]
 
 
+@pytest.mark.long
 def test_a_rank_that_is_stopped_in_a_transfer_is_no_dead_link(machine, tmp_path):
     outcome = run(
         "frozen_in_a_transfer", machine, tmp_path, "--timeout=4", ranks=2, NCCL_P2P_DISABLE=1, NCCL_SHM_DISABLE=1

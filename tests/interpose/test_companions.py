@@ -5,7 +5,7 @@ import shutil
 import struct
 
 import pytest
-from harness import ROOT, SHIM, analyze, execute, job, quick_and_long
+from harness import ROOT, SHIM, analyze, execute, job
 from unruly import own_lines, unchanged
 
 RECORDS_BEGUN = 2496  # its offset in the header
@@ -49,7 +49,8 @@ COMPANIONS = {
 }
 
 
-@pytest.mark.parametrize("companion", quick_and_long(COMPANIONS))
+@pytest.mark.long
+@pytest.mark.parametrize("companion", COMPANIONS)
 def test_the_parameters_are_the_same_and_each_call_is_recorded_once(companion, expected, tmp_path):
     assert train(tmp_path, **COMPANIONS[companion](tmp_path)) == expected
     analyze(tmp_path / "traces").assert_healthy()
