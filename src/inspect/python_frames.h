@@ -24,7 +24,7 @@ inline const char* after(const char* object, std::size_t offset) {
 template <typename T, typename Memory = OwnMemory>
 T python_field(const char* object, std::size_t offset, const Memory& memory = {}) {
   T value;
-  memory.copy(static_cast<void*>(&value), after(object, offset), sizeof value);
+  memory.copy(static_cast<void*>(&value), after(object, offset), sizeof(T));  // NOLINT(bugprone-sizeof-expression)
   return value;
 }
 

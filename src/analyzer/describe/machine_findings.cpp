@@ -230,7 +230,7 @@ void add_machine_evidence(const Job& job, std::vector<Finding>& findings, std::v
   });
   const auto take = [&](const auto& condition) {
     const auto rest = std::ranges::stable_partition(unused, condition);
-    const Events taken(unused.begin(), rest.begin());
+    Events taken(unused.begin(), rest.begin());
     unused.erase(unused.begin(), rest.begin());
     return taken;
   };

@@ -15,7 +15,7 @@ constexpr double kPatienceWithALog = 4;
 
 bool has_left(const Process& process) {
   if (process.is_attached()) return process.has_ended();  // how is not known
-  return process.ended_well() && !(process.is_exiting && process.activity.stage == trace::ExitStage::of_process);
+  return process.ended_well() && (!process.is_exiting || process.activity.stage != trace::ExitStage::of_process);
 }
 
 // A Python process that runs none of the user's code is a worker between tasks, such as one of Ray's actors.

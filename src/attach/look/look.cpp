@@ -73,6 +73,7 @@ void read_torch(Interpreter& python, const PythonRuntime& runtime, Depth depth, 
     for (const Address recorder : recorders) read_flight_recorder(python, native, recorder, into.groups);
   });
   std::vector<const PythonFrames*> stacks;
+  stacks.reserve(look.threads.size());
   for (const ThreadLook& thread : look.threads) stacks.push_back(&thread.frames);
   const std::vector<Address> wrappers = find_ddp_wrappers(python, stacks);
   try_source(look, "the state of DDP", [&](Look& into) {

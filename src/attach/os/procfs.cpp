@@ -146,7 +146,7 @@ bool has_open(Pid process, const std::string& target, bool for_reading) {
     const std::string link = fmt::format("/proc/{}/fd/{}", process, descriptor);
     struct stat status{};
     return read_link(link) == target && lstat(link.c_str(), &status) == 0 &&
-           (status.st_mode & (for_reading ? S_IRUSR : S_IWUSR)) != 0;
+           (status.st_mode & static_cast<mode_t>(for_reading ? S_IRUSR : S_IWUSR)) != 0;
   });
 }
 

@@ -94,9 +94,10 @@ void sample_line_if_due(trace::Writer& writer) {
   if (records == 0) return;
   if (*profile == nullptr) *profile = new Profile;
   Profile& own = **profile;
+  ++own.beats;
   // At random, since steps of one length would otherwise meet the same line each time.
-  const bool is_due = ++own.beats <= kBeatsSampledInFull ||
-                      (trace::Hash().add(own.beats).value() >> 32U) % kBeatsForEachLaterSample == 0;
+  const bool is_due =
+      own.beats <= kBeatsSampledInFull || (trace::Hash().add(own.beats).value() >> 32U) % kBeatsForEachLaterSample == 0;
   if (std::exchange(own.records_begun, records) != records && std::exchange(own.has_news, false))
     publish_lines(writer, own);
   if (is_due) take_sample(own);

@@ -31,7 +31,7 @@ def running_modules() -> Iterator[tuple[int, str]]:
     """Those whose forward this thread is in, but for the outermost."""
     call = torch.nn.Module._call_impl.__code__
     running = [frame.f_locals["self"] for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is call]
-    if not running or type(running[-1]).__hash__ is not object.__hash__:
+    if not running or type(running[-1]).__hash__ is not object.__hash__:  # type: ignore[comparison-overlap]
         return
     outermost = running.pop()
     if outermost not in names_within:
