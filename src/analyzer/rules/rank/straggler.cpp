@@ -49,7 +49,7 @@ struct Period {
 struct Pace {
   Seconds seconds = 0;
   double records = 0;
-  std::string_view unit;
+  bool has_steps = false;
 };
 
 template <typename Value>
@@ -80,7 +80,7 @@ std::optional<Pace> pace_of(const Process& process) {
     seconds.push_back(starts[index]->time - starts[index - 1]->time);
     records.push_back(starts[index]->order - starts[index - 1]->order);
   }
-  return Pace{median_of(seconds), static_cast<double>(median_of(records)), has_steps ? "step" : "round of the loop"};
+  return Pace{median_of(seconds), static_cast<double>(median_of(records)), has_steps};
 }
 
 // The line at which the rank spends most beyond what its peer spends there.
@@ -119,11 +119,11 @@ const Site* compare_steps(Finding& finding, const Participants& late, const Memb
   const auto work_of = [&](const Member& member) {
     return std::max(0.0, pace->seconds - (period.beats_in_all_groups(member) * kBeatSeconds / steps));
   };
-  finding.details.insert(
-      finding.details.begin(),
-      fmt::format("a {} takes {:.2f} s: {}{} works for {:.2f} s of it, and {}{} for {:.2f} s", pace->unit,
-                  pace->seconds, name_ranks({latest.rank}), name_stage_of(*latest.process), work_of(latest),
-                  name_ranks({typical.rank}), name_stage_of(*typical.process), work_of(typical)));
+  finding.details.insert(finding.details.begin(),
+                         fmt::format("a {} takes {:.2f} s: {}{} works for {:.2f} s of it, and {}{} for {:.2f} s",
+                                     pace->has_steps ? "step" : "round of the loop", pace->seconds,
+                                     name_ranks({latest.rank}), name_stage_of(*latest.process), work_of(latest),
+                                     name_ranks({typical.rank}), name_stage_of(*typical.process), work_of(typical)));
   const Site* first = nullptr;
   for (const Participant& participant : late) {
     const double lost_share = (work_of(*participant.member) - work_of(typical)) / pace->seconds;
@@ -159,6 +159,10 @@ std::optional<Finding> find_straggler(const Job& job, const Communicator& commun
   };
   const trace::Waiting usual = period.waiting_of(typical);
   if (usual.waits < kMinWaits || std::ranges::none_of(members, is_late)) return std::nullopt;
+  // Within a step or two, the stages of a pipeline wait for each other by design.
+  const std::optional<Pace> pace = pace_of(*typical.process);
+  if (typical.process->training.source == trace::StepSource::pipeline && (!pace || !pace->has_steps))
+    return std::nullopt;
 
   Finding finding{.code = Code::straggler, .severity = Severity::note, .verdict = Verdict::healthy};
   Participants late;
