@@ -6,6 +6,7 @@ import shlex
 import shutil
 import time
 
+import pytest
 from harness import (
     JOBS,
     WHYHANG,
@@ -20,8 +21,6 @@ from harness import (
     torchrun,
     wait_until,
 )
-
-import pytest
 
 SCRIPT = JOBS / "on_call.py"
 

@@ -8,9 +8,8 @@ import socket
 import sys
 from pathlib import Path
 
-from harness import ROOT, WHYHANG, emulator, execute
-
 import pytest
+from harness import ROOT, WHYHANG, emulator, execute
 
 pytestmark = pytest.mark.long
 

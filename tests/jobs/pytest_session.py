@@ -4,11 +4,10 @@ import multiprocessing
 import subprocess
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
-
-import pytest
 
 
 def become(rank, folder, scenario, results=None):
