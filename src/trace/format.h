@@ -269,7 +269,9 @@ struct Record {
   Ref model;     // the wrapped model of a pass or of one of DDP's calls; otherwise the module
   std::uint32_t step;
   std::uint32_t bucket;  // of a transfer between stages, the number of microbatches in its step
-  Marker end;  // on the device; the value before it says that the call was reached. Without a timeline, Gloo's tag
+  // On the device; the value before it says that the call was reached. Without a timeline it is a transfer's tag, or
+  // for a collective that `attach` has read, one more than a member with which it has exchanged data.
+  Marker end;
   Dependencies behind;
   std::uint64_t
       batch;   // of the calls that NCCL launches together, the sequence number of the first + 1; zero in the first

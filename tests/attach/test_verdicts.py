@@ -17,6 +17,8 @@ OF_DDP = {
 }
 COMMONEST = ["makes_another_call", "sticks", "leaves_out_a_head", "skips_a_backward"]
 RARE = {
+    "names_itself_the_root": ("collective-mismatch", LAST, "root"),
+    "names_a_rank_that_is_no_root": ("collective-mismatch", LAST, "root"),
     "all_send_first": ("p2p-deadlock", [0, 1, 2], "send to rank 1"),
     "spins": ("rank-stuck", LAST, "spinning", "re.match("),
     "loses_the_gil": ("rank-stuck", LAST, "on the GIL", "PyDLL"),

@@ -68,6 +68,18 @@ def makes_another_call():
         reduce()
 
 
+def names_itself_the_root():
+    for step in range(4):
+        dist.broadcast(torch.ones(4), rank if odd and step == 3 else 0)
+        dist.barrier()
+
+
+def names_a_rank_that_is_no_root():
+    for step in range(4):
+        dist.broadcast(torch.ones(4), 0 if odd and step == 3 else 1)
+        dist.barrier()
+
+
 def takes_groups_in_another_order():
     groups = [dist.new_group(), dist.new_group()]
     for step in range(4):

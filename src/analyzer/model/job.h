@@ -77,6 +77,7 @@ struct Call {
   const ShardedUnit* unit = nullptr;
   const ParameterIndices* missing = nullptr;  // by their places in that unit: those that its reduction leaves out
   const std::string_view* shape = nullptr;
+  std::int32_t partner = trace::kNoPeer;  // as `attach` has read it: a member with which it has exchanged data
 
   bool is_of_fsdp() const { return trace::is_of_fsdp(purpose); }
   // Of its step, for a transfer between the stages of a pipeline. Otherwise zero.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <algorithm>
+#include "attach/torch/gloo_partner.h"
 
 namespace whyhang::attach {
 namespace {
@@ -72,6 +73,11 @@ void read_torch(Interpreter& python, const PythonRuntime& runtime, Depth depth, 
   try_source(look, "Flight Recorder", [&](Look& into) {
     for (const Address recorder : recorders) read_flight_recorder(python, native, recorder, into.groups);
   });
+  std::vector<Address> futexes;
+  for (const ThreadLook& thread : look.threads) {
+    if (thread.wait.futex != 0) futexes.push_back(thread.wait.futex);
+  }
+  find_gloo_partner(native, futexes, look.groups);
   std::vector<const PythonFrames*> stacks;
   stacks.reserve(look.threads.size());
   for (const ThreadLook& thread : look.threads) stacks.push_back(&thread.frames);

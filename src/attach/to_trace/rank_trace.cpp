@@ -188,6 +188,7 @@ class RankTrace {
                          .signature = call.signature,
                          .step = call.step,
                          .bucket = call.bucket};
+    record.end.value = static_cast<std::uint32_t>(call.partner + 1);
     if (call.frames != nullptr) {
       const auto [known, is_new] = stacks_.try_emplace(call.frames.get());
       if (is_new) known->second = {draft_.site(*call.frames), draft_.text(function_of(*call.frames))};

@@ -16,7 +16,8 @@ struct GroupCall {
   std::uint64_t index = 0;     // of a collective
   bool is_on_device = false;
   bool is_finished = false;
-  std::uint64_t made_unix_time_ns = 0;  // these three are zero if they are not known
+  std::int32_t partner = trace::kNoPeer;  // a member with which this unfinished collective has exchanged data
+  std::uint64_t made_unix_time_ns = 0;    // these three are zero if they are not known
   Address thread_handle = 0;
   std::shared_ptr<const PythonFrames> frames;
 

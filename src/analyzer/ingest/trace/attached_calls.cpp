@@ -24,6 +24,20 @@ void complete(std::vector<Call*>& calls, Value trace::Signature::* field) {
   });
 }
 
+// A member that has got through the call is on the side of the one with which it has exchanged data.
+void take_roots_of_partners(const std::vector<Call*>& calls) {
+  std::map<MemberRank, std::set<std::int32_t>> roots;
+  for (const Call* call : calls) {
+    if (call->partner != trace::kNoPeer && call->signature.peer != trace::kNoPeer)
+      roots[MemberRank{call->partner}].insert(call->signature.peer);
+  }
+  for (Call* call : calls) {
+    const auto found = roots.find(call->member->place);
+    if (found != roots.end() && found->second.size() == 1 && call->signature.peer == trace::kNoPeer)
+      call->signature.peer = *found->second.begin();
+  }
+}
+
 }  // namespace
 
 void complete_attached_calls(Job& job) {
@@ -36,6 +50,7 @@ void complete_attached_calls(Job& job) {
   }
   std::set<const Call*> kept;
   for (auto& [position, calls] : by_position) {
+    take_roots_of_partners(calls);
     complete(calls, &trace::Signature::peer);
     complete(calls, &trace::Signature::count);
     complete(calls, &trace::Signature::type);

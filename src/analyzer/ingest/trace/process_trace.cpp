@@ -219,6 +219,8 @@ class ProcessReader {
                           : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
                                                    : channel->tag,
                    .stack = refs_.stack(record.site)}));
+      if (channel == nullptr && record.end.timeline == 0)
+        process_.calls.back().partner = static_cast<std::int32_t>(record.end.value - 1);
       place_in_training(process_.calls.back(), record);
       device.place(process_.calls.back(), *member, record);
     }
