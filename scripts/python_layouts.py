@@ -8,8 +8,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "src/interpose/torch/python"))
-from _whyhang_opcodes import list_opcodes
+sys.path.insert(0, str(Path(__file__).parents[1] / "src/interpose/python/modules"))
+from _whyhang_opcodes import describe_opcodes
 
 HAS_FRAME_OBJECTS = sys.version_info < (3, 11)
 FRAME_HEADER = "internal/pycore_interpframe_structs.h" if sys.version_info >= (3, 14) else "internal/pycore_frame.h"
@@ -33,7 +33,7 @@ def measure() -> list[str]:
 
 
 def main() -> None:
-    opcodes = "".join(f"{role}{kind}{direction + 1}{caches:x}" for role, kind, direction, caches in list_opcodes())
+    opcodes = "".join(f"{role}{kind}{direction + 1}{caches:x}" for role, kind, direction, caches in describe_opcodes())
     lines = "\n".join(f'     "{opcodes[start : start + 112]}"' for start in range(0, len(opcodes), 112))
     print(f"    {{{sys.version_info[1]}, {', '.join(measure())},\n{lines}}},")
 

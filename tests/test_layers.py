@@ -20,7 +20,8 @@ LAYERS = {
         ["trace", "inspect"],
         [
             *[["os"], ["recorder"], ["loader", "python"], ["calls"], ["watchdog"], ["lifecycle"]],
-            *[["kernels"], ["cuda", "sycl", "torch"], ["nccl"], ["nccl/profiler"], [""]],
+            *[["kernels", "replica"], ["cuda", "sycl", "torch", "paddle", "mpi"], ["nccl", "oneccl"]],
+            *[["nccl/profiler"], [""]],
         ],
     ),
     "analyzer": (

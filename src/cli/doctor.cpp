@@ -17,6 +17,7 @@
 
 #include "analyzer/ingest/trace/process_trace.h"
 #include "cli/options.h"
+#include "cli/selftest/checks.h"
 #include "doctor_probe_source.h"
 #include "monitor/watched_job.h"
 #include "report/page.h"
@@ -283,6 +284,27 @@ void print(std::string_view part, const Result& result) {
   if (!result.help.empty()) line("", "", "help: " + result.help);
 }
 
+// Each needs several ranks, so these are checks of the selftest.
+void print_other_libraries(const JobOptions& options) {
+  constexpr std::array<std::pair<const char*, std::string_view>, 3> kLibraries{
+      {{"mpi", "MPI"}, {"paddle", "Paddle"}, {"oneccl", "oneCCL"}}};
+  selftest::isolate_environment();
+  const selftest::Workspace workspace({});
+  selftest::JobRunner jobs(options.command, workspace);
+  const selftest::Libraries installed = selftest::find_libraries(jobs);
+  for (const auto& [library, name] : kLibraries) {
+    if (!installed.contains(library)) continue;
+    jobs.begin_check(library, options.timeout.value_or(kDoctorTimeout));
+    const auto [status, detail] = selftest::check_library(jobs, library);
+    const bool has_passed = status == selftest::Status::passed;
+    print(name, {has_passed                           ? kWorks
+                 : status == selftest::Status::failed ? kFails
+                                                      : kUntested,
+                 installed.at(library) + ": " + detail.substr(0, detail.find('\n')), "",
+                 has_passed ? "" : fmt::format("`whyhang selftest --only {} -- PYTHON` tells more", library)});
+  }
+}
+
 void print_bad_end(const Examination& seen) {
   if (seen.bad_end.empty()) return;
   const bool in_a_step = seen.has("trying") && !seen.has("finished");
@@ -311,6 +333,11 @@ int doctor(const JobOptions& options) {
       print("notice", {kLimited, std::string(seen.trace->text(notice.text))});
   }
   print_bad_end(seen);
+  try {
+    if (seen.has("python") && storage.status == kWorks && seen.has("finished")) print_other_libraries(options);
+  } catch (const selftest::Interruption& interruption) {
+    print("probe", {kFails, fmt::format("it was cut short by a signal ({})", strsignal(interruption.signal))});
+  }
 
   // A trace alone is enough only where the probe had nothing to communicate with.
   const bool had_backend = (seen.has("python") && !seen.has("no_pytorch")) || seen.has("nccl_ran");

@@ -41,11 +41,11 @@ WHYHANG_FIELDS(GroupEntry, name, description, ranks, site, world)
 WHYHANG_FIELDS(Waiting, waits, beats, longest_beats)
 WHYHANG_FIELDS(CommunicatorEntry, identity, alias, position, users, group, site, rank, size, backend, state,
                weak_identity, error, has_failed_call, device, waiting, graph_site, graph_call_site, has_live_graph,
-               has_unrecorded_waits, split_balance, closing_site)
-WHYHANG_FIELDS(CreationEntry, key, group, parent, site, function, rank, size, awaited, kind, progress, thread, ordinal,
-               id_count)
-WHYHANG_FIELDS(ChannelEntry, position, finished, communicator, peer, tag, operation, is_shared)
-WHYHANG_FIELDS(Wait, since_ns, index, subject, site, behind, has_timeout, kind, may_be_caught)
+               has_unrecorded_waits, split_balance, closing_site, world, name, backend_name)
+WHYHANG_FIELDS(CreationEntry, key, group, parent, site, function, rank, size, awaited, kind, progress, thread, backend,
+               ordinal, id_count)
+WHYHANG_FIELDS(ChannelEntry, position, finished, communicator, peer, tag, operation, is_shared, has_lost_count)
+WHYHANG_FIELDS(Wait, since_ns, index, subject, site, behind, has_timeout, kind, may_be_caught, needs_any, awaited_calls)
 WHYHANG_FIELDS(ThreadEntry, wait, first_failed_wait, name, id, slot, only_python_thread, is_reused, polled_wait,
                polled_ns)
 WHYHANG_FIELDS(Round, number, step, forward_site, backward_site, launched_buckets, review, marked_twice, second_mark,
@@ -72,7 +72,7 @@ WHYHANG_FIELDS(KernelCodeEntry, modified_unix_time_ns, path)
 WHYHANG_FIELDS(DistinctLaunchEntry, time_ns, stream, grid, block, shared_bytes, kernel, site, argument_bytes, arguments,
                device, subgroup_size)
 WHYHANG_FIELDS(LaunchEntry, time_ns, arguments, argument_bytes, grid, block, shared_bytes, argument_count, kernel, site,
-               number, alike, behind, is_behind_complete)
+               number, alike, behind, is_behind_complete, records_begun)
 WHYHANG_FIELDS(ExceptionEntry, first_order, latest_order, type, site, raises, uncaught, cause, device_error)
 WHYHANG_FIELDS(SampledLineEntry, file, line, samples)
 WHYHANG_FIELDS(StackEntry, checksum, sample, thread, task, holder, owner, is_awaited_at_exit, awaited, awaited_name,

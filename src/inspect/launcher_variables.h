@@ -25,15 +25,18 @@ void describe_launch(trace::Header& header, const ValueOf& value_of) {
     }
     return std::nullopt;
   };
-  header.rank = first_number({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}).value_or(trace::kNoRank);
-  header.world_size = first_number({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}).value_or(0);
+  header.rank = first_number({"PADDLE_TRAINER_ID", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"})
+                    .value_or(trace::kNoRank);
+  header.world_size =
+      first_number({"PADDLE_TRAINERS_NUM", "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"})
+          .value_or(0);
   header.attempt = first_number({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}).value_or(0);
   header.has_restarts_left = first_number({"TORCHELASTIC_RESTART_COUNT"}).value_or(0) <
                              first_number({"TORCHELASTIC_MAX_RESTARTS"}).value_or(0);
   // Only a hint at which processes belong together. MASTER_ADDR is left out: nodes may spell it differently.
   std::string name;
   for (const char* variable :
-       {"SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_PORT", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID"}) {
+       {"SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_PORT", "PMIX_NAMESPACE", "PADDLE_MASTER", "TORCHELASTIC_RUN_ID"}) {
     if (const std::string value(value_of(variable)); !value.empty())
       name += (name.empty() ? "" : " ") + (variable + ("=" + value));
   }

@@ -13,10 +13,11 @@ struct PurposefulFunction {
   std::string_view name;
   trace::Purpose purpose;
 };
-inline constexpr std::array<PurposefulFunction, 14> kPurposefulFunctions{{
+inline constexpr std::array<PurposefulFunction, 15> kPurposefulFunctions{{
     {"/nn/parallel/distributed.py", "_default_broadcast_coalesced", trace::Purpose::buffers},
     {"/distributed/utils.py", "_verify_param_shape_across_processes", trace::Purpose::model_check},
     {"/distributed/utils.py", "_sync_module_states", trace::Purpose::initial_state},
+    {"/paddle/distributed/parallel.py", "sync_params_buffers", trace::Purpose::initial_state},
     {"/_fsdp_param_group.py", "unshard", trace::Purpose::unshard},
     {"/_fsdp_param_group.py", "post_backward", trace::Purpose::reduce_shards},
     {"/fsdp/_flat_param.py", "_all_gather_flat_param", trace::Purpose::unshard},

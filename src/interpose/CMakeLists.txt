@@ -1,8 +1,13 @@
-embed_text(${CMAKE_CURRENT_BINARY_DIR}/python_modules.h
-             torch/python/_whyhang_outputs.py torch/python/_whyhang_graph.py torch/python/_whyhang_tracker.py
-             torch/python/_whyhang_modules.py torch/python/_whyhang_source.py torch/python/_whyhang_opcodes.py
-             torch/python/_whyhang_worlds.py torch/python/_whyhang_guard.py torch/python/_whyhang_wrappers.py
-             torch/python/_whyhang_patches.py torch/python/_whyhang_adapter.py)
+set(opcodes python/modules/_whyhang_opcodes.py)
+set(for_replicas ${opcodes} python/modules/_whyhang_guard.py python/modules/_whyhang_frames.py
+                 replica/python/_whyhang_graph.py replica/python/_whyhang_outputs.py replica/python/_whyhang_tracker.py
+                 replica/python/_whyhang_source.py)
+embed_text(${CMAKE_CURRENT_BINARY_DIR}/plain_modules.h VARIABLE kPlainModules ${opcodes})
+embed_text(${CMAKE_CURRENT_BINARY_DIR}/paddle_modules.h VARIABLE kPaddleModules ${for_replicas}
+           paddle/python/_whyhang_paddle_autograd.py paddle/python/_whyhang_paddle.py)
+embed_text(${CMAKE_CURRENT_BINARY_DIR}/torch_modules.h VARIABLE kTorchModules ${for_replicas}
+           torch/python/_whyhang_autograd.py torch/python/_whyhang_modules.py torch/python/_whyhang_worlds.py
+           torch/python/_whyhang_wrappers.py torch/python/_whyhang_patches.py torch/python/_whyhang_adapter.py)
 
 include(${PROJECT_SOURCE_DIR}/cmake/LlvmUnwind.cmake)
 
@@ -11,6 +16,11 @@ if(WHYHANG_SANITIZE)  # a sanitizer calls dlsym as it starts, before any code th
   list(FILTER sources EXCLUDE REGEX "/dlsym\\.cpp$")
 endif()
 add_library(whyhang_shim SHARED ${sources})
+set_target_properties(whyhang_shim PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(folder mpi paddle sycl)  # each as one unit, which compiles faster
+  file(GLOB files ${folder}/*.cpp)
+  set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 if(WHYHANG_SANITIZE)  # hooks pass the job's opaque types as void*
   target_compile_options(whyhang_shim PRIVATE -fno-sanitize=function)
 endif()
@@ -22,7 +32,7 @@ target_compile_options(whyhang_shim PRIVATE -ffunction-sections -fdata-sections)
 if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
   set_source_files_properties(calls/calls.cpp calls/channels.cpp python/frames.cpp python/stack.cpp calls/threads.cpp calls/training.cpp cuda/batch.cpp
                               cuda/dependencies.cpp cuda/driver.cpp cuda/event_markers.cpp cuda/timeline.cpp cuda/marker_method.cpp recorder/recorder.cpp nccl/communicators.cpp
-                              nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp torch/replica.cpp
+                              nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp replica/replica.cpp
                               PROPERTIES COMPILE_OPTIONS "-flto;-O3")
 endif()
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.

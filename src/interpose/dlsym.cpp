@@ -7,7 +7,9 @@
 #include <exception>
 
 #include "interpose/loader/hook.h"
+#include "interpose/mpi/hooks.h"
 #include "interpose/nccl/profiler/loading.h"
+#include "interpose/oneccl/hooks.h"
 
 namespace whyhang::interpose {
 namespace {
@@ -54,9 +56,20 @@ Answer answer_for_hook(Hook& hook, void* handle, const char* symbol, const void*
   return {hook.entry_for(found), nullptr};
 }
 
+// Null if the lookup is to be passed on.
+void* redirected_entry(Redirection& redirection, void* handle, const char* symbol, const void* caller) {
+  if (handle == RTLD_NEXT) return nullptr;
+  if (redirection.has_begun()) redirection.reach_new_objects();
+  if (!starts_with(symbol, redirection.prefix())) return nullptr;
+  void* found = handle == RTLD_DEFAULT ? find_in_scope_of(caller, symbol) : system_dlsym()(handle, symbol);
+  void* entry = redirection.entry_for(symbol, found);
+  return entry != found ? entry : nullptr;
+}
+
 }  // namespace
 
-// For an unrelated symbol this allocates nothing and calls nothing that another library might have replaced.
+// For an unrelated symbol this allocates nothing and calls nothing that another library might have replaced, unless the
+// process has started MPI or oneCCL.
 [[gnu::used]] Answer answer_dlsym(void* handle, const char* symbol, const void* caller) __asm__("whyhang_answer_dlsym");
 Answer answer_dlsym(void* handle, const char* symbol, const void* caller) {
   static constinit std::atomic<Dlsym*> known = nullptr;
@@ -71,6 +84,9 @@ Answer answer_dlsym(void* handle, const char* symbol, const void* caller) {
     }
     Hook* hook = Hook::named(symbol, hash);
     if (hook != nullptr) return answer_for_hook(*hook, handle, symbol, caller, next);
+    for (Redirection* redirection : {&mpi::redirection, &oneccl::redirection}) {
+      if (void* entry = redirected_entry(*redirection, handle, symbol, caller)) return {entry, nullptr};
+    }
   } catch (const std::exception&) {  // out of memory
     return {nullptr, next};
   }

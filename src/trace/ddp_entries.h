@@ -88,6 +88,7 @@ enum class Framework : std::uint8_t {
   lightning,
   lightning_spawn,
   lightning_fork,
+  paddle,
 };
 
 // The user's own code for a model. What a library wrote has no site here.

@@ -108,6 +108,7 @@ struct LaunchEntry {
   Ref alike;             // a distinct launch that differs at most in addresses, floats and the like
   Dependencies behind;   // the NCCL launches that its stream must pass first
   std::uint8_t is_behind_complete;
+  std::uint32_t records_begun;  // the lower half of the header's, for a launch of SYCL
 };
 
 static_assert(sizeof(TimelineEntry) == 48 && sizeof(ConnectionEntry) == 40 && sizeof(KernelEntry) == 12 &&

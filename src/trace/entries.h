@@ -45,7 +45,7 @@ struct FrameEntry {
   FrameKind kind;
 };
 
-// A Python frame of the user's code.
+// A Python frame of the user's code. In a program without Python, it is only an object file and an address in that.
 struct SiteEntry {
   static constexpr EntryKind kKind = EntryKind::site;
   Ref file;
@@ -141,6 +141,9 @@ struct CommunicatorEntry {
   std::uint8_t has_unrecorded_waits;  // kernels can wait for the other members, as through windows and signals
   std::uint32_t split_balance;  // hashes of each all_to_all's sent splits, less the expected: zero over all members
   Ref closing_site;
+  Ref world;         // without a group, the one within which its identity is unique
+  Ref name;          // text: what the program calls it, if it has no group
+  Ref backend_name;  // text, for Backend::c10d
 };
 
 enum class CreationKind : std::uint8_t {
@@ -165,25 +168,28 @@ struct CreationEntry {
   CreationKind kind;
   Progress progress;
   std::uint8_t thread;
+  Backend backend;         // of a communicator that is not NCCL's
   std::uint32_t ordinal;   // of one with a key: that n, from one
   std::uint32_t id_count;  // of a unique_id for a large group: so many members publish one each, spread evenly
 };
 
-// The sends to one peer, or the receives from one peer, with one tag. They pair first in, first out.
+// The sends to one peer, or the receives from one peer, with one tag. They pair first in, first out. MPI tells which
+// message a receive with a wildcard took, so that one is then counted in the channel of its peer and tag as well.
 struct ChannelEntry {
   static constexpr EntryKind kKind = EntryKind::channel;
   Position position;
-  std::uint64_t finished;  // Gloo only
+  std::uint64_t finished;  // where the host sees that
   Ref communicator;
   std::int32_t peer;  // kNoPeer receives from any source
   std::int32_t tag;
   Operation operation;
-  std::uint8_t is_shared;  // by all tags but 0 that have no channel of their own
+  std::uint8_t is_shared;       // by all positive tags that have no channel of their own
+  std::uint8_t has_lost_count;  // a call that it counts has turned out not to happen
 };
 
 enum class WaitKind : std::uint8_t {
   none,
-  call,      // for call `index` of the communicator or channel `subject`
+  call,      // for call `index` of the communicator or channel `subject`; without one, in a call that is not matched
   buckets,   // at the end of backward, for the launched buckets of the model `subject`
   creation,  // for the others in the creation `subject`
   enqueue,   // inside NCCL, with call `index` of `subject`; it may be connecting to the peers
@@ -202,10 +208,12 @@ struct Wait {
   std::uint64_t index;
   Ref subject;
   Ref site;
-  Dependencies behind;         // of a wait for the device
-  std::uint8_t has_timeout;    // of its own, so that the program may expect it to expire
-  WaitKind kind;               // stored last
-  std::uint8_t may_be_caught;  // its group has a short timeout, and the program has a handler around it
+  Dependencies behind;          // of a wait for the device
+  std::uint8_t has_timeout;     // of its own, so that the program may expect it to expire
+  WaitKind kind;                // stored last
+  std::uint8_t may_be_caught;   // its group has a short timeout, and the program has a handler around it
+  std::uint8_t needs_any;       // one of the `awaited_calls` is enough
+  std::uint32_t awaited_calls;  // if it is for several: how many records say Progress::awaited. It names the first
 };
 
 // Stands for threads that have ended and for those that found no free slot.
@@ -233,7 +241,7 @@ struct ThreadEntry {
 };
 
 static_assert(sizeof(SiteEntry) == 40 && sizeof(JumpEntry) == 20 && sizeof(WorldEntry) == 40 &&
-              sizeof(GroupEntry) == 20 && sizeof(CommunicatorEntry) == 96 && sizeof(CreationEntry) == 48 &&
+              sizeof(GroupEntry) == 20 && sizeof(CommunicatorEntry) == 104 && sizeof(CreationEntry) == 48 &&
               sizeof(ChannelEntry) == 32 && sizeof(ThreadEntry) == 224 && sizeof(FrameEntry) == 24);
 
 }  // namespace whyhang::trace

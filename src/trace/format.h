@@ -243,6 +243,7 @@ enum class Progress : std::uint8_t {
   finished,
   failed,
   rejected,  // for bad arguments, so it has no place in the order of calls
+  awaited,   // pending, and one of several for which a thread waits
 };
 
 inline constexpr std::uint8_t kNoSyncRecord = 1;

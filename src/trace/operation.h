@@ -17,7 +17,7 @@ namespace whyhang::trace {
   X(float32) X(float64) X(complex32) X(complex64) X(complex128) X(boolean) X(float8_e4m3fn) X(float8_e5m2)
 #define WHYHANG_REDUCTIONS(X) \
   X(unknown) X(SUM) X(AVG) X(PRODUCT) X(MIN) X(MAX) X(BAND) X(BOR) X(BXOR) X(PREMUL_SUM)
-#define WHYHANG_BACKENDS(X) X(unknown) X(gloo) X(nccl)
+#define WHYHANG_BACKENDS(X) X(unknown) X(gloo) X(nccl) X(mpi) X(oneccl) X(c10d)
 // clang-format on
 
 #define WHYHANG_ENUMERATOR(name) name,
@@ -37,6 +37,7 @@ WHYHANG_NAMED_ENUM(Backend, WHYHANG_BACKENDS)
 
 inline constexpr std::uint64_t kNoCount = ~std::uint64_t{0};
 inline constexpr std::int32_t kNoPeer = -1;
+inline constexpr std::int32_t kAnyTag = -1;
 
 // What every member of a communicator must pass alike to one collective. What may legally differ, such as the sizes
 // in an all_to_all, is left unknown.
@@ -78,9 +79,21 @@ constexpr std::uint64_t bytes_of(DataType type) {
   }
 }
 
+constexpr bool is_floating(DataType type) {
+  using enum DataType;
+  return type == float16 || type == bfloat16 || type == float32 || type == float64;
+}
+
 // What a send and its receive must have alike: their bytes, as far as the type tells.
 constexpr Signature size_of(const Signature& transfer) {
   return {.count = transfer.count * std::max<std::uint64_t>(bytes_of(transfer.type), 1)};
+}
+
+// MPI lets ranks describe the same bytes by different types.
+constexpr Signature in_bytes(Signature signature) {
+  if (signature.count != kNoCount) signature.count = size_of(signature).count;
+  signature.type = DataType::unknown;
+  return signature;
 }
 
 constexpr bool is_point_to_point(Operation operation) {

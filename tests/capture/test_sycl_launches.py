@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from compilers import build, built_once, dpcpp
+from backends import installed
+from compilers import build, built_once, dpcpp, tool
 from harness import SHIM, analyze, check, execute
 from sycl_sample import SAMPLE, assert_is_the_samples_fault, line_with, losses
 
@@ -68,6 +69,21 @@ def test_a_program_from_the_runtimes_cache_is_checked_too(broken, tmp_path):
     for _ in range(2):
         outcome = check(tmp_path, [broken, 13], "--barriers", SYCL_CACHE_PERSISTENT=1, SYCL_CACHE_DIR=tmp_path / "jit")
         assert_is_the_samples_fault(outcome)
+
+
+@pytest.mark.long
+def test_the_runtime_that_is_built_into_the_newest_libsycl_is_read(tmp_path):
+    folder = installed("newest-sycl")
+    bitcode = build(tool("clang"), PROGRAMS / "shift.cl", tmp_path / "shift.bc", "-c", "-emit-llvm", "--target=spir64", "-O1")
+    module = build(tool("llvm-spirv"), bitcode, tmp_path / "shift.spv")
+    flags = ["-std=c++17", "-w", f"-I{folder}/include", folder / "lib" / "libsycl.so.9", f"-Wl,-rpath,{folder}/lib"]
+    program = build("g++", PROGRAMS / "from_spirv.cpp", tmp_path / "program", *flags)
+    variables = {"OCL_ICD_FILENAMES": folder / "lib" / "libintelocl.so", "LD_LIBRARY_PATH": folder / "lib"}
+    outcome = check(tmp_path, [program, module, 128], "--barriers", **variables)
+    outcome.assert_healthy()
+    assert "result 1" in outcome.log
+    root = check(tmp_path, [program, module, 96], "--barriers", **variables).root
+    assert (root["code"], root["kernel"], root["witness"]["absent"]) == ("exit-before-barrier", "shift", 32)
 
 
 def on_stand_in(folder, release, version):

@@ -30,8 +30,8 @@ std::string describe_buckets(const Replica& replica) {
   if (first >= buckets.size()) return {};
   const std::size_t later = buckets.size() - first - 1;
   return fmt::format(
-      "DDP bucket {} ({} of {} ready) was never reduced{}", first, replica.ready_in(buckets[first]),
-      buckets[first].size(),
+      "{} bucket {} ({} of {} ready) was never reduced{}", terms_of(replica).wrapper, first,
+      replica.ready_in(buckets[first]), buckets[first].size(),
       later == 0 ? "" : fmt::format(", nor {} after it", later == 1 ? "the one" : fmt::format("the {}", later)));
 }
 
@@ -262,7 +262,7 @@ void conclude(Finding& finding, const DdpFault& fault, const Model& culprits) {
                 std::ranges::any_of(culprits, [](const Replica* replica) { return replica->process->ended_well(); }));
   if (!buckets.empty()) {
     finding.details.push_back("and " + buckets +
-                              (refused                          ? ", so DDP refused the next forward"
+                              (refused ? fmt::format(", so {} refused the next forward", terms_of(first).wrapper)
                                : has_gone && first.replicas > 1 ? ", so the replicas ended with different gradients"
                                                                 : ""));
   }

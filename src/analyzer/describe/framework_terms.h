@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "trace/ddp_entries.h"
+#include "analyzer/model/replica.h"
 
 namespace whyhang {
 
@@ -12,6 +12,10 @@ struct FrameworkTerms {
   std::string_view stop_finding_unused;
   std::string_view wrapping;         // after "before"
   std::string_view own_collectives;  // advice where its loop makes different calls on different ranks
+  std::string_view wrapper = "DDP";
+  std::string_view freezing = "call requires_grad_(False) on";
+  std::string_view no_grad = "torch.no_grad()";
+  bool has_join = true;
 };
 
 constexpr FrameworkTerms terms_of(trace::Framework framework) {
@@ -35,8 +39,18 @@ constexpr FrameworkTerms terms_of(trace::Framework framework) {
     case trace::Framework::lightning_fork:
       return {"strategy=\"ddp_fork_find_unused_parameters_true\" to Trainer", kPlainStrategy, "trainer.fit()",
               kOnLogging};
+    case trace::Framework::paddle:
+      return {.find_unused = "find_unused_parameters=True to paddle.DataParallel",
+              .stop_finding_unused = "drop find_unused_parameters=True",
+              .wrapping = "wrapping the model in paddle.DataParallel",
+              .wrapper = "DataParallel",
+              .freezing = "set stop_gradient = True on",
+              .no_grad = "paddle.no_grad()",
+              .has_join = false};
     default: return {"find_unused_parameters=True", "drop find_unused_parameters=True", "wrapping the model in DDP"};
   }
 }
+
+inline FrameworkTerms terms_of(const Replica& replica) { return terms_of(replica.source.framework); }
 
 }  // namespace whyhang

@@ -8,6 +8,8 @@
 #include <span>
 #include <tuple>
 
+#include "analyzer/describe/framework_terms.h"
+
 namespace whyhang {
 namespace {
 
@@ -40,13 +42,15 @@ std::string name_phase_of_checkpoint(const Call& call) {
 
 std::string name_purpose(const Call& call) {
   if (call.replayed && call.channel == nullptr) return " in a CUDA graph";
+  const std::deque<Replica>& replicas = call.member->process->replicas;
+  const std::string_view wrapper = replicas.empty() ? "DDP" : terms_of(replicas.front()).wrapper;
   switch (call.purpose) {
     case trace::Purpose::bucket: return fmt::format(" of bucket {}", call.bucket);
-    case trace::Purpose::used_parameter_map: return " of DDP's map of used parameters";
+    case trace::Purpose::used_parameter_map: return fmt::format(" of {}'s map of used parameters", wrapper);
     case trace::Purpose::bucket_rebuild: return " of DDP's new bucket order";
     case trace::Purpose::buffers: return " of DDP's buffers";
     case trace::Purpose::model_check: return " of DDP's check of the models";
-    case trace::Purpose::initial_state: return " of DDP's initial state";
+    case trace::Purpose::initial_state: return fmt::format(" of {}'s initial state", wrapper);
     case trace::Purpose::unshard:
       return fmt::format(" of the parameters of {}", call.module == nullptr ? "an FSDP module" : *call.module);
     case trace::Purpose::reduce_shards:
@@ -95,7 +99,9 @@ std::string name_place(trace::PipelinePlace place) {
                      place.pass == trace::Pass::forward ? "forward" : "backward", place.microbatch);
 }
 
-std::string name_site(const Site& site) { return fmt::format("{}:{}", base_name(site.file), site.line); }
+std::string name_site(const Site& site) {
+  return site.line == 0 ? std::string(base_name(site.file)) : fmt::format("{}:{}", base_name(site.file), site.line);
+}
 
 std::string name_call(const Participant& participant) {
   if (participant.call != nullptr)
@@ -113,12 +119,14 @@ std::string name_call(const Participant& participant) {
     if (creation != nullptr && creation->is_built_by_hand()) return "the constructor of a Gloo group";
     if (creation == nullptr || creation->function.empty()) return "the creation of a communicator";
     const bool is_lazy = creation->kind != trace::CreationKind::group && !creation->function.starts_with("nccl") &&
-                         !creation->function.ends_with("_group");
-    return fmt::format("{}{}", is_lazy ? "NCCL's set-up for the first " : "", creation->function);
+                         !creation->function.starts_with("oneccl") && !creation->function.ends_with("_group");
+    if (!is_lazy) return std::string(creation->function);
+    return fmt::format("{}'s set-up for the first {}", creation->backend == trace::Backend::oneccl ? "oneCCL" : "NCCL",
+                       creation->function);
   }
   if (wait == trace::WaitKind::buckets) return "the reduction of DDP's buckets";
-  return participant.process->is_attached() ? "a call that is not seen from outside"
-                                            : "a call that is too old for the trace";
+  if (participant.process->is_attached()) return "a call that is not seen from outside";
+  return participant.member == nullptr ? "a call that whyhang does not match" : "a call that is too old for the trace";
 }
 
 std::string name_group_of(const Participant& participant) {

@@ -97,9 +97,19 @@ std::optional<Root> find_first_mismatch(const Communicator& communicator, const 
   return first == kNever ? unequal : std::optional(root_at(communicator, kind, first));
 }
 
+// Bytes stand for any type, and a sign makes no difference.
+bool agree_in_bytes(const trace::Signature& left, const trace::Signature& right) {
+  const bool has_types = bytes_of(left.type) > 1 && bytes_of(right.type) > 1;
+  return in_bytes(left) == in_bytes(right) &&
+         (!has_types || (left.count == right.count && is_floating(left.type) == is_floating(right.type)));
+}
+
 }  // namespace
 
 bool calls_agree(const Call& left, const Call& right) {
+  const BackendTraits& traits = left.member->communicator->traits();
+  if (traits.functions_must_agree && left.function != right.function) return false;
+  if (traits.compares_bytes) return agree_in_bytes(left.signature, right.signature);
   // Over NCCL a barrier is an all_reduce of one number, and only the Python function tells them apart.
   const bool functions_known = !left.function.empty() && !right.function.empty();
   const bool reduce_other_parameters = left.missing != right.missing && left.missing != nullptr &&

@@ -141,10 +141,11 @@ class RootFinder {
     while (std::erase_if(unexplained_, [&](NodeId sink) { return join_root_of_its_launch(sink); }) > 0) {
     }
     std::vector<NodeId> without_meeting;
+    const bool has_a_cause = !roots_.empty();
     for (const NodeId sink : unexplained_) {
       if (kind(sink) == Kind::meeting) {
         add_unexplained(sources_of({sink}));
-      } else if (open_[sink]) {
+      } else if (open_[sink] && !(has_a_cause && is_in_an_unmatched_call(participant(sink)))) {
         without_meeting.push_back(sink);
       }
     }
@@ -161,6 +162,12 @@ class RootFinder {
     return std::ranges::any_of(roots_, [&](const Root& root) {
       return std::ranges::count(root.callers, &process, &Participant::process) != 0;
     });
+  }
+
+  // It may well wait for the ranks of another root.
+  static bool is_in_an_unmatched_call(const Participant& participant) {
+    return participant.wait != nullptr && participant.wait->kind == trace::WaitKind::call &&
+           participant.member == nullptr;
   }
 
   static bool is_busy_device(const Participant& participant) {

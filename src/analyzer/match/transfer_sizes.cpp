@@ -11,11 +11,6 @@
 namespace whyhang {
 namespace {
 
-bool is_floating(trace::DataType type) {
-  using enum trace::DataType;
-  return type == float16 || type == bfloat16 || type == float32 || type == float64;
-}
-
 // A program may send a tensor's bytes under another type, but never means one kind of float as another.
 bool sizes_differ(const trace::Signature& sent, const trace::Signature& received) {
   if (sent.count == trace::kNoCount || received.count == trace::kNoCount) return false;
@@ -63,6 +58,7 @@ bool is_sure_pair(const Call& send, const Call& receive) {
 
 // Which send a receive from any source took is not recorded, so nothing with its tag can be paired.
 std::vector<std::pair<const Member*, const Channel*>> list_paired_sends(const Communicator& communicator) {
+  if (communicator.traits().tells_what_wildcards_took) return {};
   std::set<std::pair<MemberRank, std::int32_t>> takes_any;
   for (const Member* member : communicator.members) {
     for (const Channel& channel : member->channels) {
@@ -72,7 +68,7 @@ std::vector<std::pair<const Member*, const Channel*>> list_paired_sends(const Co
   std::vector<std::pair<const Member*, const Channel*>> sends;
   for (const Member* member : communicator.members) {
     for (const Channel& channel : member->channels) {
-      if (channel.operation == trace::Operation::send && channel.peer &&
+      if (channel.operation == trace::Operation::send && channel.peer && !channel.has_lost_count &&
           !takes_any.contains({*channel.peer, channel.tag}))
         sends.emplace_back(member, &channel);
     }

@@ -29,13 +29,78 @@ std::optional<std::vector<const Member*>> awaited_by_any_source(const Member& me
   return peers;
 }
 
+bool may_take(const Channel& receives, MemberRank sender, std::int32_t tag) {
+  return receives.operation == Operation::recv && receives.peer.value_or(sender) == sender &&
+         (receives.tag == trace::kAnyTag || receives.tag == tag || receives.shared_digest);
+}
+
+// Channels that were split off a shared one repeat its calls.
+bool counts_first_hand(const Channel& channel) { return channel.shared_digest || channel.sizes; }
+
+// Whether the sender has posted a message that a receive with a wildcard could take, and that none has been seen to
+// take.
+bool has_message_for(const Member& receiver, const Channel& wildcard, const Member& sender) {
+  std::uint64_t sent = 0;
+  bool has_shared = false;
+  bool has_message = false;
+  for (const Channel& sends : sender.channels) {
+    if (sends.operation != Operation::send || sends.peer != receiver.place || !counts_first_hand(sends)) continue;
+    sent += sends.posted;
+    has_shared = has_shared || sends.shared_digest;
+    const Channel& receives = channel_of(receiver, Operation::recv, sender.place, sends.tag);
+    has_message = has_message || (may_take(wildcard, sender.place, sends.tag) &&
+                                  (sends.posted > receives.finished || receives.has_lost_count));
+  }
+  std::uint64_t taken = 0;
+  for (const Channel& receives : receiver.channels) {
+    if (receives.operation != Operation::recv || receives.peer != sender.place || receives.has_wildcard() ||
+        !counts_first_hand(receives))
+      continue;
+    taken += receives.has_lost_count ? 0 : receives.finished;
+    has_shared = has_shared || receives.shared_digest;
+  }
+  return has_shared ? sent > taken : has_message;
+}
+
+std::optional<std::vector<const Member*>> awaited_by_wildcard(const Member& member, const Channel& channel) {
+  const Communicator& communicator = *member.communicator;
+  if (channel.peer ? communicator.member_at(*channel.peer) == nullptr : !communicator.has_all_members())
+    return std::nullopt;
+  std::vector<const Member*> peers;
+  for (const Member* peer : communicator.members) {
+    if (channel.peer.value_or(peer->place) != peer->place) continue;
+    if (has_message_for(member, channel, *peer)) return std::vector<const Member*>{};
+    if (peer != &member || channel.peer) peers.push_back(peer);
+  }
+  return peers;
+}
+
+// A receive with a wildcard that has ended counts as one of its peer and tag, so only the open ones are in doubt.
+bool lacks_counterpart(const Member& member, const Channel& channel, std::uint64_t index, const Member& peer) {
+  const bool is_send = channel.operation == Operation::send;
+  std::uint64_t open_wildcards = 0;
+  for (const Channel& receives : peer.channels) {
+    const bool fits = may_take(receives, member.place, channel.shared_digest ? receives.tag : channel.tag);
+    if (is_send && receives.has_wildcard() && fits)
+      open_wildcards += receives.posted - std::min(receives.posted, receives.finished);
+  }
+  if (channel.pairing != Pairing::by_index) return channel.pairing == Pairing::unmet && open_wildcards == 0;
+  const std::uint64_t counterparts = counterpart_of(member, channel)->posted + open_wildcards;
+  return counterparts <= (is_send ? index : std::max(index, channel.finished));
+}
+
 }  // namespace
 
 std::optional<std::vector<const Member*>> awaited_peers(const Member& member, const Channel& channel,
                                                         std::uint64_t index) {
+  const bool counts_wildcards = member.communicator->traits().tells_what_wildcards_took;
+  if (channel.has_lost_count) return std::vector<const Member*>{};
+  if (counts_wildcards && channel.has_wildcard()) return awaited_by_wildcard(member, channel);
   if (!channel.peer) return awaited_by_any_source(member, channel, index);
   const Member* peer = member.communicator->member_at(*channel.peer);
   if (peer == nullptr) return std::nullopt;
+  if (counts_wildcards)
+    return lacks_counterpart(member, channel, index, *peer) ? std::vector{peer} : std::vector<const Member*>{};
   if (channel.pairing != Pairing::by_index)
     return channel.pairing == Pairing::unmet ? std::vector{peer} : std::vector<const Member*>{};
   const std::uint64_t counterparts = channel.operation == Operation::recv

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <ranges>
 
 #include "analyzer/match/transfers.h"
 #include "analyzer/model/recovery.h"
@@ -147,6 +148,8 @@ void WaitGraph::add_thread(const Process& process, const Thread& thread) {
   } else if (wait.kind == trace::WaitKind::enqueue && participant.member != nullptr &&
              !participant.member->head.calls.empty()) {
     await_device(node, {participant.member}, false);  // the queue of launches is full
+  } else if (!wait.calls.empty()) {
+    await_several(node, wait);
   } else if (participant.member != nullptr) {
     const bool unfinished = participant.call == nullptr || participant.call->progress != trace::Progress::finished;
     await(node, *participant.member, wait.channel, participant.call != nullptr ? participant.call->index() : wait.index,
@@ -154,6 +157,27 @@ void WaitGraph::add_thread(const Process& process, const Thread& thread) {
               unfinished);
   }
   waiters_[&process].push_back({node, thread.slot});
+}
+
+// Of a wait for all, only the calls that lack somebody count, and it shows in the first of them.
+void WaitGraph::await_several(NodeId waiter, const Wait& wait) {
+  const auto lacks_somebody = [&](const Call* call) {
+    if (call->channel == nullptr) return call->index() >= first_unmet_[call->member->communicator];
+    return !awaited_peers(*call->member, *call->channel, call->index()).value_or(std::vector<const Member*>{}).empty();
+  };
+  std::vector<const Call*> calls;
+  std::ranges::copy_if(wait.calls, std::back_inserter(calls),
+                       [&](const Call* call) { return wait.needs_any || lacks_somebody(call); });
+  if (calls.empty()) calls.push_back(wait.calls.front());
+  Node whole{wait.needs_any ? Needs::any : Needs::all, {}};
+  for (const Call* call : std::views::reverse(calls)) {
+    meanings_[waiter].participant.member = call->member;
+    meanings_[waiter].participant.call = call;
+    await(waiter, *call->member, call->channel, call->index(), wait.lasting && !wait.has_timeout);
+    if (nodes_[waiter].needs == Needs::nothing) whole.needs = Needs::nothing;
+    whole.edges.push_back(nodes_[waiter].edges.front());
+  }
+  nodes_[waiter] = std::move(whole);
 }
 
 // NCCL starts a launch only when all its streams have reached it.
@@ -299,7 +323,8 @@ NodeId WaitGraph::issuer_of(const Member& member) {
 // come from any Python thread, and only a process with a single one is sure to be blocked.
 void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
   const Process& process = *member.process;
-  if (process.ended_well()) {
+  const bool has_closed = member.state == trace::CommunicatorState::closed && process.life != Life::exited;
+  if (process.ended_well() || (has_closed && member.communicator->traits().close_is_final)) {
     nodes_[issuer].needs = Needs::impossible;
     return;
   }

@@ -45,6 +45,7 @@ class WaitGraph {
   void add_waiters(const Process& process);
   void add_thread(const Process& process, const Thread& thread);
   void add_open_calls(const Member& member);
+  void await_several(NodeId waiter, const Wait& wait);
   void add_head(const Member& member);
   void await_device(NodeId waiter, const Predecessors& behind, bool is_blocked);
   void await_teardown(NodeId waiter, const Member& member, trace::WaitKind kind);

@@ -47,6 +47,7 @@ struct Creation {
   std::uint32_t ordinal = 0;  // among the process's with this key, of which the trace may have dropped some
   std::uint32_t id_count = 0;
   std::uint8_t thread = 0;
+  trace::Backend backend{};  // of a communicator
 
   // Its key, and how often that was used before, say which attempts of other ranks it meets.
   bool is_keyed() const {

@@ -113,6 +113,9 @@ struct Channel {
   std::optional<std::uint32_t> shared_digest;  // of one that counts many tags together
   Pairing pairing{};
   std::optional<trace::Position> sizes;  // the count and digest of all its calls, if the trace has them
+  bool has_lost_count = false;
+
+  bool has_wildcard() const { return operation == trace::Operation::recv && (!peer || tag == trace::kAnyTag); }
 };
 
 class Channels {
@@ -191,7 +194,7 @@ struct Communicator {
   std::vector<const Member*> members;  // those with a trace, by place
   // One that is still being formed has a single call, which is to join it. Its members are all who must.
   bool is_forming = false;
-  std::string other_backend;  // as a dump or a log names one that is not recorded
+  std::string other_backend;  // the name of one that has no traits of its own
 
   const BackendTraits& traits() const { return traits_of(backend); }
   std::string_view backend_name() const { return other_backend.empty() ? name_of(backend) : other_backend; }
@@ -215,8 +218,10 @@ struct Wait {
   bool failed = false;
   Predecessors behind;
   const Creation* creation = nullptr;
-  bool may_be_caught = false;  // see trace::Wait
-  bool in_background = false;  // as for a Call; it has lasted only while the main thread may have needed it
+  bool may_be_caught = false;      // see trace::Wait
+  bool in_background = false;      // as for a Call; it has lasted only while the main thread may have needed it
+  std::vector<const Call*> calls;  // if it is for several
+  bool needs_any = false;          // of those
 };
 
 struct Thread {

@@ -41,6 +41,7 @@ struct KernelLaunch {
   // Of the oldest unfinished launch.
   double unfinished_seconds = 0;  // since it was made and since its stream last finished anything
   bool is_first_of_its_kind = false;
+  std::uint64_t calls_before = 0;  // for SYCL, the order of the process's last call before it
   bool is_clear_of_calls = false;  // it is known to come after no unfinished NCCL call
 };
 

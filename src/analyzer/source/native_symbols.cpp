@@ -5,8 +5,10 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "analyzer/source/source_lines.h"
@@ -25,21 +27,37 @@ std::string without_arguments(const char* symbol) {
 
 class ObjectFile {
  public:
-  ObjectFile(const std::string& path, const Job& job) {
-    if (session_ && is_unchanged_file(path, job.started_unix_time_ns)) {
+  ObjectFile(const std::string& path, std::uint64_t started_unix_time_ns) {
+    if (session_ && is_unchanged_file(path, started_unix_time_ns)) {
       module_ = dwfl_report_elf(session_.get(), path.c_str(), path.c_str(), -1, 0, true);
       dwfl_report_end(session_.get(), nullptr, nullptr);
     }
   }
 
+  struct Line {
+    std::string function;
+    std::string file;
+    int number = 0;
+  };
+
+  Line line_at(std::uint64_t address) const {
+    const char* symbol = module_ == nullptr ? nullptr : dwfl_module_addrname(module_, address);
+    if (symbol == nullptr) return {};
+    Line line{without_arguments(symbol)};
+    Dwfl_Line* row = dwfl_module_getsrc(module_, address);
+    const char* source =
+        row == nullptr ? nullptr : dwfl_lineinfo(row, nullptr, &line.number, nullptr, nullptr, nullptr);
+    const char* folder = source == nullptr ? nullptr : dwfl_line_comp_dir(row);
+    if (source != nullptr)
+      line.file = (std::filesystem::path(folder == nullptr ? "" : folder) / source).lexically_normal();
+    return line;
+  }
+
   std::string name(const Frame& frame) const {
-    const char* symbol = module_ == nullptr ? nullptr : dwfl_module_addrname(module_, frame.position);
-    if (symbol == nullptr) return fmt::format("{}+{:#x}", base_name(frame.file), frame.position);
-    int line = 0;
-    Dwfl_Line* row = dwfl_module_getsrc(module_, frame.position);
-    const char* source = row == nullptr ? nullptr : dwfl_lineinfo(row, nullptr, &line, nullptr, nullptr, nullptr);
-    return source == nullptr ? fmt::format("{} ({})", without_arguments(symbol), base_name(frame.file))
-                             : fmt::format("{} ({}:{})", without_arguments(symbol), base_name(source), line);
+    const Line line = line_at(frame.position);
+    if (line.function.empty()) return fmt::format("{}+{:#x}", base_name(frame.file), frame.position);
+    return line.file.empty() ? fmt::format("{} ({})", line.function, base_name(frame.file))
+                             : fmt::format("{} ({}:{})", line.function, base_name(line.file), line.number);
   }
 
  private:
@@ -63,13 +81,30 @@ std::string demangle(const std::string& symbol) {
   return name ? name.get() : symbol;
 }
 
+// All ranks have the same sites, and a watcher reads them again and again.
+const Site* find_native_site(std::string_view object, std::uint64_t address, std::uint64_t started_unix_time_ns,
+                             Job& job) {
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, std::filesystem::file_time_type>, ObjectFile> files;
+  const std::string path(object);
+  ObjectFile::Line line;
+  if (std::error_code error; is_unchanged_file(path, started_unix_time_ns)) {
+    const std::scoped_lock lock(mutex);
+    const auto known =
+        files.try_emplace({path, std::filesystem::last_write_time(path, error)}, path, started_unix_time_ns);
+    line = known.first->second.line_at(address);
+  }
+  if (line.file.empty()) line = {line.function, fmt::format("{}+{:#x}", object, address)};
+  return job.keep(Site{job.keep(line.file), job.keep(line.function), static_cast<std::uint32_t>(line.number)});
+}
+
 std::vector<std::string> name_native_frames(const Stack& stack, const Job& job) {
   std::map<std::string_view, ObjectFile> files;
   std::vector<std::string> names;
   for (const Frame& frame : stack.frames) {
     if (frame.kind == trace::FrameKind::native)
-      names.push_back(
-          files.try_emplace(frame.file, job.root_folder + std::string(frame.file), job).first->second.name(frame));
+      names.push_back(files.try_emplace(frame.file, job.root_folder + std::string(frame.file), job.started_unix_time_ns)
+                          .first->second.name(frame));
   }
   return names;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/model/words.h"
+#include "cli/selftest/selftest.h"
 
 namespace whyhang::cli::selftest {
 namespace {
@@ -39,7 +40,23 @@ auto costs_under(const CostLimit& limit) {
   return [=](Session& session) { return check_cost(session, limit); };
 }
 
+Check of_library(const char* name) {
+  const auto run = [=](Session& session) {
+    const Libraries& libraries = session.machine.libraries;
+    if (!libraries.contains(name)) return skipped("this Python does not have it");
+    Result result = check_library(session.jobs, name);
+    result.detail = libraries.at(name) + ": " + result.detail;
+    return result;
+  };
+  return {name, runs_anywhere, run, true};
+}
+
 }  // namespace
+
+Libraries find_libraries(JobRunner& jobs) {
+  jobs.begin_check("libraries", kTimeForACheck);
+  return jobs.run({.arguments = {"list"}}).facts.front();
+}
 
 bool Machine::is_emulated() const { return has_cuda() && devices.front() == "CPU emulator (not a GPU)"; }
 
@@ -98,6 +115,7 @@ std::span<const Check> all_checks() {
       {"missing-replay", needs_cuda,
        finds({.function = "missing_replay", .code = Code::collective_mismatch, .may_not_hang = true})},
       {"absent-rank", runs_anywhere, finds({.function = "absent_rank", .code = Code::rank_stuck, .is_stall = true})},
+      of_library("mpi"), of_library("paddle"), of_library("oneccl"),
       {"stuck-kernel", needs_cuda,
        finds({.function = "stuck_kernel", .code = Code::device_stall, .is_stall = true, .flag = "--kernels",
               .kernel = "spin_kernel"})},

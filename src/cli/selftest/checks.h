@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,10 @@
 #include "cli/selftest/job_runner.h"
 
 namespace whyhang::cli::selftest {
+
+// Those of "pytorch", "mpi", "paddle" and "oneccl" that the Python has, each with what it is.
+using Libraries = std::map<std::string, std::string, std::less<>>;
+Libraries find_libraries(JobRunner& jobs);
 
 // What is not there is empty.
 struct Machine {
@@ -24,6 +29,7 @@ struct Machine {
   std::string why_no_gpu;
   std::string why_no_fsdp2;
   std::string problem;  // if it could not be examined
+  Libraries libraries;
 
   bool has_cuda() const { return !devices.empty(); }
   bool is_emulated() const;
@@ -67,6 +73,7 @@ struct Check {
   std::string_view name;
   std::string (*obstacle)(const Machine&);  // why it is skipped, or nothing
   std::function<Result(Session&)> run;
+  bool is_of_a_library = false;  // other than PyTorch, and named after it
 };
 
 std::span<const Check> all_checks();
@@ -91,6 +98,8 @@ struct Fault {
 };
 
 Result check_verdict(Session& session, const Fault& fault);
+// A healthy job over that library is clean, and a faulty one gets its verdict.
+Result check_library(JobRunner& jobs, const std::string& library);
 Result check_markers(Session& session);
 
 // It is too high only if it passes both limits, since a fixed cost is a large share of next to nothing.

@@ -55,6 +55,7 @@ void read_results(const JobRequest& job, Outcome& outcome) {
 // clang-format off
 constexpr std::array kDroppedVariables{
     "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "SLURM_", "OMPI_", "PMI",
+    "PADDLE_",
     "NCCL_", "GLOO_", "TORCH_NCCL_", "TORCH_GLOO_", "TORCH_FR_", "TORCH_DIST", "KINETO_", "PYTORCH_NO_CUDA_MEMORY",
     "CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DISABLE_PTX_JIT", "CUDA_FORCE_PTX_JIT",
     "PYTHONSAFEPATH", "PYTHONINSPECT", "PYTHONWARNINGS", "PYTHONOPTIMIZE"};
@@ -137,10 +138,9 @@ std::string tail_of(const std::filesystem::path& log) {
   return tail;
 }
 
-JobRunner::JobRunner(std::vector<std::string> python, const Workspace& workspace, std::chrono::seconds time_to_import)
-    : python_(std::move(python)), workspace_(workspace) {
+void JobRunner::import_pytorch(std::chrono::seconds time_to_import) {
   const Clock::time_point started = Clock::now();
-  recorded_ = start_server("recorded", preloading(workspace.path() / "traces"));
+  recorded_ = start_server("recorded", preloading(workspace_.path() / "traces"));
   plain_ = start_server("plain", {});
   await_import(plain_, time_to_import, started);
   if (!plain_.problem.empty()) {
@@ -192,6 +192,12 @@ std::vector<std::string> JobRunner::command_for(const JobRequest& job, const fs:
     command.emplace_back("--");
   }
   command.insert(command.end(), python_.begin(), python_.end());
+  if (!job.arguments.empty()) {
+    command.push_back(workspace_.path() / "library_jobs.py");
+    command.insert(command.end(), job.arguments.begin(), job.arguments.end());
+    command.push_back(folder);
+    return command;
+  }
   command.insert(command.end(),
                  {workspace_.path() / "job_request.py", folder, (job.is_recorded ? recorded_ : plain_).folder});
   return command;
@@ -211,7 +217,8 @@ std::string JobRunner::await_end(pid_t command, const Server& server) {
 Outcome JobRunner::run(const JobRequest& job) {
   const std::string name = fmt::format("{}-{}", check_, folders_.size() + 1);
   Outcome outcome{.folder = folders_.emplace_back(workspace_.results() / name), .rank_to_quote = job.ranks - 1};
-  const Server& server = job.is_recorded ? recorded_ : plain_;
+  const Server none{workspace_.path()};
+  const Server& server = !job.arguments.empty() ? none : job.is_recorded ? recorded_ : plain_;
   if (seconds_left() <= 0) outcome.failure = "there was no time left to start it";
   if (!server.problem.empty())
     outcome.failure = "with the library preloaded, Python " + server.problem + tail_of(server.log);

@@ -45,6 +45,7 @@ struct JobRequest {
   int ranks = 1;
   int devices = 0;  // none means Gloo
   Variables environment;
+  std::vector<std::string> arguments;  // for library_jobs.py, which starts its own ranks, instead of a function
 
   bool is_recorded = false;  // it then runs under `whyhang check`, with the options below
   int stall_timeout = 40;
@@ -57,8 +58,11 @@ void isolate_environment();
 
 class JobRunner {
  public:
-  // Throws UsageError if that Python cannot import PyTorch.
-  JobRunner(std::vector<std::string> python, const Workspace& workspace, std::chrono::seconds time_to_import);
+  JobRunner(std::vector<std::string> python, const Workspace& workspace)
+      : python_(std::move(python)), workspace_(workspace) {}
+
+  // For the jobs that are functions. Throws UsageError if that Python cannot.
+  void import_pytorch(std::chrono::seconds time_to_import);
 
   // The jobs from now on share that time, and their folders take the name.
   void begin_check(std::string_view name, double seconds);

@@ -107,9 +107,12 @@ constexpr int kExitCodeOfSignals = 128;
 
 void tell(const std::string& progress) { std::cerr << printable("selftest: " + progress) << '\n'; }
 
-std::vector<Check> choose_checks(const std::vector<std::string>& only) {
+std::vector<Check> choose_checks(const std::vector<std::string>& only, const Machine& machine) {
   std::vector<Check> chosen(all_checks().begin(), all_checks().end());
-  std::erase_if(chosen, [&](const Check& check) { return !only.empty() && std::ranges::count(only, check.name) == 0; });
+  std::erase_if(chosen, [&](const Check& check) {
+    return only.empty() ? check.is_of_a_library && !machine.libraries.contains(check.name)
+                        : std::ranges::count(only, check.name) == 0;
+  });
   return chosen;
 }
 
@@ -123,6 +126,7 @@ double time_for_first_of(std::span<const Check> checks, const Machine& machine, 
 
 Result run_check(const Check& check, Session& session, double seconds) {
   if (!session.machine.problem.empty()) return failed(session.machine.problem);
+  if (session.machine.pytorch.empty() && !check.is_of_a_library) return skipped("this Python has no PyTorch");
   if (const std::string obstacle = check.obstacle(session.machine); !obstacle.empty()) return skipped(obstacle);
   if (seconds <= 0) return failed("it was not reached within five minutes; run it with --only");
   session.jobs.begin_check(check.name, seconds);
@@ -139,12 +143,17 @@ void run_checks(const Options& options, const std::vector<std::string>& python, 
   const Clock::time_point end_of_all = Clock::now() + kTimeForAllChecks;
   const Workspace workspace(options.directory);
   if (!options.directory.empty()) tell("traces and logs go to " + workspace.results().string());
-  tell("importing PyTorch");
-  JobRunner jobs(python, workspace, kTimeToImportPyTorch);
-  jobs.begin_check("machine", kTimeForACheck);
-  summary.machine = examine_machine(jobs);
+  JobRunner jobs(python, workspace);
+  Libraries libraries = find_libraries(jobs);
+  if (libraries.empty() || libraries.contains("pytorch")) {
+    tell("importing PyTorch");
+    jobs.import_pytorch(kTimeToImportPyTorch);
+    jobs.begin_check("machine", kTimeForACheck);
+    summary.machine = examine_machine(jobs);
+  }
+  summary.machine.libraries = std::move(libraries);
   Session session{jobs, summary.machine};
-  const std::vector<Check> checks = choose_checks(options.only);
+  const std::vector<Check> checks = choose_checks(options.only, summary.machine);
   for (const Check& check : checks) {
     const Clock::time_point started = Clock::now();
     const double time = time_for_first_of(std::span(checks).subspan(summary.rows.size()), summary.machine, end_of_all);
@@ -172,7 +181,7 @@ int run(const Options& options, std::vector<std::string> python) {
     run_checks(options, python, summary);
   } catch (const Interruption& interruption) {
     signal = interruption.signal;
-    const std::vector<Check> checks = choose_checks(options.only);
+    const std::vector<Check> checks = choose_checks(options.only, summary.machine);
     for (const Check& check : std::span(checks).subspan(summary.rows.size()))
       summary.rows.push_back({check.name, skipped(fmt::format("cut short by a signal ({})", strsignal(signal)))});
   }

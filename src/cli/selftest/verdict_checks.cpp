@@ -90,6 +90,31 @@ bool has_stalled_before_the_fault(const Outcome& outcome, int timeout) {
 
 }  // namespace
 
+Result check_library(JobRunner& jobs, const std::string& library) {
+  constexpr int kOddRank = kRanksForAMajority - 1;
+  const auto run = [&](const std::string& kind, bool is_recorded) {
+    return jobs.run({.ranks = kRanksForAMajority,
+                     .arguments = {library, kind},
+                     .is_recorded = is_recorded,
+                     .stall_timeout = kLongestStallTimeout});
+  };
+  if (const Outcome healthy = run("healthy", true); healthy.verdict() != "healthy" || !healthy.alarms().empty()) {
+    const Outcome plain = run("healthy", false);
+    return plain.failure.empty() ? failed("expected a healthy job" + healthy.describe())
+                                 : skipped("a job on the CPU fails even without whyhang" + plain.describe());
+  }
+  Fault fault{.code = Code::collective_mismatch, .may_not_hang = true};
+  if (library == "paddle")
+    fault = {.code = Code::unused_parameter,
+             .role = Role::origin,
+             .may_not_hang = true,
+             .parameters = {"surface_head.weight", "surface_head.bias"}};
+  const Outcome faulty = run("faulty", true);
+  if (const std::string unmet = find_unmet(fault, faulty, kOddRank); !unmet.empty())
+    return failed("expected " + unmet + faulty.describe());
+  return passed("a healthy job on the CPU is clean, and a faulty one gets " + std::string(name_of(*fault.code)));
+}
+
 Result check_verdict(Session& session, const Fault& fault) {
   const Machine& machine = session.machine;
   JobRequest job = machine.request("faulty_jobs." + fault.function, kRanksForAMajority, kMaxRanks);

@@ -65,8 +65,9 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
     channel = &channel_for(writer, record.subject, record.signature, tag);
     record.subject = writer.ref_of(channel);
     if (record.end.timeline == 0) record.end.value = static_cast<std::uint32_t>(tag);
-    record.position = channel->is_shared != 0 ? trace::advance_shared(channel->position, tag)
-                                              : trace::advance(channel->position, size_of(record.signature));
+    record.position = count_transfer(*channel, record.signature, tag);
+  } else if (communicator.backend == trace::Backend::mpi) [[unlikely]] {
+    record.position = trace::advance(communicator.position, in_bytes(record.signature));
   } else {
     record.position = trace::advance(communicator.position, record.signature);
   }
@@ -78,7 +79,9 @@ void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator
   if (!call.is_counted) return;
   std::uint64_t& word = (call.channel != nullptr ? call.channel->position : communicator.position).word;
   trace::Position now{trace::load(word)};
-  if (now.calls() == call.position.calls() + 1) trace::compare_exchange(word, now.word, call.position.word);
+  const bool is_last = now.calls() == call.position.calls() + 1;
+  if (is_last && trace::compare_exchange(word, now.word, call.position.word)) return;
+  if (call.channel != nullptr) trace::store(call.channel->has_lost_count, 1);
 }
 
 }  // namespace whyhang::interpose

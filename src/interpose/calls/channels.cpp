@@ -28,7 +28,7 @@ std::uint64_t key_of_channel(trace::Hash ends, std::optional<std::int32_t> tag) 
 
 // A tag gets no channel of its own once its peer has a shared one, so a thread that finds that one is never too late.
 ChannelEntry* find_channel(trace::Hash ends, std::int32_t tag) {
-  if (ChannelEntry* own = channels->by_key.get(key_of_channel(ends, tag)); own != nullptr || tag == 0) return own;
+  if (ChannelEntry* own = channels->by_key.get(key_of_channel(ends, tag)); own != nullptr || tag <= 0) return own;
   ChannelEntry* shared = channels->by_key.get(key_of_channel(ends, std::nullopt));
   ChannelEntry* own = shared == nullptr ? nullptr : channels->by_key.get(key_of_channel(ends, tag));
   return own != nullptr ? own : shared;
@@ -37,12 +37,12 @@ ChannelEntry* find_channel(trace::Hash ends, std::int32_t tag) {
 [[gnu::cold, gnu::noinline]] ChannelEntry& add_channel(trace::Writer& writer, trace::Hash ends, ChannelEntry entry) {
   const std::scoped_lock lock(channels->adding);
   if (ChannelEntry* added_meanwhile = find_channel(ends, entry.tag)) return *added_meanwhile;
-  entry.is_shared = entry.tag != 0 && channels->tagged_count == kMaxTagsWithOwnChannels;
+  entry.is_shared = entry.tag > 0 && channels->tagged_count == kMaxTagsWithOwnChannels;
   if (entry.is_shared != 0) entry.tag = 0;
   ChannelEntry& channel = writer.add(entry);
   channels->by_key.set(key_of_channel(ends, entry.is_shared != 0 ? std::nullopt : std::optional(entry.tag)), &channel);
   ++channels->count;
-  if (entry.tag != 0) ++channels->tagged_count;
+  if (entry.tag > 0) ++channels->tagged_count;
   return channel;
 }
 
@@ -67,7 +67,7 @@ void forget_channels(trace::Ref communicator) {
   channels->by_key.erase_if([&](const ChannelEntry* channel) {
     if (channel->communicator != communicator) return false;
     --channels->count;
-    if (channel->tag != 0) --channels->tagged_count;
+    if (channel->tag > 0) --channels->tagged_count;
     return true;
   });
 }

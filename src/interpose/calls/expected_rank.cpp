@@ -27,13 +27,9 @@ std::string read_about(pid_t process, const char* name) {
 
 // The program is among the first words: "python -u -m torch.distributed.run".
 bool is_launcher() {
-  constexpr std::array<std::string_view, 7> kLaunchers{"torchrun",
-                                                       "torch.distributed.run",
-                                                       "torch.distributed.launch",
-                                                       "accelerate",
-                                                       "deepspeed",
-                                                       "deepspeed.launcher.launch",
-                                                       "ft_launcher"};
+  constexpr std::array<std::string_view, 8> kLaunchers{
+      "torchrun",  "torch.distributed.run",     "torch.distributed.launch",  "accelerate",
+      "deepspeed", "deepspeed.launcher.launch", "paddle.distributed.launch", "ft_launcher"};
   const std::string command = read_about(getpid(), "cmdline");
   for (std::size_t start = 0; start < command.size();) {
     const std::string_view word = &command[start];

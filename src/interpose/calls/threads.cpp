@@ -85,6 +85,8 @@ void show(trace::Wait& place, const trace::Wait& wait) {
   place.behind = wait.behind;
   place.has_timeout = wait.has_timeout;
   place.may_be_caught = wait.may_be_caught;
+  place.needs_any = wait.needs_any;
+  place.awaited_calls = wait.awaited_calls;
   trace::store(place.kind, wait.kind);
 }
 

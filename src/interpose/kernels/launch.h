@@ -27,6 +27,7 @@ struct Launch {
   std::span<const std::string_view> arguments;  // the bytes of each, or none where they are not known
   trace::Dependencies behind;                   // as in trace::LaunchEntry
   bool is_behind_complete;
+  std::uint32_t records_begun;
 };
 
 // The launches whose barriers are to be checked: each once, however often it is repeated.

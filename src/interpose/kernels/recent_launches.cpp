@@ -45,7 +45,8 @@ void RecentLaunches::keep(const Launch& launch, std::uint32_t number, std::uint3
            .site = launch.site,
            .alike = alike,
            .behind = launch.behind,
-           .is_behind_complete = launch.is_behind_complete};
+           .is_behind_complete = launch.is_behind_complete,
+           .records_begun = launch.records_begun};
   for (std::size_t index = 0; index < entry.argument_count; ++index) {
     const std::string_view value = launch.arguments[index];
     if (value.empty() || value.size() > sizeof(std::uint64_t)) continue;

@@ -1,9 +1,11 @@
 #include "interpose/loader/loaded_objects.h"
 
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <span>
 #include <utility>
 
@@ -50,7 +52,8 @@ class MappedObject {
   }
 
   LoadedObject describe() const {
-    LoadedObject object{.path = info_.dlpi_name, .range = range(), .defines_versions = value(DT_VERDEF) != 0};
+    LoadedObject object{
+        .path = info_.dlpi_name, .range = range(), .defines_versions = value(DT_VERDEF) != 0, .bias = info_.dlpi_addr};
     for (const Elf64_Dyn& entry : dynamic_) {
       if (entry.d_tag == DT_SONAME) object.soname = text(entry.d_un.d_val);
       if (entry.d_tag == DT_NEEDED) object.needed.emplace_back(text(entry.d_un.d_val));
@@ -86,7 +89,42 @@ class MappedObject {
     return imported;
   }
 
+  std::vector<ImportSlot> import_slots(std::string_view prefix) const {
+    const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
+    const char* names = text(0);
+    const auto has_prefix = [&](const char* name) { return std::strncmp(name, prefix.data(), prefix.size()) == 0; };
+    std::vector<ImportSlot> slots;
+    for (const auto relocations : named_relocations()) {
+      for (const Elf64_Rela& relocation : relocations) {
+        const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
+        if (symbol.st_name == 0 || symbol.st_shndx != SHN_UNDEF || relocation.r_addend != 0) continue;
+        const char* name = names + symbol.st_name;
+        auto** place = reinterpret_cast<void**>(info_.dlpi_addr + relocation.r_offset);
+        if ((has_prefix(name) || has_prefix(name + 1)) && is_in_data(place))
+          slots.push_back({name, place, is_protected(place)});
+      }
+    }
+    return slots;
+  }
+
  private:
+  bool is_in_data(void* const* place) const {
+    return reinterpret_cast<std::uintptr_t>(place) % alignof(void*) == 0 &&
+           std::ranges::any_of(segments_, [&](const Elf64_Phdr& segment) {
+             return segment.p_type == PT_LOAD && (segment.p_flags & (PF_W | PF_X)) == PF_W &&
+                    range_of(segment).contains(place);
+           });
+  }
+
+  // The loader rounds both ends of the segment down.
+  bool is_protected(void* const* place) const {
+    const auto page = static_cast<std::uintptr_t>(getpagesize());
+    return std::ranges::any_of(segments_, [&](const Elf64_Phdr& segment) {
+      const AddressRange range = range_of(segment);
+      return segment.p_type == PT_GNU_RELRO && AddressRange{range.begin & -page, range.end & -page}.contains(place);
+    });
+  }
+
   std::array<std::span<const Elf64_Rela>, 2> named_relocations() const {
     const auto relocations = [&](Elf64_Sxword start, Elf64_Sxword bytes) {
       return std::span(table<Elf64_Rela>(start), value(start) == 0 ? 0 : value(bytes) / sizeof(Elf64_Rela));
@@ -156,6 +194,15 @@ Result ask_object_at(const void* address, const Ask& ask) {
   return result;
 }
 
+std::uint64_t count_in_loader(decltype(&dl_phdr_info::dlpi_adds) counter) {
+  std::uint64_t count = 0;
+  visit_objects([&](const dl_phdr_info& info) {
+    count = info.*counter;
+    return true;
+  });
+  return count;
+}
+
 }  // namespace
 
 std::vector<LoadedObject> loaded_objects() {
@@ -184,13 +231,13 @@ std::vector<const char*> imported_names(const void* address) {
   return ask_object_at<std::vector<const char*>>(address, [](const auto& object) { return object.imported_names(); });
 }
 
-std::uint64_t count_of_unloads() {
-  std::uint64_t count = 0;
-  visit_objects([&](const dl_phdr_info& info) {
-    count = info.dlpi_subs;
-    return true;
-  });
-  return count;
+std::vector<ImportSlot> import_slots(const void* address, std::string_view prefix) {
+  return ask_object_at<std::vector<ImportSlot>>(address,
+                                                [&](const auto& object) { return object.import_slots(prefix); });
 }
+
+std::uint64_t count_of_loads() { return count_in_loader(&dl_phdr_info::dlpi_adds); }
+
+std::uint64_t count_of_unloads() { return count_in_loader(&dl_phdr_info::dlpi_subs); }
 
 }  // namespace whyhang::interpose

@@ -22,6 +22,7 @@ struct LoadedObject {
   std::vector<std::string> needed;
   AddressRange range;
   bool defines_versions = false;
+  std::uintptr_t bias = 0;  // what is added to the addresses in its file
 };
 
 // In the order of loading, so the program is first.
@@ -33,7 +34,16 @@ AddressRange segment_at(const void* address);
 std::optional<std::string> imported_version(const void* address, std::string_view symbol);
 // Every symbol that it has the loader bind, some more than once. The names are valid while it stays loaded.
 std::vector<const char*> imported_names(const void* address);
-// Grows whenever an object is unloaded.
+// A word in which the loader puts the address of a symbol.
+struct ImportSlot {
+  const char* name;
+  void** place;
+  bool is_protected;  // the loader has made its page read-only
+};
+// Those whose names start with `prefix`, or have one letter before it. Valid while the object stays loaded.
+std::vector<ImportSlot> import_slots(const void* address, std::string_view prefix);
+// These grow whenever an object is loaded or unloaded.
+std::uint64_t count_of_loads();
 std::uint64_t count_of_unloads();
 
 // The linker defines both.

@@ -13,6 +13,7 @@
 #include "interpose/os/fixed_map.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/recorder/recorder.h"
+#include "interpose/sycl/built_in_runtime.h"
 #include "interpose/sycl/queues.h"
 #include "interpose/sycl/runtime.h"
 
@@ -29,6 +30,15 @@
   X("", 14, Call::enter<wait_for_device>,        "urEventWait") \
   X("", 14, Call::enter<wait_for_device>,        "urQueueFinish") \
   X("", 14, Call::enter<release_queue>,          "urQueueRelease")
+
+#define WHYHANG_QUEUE(parameters) \
+  WHYHANG_DEFINE_HOOK("", 5, construct_queue, "_ZN4sycl3_V15queueC1E" parameters "RKNS0_13property_listE") \
+  WHYHANG_DEFINE_HOOK("", 5, construct_queue, "_ZN4sycl3_V15queueC2E" parameters "RKNS0_13property_listE")
+#define WHYHANG_ON_ERROR "RKSt8functionIFvNS0_14exception_listEEE"
+#define WHYHANG_QUEUE_HOOKS \
+  WHYHANG_QUEUE("RKNS0_6deviceE" WHYHANG_ON_ERROR) \
+  WHYHANG_QUEUE("RKNS0_7contextERKNS0_6deviceE") \
+  WHYHANG_QUEUE("RKNS0_7contextERKNS0_6deviceE" WHYHANG_ON_ERROR)
 // clang-format on
 
 namespace whyhang::interpose::sycl {
@@ -114,6 +124,7 @@ void record_launch(const Runtime& runtime, Call& call, std::size_t event_paramet
                 .site = find_caller(*writer, read_python_stack).python.site,
                 .device = queue->device_name(),
                 .stream = call.get<Word>(0)};
+  launch.records_begun = static_cast<std::uint32_t>(trace::load(writer->header().records_begun));
   read_shape(call, launch);
 
   std::array<std::string_view, kMaxArgumentsSeen> values;
@@ -171,6 +182,14 @@ void launch_with_arguments(const Runtime& runtime, Call& call) {
   record_launch(runtime, call, 11, {passed, passed == nullptr ? 0 : call.get<std::uint32_t>(6)});
 }
 
+// By then the runtime has filled its table of functions, and has launched nothing.
+Word construct_queue(Word (*real)(Word, Word, Word, Word, Word), Word queue, Word first, Word second, Word third,
+                     Word fourth) {
+  const Word result = real(queue, first, second, third, fourth);
+  if (trace::records_kernels()) hook_built_in_runtime(reinterpret_cast<void*>(real));
+  return result;
+}
+
 constexpr std::string_view kLibrary = "libur_loader";
 
 template <typename Result>
@@ -182,5 +201,6 @@ Result without_target(const char* symbol) {
 }  // namespace
 
 WHYHANG_SYCL_HOOKS(WHYHANG_DEFINE_HOOK)
+WHYHANG_QUEUE_HOOKS
 
 }  // namespace whyhang::interpose::sycl

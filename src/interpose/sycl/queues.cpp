@@ -153,15 +153,20 @@ void Queue::stop_watching() {
   trace::store(timeline_.marked, timeline_.progress);
 }
 
+ScopedWatch::ScopedWatch() { trace::fetch_add(queues->waiting_threads, 1); }
+
+ScopedWatch::~ScopedWatch() {
+  if (trace::fetch_add(queues->waiting_threads, -1) != 1) return;
+  for (Queue* queue : all_queues()) queue->stop_watching();
+}
+
 void wait_for_device(const Runtime&, Call& call) {
   trace::Writer* writer = recorder();
   if (writer == nullptr) return;
   ScopedWait wait(*writer, {.kind = trace::WaitKind::device});
   wait.succeeded();  // an error from here is the device's, not a peer's
-  trace::fetch_add(queues->waiting_threads, 1);
+  const ScopedWatch watching;
   call.forward();
-  if (trace::fetch_add(queues->waiting_threads, -1) != 1) return;
-  for (Queue* queue : all_queues()) queue->stop_watching();
 }
 
 // The events would keep the queue alive. Some devices finish its work here.

@@ -48,6 +48,15 @@ class Queue {
   std::deque<Pending> pending_;  // the launches after timeline_.progress
 };
 
+// For a thread that is inside a call which may wait for a queue.
+class ScopedWatch {
+ public:
+  ScopedWatch();
+  ScopedWatch(const ScopedWatch&) = delete;
+  ScopedWatch& operator=(const ScopedWatch&) = delete;
+  ~ScopedWatch();
+};
+
 void wait_for_device(const Runtime& runtime, Call& call);
 void release_queue(const Runtime& runtime, Call& call);
 

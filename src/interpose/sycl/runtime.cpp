@@ -48,10 +48,25 @@ void give_up_on_sycl(const std::string& reason) {
   say("not recording SYCL kernels: " + reason + "; the job goes on");
 }
 
-template <typename Function>
-bool resolve(Function*& function, void* library, const char* symbol) {
-  function = reinterpret_cast<Function*>(system_dlsym()(library, symbol));
-  return function != nullptr;
+// Null, and it says so, without `find` or if a function is missing.
+const Runtime* resolve_runtime(const LoadedObject& object, const Runtime::Find& find, std::size_t event_of_launch) {
+  Runtime found{.event_of_launch = event_of_launch};
+  const auto resolve = [&]<typename Function>(Function*& function, std::string_view symbol) {
+    function = reinterpret_cast<Function*>(find(symbol));
+    return function != nullptr;
+  };
+  const bool is_known = find && resolve(found.ask_kernel, "urKernelGetInfo") &&
+                        resolve(found.ask_queue, "urQueueGetInfo") && resolve(found.ask_device, "urDeviceGetInfo") &&
+                        resolve(found.ask_event, "urEventGetInfo") &&
+                        resolve(found.ask_subgroups, "urKernelGetSubGroupInfo") &&
+                        resolve(found.retain_event, "urEventRetain") && resolve(found.release_event, "urEventRelease");
+  if (!is_known) {
+    give_up_on_sycl("the Unified Runtime in " + object.path + " is unknown; use that of oneAPI 2025.1 to 2026.2");
+    return nullptr;
+  }
+  resolve(found.ask_capture, "urQueueIsGraphCaptureEnabledExp");
+  if (start_recording() != nullptr) record_kernel_features(true, "through the Unified Runtime");
+  return new Runtime(found);
 }
 
 // The handle stays open, to keep the functions valid.
@@ -60,22 +75,11 @@ const Runtime* identify(const LoadedObject& object) {
   const auto* release = std::ranges::find_if(kReleases, [&](const Release& known) {
     return library != nullptr && dlvsym(library, known.telltale, known.version) != nullptr;
   });
-  Runtime found{};
-  const bool is_known =
-      release != kReleases.end() && resolve(found.ask_kernel, library, "urKernelGetInfo") &&
-      resolve(found.ask_queue, library, "urQueueGetInfo") && resolve(found.ask_device, library, "urDeviceGetInfo") &&
-      resolve(found.ask_event, library, "urEventGetInfo") &&
-      resolve(found.ask_subgroups, library, "urKernelGetSubGroupInfo") &&
-      resolve(found.retain_event, library, "urEventRetain") && resolve(found.release_event, library, "urEventRelease");
-  if (is_known) resolve(found.ask_capture, library, "urQueueIsGraphCaptureEnabledExp");
+  const auto find = [&](std::string_view symbol) { return system_dlsym()(library, std::string(symbol).c_str()); };
+  const Runtime* runtime = release == kReleases.end() ? resolve_runtime(object, nullptr, 0)
+                                                      : resolve_runtime(object, find, release->event_of_launch);
   dlerror();
-  if (!is_known) {
-    give_up_on_sycl("the Unified Runtime in " + object.path + " is unknown; use that of oneAPI 2025.1 to 2026.1");
-    return nullptr;
-  }
-  found.event_of_launch = release->event_of_launch;
-  if (start_recording() != nullptr) record_kernel_features(true, "through the Unified Runtime");
-  return new Runtime(found);
+  return runtime;
 }
 
 std::string ask_for_text(Runtime::Ask* ask, Handle handle, std::uint32_t property) {
@@ -84,17 +88,6 @@ std::string ask_for_text(Runtime::Ask* ask, Handle handle, std::uint32_t propert
   std::string text(bytes, '\0');
   text.resize(ask(handle, property, bytes, text.data(), nullptr) == kSuccess ? std::strlen(text.c_str()) : 0);
   return text;
-}
-
-// Later releases have the Unified Runtime inside libsycl, where no call of it can be seen.
-[[gnu::destructor]] void report_if_built_in() {
-  if (!trace::records_kernels()) return;
-  const std::vector<LoadedObject> objects = loaded_objects();
-  const auto loader = [](const std::string& name) { return name.starts_with("libur_loader."); };
-  for (const LoadedObject& object : objects) {
-    if (!object.soname.starts_with("libsycl.") || std::ranges::any_of(object.needed, loader)) continue;
-    say("SYCL kernels were not recorded: " + object.path + " does not use libur_loader; use oneAPI 2025.1 to 2026.1");
-  }
 }
 
 }  // namespace
@@ -109,6 +102,12 @@ const Runtime* Runtime::behind(const void* function) {
     runtimes->set(key_of(function), runtimes->get(library));
   }
   return runtimes->get(key_of(function));
+}
+
+bool Runtime::adopt_built_in(const LoadedObject& libsycl, const Find& find) {
+  const Runtime* runtime = resolve_runtime(libsycl, find, kEventOfNewestLaunch);
+  runtimes->set(trace::Hash().add(libsycl.path).value(), runtime);
+  return runtime != nullptr;
 }
 
 std::string Runtime::name_of_kernel(Handle kernel) const { return ask_for_text(ask_kernel, kernel, kKernelName); }

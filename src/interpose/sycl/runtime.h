@@ -8,10 +8,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <tuple>
 #include <type_traits>
+
+#include "interpose/loader/loaded_objects.h"
 
 namespace whyhang::interpose::sycl {
 
@@ -21,10 +24,13 @@ using Word = std::uintptr_t;
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kUninitialized = 37;
 
-// One copy of the job's libur_loader.
+// One copy of it in the job.
 struct Runtime {
   // Null if kernels are not to be recorded, or the release that defines `function` is unknown.
   static const Runtime* behind(const void* function);
+  // For one inside libsycl, whose functions `find` gives. Says so if it is unknown, as it is without `find`.
+  using Find = std::function<void*(std::string_view symbol)>;
+  static bool adopt_built_in(const LoadedObject& libsycl, const Find& find);
 
   std::string name_of_kernel(Handle kernel) const;
   Handle device_of(Handle queue) const;

@@ -7,34 +7,12 @@
 #include <span>
 #include <string_view>
 
+#include "interpose/loader/cxx_types.h"
 #include "trace/operation.h"
 
 namespace whyhang::interpose::torch {
 
 inline constexpr std::string_view kLibrary = "libtorch_cpu";
-
-// A class that is passed by value and has a destructor travels as a pointer, like a reference.
-template <typename T>
-struct Vector {
-  T* first;
-  T* last;
-  T* end_of_storage;
-
-  std::span<T> elements() const { return {first, last}; }
-};
-
-struct Tensor {
-  const void* implementation;
-};
-using Tensors = Vector<Tensor>;
-
-// A smart pointer or vector that a hook hands back. The user-provided destructor makes it return through hidden
-// storage, as the real type does, and does nothing, since the caller owns the value.
-template <std::size_t Words>
-struct Returned {
-  std::array<void*, Words> words;
-  ~Returned() {}  // NOLINT(modernize-use-equals-default,performance-trivially-destructible)
-};
 
 // A signature with the tensors' total count and their type, or with neither if this PyTorch does not tell.
 trace::Signature describe(trace::Operation operation, std::span<const Tensor> tensors);

@@ -87,14 +87,14 @@ void await_retry_of(const Group& group) {
 void construct_backend(void (*real)(void*, int, int), void* backend, int rank, int size) {
   real(backend, rank, size);
   latest = {};
-  const Value group = call_adapter(AdapterFunction::describe_group);
+  const Value group = adapter.call(AdapterFunction::describe_group);
   trace::Writer* writer = group[kIsFake].number != 0 ? nullptr : start_recording();
   if (writer == nullptr) return;
   record_missing_torch_hooks();
-  learn_opcodes();
+  adapter.learn_opcodes();
   watch_exceptions();
   set_module_readers({find_module, note_reduction_of_unit});
-  call_adapter(AdapterFunction::patch_frameworks);
+  adapter.call(AdapterFunction::patch_frameworks);
   if (group.items.empty()) {
     if (is_called_from("/distributed/distributed_c10d.py"))
       record_notice("the names and members of process groups are not seen in this version of PyTorch");

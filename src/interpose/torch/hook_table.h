@@ -13,6 +13,8 @@
 #define WHYHANG_ENTER_RANGE "_ZN5torch8autograd8profiler25record_function_enter_newERK"
 #define WHYHANG_ENGINE_EXECUTE \
   "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
+#define WHYHANG_RECORDER_HOOK "_ZN4c10d18FlightRecorderHook"
+#define WHYHANG_TARGET_FOR "_ZNK4c10d18FlightRecorderHook9targetForESt8optionalIN3c106DeviceEE"
 
 // The features of a family begin alike: see hooks.h.
 #define WHYHANG_OF_COLLECTIVES "Gloo collectives' "
@@ -61,6 +63,12 @@
   X("waits for Gloo collectives", 2, gloo::wait_for_collective, "_ZN4c10d4Work4waitE" WHYHANG_MILLISECONDS) \
   X(WHYHANG_OF_TRANSFERS "wait for a send", 2, gloo::wait_for_transfer, WHYHANG_GLOO "8SendWork4waitE" WHYHANG_MILLISECONDS) \
   X(WHYHANG_OF_TRANSFERS "wait for a recv", 2, gloo::wait_for_transfer, WHYHANG_GLOO "8RecvWork4waitE" WHYHANG_MILLISECONDS) \
+  X("", 3, other_backends::construct, WHYHANG_RECORDER_HOOK "C1EN3c1013intrusive_ptrINS_12ProcessGroupENS1_6detail34intrusive_target_default_null_typeIS3_EEEESt6vectorImSaImEE") \
+  X("", 1, other_backends::destroy, WHYHANG_RECORDER_HOOK "D1Ev") \
+  X("", 2, other_backends::find_target, WHYHANG_TARGET_FOR) \
+  X("", 2, other_backends::before_call, WHYHANG_RECORDER_HOOK "5onPreERKNS_11PreHookArgsE") \
+  X("", 2, other_backends::after_call, WHYHANG_RECORDER_HOOK "6onPostERKNS_12PostHookArgsE") \
+  X("", 3, other_backends::on_result, WHYHANG_RECORDER_HOOK "8onResultElb") \
   X("the shapes of DDP's parameters", 3, ddp::verify_parameters, WHYHANG_VERIFY_PARAMETERS "St8optionalISt8weak_ptrINS_6LoggerEEE") \
   X("the shapes of DDP's parameters", 3, ddp::verify_parameters, WHYHANG_VERIFY_PARAMETERS "NS0_8optionalISt8weak_ptrINS_6LoggerEEEE") \
   X(WHYHANG_OF_DDP "buckets", 2, initialize_buckets, WHYHANG_REDUCER "18initialize_bucketsESt6vectorIS1_ImSaImEESaIS3_EE") \

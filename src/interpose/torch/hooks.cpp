@@ -11,24 +11,25 @@
 #include "interpose/loader/hook.h"
 #include "interpose/python/api.h"
 #include "interpose/recorder/recorder.h"
+#include "interpose/replica/shortcuts.h"
 #include "interpose/torch/autograd.h"
 #include "interpose/torch/gloo.h"
 #include "interpose/torch/groups.h"
 #include "interpose/torch/hook_table.h"
+#include "interpose/torch/other_backends.h"
 #include "interpose/torch/ranges.h"
 #include "interpose/torch/reducer.h"
-#include "interpose/torch/shortcuts.h"
 #include "interpose/torch/startup.h"
 #include "interpose/torch/wrappers.h"
 
 namespace whyhang::interpose {
 
 template <>
-inline constexpr auto kShortcutOf<torch::grad_accumulator> = torch::shorten_use;
+inline constexpr auto kShortcutOf<torch::grad_accumulator> = shorten_use;
 template <>
-inline constexpr auto kShortcutOf<torch::ddp::autograd_hook> = torch::shorten_gradient_hook;
+inline constexpr auto kShortcutOf<torch::ddp::autograd_hook> = shorten_gradient_hook;
 template <>
-inline constexpr auto kShortcutOf<torch::ddp::mark_variable_ready> = torch::shorten_marking;
+inline constexpr auto kShortcutOf<torch::ddp::mark_variable_ready> = shorten_marking;
 
 }  // namespace whyhang::interpose
 

@@ -27,7 +27,7 @@ int name_modules(void*) {
   trace::store(*naming_is_due, false);
   trace::Writer* writer = recorder();
   if (writer == nullptr) return 0;
-  for (const Value& module : call_adapter(AdapterFunction::name_modules).items) {
+  for (const Value& module : adapter.call(AdapterFunction::name_modules).items) {
     const auto* object = reinterpret_cast<const void*>(module[0].number);
     trace::ModuleEntry* entry = by_object.get(key_of(object));
     if (entry == nullptr) entry = add_module(*writer, object);

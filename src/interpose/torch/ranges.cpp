@@ -11,7 +11,7 @@ void note_range(std::string_view name) {
   trace::Writer* writer = recorder();
   if (writer == nullptr) return;
   if (name.starts_with("Optimizer.step#")) {
-    if (training->updates == 0 && training->has_new_gradients) call_adapter(AdapterFunction::patch_frameworks);
+    if (training->updates == 0 && training->has_new_gradients) adapter.call(AdapterFunction::patch_frameworks);
     note_optimizer_step(*writer);
     ddp::note_optimizer_step();
   } else if (name == "FSDP::root_pre_forward") {

@@ -120,13 +120,13 @@ void forget_replica(LiveReplica& slot) {
 void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
   adopt_python_reducer(writer);
   const std::int64_t key = trace::fetch_add(state->adapter_keys, 1);
-  const Value description = call_adapter(AdapterFunction::adopt_model, {key});
+  const Value description = adapter.call(AdapterFunction::adopt_model, {key});
   const std::uint64_t identity = identify_model(description);  // it counts, whether or not it is recorded
   LiveReplica* slot =
       make_room_for_model(writer, count_parameters(buckets), description[kNames]) ? claim_slot(reducer) : nullptr;
   if (slot == nullptr) return;
-  auto* replica = new Replica(writer, key, identity, description, buckets);
-  record_model_source(writer, replica->ref());
+  auto* replica = new Replica(writer, adapter, key, identity, description, buckets);
+  replica->record_source();
   trace::store(slot->replica, replica);
   watch_parameters(*slot, description[kTensors].items);
 }
@@ -157,7 +157,7 @@ trace::Mark mark_for(const Replica& replica, std::size_t parameter) {
 void verify_parameters(void (*real)(void*, void*, void*), void* group, void* parameters, void* logger) {
   enum Field : std::uint8_t { kGroup, kSize, kParameterNames, kShapes };
   trace::Writer* writer = recorder();
-  const Value model = writer == nullptr ? Value{} : call_adapter(AdapterFunction::describe_parameters);
+  const Value model = writer == nullptr ? Value{} : adapter.call(AdapterFunction::describe_parameters);
   const trace::Hash key = trace::Hash().add("wrapping").add(model[kGroup].text);
   const std::uint64_t identity = model[kSize].number > 1 ? nth_in_world(key, default_world()) : 0;
   if (model[kSize].number > 1 && make_room_for_model(*writer, model[kShapes].items.size(), model[kParameterNames])) {

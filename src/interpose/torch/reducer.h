@@ -4,8 +4,9 @@
 #include <cstddef>
 
 #include "interpose/calls/threads.h"
+#include "interpose/replica/replica.h"
 #include "interpose/torch/abi.h"
-#include "interpose/torch/replica.h"
+#include "interpose/torch/adapter.h"
 
 namespace whyhang::interpose::torch::ddp {
 

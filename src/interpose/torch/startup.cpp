@@ -74,13 +74,13 @@ Word init_module(Word (*real)(Word, Word, Word, Word, Word, Word), Word first, W
 void connect_store(void (*real)(void*, void*, void*), void* store, void* host, void* options) {
   ports->set(key_of(store), *static_cast<const std::uint16_t*>(options));  // the first of its fields
   const bool is_of_a_rank = is_called_from("/distributed/rendezvous.py");
-  const Value place = is_of_a_rank ? call_adapter(AdapterFunction::describe_rendezvous) : Value{};
+  const Value place = is_of_a_rank ? adapter.call(AdapterFunction::describe_rendezvous) : Value{};
   trace::Writer* writer = place.items.empty() ? nullptr : start_recording();
   if (writer == nullptr) {
     real(store, host, options);
     return;
   }
-  learn_opcodes();
+  adapter.learn_opcodes();
   const auto rank = static_cast<std::int32_t>(place[0].number);
   const auto size = static_cast<std::int32_t>(place[1].number);
   ScopedCreation creation(*writer, {.group = announce_main_group(*writer, place[2], rank, size),

@@ -9,8 +9,8 @@
 #include "interpose/os/growing_map.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
+#include "interpose/replica/replica.h"
 #include "interpose/torch/adapter.h"
-#include "interpose/torch/replica.h"
 
 namespace whyhang::interpose::torch {
 namespace {
@@ -78,7 +78,7 @@ void add_units(trace::Writer& writer, WrappedModel& model, const std::vector<Val
 }
 
 WrappedModel* adopt_wrapper(trace::Writer& writer, trace::Wrapper wrapper, std::int64_t key) {
-  const Value description = call_adapter(AdapterFunction::describe_wrapper, {key});
+  const Value description = adapter.call(AdapterFunction::describe_wrapper, {key});
   const std::vector<Value>& names = description[kParameterNames].items;
   if (!make_room_for_model(writer, names.size(), description[kParameterNames])) return nullptr;
   trace::Hash identity = trace::Hash().add(static_cast<int>(wrapper)).add(description[kClass].text);
@@ -101,7 +101,7 @@ void watch_leaves(WrappedModel& model) {
   if (model.entry->steps >= kStepsOfLooking ||
       std::ranges::all_of(model.parameters, &trace::ParameterEntry::use_is_watched))
     return;
-  const Value leaves = call_adapter(AdapterFunction::list_leaves, {model.key});
+  const Value leaves = adapter.call(AdapterFunction::list_leaves, {model.key});
   for (std::size_t index = 0; index < model.parameters.size(); ++index) {
     if (leaves[index].number == 0) continue;
     state->leaves.set(key_of(reinterpret_cast<const void*>(leaves[index].number)), {&model, &model.parameters[index]});
@@ -127,7 +127,7 @@ void begin_backward(trace::Writer& writer, WrappedModel& model) {
   model.is_in_this_backward = true;
   if (std::atomic_ref(round.state).exchange(RoundState::in_backward) != RoundState::awaiting_backward) return;
   round.backward_site = running_backward_site();
-  const bool syncs = call_adapter(AdapterFunction::skips_reduction, {model.key}).number == 0;
+  const bool syncs = adapter.call(AdapterFunction::skips_reduction, {model.key}).number == 0;
   if (!syncs) note_occurrence(model.entry->no_sync, round.step, round.forward_site);
   append_pass(writer, trace::RecordKind::backward, model, round.backward_site, syncs);
 }
@@ -135,7 +135,7 @@ void begin_backward(trace::Writer& writer, WrappedModel& model) {
 bool is_in_backward() { return this_thread().backward_depth > 0 || this_thread().is_autograd_worker; }
 
 WrappedModel* find_or_adopt(trace::Writer& writer, trace::Wrapper wrapper) {
-  const std::int64_t key = call_adapter(AdapterFunction::find_entering_wrapper, {static_cast<int>(wrapper)}).number;
+  const std::int64_t key = adapter.call(AdapterFunction::find_entering_wrapper, {static_cast<int>(wrapper)}).number;
   if (key > std::ssize(state->models)) record_notice("models beyond the first 64 under FSDP or its like are not seen");
   if (key <= 0 || key > std::ssize(state->models)) return nullptr;
   if (std::cmp_greater(key, state->keys_seen)) {
@@ -193,7 +193,7 @@ void begin_sharded_backward(trace::Wrapper wrapper) {
   const auto is_waiting = [](const WrappedModel* model) { return model != nullptr && !model->is_in_this_backward; };
   trace::Writer* writer = recorder();
   if (writer == nullptr || std::ranges::none_of(wrapped_models(), is_waiting)) return;
-  const std::int64_t key = call_adapter(AdapterFunction::find_wrapper_in_backward, {static_cast<int>(wrapper)}).number;
+  const std::int64_t key = adapter.call(AdapterFunction::find_wrapper_in_backward, {static_cast<int>(wrapper)}).number;
   if (key > 0 && key <= std::ssize(wrapped_models()) && is_waiting(state->models[key - 1]))
     begin_backward(*writer, *state->models[key - 1]);
 }

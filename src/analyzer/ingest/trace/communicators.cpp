@@ -27,6 +27,7 @@ bool belong_together(Memberships members, const Job& job) {
 void add_communicator(Memberships members, Job& job) {
   Communicator& communicator = job.communicators.emplace_back();
   communicator.backend = members.front()->entry.backend;
+  communicator.other_backend = members.front()->backend_name;
   communicator.size = members.front()->entry.size;
   Ranks ranks;
   for (const Membership* membership : members) {

@@ -14,6 +14,7 @@ struct Membership {
   Member* member;
   trace::CommunicatorEntry entry;
   std::string group_name;  // empty when unknown
+  std::string_view backend_name;
 };
 
 void join_communicators(const std::vector<Membership>& memberships, Job& job);
@@ -25,6 +26,9 @@ void number_ranks(Job& job, std::span<const TracedProcess> traced, std::vector<M
 // Gives each tag in the history of a shared channel a channel of its own, numbered as the peer's is. Where the traces
 // do not allow that, the channels concerned say so in their `pairing`.
 void split_shared_channels(Job& job);
+
+// Says where the queues of SYCL stand in relation to the calls on them, as far as the ranks' kernels show that.
+void place_calls_on_queues(Job& job);
 
 // Marks the calls and waits that are in the background or were given up. It needs the job's communicators.
 void note_background_work(Job& job);

@@ -119,7 +119,7 @@ class Former {
     const ProcessGroup* group = creation.group;
     const bool is_of_parent = creation.kind == CreationKind::host_barrier && creation.parent != nullptr;
     Communicator& communicator = job_.communicators.emplace_back(
-        Communicator{.backend = creation.kind == CreationKind::group ? trace::Backend::unknown : trace::Backend::nccl,
+        Communicator{.backend = creation.kind == CreationKind::group ? trace::Backend::unknown : creation.backend,
                      .name = is_of_parent ? creation.parent->communicator->name : name_new_group(group),
                      .size = creation.size,
                      .is_forming = true});
@@ -171,10 +171,11 @@ std::unordered_map<trace::Ref, const Creation*> read_creations(
     const std::function<const Member*(trace::Ref)>& member_at) {
   std::unordered_map<trace::Ref, const Creation*> creations;
   for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
-    creations[ref] = &process.creations.emplace_back(Creation{
-        entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent), refs.text(entry.function),
-        MemberRank{entry.rank}, plausible_size(entry.size), MemberRank{entry.awaited}, entry.progress,
-        refs.site(entry.site), entry.ordinal, entry.id_count, entry.thread});
+    creations[ref] = &process.creations.emplace_back(
+        Creation{entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent),
+                 refs.text(entry.function), MemberRank{entry.rank}, plausible_size(entry.size),
+                 MemberRank{entry.awaited}, entry.progress, refs.site(entry.site), entry.ordinal, entry.id_count,
+                 entry.thread, entry.backend == trace::Backend::oneccl ? entry.backend : trace::Backend::nccl});
   }
   return creations;
 }

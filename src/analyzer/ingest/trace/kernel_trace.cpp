@@ -72,6 +72,8 @@ KernelLaunch read_recent(const TraceRefs& refs, const trace::LaunchEntry& entry,
   if (timeline.device != 0) {
     launch.device = trace.text(timeline.device);
     launch.is_sycl = true;
+    const std::uint64_t records = trace.header().records_begun;
+    launch.calls_before = records - static_cast<std::uint32_t>(records - entry.records_begun);
   }
   const std::size_t count = std::min<std::size_t>(entry.argument_count, entry.arguments.size());
   launch.arguments.resize(std::max(launch.arguments.size(), count));

@@ -106,14 +106,18 @@ class ProcessReader {
       if (entry.has_live_graph != 0)
         member.live_graph = {refs_.site(entry.graph_site), refs_.site(entry.graph_call_site)};
       subjects_[ref] = {&member, nullptr};
-      memberships.push_back({&member, entry, name_traced_group(trace_, entry.group)});
+      memberships.push_back(
+          {&member, entry,
+           entry.group != 0 ? name_traced_group(trace_, entry.group) : std::string(trace_.text(entry.name)),
+           refs_.text(entry.backend_name)});
     }
     for (const auto& [ref, entry] : trace_.all<trace::ChannelEntry>()) {
       Member* member = value_at(subjects_, entry.communicator).member;
       if (member == nullptr) continue;
       const auto peer = entry.peer == trace::kNoPeer ? std::nullopt : std::optional(MemberRank{entry.peer});
       Channel channel{entry.operation, peer, entry.tag, entry.position.calls(), entry.finished, {}};
-      if (entry.is_shared != 0) {
+      channel.has_lost_count = !has_padding_for_fields() && entry.has_lost_count != 0;
+      if (!has_padding_for_fields() && entry.is_shared != 0) {
         channel.shared_digest = entry.position.digest();
         channel.pairing = Pairing::unknown;
       } else {
@@ -219,6 +223,10 @@ class ProcessReader {
                           : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
                                                    : channel->tag,
                    .stack = refs_.stack(record.site)}));
+      if (record.progress() == trace::Progress::awaited) {
+        process_.calls.back().progress = trace::Progress::pending;
+        awaited_.push_back(&process_.calls.back());
+      }
       if (channel == nullptr && record.end.timeline == 0)
         process_.calls.back().partner = static_cast<std::int32_t>(record.end.value - 1);
       place_in_training(process_.calls.back(), record);
@@ -275,8 +283,23 @@ class ProcessReader {
                          device.predecessors(wait.behind),
                          value_at(creations, wait.subject),
                          wait.may_be_caught != 0};
+      if (!has_padding_for_fields() && wait.awaited_calls > 1) add_awaited_calls(*thread.wait, wait);
     }
     read_host_state(refs_, process_);
+  }
+
+  // Some fields stand where format 2 had padding, which may hold anything.
+  bool has_padding_for_fields() const { return header_.version == trace::kFirstReleasedVersion; }
+
+  // The marks are this wait's if they are as many as it says. Otherwise only its first call is known, which is enough
+  // where it needs all.
+  void add_awaited_calls(Wait& wait, const trace::Wait& recorded) const {
+    const auto is_first = [&](const Call* call) {
+      return call->member == wait.member && call->channel == wait.channel && call->index() == wait.index;
+    };
+    wait.needs_any = recorded.needs_any != 0;
+    if (awaited_.size() == recorded.awaited_calls && std::ranges::any_of(awaited_, is_first)) wait.calls = awaited_;
+    if (wait.needs_any && wait.calls.empty()) wait.has_timeout = true;  // so that it proves nothing
   }
 
   // A rank may turn slow after days, so waits are also measured since some earlier reads. Each scale keeps two, and
@@ -333,6 +356,7 @@ class ProcessReader {
   Process& process_;
   bool heartbeat_advanced_ = false;
   GroupsByRef groups_;
+  std::vector<const Call*> awaited_;
   std::unordered_map<trace::Ref, Subject> subjects_;
   std::unordered_map<trace::Ref, Replica*> replicas_;
   std::unordered_map<trace::Ref, const std::string_view*> modules_;

@@ -95,10 +95,16 @@ class RankNumberer {
       job_.processes[index].is_candidate = traced_[index].is_candidate() && traced_.size() > 1;
       if (!worlds_of_[index].empty()) renumber(job_.processes[index], traced_[index], worlds_of_[index]);
     }
-    // NCCL's identities come from its ids, and Gloo's from names that each world uses again.
+    // NCCL's identities come from its ids, and Gloo's and MPI's from names that each world uses again.
+    std::unordered_map<const Process*, const WorldsByEntry*> worlds;
+    for (std::size_t index = 0; index < traced_.size(); ++index) worlds[&job_.processes[index]] = &worlds_of_[index];
     for (Membership& membership : memberships) {
-      if (traits_of(membership.entry.backend).is_identified_by_name && membership.member->group != nullptr)
-        membership.entry.identity = within(membership.member->group->world, membership.entry.identity);
+      if (!traits_of(membership.entry.backend).is_identified_by_name) continue;
+      if (const ProcessGroup* group = membership.member->group) {
+        membership.entry.identity = within(group->world, membership.entry.identity);
+      } else if (const Numbering* world = value_at(*worlds.at(membership.member->process), membership.entry.world)) {
+        membership.entry.identity = within(world->world, membership.entry.identity);
+      }
     }
   }
 

@@ -181,6 +181,7 @@ void split_shared_channels(Job& job) {
     for (Member& member : process.members) {
       for (Channel& channel : member.channels) {
         if (channel.tag == 0 && !channel.shared_digest) continue;
+        if (channel.has_wildcard() && member.communicator->traits().tells_what_wildcards_took) continue;
         if (channel.operation == trace::Operation::recv) {
           transfers[{member.communicator, member.place}][channel.peer][1].push_back({&process, &member, &channel});
         } else if (channel.peer) {

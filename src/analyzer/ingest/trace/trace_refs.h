@@ -7,6 +7,7 @@
 
 #include "analyzer/ingest/io/limits.h"
 #include "analyzer/model/job.h"
+#include "analyzer/source/native_symbols.h"
 #include "trace/reader.h"
 
 namespace whyhang {
@@ -32,6 +33,10 @@ class TraceRefs {
   TraceRefs(const trace::Trace& trace, Job& job) : trace_(trace), job_(job) {
     for (const auto& [ref, entry] : trace.all<trace::SiteEntry>()) {
       if (entry.frames != 0) read_stack(ref, entry);
+      if (entry.function == 0 && entry.line == 0 && entry.offset != 0) {
+        sites_[ref] = find_native_site(trace.text(entry.file), entry.offset, trace.header().started_unix_time_ns, job);
+        continue;
+      }
       const Site* kept = sites_[ref] =
           job.keep(Site{path(trace.text(entry.file)), text(entry.function), entry.line, site(entry.caller)});
       if (kept->jumps != nullptr || entry.jumps == 0) continue;

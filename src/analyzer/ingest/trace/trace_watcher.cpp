@@ -97,6 +97,7 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
   join_communicators(memberships, job);
   complete_attached_calls(job);
   split_shared_channels(job);
+  place_calls_on_queues(job);
   add_forming_communicators(job);
   note_background_work(job);
   note_silences(job, modified);

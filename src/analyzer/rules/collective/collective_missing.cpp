@@ -35,6 +35,11 @@ Blame blame_for_absence(const Root& root) {
   return pick_odd_ranks(split_by_call(everyone, root.kind), size - everyone.size());
 }
 
+std::string name_leaving(const Process& process) {
+  if (!process.calls.empty() && process.calls.back().function == "MPI_Finalize") return "called MPI_Finalize";
+  return process.ended_well() ? "ended" : "closed the group";
+}
+
 // Ranks that have ended, or closed the group, never made a call that others did.
 Finding explain_absence(const Root& root) {
   const Participant& caller = root.callers.front();
@@ -47,7 +52,7 @@ Finding explain_absence(const Root& root) {
     return participant.member->communicator == caller.member->communicator && participant.site() == caller.site();
   });
 
-  const std::string_view left = root.absent.front().process->ended_well() ? "ended" : "closed the group";
+  const std::string left = name_leaving(*root.absent.front().process);
   const bool blames_absent = finding.culprit_ranks.contains(root.absent.front().rank()) && !blame.is_tie;
   finding.summary = blames_absent ? fmt::format("{} {} without reaching {}", absent, left,
                                                 name_missed_call(callers_of_main_call(alike)))

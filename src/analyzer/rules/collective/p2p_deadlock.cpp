@@ -14,12 +14,12 @@ std::string advise_on_transfers(const Participants& waiters) {
   const auto sends = std::ranges::count(waiters, trace::Operation::send, [](const Participant& participant) {
     return participant.call->signature.operation;
   });
-  const bool has_tags = waiters.front().member->communicator->traits().has_tags;
+  const BackendTraits& traits = waiters.front().member->communicator->traits();
   const std::string_view remedy = sends == std::ssize(waiters) ? "let one of these ranks receive first"
                                   : sends == 0                 ? "let one of these ranks send first"
                                                                : "put each send and its recv in the same order";
-  return fmt::format("{}, or post them all with batch_isend_irecv; check that the peers {}agree", remedy,
-                     has_tags ? "and tags " : "");
+  return fmt::format("{}, or post them all with {}; check that the peers {}agree", remedy, traits.posting_together,
+                     traits.has_tags ? "and tags " : "");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "analyzer/describe/ddp_findings.h"
 #include "analyzer/describe/findings.h"
+#include "analyzer/describe/framework_terms.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -33,7 +34,8 @@ Outcome backward_skipped(const Root& root, const std::optional<StepFault>& found
   if (culprit.replica->round.state == trace::RoundState::backward_raised)
     finding.details.emplace_back("its latest backward raised, and the program went on");
   finding.help = "skip a step on all ranks or on none: all_reduce the decision first, or call backward on a zero loss";
-  if (culprit.unreduced.count > 1) finding.help += "; run a forward that needs no backward under torch.no_grad()";
+  if (culprit.unreduced.count > 1)
+    finding.help += fmt::format("; run a forward that needs no backward under {}", terms_of(*culprit.replica).no_grad);
   return finding;
 }
 

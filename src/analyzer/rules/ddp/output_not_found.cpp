@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/framework_terms.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -25,12 +26,17 @@ void output_not_found(const DdpFault& fault, Findings& findings) {
     add_forward(finding, *replica, replica->round.forward_site, "returns the " + types.front());
   }
   finding.parameters = names_of(first, indices);
-  finding.summary = fmt::format("DDP cannot see the tensors in the {} that forward returned on {} at step {}",
-                                list_some(types), name_replicas(culprits, fault.model), fault.step);
+  finding.summary =
+      fmt::format("{} cannot see the tensors in the {} that forward returned on {} at step {}", terms_of(first).wrapper,
+                  list_some(types), name_replicas(culprits, fault.model), fault.step);
   finding.details.push_back(fmt::format("it holds {}", list_some(finding.outputs)));
   if (first.static_graph) {
     finding.details.emplace_back("static_graph=True starts its first reduction from the outputs that it finds");
     finding.help = "return the tensors in a tuple, list or dict, or drop static_graph=True";
+  } else if (first.source.framework == trace::Framework::paddle) {
+    finding.details.push_back(fmt::format("so it marked {} as unused, and raised when a gradient came: {}",
+                                          count_of(indices.size(), "parameter"), list_some(finding.parameters)));
+    finding.help = "return the tensors in a tuple, list or dict";
   } else {
     finding.details.push_back(
         fmt::format("so find_unused_parameters=True marked {} as unused, and DDP raised when a gradient came: {}",

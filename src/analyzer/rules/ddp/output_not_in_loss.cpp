@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/framework_terms.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -17,7 +18,7 @@ bool has_foreign_forward(const Replica& replica) {
 }
 
 std::string advise_freezing(const Replica& replica, const IndexSet& indices) {
-  return fmt::format("call requires_grad_(False) on {} {}", list_some(modules_of(replica, indices)),
+  return fmt::format("{} {} {}", terms_of(replica).freezing, list_some(modules_of(replica, indices)),
                      before_wrapping(replica));
 }
 
@@ -30,9 +31,8 @@ std::string advise_on_output(const Replica& replica, bool always_and_everywhere)
   if (!other.empty() || has_foreign_forward(replica)) return fmt::format("{}{}", kUseIt, other);
   const bool searches = replica.find_unused_parameters && !replica.static_graph;
   if (searches) return fmt::format("{}, or return it with .detach() in the steps that leave it out", kUseIt);
-  return fmt::format(
-      "{}; if it is never meant to train, .detach() it and call requires_grad_(False) on those parameters {}", kUseIt,
-      before_wrapping(replica));
+  return fmt::format("{}; if it is never meant to train, .detach() it and {} those parameters {}", kUseIt,
+                     terms_of(replica).freezing, before_wrapping(replica));
 }
 
 // It takes every replica to say that a parameter never trains, since any one's gradient reaches all.
@@ -67,7 +67,9 @@ void output_not_in_loss(const DdpFault& fault, Findings& findings) {
   conclude(finding, fault, culprits);
 
   const std::string_view container = costly_outputs(first).front()->sealed_in;
-  if (first.find_unused_parameters && !first.static_graph && !container.empty()) {
+  if (first.find_unused_parameters && first.source.framework == trace::Framework::paddle) {
+    finding.details.emplace_back("find_unused_parameters=True covers only the parameters that no output leads to");
+  } else if (first.find_unused_parameters && !first.static_graph && !container.empty()) {
     finding.details.push_back(fmt::format(
         "find_unused_parameters=True covers a left-out output in a tuple, list or dict, but not in a {}", container));
   }

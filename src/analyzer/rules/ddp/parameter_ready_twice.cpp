@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/framework_terms.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -25,6 +26,11 @@ Cause find_cause(const Replica& replica, const Parameter& parameter) {
                 ? "the first step did not use it, and static_graph=True takes it for unused from then on"
                 : "it got more gradients than in the first step, whose count static_graph=True relies on",
             advise_on_static_graph(replica)};
+  }
+  if (replica.source.framework == trace::Framework::paddle && parameter.mark == Mark::presumed_unused &&
+      !replica.find_unused_parameters && replica.round.step > 0) {
+    return {"the first step did not use it, and DataParallel takes it for unused from then on",
+            fmt::format("pass {}", terms_of(replica).find_unused)};
   }
   if (checkpointed && parameter.mark == Mark::presumed_unused) {
     return {
@@ -91,8 +97,8 @@ void parameter_ready_twice(const DdpFault& fault, Findings& findings) {
     add_origin(finding, *replica, parameter.use_site, "uses it in forward");
     add_forward(finding, *replica, replica->round.forward_site, "that step's forward");
   }
-  finding.summary = fmt::format("DDP marked {} ready twice on {} at step {}", list_some(finding.parameters),
-                                name_replicas(culprits, fault.model), fault.step);
+  finding.summary = fmt::format("{} marked {} ready twice on {} at step {}", terms_of(*culprits.front()).wrapper,
+                                list_some(finding.parameters), name_replicas(culprits, fault.model), fault.step);
   conclude(finding, fault, culprits);
   findings.push_back(std::move(finding));
 }

@@ -2,6 +2,7 @@
 
 #include "analyzer/describe/ddp_findings.h"
 #include "analyzer/describe/findings.h"
+#include "analyzer/describe/framework_terms.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -24,7 +25,7 @@ Outcome uneven_steps(const Root& root, const std::optional<StepFault>& found) {
   }
   finding.help =
       "give every rank equally many batches and all_reduce any decision to stop, or loop inside `with Join([model]):`";
-  if (done.replica->wrapper != trace::Wrapper::ddp)
+  if (done.replica->wrapper != trace::Wrapper::ddp || !terms_of(*done.replica).has_join)
     finding.help =
         "give every rank equally many batches, by dropping or padding the last, and all_reduce any decision to stop";
   if (add_branches(finding, fault.blame) == kAdviceOnJoin) finding.help = kAdviceOnJoin;

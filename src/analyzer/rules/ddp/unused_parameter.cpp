@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analyzer/describe/ddp_findings.h"
+#include "analyzer/describe/framework_terms.h"
 #include "analyzer/describe/phrases.h"
 #include "analyzer/rules/rule.h"
 
@@ -46,8 +47,9 @@ void explain(Finding& finding, const Model& replicas, const IndexSet& indices, c
       }
     }
   };
-  add(Reason::replaced, "the job replaced or removed ", " after DDP had wrapped the model", "wraps the model");
-  add(Reason::frozen, "the job froze ", " after DDP had wrapped the model", "wraps the model");
+  const std::string after_wrapping = fmt::format(" after {} had wrapped the model", terms_of(first).wrapper);
+  add(Reason::replaced, "the job replaced or removed ", after_wrapping, "wraps the model");
+  add(Reason::frozen, "the job froze ", after_wrapping, "wraps the model");
   add(Reason::too_few_gradients, "static_graph=True waited for as many gradients of ", " as the first step had",
       "calls");
   add(Reason::not_called, forward + " never called ", " in that step, or only under no_grad", "other steps call");
@@ -63,7 +65,8 @@ std::string advise(const Replica& replica, bool always_and_everywhere) {
   const std::string_view or_again =
       replica.source.framework <= trace::Framework::none ? ", or wrap it again afterwards" : "";
   if (!with_reason(replica, indices, Reason::replaced).empty()) {
-    return fmt::format("replace them {}{}: DDP does not reduce the new parameters", before_wrapping(replica), or_again);
+    return fmt::format("replace them {}{}: {} does not reduce the new parameters", before_wrapping(replica), or_again,
+                       terms_of(replica).wrapper);
   }
   if (!with_reason(replica, indices, Reason::frozen).empty()) {
     return fmt::format("freeze them {}{}{}", before_wrapping(replica), or_again, or_find_unused(replica));
@@ -75,9 +78,9 @@ std::string advise(const Replica& replica, bool always_and_everywhere) {
   if (!always_and_everywhere)
     return "use them in every rank's loss in every step (a zero weight will do)" + or_find_unused(replica);
   const bool were_used = std::ranges::any_of(indices, [&](auto index) { return replica.parameters[index].ever_used; });
-  return fmt::format("{} call requires_grad_(False) on them {}{}",
+  return fmt::format("{} {} them {}{}",
                      were_used ? "use their result in the loss, or" : "if no step needs them, delete them or",
-                     before_wrapping(replica), or_find_unused(replica));
+                     terms_of(replica).freezing, before_wrapping(replica), or_find_unused(replica));
 }
 
 }  // namespace
@@ -135,7 +138,7 @@ void parameter_never_used(const Model& model, Findings& findings) {
                   count_of(indices.size(), "parameter"), count_of(first.steps, "step"), list_some(finding.parameters));
   finding.details.push_back(fmt::format("{}=True makes that legal, and they do not train",
                                         first.static_graph ? "static_graph" : "find_unused_parameters"));
-  finding.help = fmt::format("if that is meant, call requires_grad_(False) on them {}, which saves reducing them",
+  finding.help = fmt::format("if that is meant, {} them {}, which saves reducing them", terms_of(first).freezing,
                              before_wrapping(first));
   const std::string module = modules_of(first, indices).front();
   for (const Replica* replica : model) {

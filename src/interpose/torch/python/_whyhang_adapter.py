@@ -15,12 +15,14 @@ import torch
 from _whyhang_graph import Edge
 from _whyhang_guard import entry_point, reads
 from _whyhang_modules import modules_of_fully_shard, modules_of_wrapper, running_modules
-from _whyhang_opcodes import Opcode, list_opcodes
+from _whyhang_frames import locals_of
+import _whyhang_opcodes
+import _whyhang_autograd
 from _whyhang_source import Source, find_source
 from _whyhang_tracker import Answer, Tracker
 from _whyhang_worlds import Store, describe_store, tcp_store
 
-NEAREST_FRAMES = 15
+_whyhang_guard.shield[0] = torch._C.DisableTorchFunction
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 # The weak reference drops the tracker, and its hold on the parameters, along with the wrapper.
@@ -30,28 +32,7 @@ trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
 ending_forward: list[CodeType | None] = [None]
 
 
-def locals_of(file: str, *names: str, due_in: str = "") -> Mapping[str, Any] | None:
-    """Those of the nearest frame in that file of PyTorch's that has these names. No other frame's are touched.
-
-    If the function `due_in` is running and has no such names, PyTorch has changed, which must not pass in silence.
-    """
-    frame = sys._getframe(1)
-    for _ in range(NEAREST_FRAMES):
-        if (caller := frame.f_back) is None:
-            break
-        frame, code = caller, caller.f_code
-        if code.co_filename.endswith(file) and set(names).issubset(code.co_varnames + code.co_cellvars):
-            found = frame.f_locals
-            if all(map(found.__contains__, names)):
-                return found
-        elif code.co_name == due_in and code.co_filename.endswith(file):
-            raise NameError(names)
-    return None
-
-
-@entry_point
-def describe_opcodes() -> list[Opcode]:
-    return list_opcodes()
+describe_opcodes = entry_point(_whyhang_opcodes.describe_opcodes)
 
 
 @entry_point
@@ -119,7 +100,7 @@ def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], li
     if found is None:
         return None
     wrapper, parameters = found["self"], found["parameters"]
-    trackers[key] = Tracker(parameters), weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
+    trackers[key] = Tracker(_whyhang_autograd, parameters), weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
     names = names_in(wrapper)
     trained = {id(parameter) for parameter in parameters}
     mixed = {module for other in names.keys() - trained for module in modules_around(names[other])}

@@ -5,10 +5,10 @@
 
 #include "interpose/python/stack.h"
 #include "interpose/recorder/recorder.h"
-#include "interpose/torch/adapter.h"
+#include "interpose/replica/replica.h"
 #include "trace/ddp_entries.h"
 
-namespace whyhang::interpose::torch {
+namespace whyhang::interpose {
 namespace {
 
 // The fields of Source and Line in python/_whyhang_source.py.
@@ -28,21 +28,21 @@ trace::Ref first_users_site(trace::Writer& writer, const Value& candidates) {
 
 }  // namespace
 
-void record_model_source(trace::Writer& writer, trace::Ref model) {
-  const Value source = call_adapter(AdapterFunction::describe_source);
+void Replica::record_source() const {
+  const Value source = adapter_.call(AdapterFunction::describe_source);
   if (source.items.empty()) return;
   std::vector<trace::DefinitionEntry> definitions;
   for (const Value& definition : source[kDefinitions].items) {
     if (is_users_line(definition[1]))
-      definitions.push_back({intern(writer, definition[0].text), site_of_line(writer, definition[1])});
+      definitions.push_back({intern(writer_, definition[0].text), site_of_line(writer_, definition[1])});
   }
-  writer.add(trace::SourceEntry{
-      .model = model,
-      .forward = first_users_site(writer, source[kForward]),
-      .loss = first_users_site(writer, source[kLoss]),
+  writer_.add(trace::SourceEntry{
+      .model = ref(),
+      .forward = first_users_site(writer_, source[kForward]),
+      .loss = first_users_site(writer_, source[kLoss]),
       .definitions =
-          definitions.empty() ? 0 : writer.ref_of(writer.add_array<trace::DefinitionEntry>(definitions).data()),
+          definitions.empty() ? 0 : writer_.ref_of(writer_.add_array<trace::DefinitionEntry>(definitions).data()),
       .framework = static_cast<trace::Framework>(source[kFramework].number)});
 }
 
-}  // namespace whyhang::interpose::torch
+}  // namespace whyhang::interpose

@@ -1,4 +1,4 @@
-#include "interpose/torch/replica.h"
+#include "interpose/replica/replica.h"
 
 #include <utility>
 
@@ -7,7 +7,7 @@
 #include "interpose/recorder/recorder.h"
 #include "interpose/recorder/table_space.h"
 
-namespace whyhang::interpose::torch {
+namespace whyhang::interpose {
 namespace {
 
 using trace::RoundState;
@@ -67,9 +67,10 @@ std::uint64_t identify_model(const Value& description) {
   return nth_in_world(trace::Hash().add("model").add(description[kGroupKey].text), default_world());
 }
 
-Replica::Replica(trace::Writer& writer, std::int64_t adapter_key, std::uint64_t identity, const Value& description,
-                 const Buckets& buckets)
+Replica::Replica(trace::Writer& writer, Adapter& adapter, std::int64_t adapter_key, std::uint64_t identity,
+                 const Value& description, const Buckets& buckets)
     : writer_(writer),
+      adapter_(adapter),
       adapter_key_(adapter_key),
       parameters_(add_parameters(writer, description, buckets)),
       model_(writer.add(describe_model(writer, identity, description, writer.ref_of(parameters_.data())))) {
@@ -156,7 +157,7 @@ void Replica::end_forward() {
   set_state(RoundState::none);
   round = {.number = round.number + 1, .step = model_.steps - 1, .forward_site = forward_site_};
   set_state(RoundState::awaiting_backward);
-  const Value answer = call_adapter(AdapterFunction::after_forward, {adapter_key_, joins_earlier_forwards});
+  const Value answer = adapter_.call(AdapterFunction::after_forward, {adapter_key_, joins_earlier_forwards});
   if (!answer.items.empty()) record_review(answer, false);
 }
 
@@ -244,17 +245,17 @@ void Replica::note_unreduced_backward(trace::Ref site) {
   unreduced_site_ = site;
   constexpr std::uint32_t kEnoughUpdates = 1000;  // the finding needs no more, and each look takes the GIL
   if (!updates_when_unreduced_ && model_.applied_unreduced.count < kEnoughUpdates)
-    updates_when_unreduced_ = call_adapter(AdapterFunction::count_updates, {adapter_key_}).number;
+    updates_when_unreduced_ = adapter_.call(AdapterFunction::count_updates, {adapter_key_}).number;
 }
 
 void Replica::check_for_update() {
   if (updates_when_unreduced_ &&
-      call_adapter(AdapterFunction::count_updates, {adapter_key_}).number != *updates_when_unreduced_)
+      adapter_.call(AdapterFunction::count_updates, {adapter_key_}).number != *updates_when_unreduced_)
     note_update();
 }
 
 void Replica::begin_optimizer_step() {
-  if (updates_when_unreduced_ && call_adapter(AdapterFunction::is_in_fused_step, {adapter_key_}).number != 0)
+  if (updates_when_unreduced_ && adapter_.call(AdapterFunction::is_in_fused_step, {adapter_key_}).number != 0)
     note_update();
 }
 
@@ -276,7 +277,7 @@ void Replica::end_backward(const Caller& caller, bool raised, bool restricted_in
     set_state(raised ? RoundState::backward_raised : RoundState::short_of_gradients);
   } else if (adapter_wants_review_ && !raised) {
     adapter_wants_review_ = false;
-    record_review(call_adapter(AdapterFunction::after_backward, {adapter_key_, 1}), true);
+    record_review(adapter_.call(AdapterFunction::after_backward, {adapter_key_, 1}), true);
   }
 }
 
@@ -291,7 +292,7 @@ void Replica::review_unfinished_round() {
   constexpr std::size_t kMaxGaps = 64;
   const bool has_room = reviews_left_ > 0 && reviews_by_gaps_.size() < kMaxGaps;
   model_.round.review =
-      has_room ? record_review(call_adapter(AdapterFunction::after_backward, {adapter_key_, 0}), false) : 0;
+      has_room ? record_review(adapter_.call(AdapterFunction::after_backward, {adapter_key_, 0}), false) : 0;
   if (has_room) reviews_by_gaps_[gaps.value()] = model_.round.review;
 }
 
@@ -336,4 +337,4 @@ trace::Ref Replica::record_review(const Value& answer, bool finished) {
       &writer_.add(trace::ReviewEntry{ref(), list, round.step, round.forward_site, round.backward_site}));
 }
 
-}  // namespace whyhang::interpose::torch
+}  // namespace whyhang::interpose

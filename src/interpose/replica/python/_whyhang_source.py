@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-NONE, ACCELERATE, TRAINER, LIGHTNING, LIGHTNING_SPAWN, LIGHTNING_FORK = range(1, 7)  # trace::Framework
+NONE, ACCELERATE, TRAINER, LIGHTNING, LIGHTNING_SPAWN, LIGHTNING_FORK, PADDLE = range(1, 8)  # trace::Framework
 LIGHTNING_BY_START_METHOD = {"spawn": LIGHTNING_SPAWN, "fork": LIGHTNING_FORK}
 MOST_DEFINITIONS = 2048
 MOST_DECORATORS = 8
@@ -65,8 +65,8 @@ def assignments_in(code: types.CodeType) -> Iterator[tuple[str, Line]]:
             owner = loaded[-1] if type(loaded) is tuple else loaded  # from 3.13 on, one instruction may load two
 
 
-def definitions_in(model: Any) -> Iterator[tuple[str, Line]]:
-    """The line that creates each module and parameter, from the outermost."""
+def definitions_in(model: Any, children: str) -> Iterator[tuple[str, Line]]:
+    """The line that creates each module and parameter, from the outermost. A module keeps its own in `children`."""
     lines: dict[type, dict[str, Line]] = {}
     modules, seen = [("", model)], {id(model), id(None)}
     for prefix, module in modules:
@@ -76,18 +76,23 @@ def definitions_in(model: Any) -> Iterator[tuple[str, Line]]:
             lines[kind] = dict(
                 pair for code in codes if "/torch/nn/" not in code.co_filename for pair in assignments_in(code)
             )
-        for name, _ in (*module._modules.items(), *module._parameters.items()):
+        for name, _ in (*getattr(module, children).items(), *module._parameters.items()):
             if name in lines[kind]:
                 yield prefix + name, lines[kind][name]
-        for name, child in module._modules.items():
+        for name, child in getattr(module, children).items():
             if id(child) not in seen:
                 seen.add(id(child))
                 modules.append((prefix if name == "_orig_mod" else f"{prefix}{name}.", child))
 
 
+def find_paddle_source(model: Any) -> Source:
+    definitions = list(islice(definitions_in(model, "_sub_layers"), MOST_DEFINITIONS))
+    return Source(PADDLE, first_lines(methods_of(type(model), "forward")[:1]), [], definitions)
+
+
 def find_source(model: Any, trainer: Any, strategy: Any, accelerator: Any) -> Source:
     """The last three are Hugging Face's Trainer, Lightning's strategy and accelerate's, where they wrap the model."""
-    definitions = list(islice(definitions_in(model), MOST_DEFINITIONS))
+    definitions = list(islice(definitions_in(model, "_modules"), MOST_DEFINITIONS))
     if strategy is not None:
         step = first_lines(methods_of(type(model), "training_step"))
         return Source(

@@ -7,15 +7,16 @@ import inspect
 import signal
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-
-import torch
 
 Function = Callable[..., object]
 
 # Given by the library. It puts a sentence into the report.
 reporters: list[Callable[[str], None]] = []
 lost: set[str] = set()
+# Where the framework lets a job intercept the methods of tensors, this turns that off.
+shield: list[Callable[[], AbstractContextManager[object]]] = [nullcontext]
 
 
 def raised_by_signal_handler(error: Exception) -> bool:
@@ -34,7 +35,7 @@ def guard(function: Function, on_error: Callable[[str], object], detail: str = "
         if detail in lost:
             return None
         try:
-            with torch._C.DisableTorchFunction():
+            with shield[0]():
                 return function(*arguments)
         except Exception as error:
             if raised_by_signal_handler(error):

@@ -44,6 +44,6 @@ def describe(name: str) -> Opcode:
     return Opcode(EXTENDS_ARGUMENT if name in ("EXTENDED_ARG", "PRECALL") else PLAIN, caches=caches)
 
 
-def list_opcodes() -> list[Opcode]:
+def describe_opcodes() -> list[Opcode]:
     names = {number: name for name, number in getattr(dis, "_all_opmap", dis.opmap).items()}
     return [describe(names.get(number, "")) for number in range(256)]

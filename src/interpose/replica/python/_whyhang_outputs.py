@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import traceback
 import types
@@ -11,14 +10,13 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
-import torch
-from torch.utils._pytree import SUPPORTED_NODES
+from _whyhang_graph import Autograd, Tensor
 
 DEEPEST = 8
 MOST_OBJECTS = 2000
 MOST_OUTPUTS = 256
 SEQUENCES: tuple[Any, ...] = (tuple, list, deque)
-NEVER_HOLD_OUTPUTS = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType, torch.nn.Module)
+NEVER_HOLD_OUTPUTS = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType)
 
 
 class Place(NamedTuple):
@@ -32,7 +30,7 @@ class Place(NamedTuple):
 WHOLE_OUTPUT = Place("output", "", "")
 
 
-Found = tuple[Place, torch.Tensor, Any]  # and its grad_fn, which is dear to ask for
+Found = tuple[Place, Tensor, Any]  # and its grad_fn, which is dear to ask for
 
 
 def subscript(key: object) -> str:
@@ -73,11 +71,9 @@ def parts_of(value: Any) -> Iterable[tuple[str, Any]]:
     return attributes(value)
 
 
-def place_within(place: Place, container: object, static_graph: bool) -> Place:
-    """find_unused_parameters searches the output in one way, and it and static_graph then flatten it in another."""
+def place_within(autograd: Autograd, place: Place, container: object, static_graph: bool) -> Place:
     kind = type(container)
-    flattened = kind in SUPPORTED_NODES or is_named_tuple(kind)
-    searched = flattened if static_graph else issubclass(kind, (tuple, list, dict)) or dataclasses.is_dataclass(kind)
+    searched, flattened = autograd.looks_into(kind, static_graph)
     return Place(
         place.path,
         place.hidden_in or ("" if searched else kind.__qualname__),
@@ -91,33 +87,33 @@ def pass_on_if_foreign(error: Exception) -> None:
         raise error
 
 
-def as_output(place: Place, tensor: torch.Tensor) -> list[Found]:
+def as_output(autograd: Autograd, place: Place, tensor: Tensor) -> list[Found]:
     """Nothing if it cannot take a gradient."""
     try:
         node = tensor.grad_fn
-        return [(place, tensor, node)] if node is not None or (tensor.requires_grad and tensor.is_leaf) else []
+        return [(place, tensor, node)] if node is not None or autograd.takes_gradient(tensor) else []
     except RuntimeError as error:  # one of several views of a tensor that was since changed in place
         pass_on_if_foreign(error)
         return []
 
 
-def find_outputs(output: object, static_graph: bool) -> list[Found]:
+def find_outputs(autograd: Autograd, output: object, static_graph: bool) -> list[Found]:
     """Those that require a gradient. Breadth first, so that a long list of numbers cannot use up the budget."""
-    if type(output) is torch.Tensor:
-        return as_output(WHOLE_OUTPUT, output)
+    if type(output) is autograd.TENSOR:
+        return as_output(autograd, WHOLE_OUTPUT, output)
     found: list[Found] = []
     queue: list[tuple[Place, int, Any]] = [(WHOLE_OUTPUT, 0, output)]
     opened: set[int] = set()
     for place, depth, value in queue:
-        if issubclass(type(value), torch.Tensor):
+        if issubclass(type(value), autograd.TENSOR):
             if len(found) < MOST_OUTPUTS:
-                found += as_output(place, value)
+                found += as_output(autograd, place, value)
         elif depth < DEEPEST and not (place.hidden_in and id(value) in opened):
             opened.add(id(value))
-            path, hidden_in, sealed_in = place_within(place, value, static_graph)
+            path, hidden_in, sealed_in = place_within(autograd, place, value, static_graph)
             try:
                 for step, part in islice(parts_of(value), min(MOST_OUTPUTS, MOST_OBJECTS - len(queue))):
-                    if not issubclass(type(part), NEVER_HOLD_OUTPUTS):
+                    if not issubclass(type(part), (NEVER_HOLD_OUTPUTS, autograd.MODULE)):
                         queue.append((Place(path + step, hidden_in, sealed_in), depth + 1, part))
             except RuntimeError as error:  # another thread changed an object that the output refers to
                 pass_on_if_foreign(error)

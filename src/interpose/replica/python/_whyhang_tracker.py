@@ -13,8 +13,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-from _whyhang_graph import Edge, parameters_behind, reached_from, stored_parameters
+from _whyhang_graph import Autograd, Edge, Tensor, parameters_behind, reached_from
 from _whyhang_outputs import Found, Place, as_output, find_outputs
 
 UNKNOWN, IN_LOSS, LEFT_OUT = range(3)  # trace::OutputUse
@@ -39,14 +38,15 @@ class Answer(NamedTuple):
 
 
 # An output's place, the key of its edge, and the tensor. It is made at every step, and a named tuple is slow to make.
-Returned = tuple[Place, tuple[int, int], "weakref.ref[torch.Tensor]"]
+Returned = tuple[Place, tuple[int, int], "weakref.ref[Tensor]"]
 Shape = tuple[object, ...]  # each output's place and kind of node
 
 
 class Tracker:
-    def __init__(self, parameters: Sequence[torch.Tensor]) -> None:
+    def __init__(self, autograd: Autograd, parameters: Sequence[Tensor]) -> None:
+        self.autograd = autograd
         self.parameters = list(parameters)
-        self.index_of = {parameter._cdata: index for index, parameter in enumerate(parameters)}
+        self.index_of = {autograd.identity_of(parameter): index for index, parameter in enumerate(parameters)}
         self.forwards: deque[list[Returned]] = deque(maxlen=MOST_FORWARDS_IN_ONE_LOSS)
         self.in_loss: set[Place] = set()
         self.shapes: set[Shape] = set()
@@ -59,37 +59,37 @@ class Tracker:
         if not joins_earlier_forwards:
             self.forwards.clear()
             self.in_loss.clear()
-        found = find_outputs(output, static_graph)
+        found = find_outputs(self.autograd, output, static_graph)
         forward: list[Returned] = []
         shape: Shape = ()
         for place, tensor, node in found:
-            key = (tensor._cdata, -1) if node is None else (node._sequence_nr(), tensor.output_nr)
-            forward.append((place, key, weakref.ref(tensor)))
+            forward.append((place, self.autograd.key_of_output(tensor, node), weakref.ref(tensor)))
             shape += (place, type(node).__name__)
         self.forwards.append(forward)
         if shape in self.shapes or len(self.shapes) >= MOST_SHAPES:
             return None
         self.shapes.add(shape)
         self.has_new_shape = True
-        self.returned.update(self.index_of[tensor._cdata] for _, tensor, _ in found if tensor._cdata in self.index_of)
+        identities = [self.autograd.identity_of(tensor) for _, tensor, _ in found]
+        self.returned.update(self.index_of[identity] for identity in identities if identity in self.index_of)
         facts = [RETURNED * (index in self.returned) for index in range(len(self.parameters))]
         return Answer(True, self.survey(found), facts=facts)
 
     def survey(self, found: Sequence[Found]) -> list[OutputReport]:
         """Remembers what is behind each output, and reports the hidden ones."""
         hidden = []
-        for (place, _, _), behind in zip(found, parameters_behind([tensor for _, tensor, _ in found], self.index_of)):
+        for (place, _, _), behind in zip(found, parameters_behind(self.autograd, [tensor for _, tensor, _ in found], self.index_of)):
             self.behind[place] |= behind
             if place.hidden_in:
                 hidden.append(OutputReport(*place, UNKNOWN, sorted(behind)))
         return hidden
 
-    def after_unfinished_backward(self, roots: Sequence[Edge], model: torch.nn.Module) -> Answer:
-        present = {parameter._cdata for parameter in stored_parameters(model)}
+    def after_unfinished_backward(self, roots: Sequence[Edge], model: object) -> Answer:
+        present = set(map(self.autograd.identity_of, self.autograd.stored_parameters(model)))
         bypassing = self.bypassing_outputs(roots)
         facts = [
-            FROZEN * (not parameter.requires_grad)
-            | REPLACED * (parameter._cdata not in present)
+            FROZEN * (not self.autograd.takes_gradient(parameter))
+            | REPLACED * (self.autograd.identity_of(parameter) not in present)
             | BYPASSES_OUTPUTS * (index in bypassing)
             | RETURNED * (index in self.returned)
             for index, parameter in enumerate(self.parameters)
@@ -104,9 +104,9 @@ class Tracker:
         """The parameters in the loss that find_unused_parameters would miss, since it starts from the last outputs."""
         if not self.forwards:  # Lightning's manual_backward starts the search from the loss itself
             return set()
-        edges, reached = reached_from(roots, self.index_of)
+        edges, reached = reached_from(self.autograd, roots, self.index_of)
         searched = [(place, key) for place, key, _ in self.forwards[-1] if not place.hidden_in]
-        _, found = reached_from([edges[key] for _, key in searched if key in edges], self.index_of)
+        _, found = reached_from(self.autograd, [edges[key] for _, key in searched if key in edges], self.index_of)
         return reached.difference(found, *(self.behind[place] for place, key in searched if key not in edges))
 
     def after_finished_backward(self, roots: Sequence[Edge]) -> Answer:
@@ -126,16 +126,16 @@ class Tracker:
     def review(self, roots: Sequence[Edge]) -> list[OutputReport]:
         if not roots:
             return []
-        edges, reached = reached_from(roots, self.index_of)
+        edges, reached = reached_from(self.autograd, roots, self.index_of)
         # An earlier forward that has no part in this loss was for something else, such as an evaluation.
         forwards = [forward for forward in self.forwards if any(key in edges for _, key, _ in forward)]
         returned = [output for forward in forwards or list(self.forwards)[-1:] for output in forward]
         self.in_loss.update(place for place, key, _ in returned if key in edges)
         left_out = [(place, tensor()) for place, _, tensor in returned if place not in self.in_loss]
-        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and as_output(place, tensor)]
+        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and as_output(self.autograd, place, tensor)]
 
         own: dict[Place, set[int]] = defaultdict(set)
-        for (place, _), behind in zip(alive, parameters_behind([tensor for _, tensor in alive], self.index_of)):
+        for (place, _), behind in zip(alive, parameters_behind(self.autograd, [tensor for _, tensor in alive], self.index_of)):
             own[place] |= behind
         # An earlier step's graph may have had layers that this one skipped, so it only speaks for what is not shared.
         shared = set().union(*(self.behind[place] for place in self.in_loss))

@@ -1,4 +1,5 @@
-// One DDP wrapper in this process: mirrors its Reducer's progress into the trace. trace/ddp_entries.h has the terms.
+// One data-parallel wrapper in this process, PyTorch's or Paddle's: mirrors its reducer's progress into the trace.
+// trace/ddp_entries.h has the terms.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +8,13 @@
 #include <unordered_map>
 
 #include "interpose/calls/threads.h"
-#include "interpose/torch/abi.h"
-#include "interpose/torch/adapter.h"
-#include "interpose/torch/shortcuts.h"
+#include "interpose/loader/cxx_types.h"
+#include "interpose/python/adapter.h"
+#include "interpose/replica/shortcuts.h"
 #include "trace/ddp_entries.h"
 #include "trace/writer.h"
 
-namespace whyhang::interpose::torch {
+namespace whyhang::interpose {
 
 using Buckets = Vector<Vector<std::size_t>>;
 
@@ -40,9 +41,11 @@ std::uint64_t identify_model(const Value& description);
 class Replica {
  public:
   // `description` is the adapter's, or empty.
-  Replica(trace::Writer& writer, std::int64_t adapter_key, std::uint64_t identity, const Value& description,
-          const Buckets& buckets);
+  Replica(trace::Writer& writer, Adapter& adapter, std::int64_t adapter_key, std::uint64_t identity,
+          const Value& description, const Buckets& buckets);
 
+  // From within the wrapper's constructor.
+  void record_source() const;
   void set_layout(const Buckets& buckets);
   void set_static_graph() { model_.static_graph = 1; }
   void reset();
@@ -71,6 +74,7 @@ class Replica {
   CallPurpose purpose(trace::Purpose purpose) const;
   trace::Writer& writer() const { return writer_; }
   trace::Ref ref() const { return writer_.ref_of(&model_); }
+  bool is_round_open() const;
   bool is_past_first_backward() const { return backward_calls_ > 0; }
   std::size_t parameter_count() const { return parameters_.size(); }
   trace::ParameterEntry& parameter(std::size_t index) const { return parameters_[index]; }
@@ -78,7 +82,6 @@ class Replica {
  private:
   // DDP cannot go on after a fault unless it is reset, and the trace keeps the picture of the first.
   bool is_frozen() const { return model_.round.abandoned != 0 || model_.round.marked_twice != 0; }
-  bool is_round_open() const;
   void set_state(trace::RoundState state);
   void note_unreduced_backward(trace::Ref site);
   void check_for_update();
@@ -88,6 +91,7 @@ class Replica {
   trace::Ref record_review(const Value& answer, bool finished);
 
   trace::Writer& writer_;
+  Adapter& adapter_;
   std::int64_t adapter_key_;
   std::span<trace::ParameterEntry> parameters_;
   trace::ModelEntry& model_;
@@ -109,4 +113,4 @@ class Replica {
   std::unordered_map<std::uint64_t, trace::Ref> reviews_by_gaps_;
 };
 
-}  // namespace whyhang::interpose::torch
+}  // namespace whyhang::interpose

@@ -6,12 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "interpose/loader/cxx_types.h"
 #include "interpose/os/fork_local.h"
-#include "interpose/torch/abi.h"
 #include "trace/atomic.h"
 #include "trace/ddp_entries.h"
 
-namespace whyhang::interpose::torch {
+namespace whyhang::interpose {
 
 class Replica;
 
@@ -103,4 +103,4 @@ inline ReducerHook* shorten_marking(void* /*reducer*/, std::size_t parameter) {
   return open.real_marking;
 }
 
-}  // namespace whyhang::interpose::torch
+}  // namespace whyhang::interpose
