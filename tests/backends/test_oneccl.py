@@ -11,7 +11,7 @@ CASES = {
     "is_healthy": None,
     "is_healthy_with_kernels": None,
     "broadcasts_alone": ("collective-mismatch", [2], "broadcast(float32[4], root rank 0)", "onecclBroadcast(data"),
-    "stays_away": ("rank-stuck", [2], "(oneccl)"),
+    "stays_away": ("rank-stuck", [2], "in all_reduce", "onecclAllReduce(data"),
     "all_receive": ("p2p-deadlock", [0, 1, 2], "onecclGroupStart"),
 }
 
@@ -40,7 +40,7 @@ def program(tmp_path_factory):
 @pytest.mark.parametrize("scenario", CASES)
 def test_a_program_gets_its_verdict(program, scenario, tmp_path):
     flags = ["--barriers"] * ("kernel" in scenario)
-    assert_verdict(tmp_path, [*program, scenario, tmp_path], CASES[scenario], *flags)
+    assert_verdict(tmp_path, [*program, scenario, tmp_path], CASES[scenario], *flags, timeout=8)
 
 
 def test_a_collective_behind_a_stuck_kernel_is_one_finding_that_names_the_kernel(program, tmp_path):

@@ -67,4 +67,8 @@ dist.Backend.register_backend("over_a_store", StoreBackend, devices=["cpu"])
 dist.init_process_group("over_a_store")
 odd = int(os.environ["RANK"]) == 2
 globals()[sys.argv[1]]()
+store = dist.distributed_c10d._get_default_store()
+store.set(f"done {dist.get_rank()}", "")
+if dist.get_rank() == 0:  # it serves the store
+    store.wait(["done 1", "done 2"])
 dist.destroy_process_group()

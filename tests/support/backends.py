@@ -37,13 +37,13 @@ def paddle_launch(folder, ranks=3):
     return ["env", "PADDLE_DISTRI_BACKEND=gloo", *launcher, *address]
 
 
-def assert_verdict(folder, command, case, *flags, **variables):
+def assert_verdict(folder, command, case, *flags, timeout=2, **variables):
     """A case is None for a healthy job, or the code, the culprits, and words in the finding or its quoted source.
 
     Only rank-stuck and the stalls wait for the timeout. Any other finding must be a proof.
     """
     is_stall = case is not None and ("stuck" in case[0] or "stall" in case[0])
-    outcome = check(folder, command, f"--timeout={2 if is_stall else 60}", *flags, **variables)
+    outcome = check(folder, command, f"--timeout={timeout if is_stall else 60}", *flags, **variables)
     if case is None:
         outcome.assert_healthy()
         return outcome

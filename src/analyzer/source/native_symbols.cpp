@@ -1,6 +1,7 @@
 #include "analyzer/source/native_symbols.h"
 
 #include <cxxabi.h>
+#include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
 
@@ -44,12 +45,17 @@ class ObjectFile {
     const char* symbol = module_ == nullptr ? nullptr : dwfl_module_addrname(module_, address);
     if (symbol == nullptr) return {};
     Line line{without_arguments(symbol)};
-    Dwfl_Line* row = dwfl_module_getsrc(module_, address);
-    const char* source =
-        row == nullptr ? nullptr : dwfl_lineinfo(row, nullptr, &line.number, nullptr, nullptr, nullptr);
-    const char* folder = source == nullptr ? nullptr : dwfl_line_comp_dir(row);
-    if (source != nullptr)
+    // Clang writes no index of addresses, which dwfl_module_getsrc needs.
+    Dwarf_Addr bias = 0;
+    for (Dwarf_Die* unit = nullptr; (unit = dwfl_module_nextcu(module_, unit, &bias)) != nullptr;) {
+      Dwarf_Line* row = dwarf_haspc(unit, address - bias) == 1 ? dwarf_getsrc_die(unit, address - bias) : nullptr;
+      const char* source = row == nullptr ? nullptr : dwarf_linesrc(row, nullptr, nullptr);
+      if (source == nullptr || dwarf_lineno(row, &line.number) != 0) continue;
+      Dwarf_Attribute attribute{};
+      const char* folder = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute));
       line.file = (std::filesystem::path(folder == nullptr ? "" : folder) / source).lexically_normal();
+      break;
+    }
     return line;
   }
 
@@ -85,14 +91,14 @@ std::string demangle(const std::string& symbol) {
 const Site* find_native_site(std::string_view object, std::uint64_t address, std::uint64_t started_unix_time_ns,
                              Job& job) {
   static std::mutex mutex;
-  static std::map<std::pair<std::string, std::filesystem::file_time_type>, ObjectFile> files;
+  static std::map<std::tuple<std::string, std::filesystem::file_time_type, std::uint64_t>, ObjectFile::Line> known;
   const std::string path(object);
   ObjectFile::Line line;
   if (std::error_code error; is_unchanged_file(path, started_unix_time_ns)) {
     const std::scoped_lock lock(mutex);
-    const auto known =
-        files.try_emplace({path, std::filesystem::last_write_time(path, error)}, path, started_unix_time_ns);
-    line = known.first->second.line_at(address);
+    const auto [place, is_new] = known.try_emplace({path, std::filesystem::last_write_time(path, error), address});
+    if (is_new) place->second = ObjectFile(path, started_unix_time_ns).line_at(address);
+    line = place->second;
   }
   if (line.file.empty()) line = {line.function, fmt::format("{}+{:#x}", object, address)};
   return job.keep(Site{job.keep(line.file), job.keep(line.function), static_cast<std::uint32_t>(line.number)});

@@ -106,7 +106,6 @@ Result check_library(JobRunner& jobs, const std::string& library) {
   Fault fault{.code = Code::collective_mismatch, .may_not_hang = true};
   if (library == "paddle")
     fault = {.code = Code::unused_parameter,
-             .role = Role::origin,
              .may_not_hang = true,
              .parameters = {"surface_head.weight", "surface_head.bias"}};
   const Outcome faulty = run("faulty", true);

@@ -91,10 +91,15 @@ void finish_batch(trace::Writer& writer, RedirectedCall& call, const Caller& cal
 
 void communicate(trace::Writer& writer, RedirectedCall& call) {
   trace::CommunicatorEntry* communicator = communicators->get(key_of(call.get<void*>('m')));
-  if (communicator == nullptr) return;
+  const Caller caller = find_caller_at(writer, call.return_address);
+  if (communicator == nullptr) {
+    ScopedWaitForCalls waiting(writer, caller, {});
+    call.forward();
+    waiting.succeeded();
+    return;
+  }
   if (batch == nullptr) batch = new Batch;
   const bool has_queue = call.has('s') && call.get<void*>('s') != nullptr;
-  const Caller caller = find_caller_at(writer, call.return_address);
   trace::Record record{.kind = trace::RecordKind::call,
                        .flags = group_depth > 0 ? trace::kGroupedRecord : std::uint8_t{0},
                        .signature = describe(call),
@@ -137,6 +142,10 @@ void split(trace::Writer& writer, RedirectedCall& call) {
   };
   trace::CommunicatorEntry entry{};
   if (child == nullptr || !ask("onecclCommUserRank", entry.rank) || !ask("onecclCommCount", entry.size)) return;
+  if (entry.rank < 0 || entry.rank >= entry.size || entry.size > parent->size) {  // as its plugin for CPUs answers
+    record_notice("calls on communicators from onecclCommSplit are not matched: oneCCL does not tell their ranks");
+    return;
+  }
   entry.identity = trace::Hash().add(parent->identity).add(index).add(call.get<int>('k')).value();
   adopt(writer, child, entry);
 }

@@ -83,7 +83,7 @@ void awaits_any_of_two() {
 // A library makes its last call from MPI_Finalize, and one rank is late for it.
 void reduces_while_finalizing() {
   int key = 0;
-  const auto on_delete = [](MPI_Comm, int, void*, void*) {
+  const auto on_delete = [](MPI_Comm, int, void*, void*) -> int {
     if (is_odd) linger();
     reduce();
     return MPI_SUCCESS;

@@ -53,8 +53,8 @@ void run_rank(int rank, const std::string& scenario, const std::filesystem::path
   int* hold = sycl::malloc_shared<int>(1, queue);
   queue.fill(data, 1.0F, 512).wait();
   onecclComm_t world = join(rank, folder / "id");
-  onecclComm_t copy = nullptr;
-  if (onecclCommSplit(world, 0, rank, &copy, nullptr) != onecclSuccess) std::abort();
+  onecclComm_t copy = has_queue ? nullptr : join(rank, folder / "second id");
+  if (has_queue && onecclCommSplit(world, 0, rank, &copy, nullptr) != onecclSuccess) std::abort();
 
   for (int step = 0; step < 4; ++step) {
     const auto is_time_for = [&](const char* fault) { return rank == 2 && step == 3 && scenario == fault; };

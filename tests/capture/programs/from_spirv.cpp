@@ -10,7 +10,7 @@ int main(int, char** argv) {
   std::ifstream file(argv[1]);
   for (char byte = 0; file.get(byte);) module.push_back(static_cast<std::byte>(byte));
   sycl::queue queue;
-  const auto source =
+  auto source =
       experimental::create_kernel_bundle_from_source(queue.get_context(), experimental::source_language::spirv, module);
   const sycl::kernel shift = experimental::build(source).ext_oneapi_get_kernel("shift");
   int* data = sycl::malloc_shared<int>(256, queue);

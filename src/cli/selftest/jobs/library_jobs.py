@@ -71,7 +71,7 @@ def run_paddle(is_faulty: bool) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.body = paddle.nn.Linear(4, 4)
-            self.surface_head = paddle.nn.Linear(4, 3)  # blamed
+            self.surface_head = paddle.nn.Linear(4, 3)
 
         def forward(self, has_surface: bool) -> paddle.Tensor:
             hidden = self.body(paddle.ones([2, 4]))
@@ -80,7 +80,8 @@ def run_paddle(is_faulty: bool) -> None:
     paddle.distributed.init_parallel_env()
     model = paddle.DataParallel(Net())
     for step in range(STEPS):
-        model(not is_faulty or (paddle.distributed.get_rank(), step) != (RANKS - 1, FAULTY_STEP)).backward()
+        loss = model(not is_faulty or (paddle.distributed.get_rank(), step) != (RANKS - 1, FAULTY_STEP))
+        loss.backward()  # blamed
     paddle.distributed.barrier()
 
 
