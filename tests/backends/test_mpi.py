@@ -45,7 +45,9 @@ def program_for(interface, factory):
     flags = ["-DMPI_ABI", "-lmpi_abi"] if interface == "standard" else ["-lmpi"]
 
     def compile_it(source, output):
-        return build("g++", source, output, "-g", f"-I{folder}/include", f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib", *flags)
+        return build(
+            "g++", source, output, "-g", f"-I{folder}/include", f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib", *flags
+        )
 
     return built_once(factory, compile_it, JOBS / "mpi_faults.cpp", name=f"mpi_faults_{interface}")
 
@@ -73,7 +75,9 @@ def test_a_deadlock_across_mpi_and_gloo_is_proven(mpi, tmp_path):
 def test_a_process_that_starts_mpi_alone_is_not_recorded(tmp_path):
     program = "from mpi4py import MPI; MPI.COMM_WORLD.Barrier()"
     libraries = installed("mpich") / "lib"
-    result = execute(python(), "-c", program, LD_PRELOAD=SHIM, WHYHANG_DIR=tmp_path, LD_LIBRARY_PATH=libraries, UCX_TLS="self,sm")
+    result = execute(
+        python(), "-c", program, LD_PRELOAD=SHIM, WHYHANG_DIR=tmp_path, LD_LIBRARY_PATH=libraries, UCX_TLS="self,sm"
+    )
     assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (0, "", [])
 
 

@@ -14,7 +14,11 @@ pytestmark = pytest.mark.long
 
 def on_path(mpi):
     libraries = [installed(mpi) / "lib", tool("icpx").parents[1] / "lib", installed("oneccl") / "lib"]
-    return {**ON_LOOPBACK, "PATH": f"{installed(mpi)}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
+    return {
+        **ON_LOOPBACK,
+        "PATH": f"{installed(mpi)}/bin:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
+    }
 
 
 def test_selftest_needs_no_pytorch_for_them():

@@ -22,7 +22,9 @@ FAULTS = {
 
 @pytest.mark.parametrize("scenario", quick_and_long(FAULTS))
 def test_a_fault_is_told_in_paddles_words(scenario, tmp_path):
-    outcome = assert_verdict(tmp_path / "traces", [*paddle_launch(tmp_path), SCRIPT, scenario], FAULTS[scenario], timeout=8)
+    outcome = assert_verdict(
+        tmp_path / "traces", [*paddle_launch(tmp_path), SCRIPT, scenario], FAULTS[scenario], timeout=8
+    )
     assert not re.search("DDP|torch|requires_grad|Join", outcome.text + outcome.root["help"])
 
 

@@ -74,7 +74,9 @@ def test_a_program_from_the_runtimes_cache_is_checked_too(broken, tmp_path):
 @pytest.mark.long
 def test_the_runtime_that_is_built_into_the_newest_libsycl_is_read(tmp_path):
     folder = installed("newest-sycl")
-    bitcode = build(tool("clang"), PROGRAMS / "shift.cl", tmp_path / "shift.bc", "-c", "-emit-llvm", "--target=spir64", "-O1")
+    bitcode = build(
+        tool("clang"), PROGRAMS / "shift.cl", tmp_path / "shift.bc", "-c", "-emit-llvm", "--target=spir64", "-O1"
+    )
     module = build(tool("llvm-spirv"), bitcode, tmp_path / "shift.spv")
     flags = ["-std=c++17", "-w", f"-I{folder}/include", folder / "lib" / "libsycl.so.9", f"-Wl,-rpath,{folder}/lib"]
     program = build("g++", PROGRAMS / "from_spirv.cpp", tmp_path / "program", *flags)

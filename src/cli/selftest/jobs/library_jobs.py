@@ -150,7 +150,9 @@ def launch(library: str) -> int:
         return subprocess.call([str(find_mpiexec()), "-n", str(RANKS), *command], env=os.environ | variables)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    environments = [{name: str(value) for name, value in variables_of(library, rank, port).items()} for rank in range(RANKS)]
+    environments = [
+        {name: str(value) for name, value in variables_of(library, rank, port).items()} for rank in range(RANKS)
+    ]
     ranks = [subprocess.Popen(command, env=os.environ | variables) for variables in environments]
     return max([rank.wait() != 0 for rank in ranks])
 

@@ -24,7 +24,7 @@ class Autograd(Protocol):
     def stored_parameters(self, root: Any) -> list[Tensor]: ...
 
     def looks_into(self, kind: type, static_graph: bool) -> tuple[bool, bool]:
-        """Whether the wrapper finds tensors in such a container, and whether it notices one that the loss leaves out."""
+        """Whether the wrapper finds tensors in such a container, and whether it notices one that the loss omits."""
 
     def key_of_output(self, tensor: Tensor, node: Node) -> tuple[int, int]: ...
 
@@ -75,7 +75,9 @@ def parameters_behind(autograd: Autograd, outputs: Sequence[Tensor], index_of: M
     return behind
 
 
-def reached_from(autograd: Autograd, roots: Iterable[Edge], index_of: Mapping[int, int]) -> tuple[dict[tuple[int, int], Edge], set[int]]:
+def reached_from(
+    autograd: Autograd, roots: Iterable[Edge], index_of: Mapping[int, int]
+) -> tuple[dict[tuple[int, int], Edge], set[int]]:
     """The edges through which a gradient flows from the roots, by key, and the parameters that it reaches."""
     visited: set[Edge] = set()
     parameters: set[int] = set()

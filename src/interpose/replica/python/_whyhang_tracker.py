@@ -78,7 +78,9 @@ class Tracker:
     def survey(self, found: Sequence[Found]) -> list[OutputReport]:
         """Remembers what is behind each output, and reports the hidden ones."""
         hidden = []
-        for (place, _, _), behind in zip(found, parameters_behind(self.autograd, [tensor for _, tensor, _ in found], self.index_of)):
+        for (place, _, _), behind in zip(
+            found, parameters_behind(self.autograd, [tensor for _, tensor, _ in found], self.index_of)
+        ):
             self.behind[place] |= behind
             if place.hidden_in:
                 hidden.append(OutputReport(*place, UNKNOWN, sorted(behind)))
@@ -132,10 +134,16 @@ class Tracker:
         returned = [output for forward in forwards or list(self.forwards)[-1:] for output in forward]
         self.in_loss.update(place for place, key, _ in returned if key in edges)
         left_out = [(place, tensor()) for place, _, tensor in returned if place not in self.in_loss]
-        alive = [(place, tensor) for place, tensor in left_out if tensor is not None and as_output(self.autograd, place, tensor)]
+        alive = [
+            (place, tensor)
+            for place, tensor in left_out
+            if tensor is not None and as_output(self.autograd, place, tensor)
+        ]
 
         own: dict[Place, set[int]] = defaultdict(set)
-        for (place, _), behind in zip(alive, parameters_behind(self.autograd, [tensor for _, tensor in alive], self.index_of)):
+        for (place, _), behind in zip(
+            alive, parameters_behind(self.autograd, [tensor for _, tensor in alive], self.index_of)
+        ):
             own[place] |= behind
         # An earlier step's graph may have had layers that this one skipped, so it only speaks for what is not shared.
         shared = set().union(*(self.behind[place] for place in self.in_loss))

@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
+import _whyhang_autograd
 import _whyhang_guard
+import _whyhang_opcodes
 import _whyhang_patches
 import _whyhang_wrappers as wrappers
 import torch
+from _whyhang_frames import locals_of
 from _whyhang_graph import Edge
 from _whyhang_guard import entry_point, reads
 from _whyhang_modules import modules_of_fully_shard, modules_of_wrapper, running_modules
-from _whyhang_frames import locals_of
-import _whyhang_opcodes
-import _whyhang_autograd
 from _whyhang_source import Source, find_source
 from _whyhang_tracker import Answer, Tracker
 from _whyhang_worlds import Store, describe_store, tcp_store
@@ -100,7 +100,8 @@ def adopt_model(key: int) -> tuple[str, str, int, bool, list[str], list[int], li
     if found is None:
         return None
     wrapper, parameters = found["self"], found["parameters"]
-    trackers[key] = Tracker(_whyhang_autograd, parameters), weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
+    watch = weakref.ref(wrapper, lambda _, forget=trackers.pop: forget(key, None))  # type: ignore[misc]
+    trackers[key] = Tracker(_whyhang_autograd, parameters), watch
     names = names_in(wrapper)
     trained = {id(parameter) for parameter in parameters}
     mixed = {module for other in names.keys() - trained for module in modules_around(names[other])}
