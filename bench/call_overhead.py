@@ -38,10 +38,15 @@ def under_framework(action: Callable[..., float], *arguments: object) -> float:
 
 def measure() -> None:
     loop = ctypes.CDLL(str(BUILD / "bench" / "libcall_loop.so"))
-    for function in (loop.nanoseconds_per_call, loop.nanoseconds_per_call_on_new_thread):
+    for function in (
+        loop.nanoseconds_per_call,
+        loop.nanoseconds_per_call_on_new_thread,
+        loop.nanoseconds_per_clock_read_and_store,
+    ):
         function.restype = ctypes.c_double
     ways: dict[str, Callable[[], float]] = {
         "no-op alone": lambda: loop.nanoseconds_per_call(CALLS, False),
+        "one clock read and one store": lambda: loop.nanoseconds_per_clock_read_and_store(CALLS),
         "recorded, no call site": lambda: loop.nanoseconds_per_call_on_new_thread(CALLS),
         "recorded, Python call site": lambda: under_framework(loop.nanoseconds_per_call, CALLS, True),
     }
@@ -59,7 +64,8 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--preloaded"]:
         measure()
         sys.exit(0)
-    with tempfile.TemporaryDirectory() as traces:
+    # The report that a rank starts at its exit may still be writing there.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as traces:
         variables = {"LD_PRELOAD": str(SHIM), "WHYHANG_DIR": traces}
         subprocess.run([sys.executable, __file__, "--preloaded"], env={**os.environ, **variables}, check=True)
         if not list(Path(traces).iterdir()):

@@ -2,8 +2,7 @@
 #include <nccl.h>
 
 ncclResult_t ncclCommInitAll(ncclComm_t* communicators, int, const int*) {
-  static int object = 0;
-  communicators[0] = reinterpret_cast<ncclComm_t>(&object);
+  communicators[0] = reinterpret_cast<ncclComm_t>(new int);
   return ncclSuccess;
 }
 

@@ -87,12 +87,14 @@ struct BasicPythonLine {
         .value();
   }
   std::uint64_t line_key() const { return trace::Hash().add(code_key()).add(offset).value(); }
-  // What line_key() covers, in two steps.
+  // What line_key() covers, in one step of the hash, since each step waits for the one before.
   void add_to(trace::Hash& hash) const {
     constexpr unsigned kAddressBits = 47;
-    hash.add(reinterpret_cast<std::uintptr_t>(code) ^ std::rotl<std::uint64_t>(offset, kAddressBits));
-    hash.add(field<std::uintptr_t>(code, layout->code_file) + field<unsigned>(code, layout->code_first_line) +
-             std::rotl(field<std::uint64_t>(code, layout->code_file + sizeof(void*)), kAddressBits / 2));
+    const std::uint64_t names =
+        field<std::uintptr_t>(code, layout->code_file) + field<unsigned>(code, layout->code_first_line) +
+        std::rotl(field<std::uint64_t>(code, layout->code_file + sizeof(void*)), kAddressBits / 2);
+    hash.add(reinterpret_cast<std::uintptr_t>(code) ^ std::rotl<std::uint64_t>(offset, kAddressBits) ^
+             trace::Hash().add(names).value());
   }
 
   std::string file() const { return python_text(*layout, field<const char*>(code, layout->code_file), memory); }

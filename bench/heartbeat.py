@@ -1,0 +1,63 @@
+"""The share of a core that whyhang's own threads take in a rank, beside a Python thread that only wakes as often.
+
+The kernel counts each thread's time. Lines are sampled at every beat for the first 30 seconds, and less often later.
+Usage: scripts/build && .venv/bin/python bench/heartbeat.py
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from live_jobs import PLAIN
+from measure import SHIM
+
+BEAT_S = 0.1
+STEP_S = 0.05
+PHASE_S = 30
+
+
+def wake_as_often() -> None:
+    while True:
+        time.sleep(BEAT_S)
+
+
+def seconds_on_a_core(tasks: list[Path]) -> float:
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def run_as_rank() -> None:
+    import torch
+
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    torch.distributed.barrier()
+    floor = threading.Thread(target=wake_as_often, daemon=True)
+    floor.start()
+    tasks = Path("/proc/self/task")
+    ours = [task for task in tasks.iterdir() if (task / "comm").read_text().startswith("whyhang")]
+    if not ours:
+        sys.exit("the library has started no thread; run scripts/build first")
+    groups = {"whyhang": ours, "only waking": [tasks / str(floor.native_id)]}
+    for phase in (f"the first {PHASE_S} s", "later"):
+        before = {name: seconds_on_a_core(group) for name, group in groups.items()}
+        started = time.monotonic()
+        while (elapsed := time.monotonic() - started) < PHASE_S:
+            torch.distributed.all_reduce(torch.empty(16))
+            time.sleep(STEP_S)
+        shares = {name: (seconds_on_a_core(group) - before[name]) / elapsed for name, group in groups.items()}
+        print(f"{phase:16}", *(f"{name} {share:.3%}  " for name, share in shares.items()))
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--preloaded"]:
+        run_as_rank()
+        sys.exit(0)
+    with tempfile.TemporaryDirectory() as traces:
+        variables = {**PLAIN, "LD_PRELOAD": str(SHIM), "WHYHANG_DIR": traces, "WHYHANG_VERDICT": "0"}
+        subprocess.run([sys.executable, __file__, "--preloaded"], env={**os.environ, **variables}, check=True)
