@@ -135,7 +135,10 @@ Diagnosis JobMonitor::with_native_stacks(Diagnosis diagnosis) {
   const Finding& root = diagnosis.findings.front();
   if (root.basis != Basis::stall || !ask_for_native_stacks(root, files_.jobs)) return diagnosis;
   Diagnosis fuller = try_to_look();
-  return !fuller.findings.empty() && fuller.findings.front().code == root.code ? fuller : diagnosis;
+  // The signal may have woken a rank.
+  const bool is_the_same = !fuller.findings.empty() && fuller.findings.front().code == root.code &&
+                           fuller.findings.front().culprit_ranks == root.culprit_ranks;
+  return is_the_same ? fuller : diagnosis;
 }
 
 // A stall may clear and another come, so those are told apart by how far the job had got.

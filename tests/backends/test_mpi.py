@@ -5,7 +5,7 @@ import sys
 import pytest
 from backends import JOBS, assert_verdict, installed, mpiexec, python
 from compilers import build, built_once
-from harness import SHIM, execute
+from harness import SHIM, WHYHANG, execute
 
 LAST, ALL = [2], [0, 1, 2]
 IN_CXX = {
@@ -14,12 +14,18 @@ IN_CXX = {
     "deadlocks_after_wildcards": ("p2p-deadlock", ALL, "recv from any rank"),
     "awaits_all_with_a_wrong_tag": ("p2p-deadlock", ALL, "rank 0 waits in recv from rank 1"),
     "finalizes_early": ("collective-missing", LAST, "called MPI_Finalize", "MPI_Allreduce in MPI_COMM_WORLD"),
+    "awaits_a_buffered_send": None,
     "awaits_any_of_two": None,
     "reduces_while_finalizing": None,
     "reduces_otherwise": ("collective-mismatch", LAST, "MPI_Iallreduce(float32[4], MAX)"),
     "takes_communicators_in_another_order": ("collective-order", LAST),
     "never_finalizes": ("rank-stuck", LAST, "MPI_Finalize"),
     "sticks_before_a_fence": ("rank-stuck", LAST),
+    "sticks_while_all_write": ("stall-unexplained", LAST, "not matched"),
+    "sticks_while_one_polls": ("rank-stuck", LAST, "rank 0 polls for a message"),
+    "sticks_before_its_answer": ("rank-stuck", LAST),
+    "is_stopped_by_its_own_thread": None,
+    "aborts": ("rank-failed", LAST, "called MPI_Abort", "// gives up"),
 }
 IN_PYTHON = {
     "uses_objects": None,
@@ -52,10 +58,26 @@ def program_for(interface, factory):
     return built_once(factory, compile_it, JOBS / "mpi_faults.cpp", name=f"mpi_faults_{interface}")
 
 
-@pytest.mark.parametrize(("interface", "scenario"), on_each(["mpich", "openmpi", "standard"], IN_CXX, 5))
+@pytest.mark.parametrize(("interface", "scenario"), on_each(["mpich", "openmpi", "standard"], IN_CXX, 6))
 def test_a_program_in_cxx(interface, scenario, tmp_path, tmp_path_factory):
     launcher = mpiexec("openmpi" if interface == "openmpi" else "mpich")
-    assert_verdict(tmp_path, [*launcher, program_for(interface, tmp_path_factory), scenario], IN_CXX[scenario])
+    command = [*launcher, program_for(interface, tmp_path_factory), scenario]
+    assert_verdict(tmp_path / "traces", command, IN_CXX[scenario], SCRATCH_FILE=tmp_path / "written")
+
+
+def test_a_rank_that_sleeps_is_not_woken_for_its_stack(tmp_path, tmp_path_factory):
+    command = [*mpiexec("mpich"), program_for("mpich", tmp_path_factory), "sticks_before_its_answer"]
+    assert_verdict(tmp_path, command, IN_CXX["sticks_before_its_answer"])
+    assert "rank 2 had made no call" in execute(WHYHANG, "analyze", "--timeout=2", tmp_path).stdout
+
+
+def test_the_constructors_of_a_plugin_run_in_their_order(tmp_path, tmp_path_factory):
+    needed = []
+    for level in range(3):
+        flags = ["-shared", "-fPIC", f"-DLEVEL={level}", f"-I{installed('mpich')}/include", "-Wl,--no-as-needed"]
+        needed = [build("g++", JOBS / "constructors.cpp", tmp_path / f"lib{level}.so", *flags, *needed)]
+    command = [*mpiexec("mpich"), program_for("mpich", tmp_path_factory), "loads_a_plugin"]
+    assert_verdict(tmp_path / "traces", command, None, PLUGIN=needed[0])
 
 
 @pytest.mark.parametrize(("mpi", "scenario"), on_each(["mpich", "openmpi"], IN_PYTHON, 2))

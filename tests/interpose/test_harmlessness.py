@@ -83,7 +83,8 @@ def test_it_exports_only_hooks_and_needs_only_the_c_runtime():
     assert len(exports) > 50
     of_libc = "_exit|_Exit|quick_exit|f?exec[a-z]+|dlsym|dlclose|kill|killpg|sigaction|wait|wait3|wait4|waitid|waitpid"
     hooks = rf"nccl|cuda|ur[A-Z]|_ZN4c10d|_ZN5torch8autograd|({of_libc}|initModule|whyhang_start_recording)$"
-    hooks += "|InitializeInjection$|cuptiSubscribe"
+    hooks += "|InitializeInjection$|cuptiSubscribe|MPI_Init|onecclCommInitRank|_ZN4sycl3_V15queueC"
+    hooks += "|_ZNK4c10d18FlightRecorderHook|PyInit_libpaddle$|_ZN3egr8Backward|_ZN(3phi|6paddle)11distributed"
     assert [name for name in exports if not re.match(hooks, name)] == []
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", execute("readelf", "-d", SHIM).stdout)
     assert "libgcc_s" in needed

@@ -1,6 +1,8 @@
 // Which send an any-source receive took is not recorded. So the counts below take every doubt in favour of progress.
 #include "analyzer/match/transfers.h"
 
+#include <algorithm>
+
 namespace whyhang {
 namespace {
 
@@ -37,19 +39,18 @@ bool may_take(const Channel& receives, MemberRank sender, std::int32_t tag) {
 // Channels that were split off a shared one repeat its calls.
 bool counts_first_hand(const Channel& channel) { return channel.shared_digest || channel.sizes; }
 
-// Whether the sender has posted a message that a receive with a wildcard could take, and that none has been seen to
-// take.
-bool has_message_for(const Member& receiver, const Channel& wildcard, const Member& sender) {
+// The messages from this sender that a receive with a wildcard could take, and that none has been seen to take.
+std::uint64_t count_messages_for(const Member& receiver, const Channel& wildcard, const Member& sender) {
   std::uint64_t sent = 0;
   bool has_shared = false;
-  bool has_message = false;
+  std::uint64_t fitting = 0;
   for (const Channel& sends : sender.channels) {
     if (sends.operation != Operation::send || sends.peer != receiver.place || !counts_first_hand(sends)) continue;
     sent += sends.posted;
     has_shared = has_shared || sends.shared_digest;
     const Channel& receives = channel_of(receiver, Operation::recv, sender.place, sends.tag);
-    has_message = has_message || (may_take(wildcard, sender.place, sends.tag) &&
-                                  (sends.posted > receives.finished || receives.has_lost_count));
+    if (may_take(wildcard, sender.place, sends.tag))
+      fitting += sends.posted - (receives.has_lost_count ? 0 : std::min(sends.posted, receives.finished));
   }
   std::uint64_t taken = 0;
   for (const Channel& receives : receiver.channels) {
@@ -59,17 +60,24 @@ bool has_message_for(const Member& receiver, const Channel& wildcard, const Memb
     taken += receives.has_lost_count ? 0 : receives.finished;
     has_shared = has_shared || receives.shared_digest;
   }
-  return has_shared ? sent > taken : has_message;
+  return has_shared ? sent - std::min(sent, taken) : fitting;
 }
 
-std::optional<std::vector<const Member*>> awaited_by_wildcard(const Member& member, const Channel& channel) {
+// Open receives take their messages in the order of their posting.
+std::optional<std::vector<const Member*>> awaited_by_wildcard(const Member& member, const Channel& channel,
+                                                              std::uint64_t index) {
   const Communicator& communicator = *member.communicator;
   if (channel.peer ? communicator.member_at(*channel.peer) == nullptr : !communicator.has_all_members())
     return std::nullopt;
+  const std::uint64_t served_before = std::ranges::count_if(channel.history.calls, [&](const Call* call) {
+    return call->index() < index && call->progress == trace::Progress::pending;
+  });
+  std::uint64_t messages = 0;
   std::vector<const Member*> peers;
   for (const Member* peer : communicator.members) {
     if (channel.peer.value_or(peer->place) != peer->place) continue;
-    if (has_message_for(member, channel, *peer)) return std::vector<const Member*>{};
+    messages += count_messages_for(member, channel, *peer);
+    if (messages > served_before) return std::vector<const Member*>{};
     if (peer != &member || channel.peer) peers.push_back(peer);
   }
   return peers;
@@ -95,7 +103,7 @@ std::optional<std::vector<const Member*>> awaited_peers(const Member& member, co
                                                         std::uint64_t index) {
   const bool counts_wildcards = member.communicator->traits().tells_what_wildcards_took;
   if (channel.has_lost_count) return std::vector<const Member*>{};
-  if (counts_wildcards && channel.has_wildcard()) return awaited_by_wildcard(member, channel);
+  if (counts_wildcards && channel.has_wildcard()) return awaited_by_wildcard(member, channel, index);
   if (!channel.peer) return awaited_by_any_source(member, channel, index);
   const Member* peer = member.communicator->member_at(*channel.peer);
   if (peer == nullptr) return std::nullopt;

@@ -85,6 +85,15 @@ bool is_connecting(const Wait& wait) {
          std::ranges::none_of(wait.member->collectives.calls, connects_peers);
 }
 
+// Under MPI another thread may send to its own rank, as it does to stop a listener.
+bool may_get_own_message(const Member& member, const Channel& channel, const Wait* wait) {
+  const auto is_alone = [&](const Thread& thread) {
+    return thread.wait && &*thread.wait == wait && thread.only_python_thread;
+  };
+  return !channel.peer && member.communicator->traits().tells_what_wildcards_took &&
+         member.is_used_by(trace::kPassingThreadSlot) && std::ranges::none_of(member.process->threads, is_alone);
+}
+
 bool leads_to_a_rank(const std::vector<Node>& nodes, NodeId waiter) {
   return std::ranges::any_of(nodes[waiter].edges, [&](NodeId meeting) { return !nodes[meeting].edges.empty(); });
 }
@@ -159,17 +168,25 @@ void WaitGraph::add_thread(const Process& process, const Thread& thread) {
   waiters_[&process].push_back({node, thread.slot});
 }
 
-// Of a wait for all, only the calls that lack somebody count, and it shows in the first of them.
+// Of a wait for all, only the calls that lack somebody count, and it shows in the first of them. That it lasts shows
+// only that some call is unfinished. A call that only sends may have ended without its peer, so it counts only where
+// nothing else can be the reason.
 void WaitGraph::await_several(NodeId waiter, const Wait& wait) {
   const auto lacks_somebody = [&](const Call* call) {
     if (call->channel == nullptr) return call->index() >= first_unmet_[call->member->communicator];
     return !awaited_peers(*call->member, *call->channel, call->index()).value_or(std::vector<const Member*>{}).empty();
   };
+  const auto may_have_ended = [](const Call* call) { return only_sends(*call); };
   std::vector<const Call*> calls;
   std::ranges::copy_if(wait.calls, std::back_inserter(calls),
                        [&](const Call* call) { return wait.needs_any || lacks_somebody(call); });
+  Node whole{Needs::all, {}};
+  if (wait.needs_any || std::ranges::all_of(calls, may_have_ended)) {
+    whole.needs = calls.size() == wait.calls.size() ? Needs::any : Needs::nothing;
+  } else {
+    std::erase_if(calls, may_have_ended);
+  }
   if (calls.empty()) calls.push_back(wait.calls.front());
-  Node whole{wait.needs_any ? Needs::any : Needs::all, {}};
   for (const Call* call : std::views::reverse(calls)) {
     meanings_[waiter].participant.member = call->member;
     meanings_[waiter].participant.call = call;
@@ -285,6 +302,8 @@ void WaitGraph::await(NodeId waiter, const Member& member, const Channel* channe
     meeting = meeting_with_any(awaited_peers(member, *channel, index).value_or(std::vector<const Member*>{}));
     if (const auto obstacle = obstacle_to(counterpart_of(member, *channel, index)))
       nodes_[meeting].edges.push_back(*obstacle);
+    if (may_get_own_message(member, *channel, meanings_[waiter].participant.wait))
+      nodes_[meeting].needs = Needs::nothing;
   } else if (source != nullptr && is_blocked) {
     meeting = meeting_with_any({source});
   } else {

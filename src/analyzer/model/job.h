@@ -232,6 +232,7 @@ struct Thread {
   std::string_view name;
   std::uint32_t id = 0;
   std::optional<Stack> stack;
+  bool is_polling = false;  // for a message, perhaps between pieces of work
 };
 
 // One end of a network connection of NCCL's: see trace::ConnectionEntry.

@@ -78,6 +78,13 @@ void conclude_call(trace::Writer& writer, trace::CommunicatorEntry& communicator
   }
 }
 
+void note_poll_in_vain(trace::Writer& writer) {
+  trace::ThreadEntry* thread = calling_thread(writer);
+  if (thread == nullptr) return;
+  trace::store(thread->polled_wait.kind, trace::WaitKind::none);
+  trace::store(thread->polled_ns, now_ns());
+}
+
 ScopedWaitForCalls::ScopedWaitForCalls(trace::Writer& writer, const Caller& caller, std::span<const RecordedCall> calls,
                                        trace::Wait wait)
     : writer_(writer),

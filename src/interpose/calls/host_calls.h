@@ -20,6 +20,10 @@ trace::Ref intern_constant(trace::Writer& writer, std::string_view text);
 void conclude_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call,
                    trace::Progress outcome);
 
+// The thread has asked whether a message has come, or a call has ended, and none has. It may be computing meanwhile, so
+// this is no wait.
+void note_poll_in_vain(trace::Writer& writer);
+
 // Shows that the thread waits for these pending calls. With none, it is in a call that is not matched, and so is not
 // blamed for staying away from others.
 class ScopedWaitForCalls {

@@ -2,6 +2,7 @@
 
 #include <link.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include <algorithm>
 #include <array>
@@ -239,5 +240,20 @@ std::vector<ImportSlot> import_slots(const void* address, std::string_view prefi
 std::uint64_t count_of_loads() { return count_in_loader(&dl_phdr_info::dlpi_adds); }
 
 std::uint64_t count_of_unloads() { return count_in_loader(&dl_phdr_info::dlpi_subs); }
+
+bool is_called_by_loader() {
+  struct Search {
+    AddressRange loader;
+    bool is_found = false;
+  };
+  Search search{object_at(reinterpret_cast<const void*>(_r_debug.r_ldbase)).value_or(LoadedObject{}).range};
+  const auto visit = [](_Unwind_Context* frame, void* data) {
+    auto& [loader, is_found] = *static_cast<Search*>(data);
+    is_found = loader.contains(reinterpret_cast<const void*>(_Unwind_GetIP(frame)));
+    return is_found ? _URC_END_OF_STACK : _URC_NO_REASON;
+  };
+  _Unwind_Backtrace(visit, &search);
+  return search.is_found;
+}
 
 }  // namespace whyhang::interpose

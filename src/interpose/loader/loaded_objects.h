@@ -45,6 +45,8 @@ std::vector<ImportSlot> import_slots(const void* address, std::string_view prefi
 // These grow whenever an object is loaded or unloaded.
 std::uint64_t count_of_loads();
 std::uint64_t count_of_unloads();
+// Whether the loader has called the code that runs, as it does a library's constructor.
+bool is_called_by_loader();
 
 // The linker defines both.
 [[gnu::visibility("hidden")]] extern const char start_of_library[] __asm__("__ehdr_start");

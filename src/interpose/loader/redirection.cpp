@@ -56,6 +56,12 @@ void Redirection::reach_new_objects() {
   for (const LoadedObject& object : loaded_objects()) {
     const std::uint64_t key = trace::Hash().add_address(this).add(object.range.begin).add(unloads).value();
     if (redirected->objects.get(key)) continue;
+    if (import_slots(reinterpret_cast<const void*>(object.range.begin), prefix_).empty()) {
+      redirected->objects.set(key, true);
+      continue;
+    }
+    // From a constructor, dlopen would run the constructors whose turn has not come. A later dlsym finishes the work.
+    if (is_called_by_loader()) return;
     // This waits for a thread that is still relocating the object, and keeps it loaded.
     void* handle = dlopen(object.path.empty() ? nullptr : object.path.c_str(), RTLD_NOLOAD | RTLD_LAZY);
     if (handle == nullptr) {

@@ -67,6 +67,9 @@
   HANDLED(free_communicator, "Comm_free",         "n") \
   HANDLED(free_communicator, "Comm_disconnect",   "n") \
   HANDLED(finalize,          "Finalize",          "") \
+  HANDLED(abort_job,         "Abort",             "") \
+  HANDLED(peek,              "Iprobe",            "...f") \
+  HANDLED(peek,              "Request_get_status", ".f") \
   HANDLED(try_to_take,       "Improbe",           "..mf.x") \
   HANDLED(start_requests,    "Start",             "q") \
   HANDLED(start_requests,    "Startall",          "Nq") \
@@ -80,13 +83,29 @@
   HANDLED(test_requests,     "Testsome",          "Nqkix") \
   HANDLED(cancel_request,    "Cancel",            "q") \
   HANDLED(free_request,      "Request_free",      "q") \
-  UNMATCHED("Mrecv") UNMATCHED("Mrecv_c") UNMATCHED("Buffer_detach") UNMATCHED("Buffer_detach_c") \
-  UNMATCHED("Intercomm_create") UNMATCHED("Intercomm_merge") UNMATCHED("Comm_create_from_group") \
-  UNMATCHED("Comm_spawn") UNMATCHED("Comm_spawn_multiple") UNMATCHED("Comm_accept") UNMATCHED("Comm_connect") \
-  UNMATCHED("Win_fence") UNMATCHED("Win_start") UNMATCHED("Win_complete") UNMATCHED("Win_wait") UNMATCHED("Win_lock") \
-  UNMATCHED("Win_unlock") UNMATCHED("Win_free") UNMATCHED("File_close") UNMATCHED("File_sync") \
-  UNMATCHED("File_set_view") UNMATCHED("File_set_size") \
-  UNMATCHED("File_read_all") UNMATCHED("File_read_all_c") UNMATCHED("File_read_at_all") UNMATCHED("File_read_at_all_c") \
-  UNMATCHED("File_write_all") UNMATCHED("File_write_all_c") UNMATCHED("File_write_at_all") \
-  UNMATCHED("File_write_at_all_c")
+  UNMATCHED("Intercomm_create") UNMATCHED("Intercomm_create_from_groups") UNMATCHED("Intercomm_merge") \
+  UNMATCHED("Comm_create_from_group") UNMATCHED("Comm_spawn") UNMATCHED("Comm_spawn_multiple") \
+  UNMATCHED("Comm_accept") UNMATCHED("Comm_connect") UNMATCHED("Comm_set_info") UNMATCHED("Win_fence") \
+  UNMATCHED("Win_start") UNMATCHED("Win_complete") UNMATCHED("Win_wait") UNMATCHED("Win_lock") \
+  UNMATCHED("Win_unlock") UNMATCHED("Win_lock_all") UNMATCHED("Win_unlock_all") UNMATCHED("Win_flush") \
+  UNMATCHED("Win_flush_all") UNMATCHED("Win_flush_local") UNMATCHED("Win_flush_local_all") UNMATCHED("Win_set_info") \
+  UNMATCHED("Win_free") UNMATCHED("File_close") UNMATCHED("File_sync") UNMATCHED("File_set_view") \
+  UNMATCHED("File_set_size") UNMATCHED("File_set_info") UNMATCHED("File_set_atomicity") \
+  UNMATCHED("File_preallocate") UNMATCHED("File_seek_shared") UNMATCHED("File_read_all_end") \
+  UNMATCHED("File_read_at_all_end") UNMATCHED("File_read_ordered_end") UNMATCHED("File_write_all_end") \
+  UNMATCHED("File_write_at_all_end") UNMATCHED("File_write_ordered_end") UNMATCHED("Barrier_init") \
+  UNMATCHED_WITH_COUNTS("Mrecv") UNMATCHED_WITH_COUNTS("Buffer_detach") UNMATCHED_WITH_COUNTS("File_read_all") \
+  UNMATCHED_WITH_COUNTS("File_read_all_begin") UNMATCHED_WITH_COUNTS("File_read_at_all") \
+  UNMATCHED_WITH_COUNTS("File_read_at_all_begin") UNMATCHED_WITH_COUNTS("File_read_ordered") \
+  UNMATCHED_WITH_COUNTS("File_read_ordered_begin") UNMATCHED_WITH_COUNTS("File_write_all") \
+  UNMATCHED_WITH_COUNTS("File_write_all_begin") UNMATCHED_WITH_COUNTS("File_write_at_all") \
+  UNMATCHED_WITH_COUNTS("File_write_at_all_begin") UNMATCHED_WITH_COUNTS("File_write_ordered") \
+  UNMATCHED_WITH_COUNTS("File_write_ordered_begin") UNMATCHED_WITH_COUNTS("Bcast_init") \
+  UNMATCHED_WITH_COUNTS("Reduce_init") UNMATCHED_WITH_COUNTS("Allreduce_init") UNMATCHED_WITH_COUNTS("Gather_init") \
+  UNMATCHED_WITH_COUNTS("Gatherv_init") UNMATCHED_WITH_COUNTS("Scatter_init") UNMATCHED_WITH_COUNTS("Scatterv_init") \
+  UNMATCHED_WITH_COUNTS("Allgather_init") UNMATCHED_WITH_COUNTS("Allgatherv_init") \
+  UNMATCHED_WITH_COUNTS("Alltoall_init") UNMATCHED_WITH_COUNTS("Alltoallv_init") \
+  UNMATCHED_WITH_COUNTS("Alltoallw_init") UNMATCHED_WITH_COUNTS("Reduce_scatter_init") \
+  UNMATCHED_WITH_COUNTS("Reduce_scatter_block_init") UNMATCHED_WITH_COUNTS("Scan_init") \
+  UNMATCHED_WITH_COUNTS("Exscan_init")
 // clang-format on

@@ -10,6 +10,7 @@
 #include "interpose/mpi/functions.h"
 #include "interpose/mpi/open_requests.h"
 #include "interpose/os/unnoticed.h"
+#include "interpose/recorder/table_space.h"
 
 namespace whyhang::interpose::mpi {
 namespace {
@@ -56,8 +57,27 @@ void try_to_take(trace::Writer& writer, RedirectedCall& call) {
   if (communicator == nullptr) return;
   Status own_status{};
   const int* status = ask_for_status(call, own_status);
-  if (call.forward() == kSuccess && *call.get<const int*>('f') != 0) count_taken_message(writer, *communicator, status);
+  if (call.forward() == kSuccess)
+    *call.get<const int*>('f') != 0 ? count_taken_message(writer, *communicator, status) : note_poll_in_vain(writer);
   communicator->release(writer);
+}
+
+void peek(trace::Writer& writer, RedirectedCall& call) {
+  if (call.forward() == kSuccess && *call.get<const int*>('f') == 0) note_poll_in_vain(writer);
+}
+
+// The launcher then kills every rank alike. Without a site, mpi4py is exiting after an exception that is known already.
+void abort_job(trace::Writer& writer, RedirectedCall& call) {
+  const trace::Ref site = find_caller_at(writer, call.return_address).python.site;
+  if (site == 0) return;
+  const std::uint64_t order = trace::load(writer.header().records_begun);
+  make_room(writer);
+  writer.add(trace::ExceptionEntry{.first_order = order,
+                                   .latest_order = order,
+                                   .type = intern_constant(writer, "MPI_Abort"),
+                                   .site = site,
+                                   .uncaught = 1,
+                                   .cause = trace::ExceptionCause::own});
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -70,6 +90,7 @@ void try_to_take(trace::Writer& writer, RedirectedCall& call) {
   WITH_COUNTS(kind, operation, name, parameters) WITH_COUNTS(kind, operation, other_name, parameters "q")
 #define HANDLED(handler, name, parameters) RedirectedFunction{"MPI_" name, handler, parameters},
 #define UNMATCHED(name) HANDLED(wait_unmatched, name, "")
+#define UNMATCHED_WITH_COUNTS(name) UNMATCHED(name) UNMATCHED(name "_c")
 // NOLINTEND(bugprone-macro-parentheses)
 constexpr auto kFunctions = std::to_array({WHYHANG_MPI_FUNCTIONS});
 
@@ -100,6 +121,10 @@ void follow(const void* start) {
   int size = 0;
   if (library.rank(library.world, &rank) != kSuccess || library.size(library.world, &size) != kSuccess || size < 2)
     return;
+  if (is_called_by_loader()) {
+    record_notice("MPI's calls are not seen: a library's constructor has started it");
+    return;
+  }
   trace::Writer* writer = start_recording();
   if (writer == nullptr) return;
   watch_plain_python();

@@ -82,12 +82,15 @@ void forward_as_wait(trace::Writer& writer, RedirectedCall& call, Claim& claim) 
   const bool needs_any = call.has('i');
   std::pmr::vector<RecordedCall> awaited(claim.memory());
   trace::Wait wait{.kind = trace::WaitKind::call, .needs_any = needs_any};
+  bool receives = false;
   for (const KeptRequest* request : claim.all()) {
     if (request == nullptr) continue;
+    receives = receives || (request->is_open && request->signatures[0].operation == trace::Operation::recv);
     std::ranges::copy(request->open_calls(), std::back_inserter(awaited));
     if (request->kind == Kind::partial || request->is_cancelled) wait.has_timeout = 1;  // so that it proves nothing
   }
   if (needs_any && claim.has_unknown()) awaited.clear();
+  if (!receives && claim.has_unknown()) wait.has_timeout = 1;  // the known ones may have ended
   ScopedWaitForCalls waiting(writer, find_caller_at(writer, call.return_address), awaited, wait);
   call.forward();
   waiting.succeeded();
@@ -114,7 +117,10 @@ void complete(trace::Writer& writer, RedirectedCall& call, bool blocks) {
     }
     return;
   }
-  if (call.has('f') && *call.get<const int*>('f') == 0) return;
+  if (const char result = call.has('f') ? 'f' : 'k'; call.has(result) && *call.get<const int*>(result) == 0) {
+    note_poll_in_vain(writer);
+    return;
+  }
   const int* statuses = call.word('x') == library.ignored_status ? nullptr : call.get<const int*>('x');
   const std::ptrdiff_t ended = call.has('k') ? *call.get<const int*>('k') : call.has('i') ? 1 : std::ssize(all);
   for (std::ptrdiff_t place = 0; place < ended; ++place) {

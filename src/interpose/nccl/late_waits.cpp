@@ -52,7 +52,8 @@ void note_still_in_progress(ncclComm_t handle) {
   trace::ThreadEntry& thread = *call->caller;
   const std::uint64_t now = now_ns();
   const std::uint64_t records = trace::load(writer->header().records_begun);
-  if (std::exchange(call->records_begun, records) != records || &thread.wait_at(now) != &thread.polled_wait) {
+  if (std::exchange(call->records_begun, records) != records || &thread.wait_at(now) != &thread.polled_wait ||
+      thread.polled_wait.kind == trace::WaitKind::none) {
     trace::store(thread.polled_ns, 0);
     thread.polled_wait = call->wait;
     trace::store(thread.polled_wait.since_ns, now);

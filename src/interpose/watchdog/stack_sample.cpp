@@ -1,7 +1,9 @@
 #include "interpose/watchdog/stack_sample.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -15,6 +17,13 @@ namespace whyhang::interpose {
 namespace {
 
 constexpr int kDeepestSampledFrame = 400;
+
+// A signal ends a sleep or a poll early. Python then goes on with it, but a program in C would run past its hang.
+bool survives_a_signal(const SystemWait& wait) {
+  constexpr std::array kRestarted{SYS_futex,   SYS_read,  SYS_write,  SYS_recvfrom, SYS_recvmsg, SYS_sendto,
+                                  SYS_sendmsg, SYS_wait4, SYS_waitid, SYS_flock,    SYS_fcntl,   SYS_ioctl};
+  return wait.system_call == 0 || std::ranges::count(kRestarted, static_cast<int>(wait.system_call) - 1) != 0;
+}
 
 }  // namespace
 
@@ -56,6 +65,7 @@ void ThreadSample::add_handled_exception(const char* python) {
 }
 
 void ThreadSample::add_native_frames() {
+  if (!has_python_frames() && !survives_a_signal(wait)) return;
   for (const NativeFrame& frame : read_native_stack(static_cast<pid_t>(entry.task)))
     add(trace::FrameKind::native, frame.object, "", frame.address);
 }

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <map>
 #include <string>
+#include <thread>
 #include <vector>
 
 #pragma weak MPI_Allreduce_c
@@ -151,21 +152,100 @@ void sticks_before_a_fence() {
   rank == 1 ? static_cast<void>(MPI_Win_fence(0, window)) : receive(2, 0);
 }
 
+void sticks_while_all_write() {
+  MPI_File file{};
+  MPI_File_open(MPI_COMM_WORLD, std::getenv("SCRATCH_FILE"), MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+  if (is_odd) sleep(600);
+  MPI_File_write_ordered(file, outbox.data(), 1, MPI_FLOAT, MPI_STATUS_IGNORE);
+  MPI_File_close(&file);
+}
+
+// Rank 0's send has ended although rank 1 takes it last.
+void awaits_a_buffered_send() {
+  MPI_Buffer_attach(outbox.data() + (kLarge / 2), 4096);
+  if (rank == 0) {
+    std::array<MPI_Request, 2> requests{};
+    MPI_Ibsend(outbox.data(), 1, MPI_FLOAT, 1, 1, MPI_COMM_WORLD, requests.data());
+    requests[1] = post_receive(2, 0);
+    MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
+    send(1, 2);
+  } else if (rank == 1) {
+    receive(0, 2);
+    receive(0, 1);
+  } else {
+    linger();
+    send(0, 0);
+  }
+}
+
+void is_stopped_by_its_own_thread() {
+  if (rank != 0) return;
+  std::thread stopper([] {
+    linger();
+    send(0, 0);
+  });
+  receive(MPI_ANY_SOURCE, 0);
+  stopper.join();
+}
+
+void sticks_while_one_polls() {
+  if (is_odd) sleep(600);
+  MPI_Request request = rank == 0 ? post_receive(2, 0) : MPI_REQUEST_NULL;
+  for (int has_ended = 0; has_ended == 0; usleep(1000)) MPI_Test(&request, &has_ended, MPI_STATUS_IGNORE);
+  reduce();
+}
+
+void sticks_before_its_answer() {
+  if (is_odd) sleep(600);
+  if (rank == 1) send(0, 0);
+  if (rank == 0) {
+    std::array requests{post_receive(MPI_ANY_SOURCE, 0), post_receive(MPI_ANY_SOURCE, 0)};
+    MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
+  }
+  reduce();
+}
+
+void aborts() {
+  reduce();
+  if (is_odd) MPI_Abort(MPI_COMM_WORLD, 3);  // gives up
+  reduce();
+}
+
+void loads_a_plugin() {
+  if (dlopen(std::getenv("PLUGIN"), RTLD_NOW) == nullptr) std::abort();
+}
+
 }  // namespace
 
 #define SCENARIO(name) {#name, name}
 
 int main(int count, char** arguments) {
-  MPI_Init(&count, &arguments);
+  int level = 0;
+  if (std::string(arguments[1]) == "is_stopped_by_its_own_thread") {
+    MPI_Init_thread(&count, &arguments, MPI_THREAD_MULTIPLE, &level);
+  } else {
+    MPI_Init(&count, &arguments);
+  }
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   is_odd = rank == 2;
-  const std::map<std::string, void (*)()> scenarios{
-      SCENARIO(uses_everything),           SCENARIO(awaits_any_of_two),
-      SCENARIO(reduces_while_finalizing),  SCENARIO(all_send_first),
-      SCENARIO(deadlocks_after_wildcards), SCENARIO(awaits_all_with_a_wrong_tag),
-      SCENARIO(reduces_otherwise),         SCENARIO(takes_communicators_in_another_order),
-      SCENARIO(finalizes_early),           SCENARIO(never_finalizes),
-      SCENARIO(sticks_before_a_fence)};
+  const std::map<std::string, void (*)()> scenarios{SCENARIO(uses_everything),
+                                                    SCENARIO(awaits_any_of_two),
+                                                    SCENARIO(reduces_while_finalizing),
+                                                    SCENARIO(all_send_first),
+                                                    SCENARIO(deadlocks_after_wildcards),
+                                                    SCENARIO(awaits_all_with_a_wrong_tag),
+                                                    SCENARIO(reduces_otherwise),
+                                                    SCENARIO(takes_communicators_in_another_order),
+                                                    SCENARIO(finalizes_early),
+                                                    SCENARIO(never_finalizes),
+                                                    SCENARIO(sticks_before_a_fence),
+                                                    SCENARIO(sticks_while_all_write),
+                                                    SCENARIO(awaits_a_buffered_send),
+                                                    SCENARIO(is_stopped_by_its_own_thread),
+                                                    SCENARIO(sticks_while_one_polls),
+                                                    SCENARIO(sticks_before_its_answer),
+                                                    SCENARIO(aborts),
+                                                    SCENARIO(loads_a_plugin)};
   scenarios.at(arguments[1])();
   MPI_Finalize();
 }

@@ -5,8 +5,8 @@
 #include "interpose/torch/abi.h"
 #include "interpose/torch/hook_table.h"
 
-using whyhang::interpose::torch::Tensors;
-using Work = whyhang::interpose::torch::Returned<1>;
+using whyhang::interpose::Tensors;
+using Work = whyhang::interpose::Returned<1>;
 
 struct Group {
   std::array<void*, 2> header;

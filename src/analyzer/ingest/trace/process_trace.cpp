@@ -260,6 +260,7 @@ class ProcessReader {
       const bool failed =
           process_.has_ended() && !process_.ended_well() && entry.first_failed_wait.kind != trace::WaitKind::none;
       const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait_at(header_.heartbeat_ns);
+      thread.is_polling = &wait == &entry.polled_wait;
       if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
       if (wait.kind == trace::WaitKind::creation && !creations.contains(wait.subject)) continue;  // only by damage
       previous.waits_since_ns.insert(wait.since_ns);
@@ -292,14 +293,16 @@ class ProcessReader {
   bool has_padding_for_fields() const { return header_.version == trace::kFirstReleasedVersion; }
 
   // The marks are this wait's if they are as many as it says. Otherwise only its first call is known, which is enough
-  // where it needs all.
+  // where it needs all and that is a receive.
   void add_awaited_calls(Wait& wait, const trace::Wait& recorded) const {
     const auto is_first = [&](const Call* call) {
       return call->member == wait.member && call->channel == wait.channel && call->index() == wait.index;
     };
     wait.needs_any = recorded.needs_any != 0;
     if (awaited_.size() == recorded.awaited_calls && std::ranges::any_of(awaited_, is_first)) wait.calls = awaited_;
-    if (wait.needs_any && wait.calls.empty()) wait.has_timeout = true;  // so that it proves nothing
+    const bool needs_first =
+        !wait.needs_any && wait.channel != nullptr && wait.channel->operation == trace::Operation::recv;
+    if (!needs_first && wait.calls.empty()) wait.has_timeout = true;  // so that it proves nothing
   }
 
   // A rank may turn slow after days, so waits are also measured since some earlier reads. Each scale keeps two, and

@@ -120,7 +120,12 @@ Outcome collective_mismatch(const Root& root) {
     details.back() += fmt::format("; the rest made {}", count_of(sides.size() - kMaxSides, "other call"));
   details.push_back(fmt::format("this is collective {} of {} ({}){}", root.index, communicator.name,
                                 communicator.backend_name(), root.index == 0 ? "" : ", and all before it agree"));
-  if (finding.verdict == Verdict::hazard) details.emplace_back("the calls completed, so their result is wrong");
+  // MPICH pairs blocking and non-blocking calls apart.
+  const bool may_be_right = communicator.traits().functions_must_agree && odd.call->function != usual.call->function;
+  if (finding.verdict == Verdict::hazard)
+    details.emplace_back(may_be_right
+                             ? "the calls completed, but MPI forbids this order: it may hang or give a wrong result"
+                             : "the calls completed, so their result is wrong");
   if (!root.absent.empty()) {
     details.push_back(fmt::format("{} had not got that far, or {}", name_ranks(ranks_of(root.absent)),
                                   root.absent.front().process->is_attached()

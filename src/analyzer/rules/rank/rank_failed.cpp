@@ -15,6 +15,8 @@ namespace {
 
 using FindException = std::function<const Exception*(const Participant&)>;
 
+bool is_abort(const Exception& exception) { return exception.type == "MPI_Abort"; }
+
 // `afterwards` says what became of the exception.
 Finding explain_exception(const Root& root, const Blame& blame, const FindException& find,
                           std::string_view afterwards) {
@@ -23,17 +25,17 @@ Finding explain_exception(const Root& root, const Blame& blame, const FindExcept
   for (const Participant& participant : blame.culprits) {
     const Exception* exception = find(participant);
     if (exception == nullptr) continue;
-    raisers[fmt::format("{}{}", exception->type,
-                        exception->site == nullptr ? "" : " at " + name_site(*exception->site))]
-        .insert(participant.rank());
-    add_culprit_at(finding, participant, exception->site, fmt::format("raised {}", exception->type));
+    const std::string deed = fmt::format("{} {}", is_abort(*exception) ? "called" : "raised", exception->type);
+    raisers[fmt::format("{}{}", deed, exception->site == nullptr ? "" : " at " + name_site(*exception->site))].insert(
+        participant.rank());
+    add_culprit_at(finding, participant, exception->site, deed);
     if (participant.call != nullptr)
       add_location(finding, Role::origin, participant.site(), *participant.process, participant.rank(),
                    "then called " + name_call(participant));
   }
   std::vector<std::string> raised;
   raised.reserve(raisers.size());
-  for (const auto& [what, ranks] : raisers) raised.push_back(fmt::format("{} raised {}", name_ranks(ranks), what));
+  for (const auto& [what, ranks] : raisers) raised.push_back(fmt::format("{} {}", name_ranks(ranks), what));
   finding.summary = fmt::format("{}{}", list_some(raised), afterwards);
   add_all_waiting(finding, root);
   judge_by(finding, root);
@@ -55,9 +57,10 @@ Outcome explain_end(const Root& root) {
   if (!finding.waiting_ranks.empty())
     finding.details.emplace_back("the other ranks' waits and errors follow from that");
   const Participant& first = root.absent.front();
-  finding.help = fmt::format("{} the output of {} on {}",
-                             has_raised(first) ? "fix that error; its traceback is in" : "read the end of",
-                             name_ranks({first.rank()}), first.process->host);
+  finding.help = fmt::format(
+      "{} the output of {} on {}",
+      has_raised(first) && !is_abort(*fatal(first)) ? "fix that error; its traceback is in" : "read the end of",
+      name_ranks({first.rank()}), first.process->host);
   return finding;
 }
 

@@ -19,6 +19,10 @@ std::string describe_common_state(const Participants& participants) {
   return fmt::format(": {}{}", describe_activity(stack), stack.site == nullptr ? "" : " at " + name_site(*stack.site));
 }
 
+bool is_polling(const Participant& participant) {
+  return std::ranges::any_of(participant.process->threads, &Thread::is_polling);
+}
+
 }  // namespace
 
 // A rank that is absent and made a call a moment ago is only on its way, perhaps because it waited for the stuck one
@@ -36,6 +40,9 @@ Outcome rank_stuck(const Root& root) {
     return stack != nullptr && stack->quiet_for >= known_wait / 2 && !is_on_its_way_out;
   });
   if (blame.culprits.empty()) return Declined{"no absent rank has been seen to stand still for long"};
+  Participants polling;
+  std::ranges::copy_if(blame.culprits, std::back_inserter(polling), is_polling);
+  if (polling.size() < blame.culprits.size()) std::erase_if(blame.culprits, is_polling);
   Finding finding = make_finding(Code::rank_stuck, root, blame);
   const Stack& stack = *stack_of(blame.culprits.front());
   const Ranks& ranks = finding.culprit_ranks;
@@ -44,6 +51,9 @@ Outcome rank_stuck(const Root& root) {
                   blame.culprits.front().process->has_ended() ? "had" : agree(ranks, "has", "have"), stack.quiet_for);
   finding.summary += describe_common_state(blame.culprits);
   finding.details.push_back(describe_waiters(root.callers));
+  if (const Ranks pollers = ranks_of(polling); !pollers.empty())
+    finding.details.push_back(fmt::format("{} {} for a message, and may be waiting for its sender", name_ranks(pollers),
+                                          agree(pollers, "polls", "poll")));
   add_stacks(finding, blame.culprits, *root.job);
   finding.help = explain_wait(finding, blame.culprits.front(), stack, *root.job) + kIfOnlySlow;
   return finding;

@@ -47,15 +47,39 @@ Ranks find_ranks_that_left_early(const Participant& waiter) {
   return ranks;
 }
 
+// Whom a call that is not matched waits for is not known, but a rank that has long been in no call is likely.
+Participants find_suspects(const Root& root, const Participant& waiter) {
+  Participants suspects;
+  if (root.kind != RootKind::no_progress || waiter.member != nullptr || waiter.wait == nullptr ||
+      waiter.wait->kind != trace::WaitKind::call)
+    return suspects;
+  for (const Process& process : root.job->processes) {
+    const Participant participant{&process};
+    const Stack* stack = stack_of(participant);
+    if (stack != nullptr && stack->quiet_for >= waiter.waited() / 2 && !is_in_a_call(participant) &&
+        !process.ended_well())
+      suspects.push_back(participant);
+  }
+  return suspects;
+}
+
 }  // namespace
 
 Outcome stall_unexplained(const Root& root) {
   const Participant& longest = *std::ranges::max_element(root.callers, {}, &Participant::waited);
   const Ranks callers = ranks_of(root.callers);
   const std::string waited = fmt::format("{} waited {:.0f} s", name_ranks(callers), longest.waited());
-  Finding finding = make_finding(Code::stall_unexplained, root, {.culprits = root.absent});
+  const Participants suspects = find_suspects(root, longest);
+  Finding finding =
+      make_finding(Code::stall_unexplained, root, {.culprits = suspects.empty() ? root.absent : suspects});
 
-  if (root.kind == RootKind::absence) {
+  if (!suspects.empty()) {
+    finding.summary =
+        fmt::format("{} in a call that is not matched, and {} made none", waited, name_ranks(ranks_of(suspects)));
+    finding.details.emplace_back("whom that call waits for is not recorded");
+    add_stacks(finding, suspects, *root.job);
+    finding.help = "check whether that rank has a part in the call; if it is only slow, raise --timeout";
+  } else if (root.kind == RootKind::absence) {
     const Ranks& absent = finding.culprit_ranks;
     const Participants alike = callers_of_main_call(root.callers);
     finding.summary = fmt::format("{} {} not reached {}", name_ranks(absent),
