@@ -48,9 +48,10 @@ void find_gloo_partner(NativeObjects& native, const std::vector<Address>& futexe
     if (const std::optional<UnboundBuffer> buffer = buffer_awaited_at(native, futex)) buffers.push_back(*buffer);
   }
   if (buffers.size() != 1) return;
-  const auto [call, size] = open.front();
+  const auto call = open.front().first;
+  const std::int32_t size = open.front().second;
   const UnboundBuffer& buffer = buffers.front();
-  const auto is_rank_or_none = [size = size](std::int32_t rank) { return rank >= trace::kNoPeer && rank < size; };
+  const auto is_rank_or_none = [size](std::int32_t rank) { return rank >= trace::kNoPeer && rank < size; };
   if (buffer.is_aborted == decltype(buffer.is_aborted){} && is_rank_or_none(buffer.last_source) &&
       is_rank_or_none(buffer.last_destination))
     call->partner = buffer.last_destination != trace::kNoPeer ? buffer.last_destination : buffer.last_source;
