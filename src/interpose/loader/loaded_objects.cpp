@@ -100,25 +100,25 @@ class MappedObject {
         const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
         if (symbol.st_name == 0 || symbol.st_shndx != SHN_UNDEF || relocation.r_addend != 0) continue;
         const char* name = names + symbol.st_name;
-        auto** place = reinterpret_cast<void**>(info_.dlpi_addr + relocation.r_offset);
+        auto* place = reinterpret_cast<void*>(info_.dlpi_addr + relocation.r_offset);
         if ((has_prefix(name) || has_prefix(name + 1)) && is_in_data(place))
-          slots.push_back({name, place, is_protected(place)});
+          slots.push_back({name, static_cast<void**>(place), is_protected(place)});
       }
     }
     return slots;
   }
 
  private:
-  bool is_in_data(void* const* place) const {
+  bool is_in_data(const void* place) const {
     return reinterpret_cast<std::uintptr_t>(place) % alignof(void*) == 0 &&
            std::ranges::any_of(segments_, [&](const Elf64_Phdr& segment) {
-             return segment.p_type == PT_LOAD && (segment.p_flags & (PF_W | PF_X)) == PF_W &&
+             return segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0 && (segment.p_flags & PF_X) == 0 &&
                     range_of(segment).contains(place);
            });
   }
 
   // The loader rounds both ends of the segment down.
-  bool is_protected(void* const* place) const {
+  bool is_protected(const void* place) const {
     const auto page = static_cast<std::uintptr_t>(getpagesize());
     return std::ranges::any_of(segments_, [&](const Elf64_Phdr& segment) {
       const AddressRange range = range_of(segment);

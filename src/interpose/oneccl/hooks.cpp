@@ -121,8 +121,9 @@ void start_group(trace::Writer& /*writer*/, RedirectedCall& call) {
 }
 
 void end_group(trace::Writer& writer, RedirectedCall& call) {
-  if (group_depth > 0 && --group_depth == 0 && batch != nullptr)
-    finish_batch(writer, call, find_caller_at(writer, call.return_address));
+  if (group_depth == 0) return;
+  --group_depth;
+  if (group_depth == 0 && batch != nullptr) finish_batch(writer, call, find_caller_at(writer, call.return_address));
 }
 
 void adopt(trace::Writer& writer, void* handle, trace::CommunicatorEntry entry) {
