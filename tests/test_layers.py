@@ -33,7 +33,7 @@ LAYERS = {
             ["match", "barrier/ir"],
             ["flow", "barrier/analysis", "barrier/read"],
             ["ddp"],
-            *[["barrier/replay"], ["barrier"], ["describe"], ["rules"]],
+            *[["barrier/replay", "barrier/sass"], ["barrier"], ["describe"], ["rules"]],
             ["rules/collective", "rules/ddp", "rules/kernel", "rules/rank", "rules/stall"],
             *[["diagnose"], ["views"]],
         ],

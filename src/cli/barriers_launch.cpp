@@ -113,6 +113,11 @@ barrier::Request parse_request(const BarrierOptions& options) {
   barrier::Request request;
   request.launch.grid = parse_dimensions("--grid", options.grid);
   request.launch.block = parse_dimensions("--block", options.block);
+  request.launch.cluster = parse_dimensions("--cluster", options.cluster);
+  if (const auto [x, y, z] = request.launch.cluster; std::uint64_t{x} * y * z > barrier::kMaxClusterBlocks) {
+    throw UsageError(fmt::format("--cluster {} is more than any device takes; give at most {} blocks", *options.cluster,
+                                 barrier::kMaxClusterBlocks));
+  }
   request.launch.subgroup_size = options.subgroup_size;
   for (const std::string& argument : options.arguments) add_argument(request.launch, argument);
   if (options.target) {

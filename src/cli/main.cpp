@@ -122,15 +122,20 @@ void add_attach_options(CLI::App& command, AttachOptions& options, JobOptions& j
 }
 
 void add_barrier_options(CLI::App& command, BarrierOptions& options) {
-  add_operand(command, "FILE", options.files, "PTX, SPIR-V, a fat binary, or a CUDA or SYCL program or library")
+  add_operand(command, "FILE", options.files,
+              "PTX, a cubin, SPIR-V, a CUDA or SYCL program or library, or a folder of them")
       ->required();
   command.add_option("--kernel", options.kernel, "Check only the kernels with this in their name")->type_name("NAME");
   command
       .add_option("--target", options.target,
-                  kTargetChoices + std::string("\n(default: nvidia for PTX, intel-xe for SPIR-V)"))
+                  kTargetChoices + std::string("\n(default: nvidia for CUDA, intel-xe for SPIR-V)"))
       ->type_name("T");
   command.add_option("--grid", options.grid, "Blocks in the launch (default: search)")->type_name("X,Y,Z");
   command.add_option("--block", options.block, "Threads in a block (default: search)")->type_name("X,Y,Z");
+  command.add_option("--cluster", options.cluster, "Blocks in a cluster (default: the kernel's, or search)")
+      ->type_name("X,Y,Z");
+  command.add_flag("--machine-code", options.reads_machine_code, "Read the machine code even where there is PTX");
+  command.add_flag("--each-kernel", options.lists_each_kernel, "Do not fold the findings of kernels that are alike");
   command
       .add_option(
           "--arg", options.arguments,

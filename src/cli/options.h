@@ -24,6 +24,9 @@ struct BarrierOptions {
   std::optional<std::string> block;
   std::vector<std::string> arguments;
   std::uint32_t subgroup_size = 0;
+  std::optional<std::string> cluster;
+  bool reads_machine_code = false;
+  bool lists_each_kernel = false;
 };
 
 inline constexpr const char* kTargetChoices =

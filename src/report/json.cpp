@@ -35,9 +35,9 @@ Json of_launch(const KernelLaunch& launch) {
 }
 
 Json of_witness(const Witness& witness) {
-  return {{"block", witness.block},       {"arrived", witness.arrived},        {"absent", witness.absent},
-          {"scope", witness.scope},       {"target", witness.target},          {"hangs", witness.hangs},
-          {"searched", witness.searched}, {"assumptions", witness.assumptions}};
+  return {{"block", witness.block},       {"arrived", witness.arrived},         {"absent", witness.absent},
+          {"scope", witness.scope},       {"target", witness.target},           {"hangs", witness.hangs},
+          {"searched", witness.searched}, {"assumptions", witness.assumptions}, {"order", witness.order}};
 }
 
 Json of_stack(const FoldedStack& stack) {
@@ -110,8 +110,11 @@ std::string render_json(const Report& report) {
               {"remarks", diagnosis.remarks},
               {"skipped", array_of(report.skipped, of_skipped)}}}};
   if (const auto& kernels = diagnosis.kernels) {
-    json["evidence"]["kernels"] = {
-        {"analysed", kernels->analysed}, {"noted", kernels->noted}, {"skipped", kernels->skipped}};
+    json["evidence"]["kernels"] = {{"analysed", kernels->analysed},
+                                   {"noted", kernels->noted},
+                                   {"skipped", kernels->skipped},
+                                   {"unsettled", kernels->unsettled},
+                                   {"without_barriers", kernels->without_barriers}};
   }
   if (report.buckets) json["models"] = array_of(*report.buckets, of_model);
   return write_json(json);

@@ -24,6 +24,8 @@ struct Result {
   Verdict verdict() const;
   // Keeps the worst first.
   void add(Result other);
+  // Makes one finding of the instances of a template, of the kernels skipped for a reason, and of many unsettled ones.
+  void fold();
 };
 
 // The note that a kernel was not analysed.
@@ -38,13 +40,16 @@ struct KernelName {
 // Copies share the bytes, and all methods may be called from several threads.
 class Module {
  public:
-  // Both throw InputError if there is no device code. `name` is for messages.
-  static Module from_file(const std::filesystem::path& path);
-  static Module from_bytes(std::string bytes, std::string name);
+  // These throw InputError if there is no device code. `name` is for messages.
+  static Module from_file(const std::filesystem::path& path, CodeChoice choice = {});
+  static Module from_bytes(std::string bytes, const std::string& name, CodeChoice choice = {});
+  // Takes files, and folders such as a compiler's cache, of which it reads the files that hold device code.
+  // check_all() then keeps its results for machine code in the user's cache.
+  static Module from_paths(const std::vector<std::filesystem::path>& paths, CodeChoice choice = {});
 
   // These throw InputError if the code is malformed.
   std::vector<KernelName> kernels() const;
-  // `kernel` is a symbol or a demangled name. One that has no PTX or SPIR-V here is `kernel-not-analysed`.
+  // `kernel` is a symbol or a demangled name. One that has no code here is `kernel-not-analysed`.
   Result check(std::string_view kernel, const Request& request) const;
 
   using Progress = std::function<void(double fraction, const KernelTally& so_far)>;

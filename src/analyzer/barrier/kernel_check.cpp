@@ -2,16 +2,34 @@
 
 #include <algorithm>
 
+#include "analyzer/barrier/analysis/spins.h"
 #include "analyzer/barrier/ir/prepare.h"
 #include "analyzer/barrier/replay/arguments.h"
 
 namespace whyhang::barrier {
 
+namespace {
+
+bool may_wait(const Kernel& kernel) {
+  const auto may_poll = [](const Instruction& instruction) {
+    return instruction.op == Op::atomic || (instruction.op == Op::load && (instruction.detail & kVolatileLoad) != 0);
+  };
+  return !kernel.syncs.empty() || std::ranges::any_of(kernel.blocks, [&](const Block& block) {
+    return std::ranges::any_of(block.code, may_poll);
+  });
+}
+
+bool has_barriers(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.syncs, [](const Sync& sync) { return sync.scope != Scope::warp; });
+}
+
+}  // namespace
+
 KernelCheck::KernelCheck(std::shared_ptr<const Program> program, std::size_t entry, Subject subject)
-    : program_(std::move(program)), subject_(std::move(subject)) {
+    : program_(std::move(program)), entry_(entry), subject_(std::move(subject)) {
   try {
     kernel_ = program_->lower(entry);
-    if (kernel_ && !kernel_->syncs.empty()) analyse();
+    if (kernel_ && may_wait(*kernel_)) analyse();
   } catch (const Unsupported& unsupported) {
     reason_to_skip_ = unsupported;
   }
@@ -22,29 +40,41 @@ void KernelCheck::analyse() {
   const Aliases aliases(*kernel_);
   recognise_grid_syncs(*kernel_, aliases);
   control_.emplace(*kernel_);
+  recognise_spins(*kernel_, *control_, aliases);
   const Uniformity uniformity(*kernel_, *control_, aliases);
   candidates_ = find_candidates(*kernel_, uniformity);
   if (!candidates_.empty()) slice_.emplace(*kernel_, *control_, aliases, uniformity, candidates_);
 }
 
-std::optional<Finding> KernelCheck::replay(const Request& request, std::size_t kernels) const {
-  const Target target = request.target.value_or(default_target_of(kernel_->language));
-  const SearchResult found = search(*slice_, request, target, kernels);
-  if (found.worst) return describe_counterexample(subject_, *kernel_, *found.worst, target);
+Subject KernelCheck::subject_with_places() const {
+  Subject subject = subject_;
+  subject.places = program_->places_of(entry_, *kernel_);
+  return subject;
+}
+
+std::optional<Doubt> KernelCheck::doubt_of(const SearchResult& found, const Request& request) const {
+  if (found.doubt) return found.doubt;
   if (!found.ran_to_end) {
     const auto widest =
         std::ranges::min(candidates_, {}, [&](const Candidate& one) { return kernel_->syncs[one.sync].scope; });
-    return describe_doubt(
-        subject_, *slice_, widest,
-        found.trapped ? "the kernel fails one of its assertions first" : "the replay ran out of steps");
+    return Doubt{widest.sync,
+                 found.trapped ? "the kernel fails one of its assertions first" : "the replay ran out of steps"};
   }
   // A launch that was given has a right to miss a barrier.
   if (request.launch.block != Dimensions{}) return std::nullopt;
   for (const Candidate& candidate : candidates_) {
     if (found.reached[candidate.sync] || kernel_->syncs[candidate.sync].scope == Scope::warp) continue;
-    return describe_doubt(subject_, *slice_, candidate, "no launch that was tried reaches it");
+    return Doubt{candidate.sync, "no launch that was tried reaches it"};
   }
   return std::nullopt;
+}
+
+std::optional<Finding> KernelCheck::replay(const Request& request, std::size_t kernels) const {
+  const Target target = request.target.value_or(default_target_of(kernel_->language));
+  const SearchResult found = search(*slice_, request, target, kernels);
+  if (found.worst) return describe_counterexample(subject_with_places(), *kernel_, *found.worst, target);
+  const std::optional<Doubt> doubt = doubt_of(found, request);
+  return doubt ? std::optional(describe_doubt(subject_with_places(), *slice_, *doubt)) : std::nullopt;
 }
 
 Result KernelCheck::run(const Request& request, std::size_t kernels) const {
@@ -55,8 +85,9 @@ Result KernelCheck::run(const Request& request, std::size_t kernels) const {
     throw InputError("the kernel " + subject_.name + " " + error.what() + ", or choose another with --kernel");
   }
   std::optional<Finding> finding = slice_ ? replay(request, kernels) : std::nullopt;
-  if (!finding) return {{}, {.analysed = 1}};
-  return {{std::move(*finding)}, {.analysed = 1, .noted = 1}};
+  if (!finding) return {{}, {.analysed = 1, .without_barriers = kernel_ && has_barriers(*kernel_) ? 0U : 1U}};
+  const KernelTally tally{.analysed = 1, .noted = 1, .unsettled = finding->witness ? 0U : 1U};
+  return {{std::move(*finding)}, tally};
 }
 
 }  // namespace whyhang::barrier

@@ -18,9 +18,12 @@ class KernelCheck {
 
  private:
   void analyse();
+  Subject subject_with_places() const;
+  std::optional<Doubt> doubt_of(const SearchResult& found, const Request& request) const;
   std::optional<Finding> replay(const Request& request, std::size_t kernels) const;
 
   std::shared_ptr<const Program> program_;  // the kernel points into it
+  std::size_t entry_;
   Subject subject_;
   std::optional<Unsupported> reason_to_skip_;
   std::optional<Kernel> kernel_;

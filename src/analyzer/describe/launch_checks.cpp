@@ -24,16 +24,15 @@ CheckedLaunches& checked_launches() {
   return all;
 }
 
-// The check can say of machine code that it is only that.
-std::string path_of_code(const Process& process, const KernelLaunch& launch) {
-  const std::string& path = launch.readable.path.empty() ? launch.code : launch.readable.path;
+std::string path_in_traces(const Process& process, const std::string& path) {
   return path.empty() ? "" : (std::filesystem::path(process.trace_folder) / path).string();
 }
 
 std::string key_of_check(const Process& process, const KernelLaunch& launch) {
-  std::string key = fmt::format("{}\n{}\n{}\n{}\n{} {} {}", path_of_code(process, launch),
-                                launch.readable.modified_unix_time_ns, launch.symbol, launch.device,
-                                launch.subgroup_size, fmt::join(launch.grid, ","), fmt::join(launch.block, ","));
+  std::string key =
+      fmt::format("{}\n{}\n{}\n{}\n{}\n{} {} {}", path_in_traces(process, launch.readable.path),
+                  path_in_traces(process, launch.code), launch.readable.modified_unix_time_ns, launch.symbol,
+                  launch.device, launch.subgroup_size, fmt::join(launch.grid, ","), fmt::join(launch.block, ","));
   for (const KernelArgument& argument : launch.arguments)
     key.append("\n").append(std::to_string(argument.value.size())).append(":").append(argument.value);
   return key;
@@ -54,33 +53,45 @@ barrier::Request request_for(const KernelLaunch& launch) {
   return request;
 }
 
-barrier::Result check_afresh(const std::string& path, const KernelLaunch& launch, CheckedLaunches& checked) {
+barrier::Result check_code(const Process& process, const ReadableCode& code, const KernelLaunch& launch,
+                           CheckedLaunches& checked) {
+  const std::string path = path_in_traces(process, code.path);
   if (path.empty()) {
     return launch_not_analysed(
         launch,
         launch.is_sycl ? "no SPIR-V was seen, as happens with a program that is compiled ahead of time"
-                       : "no PTX was seen",
+                       : "no PTX was seen, and no machine code",
         launch.is_sycl ? "add spir64 to -fsycl-targets" : "build with PTX, as `nvcc -arch=sm_80` does");
   }
   struct stat status{};
-  const bool is_copy = launch.readable.modified_unix_time_ns == 0;
+  const bool is_copy = code.modified_unix_time_ns == 0;
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
     return launch_not_analysed(launch, fmt::format("the code was in {}, which is not there", path),
                                is_copy ? "keep the folder `code` beside the traces, and unpack an archive first"
                                        : "analyse the traces where the job ran");
   }
   const std::uint64_t modified = (status.st_mtim.tv_sec * 1'000'000'000ULL) + status.st_mtim.tv_nsec;
-  if (!is_copy && modified != launch.readable.modified_unix_time_ns) {
+  if (!is_copy && modified != code.modified_unix_time_ns) {
     return launch_not_analysed(launch, fmt::format("the code was in {}, which has changed since", path),
                                "run the job again, or check the file with `whyhang barriers`");
   }
   try {
-    const std::string version = fmt::format("{}\n{}", path, modified);
-    if (!checked.modules.contains(version)) checked.modules.emplace(version, barrier::Module::from_file(path));
+    const std::string version = fmt::format("{}\n{}\n{}", path, modified, launch.device);
+    if (!checked.modules.contains(version))
+      checked.modules.emplace(version, barrier::Module::from_file(path, {barrier::architecture_of(launch.device)}));
     return checked.modules.at(version).check(launch.symbol, request_for(launch));
   } catch (const barrier::InputError& error) {
     return launch_not_analysed(launch, error.what(), "check the program or library itself with `whyhang barriers`");
   }
+}
+
+// PTX keeps more of the source, such as the masks of shuffles. The machine code that the driver loaded comes next.
+barrier::Result check_afresh(const Process& process, const KernelLaunch& launch, CheckedLaunches& checked) {
+  if (launch.readable.path.empty()) return check_code(process, {launch.code}, launch, checked);
+  barrier::Result result = check_code(process, launch.readable, launch, checked);
+  if (result.tally.skipped == 0 || launch.code.empty() || launch.is_sycl) return result;
+  barrier::Result of_machine_code = check_code(process, {launch.code}, launch, checked);
+  return of_machine_code.tally.skipped == 0 ? of_machine_code : result;
 }
 
 }  // namespace
@@ -89,8 +100,7 @@ const barrier::Result& check_launch(const Process& process, const KernelLaunch& 
   CheckedLaunches& checked = checked_launches();
   const std::string key = key_of_check(process, launch);
   const std::lock_guard lock(checked.mutex);
-  if (!checked.results.contains(key))
-    checked.results.emplace(key, check_afresh(path_of_code(process, launch), launch, checked));
+  if (!checked.results.contains(key)) checked.results.emplace(key, check_afresh(process, launch, checked));
   return checked.results.at(key);
 }
 

@@ -74,11 +74,16 @@ Regions Aliases::result_of(const Instruction& instruction) const {
     case Op::load:
     case Op::atomic: {
       const Regions read = read_by(instruction);
-      if (instruction.width < 64) return pointers_in(read) & (kLocalRegions | kSharedRegions);
       const Register& address = kernel_.registers[a];
       const bool is_argument = address.is_constant && (read & kParameterRegions) != 0;
+      // Machine code keeps a pointer in two words, of which the high one says where it points.
+      if (kernel_.is_machine_code && instruction.width == 32 && !is_argument) return pointers_in(read);
+      const bool is_high_word = kernel_.is_machine_code && instruction.width == 32 && address.value % 8 == 4;
+      if (instruction.width < 64 && !is_high_word) return pointers_in(read) & (kLocalRegions | kSharedRegions);
       return pointers_in(read) | (is_argument ? one_of(kGlobalRegions, address.value / 8) : kGlobalRegions);
     }
+    case Op::join: return targets_[b] | (targets_[a] & kLocalRegions);
+    case Op::sync: return kernel_.syncs[instruction.detail].is_per_thread() ? 0 : targets_[a];
     case Op::multiply:
     case Op::compare_unsigned:
     case Op::compare_signed: return 0;
@@ -110,7 +115,8 @@ void recognise_grid_syncs(Kernel& kernel, const Aliases& aliases) {
     return instruction.op == Op::atomic && (aliases.written_by(instruction) & kGridWorkspace) != 0;
   };
   const auto is_barrier = [&](const Instruction& instruction) {
-    return instruction.op == Op::sync && kernel.syncs[instruction.detail].scope <= Scope::block;
+    return instruction.op == Op::sync && kernel.syncs[instruction.detail].scope <= Scope::block &&
+           kernel.syncs[instruction.detail].kind == Sync::Kind::barrier;
   };
   if ((aliases.ever_written() & kGridWorkspace) == 0) return;
   const std::vector<BlockId> dominators = find_dominators(kernel);

@@ -4,8 +4,6 @@
 #include "analyzer/barrier/analysis/slice.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
 #include <utility>
 
 #include "analyzer/barrier/ir/arithmetic.h"
@@ -14,22 +12,6 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::uint64_t kLargestInterestingConstant = 4096;
-
-struct Definition {
-  BlockId block = 0;
-  const Instruction* instruction = nullptr;
-  const Phi* phi = nullptr;
-};
-
-std::vector<Definition> find_definitions(const Kernel& kernel) {
-  std::vector<Definition> definitions(kernel.registers.size());
-  for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
-    for (const Phi& phi : kernel.blocks[id].phis) definitions[phi.result] = {id, nullptr, &phi};
-    for (const Instruction& instruction : kernel.blocks[id].code) definitions[instruction.result] = {id, &instruction};
-  }
-  definitions[kUndefined] = {};
-  return definitions;
-}
 
 class Needs {
  public:
@@ -62,6 +44,9 @@ class Needs {
     add_block(block);
     add_value(instruction.inputs[kSyncMaskOrId]);
     add_value(instruction.inputs[kSyncCount]);
+    if (!kernel_.syncs[instruction.detail].is_per_thread()) return;
+    add_value(instruction.inputs[kSyncValue]);
+    add_value(instruction.inputs[kSyncBytes]);
   }
 
   void close() {
@@ -119,72 +104,6 @@ class Needs {
   std::vector<BlockId> pending_blocks_;
 };
 
-// PTX does not say which arguments are pointers. They are those that addresses are built on.
-std::vector<bool> find_address_bases(const Kernel& kernel, const std::vector<Definition>& definitions) {
-  std::vector<Reg> pending;
-  for (const Block& block : kernel.blocks) {
-    for (const Instruction& instruction : block.code) {
-      const Op op = instruction.op;
-      if (op == Op::load || op == Op::store || op == Op::atomic) pending.push_back(instruction.inputs[0]);
-      if (op == Op::copy_memory) pending.push_back(instruction.inputs[1]);
-    }
-  }
-  std::vector<bool> is_base(kernel.registers.size());
-  while (!pending.empty()) {
-    const Reg reg = pending.back();
-    pending.pop_back();
-    if (is_base[reg]) continue;
-    is_base[reg] = true;
-    const auto& [block, instruction, phi] = definitions[reg];
-    if (phi != nullptr) pending.insert(pending.end(), phi->inputs.begin(), phi->inputs.end());
-    if (instruction == nullptr) continue;
-    // Compilers put the pointer first in a sum.
-    if (instruction->op == Op::add) pending.push_back(instruction->inputs[0]);
-    if (instruction->op == Op::select) pending.insert(pending.end(), {instruction->inputs[1], instruction->inputs[2]});
-  }
-  return is_base;
-}
-
-std::vector<Input> find_inputs(const Kernel& kernel, const Aliases& aliases, const Needs& needs,
-                               const std::vector<Definition>& definitions) {
-  const std::vector<bool> is_base = find_address_bases(kernel, definitions);
-  std::map<std::uint64_t, Field> loaded;  // by address
-  std::set<std::uint64_t> pointers;
-  Regions read_anywhere = 0;
-  for (Reg reg = 0; reg < definitions.size(); ++reg) {
-    const Instruction* instruction = definitions[reg].instruction;
-    if (instruction == nullptr) continue;
-    const Register& address = kernel.registers[instruction->inputs[0]];
-    if (instruction->op != Op::load || !address.is_constant) {
-      if (needs.values[reg]) read_anywhere |= aliases.read_by(*instruction);
-      continue;
-    }
-    if (is_base[reg] && instruction->width == 64) pointers.insert(address.value);
-    const auto kind = instruction->detail != 0 ? Field::Kind::real : Field::Kind::integer;
-    if (needs.values[reg]) loaded.try_emplace(address.value, Field{.bytes = instruction->width / 8U, .kind = kind});
-  }
-
-  std::vector<Input> inputs;
-  for (std::size_t index = 0; index < kernel.parameters.size(); ++index) {
-    const Parameter& parameter = kernel.parameters[index];
-    const Object& object = kernel.objects[parameter.object];
-    for (const Field& field : parameter.fields) {
-      const auto after = loaded.lower_bound(object.address + field.offset + field.bytes);
-      const bool is_loaded = after != loaded.begin() &&
-                             std::prev(after)->first + std::prev(after)->second.bytes > object.address + field.offset;
-      if (is_loaded || (read_anywhere & aliases.of_object(parameter.object)) != 0) inputs.push_back({index, field});
-    }
-    if (!parameter.fields.empty()) continue;
-    for (auto at = loaded.lower_bound(object.address); at != loaded.lower_bound(object.address + object.bytes); ++at) {
-      Field field = at->second;
-      field.offset = static_cast<std::uint32_t>(at->first - object.address);
-      if (pointers.contains(at->first)) field.kind = Field::Kind::pointer;
-      inputs.push_back({index, field});
-    }
-  }
-  return inputs;
-}
-
 void copy_needed_code(Slice& slice, const Needs& needs) {
   const Kernel& kernel = slice.kernel;
   std::vector<Reg> number(kernel.registers.size());
@@ -234,7 +153,10 @@ void take_note_of(Slice& slice, const Instruction& instruction) {
     const std::uint64_t limit = low_bits(constant(1), instruction.width);
     if (limit > 1 && limit <= kLargestInterestingConstant) slice.compared_constants.push_back(limit);
   } else if (instruction.op == Op::sync) {
-    slice.has_grid_sync |= slice.kernel.syncs[instruction.detail].scope == Scope::grid;
+    const Sync& sync = slice.kernel.syncs[instruction.detail];
+    slice.has_cluster_barrier |= sync.scope == Scope::cluster;
+    (sync.kind == Sync::Kind::spin ? slice.has_spin_on_other_blocks : slice.has_grid_sync) |= sync.scope == Scope::grid;
+    if (sync.kind != Sync::Kind::barrier) return;
     slice.largest_barrier_count =
         std::max(slice.largest_barrier_count, static_cast<std::uint32_t>(constant(kSyncCount)));
   }
@@ -341,13 +263,23 @@ Slice::Slice(const Kernel& whole, const Control& flow, const Aliases& aliases, c
     is_candidate[candidate.sync] = true;
     has_barrier_candidate |= kernel.syncs[candidate.sync].scope != Scope::warp;
   }
+  for (const Block& block : kernel.blocks) {
+    may_depend_on_order |= std::ranges::any_of(block.code, [&](const Instruction& instruction) {
+      if (instruction.op != Op::sync) return false;
+      const Sync::Kind kind = kernel.syncs[instruction.detail].kind;
+      return kind == Sync::Kind::mbarrier_test ||
+             (kind == Sync::Kind::barrier && instruction.inputs[kSyncCount] != kUndefined);
+    });
+  }
   const std::vector<Definition> definitions = find_definitions(kernel);
   Needs needs(kernel, control, aliases, definitions);
   for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
     for (const Instruction& instruction : kernel.blocks[id].code) {
       if (instruction.op == Op::sync) {
         const Sync& sync = kernel.syncs[instruction.detail];
-        const bool orders_memory = sync.scope != Scope::warp || sync.exchange == Exchange::none;
+        const bool orders_memory = sync.kind == Sync::Kind::warpgroup
+                                       ? may_depend_on_order
+                                       : sync.scope != Scope::warp || sync.exchange == Exchange::none;
         if (orders_memory || is_candidate[instruction.detail]) needs.add_sync(instruction, id);
       } else if (instruction.op == Op::require && !uniformity.from_data[instruction.inputs[0]]) {
         // Assertions about the launch tell the search which launches are not meant.
@@ -358,7 +290,7 @@ Slice::Slice(const Kernel& whole, const Control& flow, const Aliases& aliases, c
   }
   needs.close();
   WHYHANG_ASSERT(std::ranges::all_of(candidates, [&](const Candidate& one) { return needs.syncs[one.sync]; }));
-  inputs = find_inputs(kernel, aliases, needs, definitions);
+  inputs = find_inputs(kernel, aliases, needs.values, definitions);
   copy_needed_code(*this, needs);
   summarise(*this, uniformity);
   share_registers(blocks, registers);

@@ -1,16 +1,11 @@
 // The part of a kernel that decides who reaches which barrier. It is all that a replay runs.
 #pragma once
 
+#include "analyzer/barrier/analysis/inputs.h"
 #include "analyzer/barrier/analysis/uniformity.h"
 #include "analyzer/barrier/ir/ir.h"
 
 namespace whyhang::barrier {
-
-// A scalar among the arguments that the slice reads.
-struct Input {
-  std::size_t parameter = 0;
-  Field field;
-};
 
 // What a branch decides about.
 enum class Stake : std::uint8_t { values, warp_sync, barrier };
@@ -32,6 +27,9 @@ struct Slice {
   std::array<bool, 3> reads_block_id{};
   bool has_barrier_candidate = false;  // as opposed to those within a warp
   bool has_grid_sync = false;
+  bool has_cluster_barrier = false;
+  bool has_spin_on_other_blocks = false;
+  bool may_depend_on_order = false;  // of the warps: it has an mbarrier, or a barrier with a count
   bool reads_what_other_blocks_write = false;
   std::uint32_t largest_barrier_count = 0;
 };

@@ -24,6 +24,7 @@ Scope scope_of_special(Special special) {
     case Special::unknown_of_thread: return Scope::thread;
     case Special::warp_id: return Scope::warp;
     case Special::block_id:
+    case Special::rank_in_cluster:
     case Special::unknown_of_block: return Scope::block;
     default: return Scope::grid;
   }
@@ -35,6 +36,20 @@ bool may_be_partial(const Kernel& kernel, const Instruction& instruction) {
   const Reg mask = instruction.inputs[kSyncMaskOrId];
   if (mask == kUndefined) return false;
   return !kernel.registers[mask].is_constant || low_bits(~kernel.registers[mask].value, kWarpSize) != 0;
+}
+
+bool may_be_missed(const Kernel& kernel, const Uniformity& uniformity, const Instruction& instruction, BlockId block) {
+  const Sync& sync = kernel.syncs[instruction.detail];
+  const Scope together =
+      std::max(uniformity.of_block[block], uniformity.of_register[instruction.inputs[kSyncMaskOrId]]);
+  switch (sync.kind) {
+    case Sync::Kind::barrier: return together > sync.scope || may_be_partial(kernel, instruction);
+    case Sync::Kind::cluster_arrive:
+    case Sync::Kind::cluster_wait: return together > sync.scope;
+    case Sync::Kind::converged:
+    case Sync::Kind::warpgroup: return false;
+    default: return sync.waits;
+  }
 }
 
 class Narrowing {
@@ -66,7 +81,7 @@ class Narrowing {
 
   Scope of_exchange(const Instruction& instruction) const {
     const Sync& sync = kernel_.syncs[instruction.detail];
-    if (may_be_partial(kernel_, instruction)) return Scope::thread;
+    if (sync.is_per_thread() || may_be_partial(kernel_, instruction)) return Scope::thread;
     const Scope members = std::max(sync.scope, Scope::block);
     switch (sync.exchange) {
       case Exchange::read_lane:
@@ -133,13 +148,7 @@ std::vector<Candidate> find_candidates(const Kernel& kernel, const Uniformity& u
   for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
     for (const Instruction& instruction : kernel.blocks[id].code) {
       if (instruction.op != Op::sync) continue;
-      const Sync& sync = kernel.syncs[instruction.detail];
-      const Scope together =
-          std::max(uniformity.of_block[id], uniformity.of_register[instruction.inputs[kSyncMaskOrId]]);
-      if (sync.spans_cluster && together != Scope::grid) {
-        throw Unsupported("not every block need reach its cluster barrier, and clusters are not modelled");
-      }
-      if (together > sync.scope || may_be_partial(kernel, instruction)) candidates.push_back({instruction.detail, id});
+      if (may_be_missed(kernel, uniformity, instruction, id)) candidates.push_back({instruction.detail, id});
     }
   }
   return candidates;

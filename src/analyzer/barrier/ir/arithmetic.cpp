@@ -45,7 +45,7 @@ std::uint64_t permuted(std::uint64_t bytes, std::uint64_t selector) {
 std::uint64_t compute_real(Op op, unsigned width, std::uint32_t detail, std::uint64_t a, std::uint64_t b) {
   const double x = as_real(a, width);
   const double y = as_real(b, width);
-  constexpr double kLargestWhole = 9e18;
+  constexpr double kLargestWhole = 9.2e18;
   switch (op) {
     case Op::compare_float: return relates(x, y, detail);
     case Op::float_add: return bits_of_real(x + y, width);
@@ -58,7 +58,9 @@ std::uint64_t compute_real(Op op, unsigned width, std::uint32_t detail, std::uin
     case Op::float_resize: return bits_of_real(as_real(a, width == 32 ? 64 : 32), width);
     case Op::float_from_int:
       return bits_of_real(detail != 0 ? static_cast<double>(as_signed(a, 64)) : static_cast<double>(a), width);
-    default: return std::isnan(x) ? 0 : static_cast<std::int64_t>(std::clamp(x, -kLargestWhole, kLargestWhole));
+    default:
+      if (x > kLargestWhole && x < 0x1p64) return static_cast<std::uint64_t>(x);
+      return std::isnan(x) ? 0 : static_cast<std::int64_t>(std::clamp(x, -kLargestWhole, kLargestWhole));
   }
 }
 
@@ -109,8 +111,11 @@ std::uint64_t compute(Op op, unsigned width, std::uint32_t detail, std::uint64_t
     case Op::leading_zeros: return std::countl_zero(x) - (64 - width);
     case Op::reverse_bits: return reversed(x, width);
     case Op::permute_bytes: return permuted(x | (y << 32U), c);
+    case Op::join: return low_bits(a, 32) | (b << 32U);
     case Op::compare_unsigned: return relates(x, y, detail);
     case Op::compare_signed: return relates(signed_x, signed_y, detail);
+    case Op::float_multiply_add:
+      return bits_of_real(std::fma(as_real(a, width), as_real(b, width), as_real(c, width)), width);
     case Op::select: return (a & 1U) != 0 ? b : c;
     default: return compute_real(op, width, detail, a, b);
   }

@@ -92,6 +92,14 @@ Reg Builder::special(Special which, unsigned axis) {
   return emit_with(Op::special, 64, static_cast<std::uint32_t>(which), constant(axis));
 }
 
+Reg Builder::lane_mask(std::uint32_t relations) {
+  const Reg own = emit(Op::shift_left, 32, constant(1), special(Special::lane_id));
+  if (relations == kEqual) return own;
+  Reg lower = emit(Op::subtract, 32, own, constant(1));
+  if (relations == (kLess | kEqual) || relations == kGreater) lower = emit(Op::bit_or, 32, lower, own);
+  return (relations & kLess) != 0 ? lower : emit(Op::bit_xor, 32, lower, constant(~0ULL));
+}
+
 Reg Builder::opaque(std::span<const Reg> inputs) {
   Reg result = kUndefined;
   std::size_t index = 0;
@@ -105,8 +113,8 @@ Reg Builder::opaque(std::span<const Reg> inputs) {
   return result;
 }
 
-Reg Builder::load(Reg address, unsigned width, bool is_real, Space space) {
-  return emit({Op::load, static_cast<std::uint8_t>(width), space, is_real ? 1U : 0U, kUndefined, {address}});
+Reg Builder::load(Reg address, unsigned width, std::uint32_t flags, Space space) {
+  return emit({Op::load, static_cast<std::uint8_t>(width), space, flags, kUndefined, {address}});
 }
 
 void Builder::store(Reg address, Reg value, unsigned width, Space space) {
@@ -122,6 +130,29 @@ Reg Builder::sync(const Sync& sync, unsigned width, std::array<Reg, 4> inputs) {
   const auto id = static_cast<SyncId>(kernel_.syncs.size());
   kernel_.syncs.push_back(sync);
   return emit({.op = Op::sync, .width = static_cast<std::uint8_t>(width), .detail = id, .inputs = inputs});
+}
+
+Reg Builder::sync(Sync::Kind kind, PlaceId place, std::array<Reg, 4> inputs) {
+  using enum Sync::Kind;
+  const bool spans_cluster = kind == cluster_arrive || kind == cluster_wait;
+  const Sync alone{.scope = spans_cluster ? Scope::cluster : Scope::block,
+                   .name = spans_cluster           ? "cluster barrier"
+                           : kind == set_registers ? "setmaxnreg"
+                                                   : "mbarrier",
+                   .aligned = false,
+                   .waits = kind == cluster_wait || kind == mbarrier_test || kind == set_registers,
+                   .place = place,
+                   .kind = kind};
+  WHYHANG_ASSERT(alone.is_per_thread());
+  return sync(alone, 64, inputs);
+}
+
+void Builder::wait_for_warpgroup(PlaceId place) {
+  constexpr std::uint64_t kFirstId = 16;  // just past those of a block's own barriers
+  constexpr std::uint64_t kWarps = 4;
+  const Reg group = emit(Op::divide_unsigned, 32, special(Special::warp_id), constant(kWarps));
+  sync({.name = "wait for wgmma", .aligned = false, .place = place, .kind = Sync::Kind::warpgroup}, 32,
+       {kUndefined, kUndefined, emit(Op::add, 32, group, constant(kFirstId)), constant(kWarps * kWarpSize)});
 }
 
 BlockId Builder::new_block() {

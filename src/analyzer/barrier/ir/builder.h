@@ -37,11 +37,17 @@ class Builder {
   Reg equal(unsigned width, Reg a, Reg b) { return emit_with(Op::compare_unsigned, width, kEqual, a, b); }
   Reg offset(Reg address, std::uint64_t bytes);
   Reg special(Special which, unsigned axis = 0);
+  // The lanes below, at or above a thread's own: any of kLess, kEqual and kGreater.
+  Reg lane_mask(std::uint32_t relations);
   Reg opaque(std::span<const Reg> inputs);
-  Reg load(Reg address, unsigned width, bool is_real, Space space = Space::any);
+  // `flags` are kRealLoad and kVolatileLoad.
+  Reg load(Reg address, unsigned width, std::uint32_t flags, Space space = Space::any);
   void store(Reg address, Reg value, unsigned width, Space space = Space::any);
   Reg atomic(Op combine, unsigned width, Reg address, Reg value, Reg expected, Space space = Space::any);
   Reg sync(const Sync& sync, unsigned width, std::array<Reg, 4> inputs);
+  // One of those at which each thread acts alone.
+  Reg sync(Sync::Kind kind, PlaceId place, std::array<Reg, 4> inputs = {});
+  void wait_for_warpgroup(PlaceId place);
 
   BlockId new_block();
   BlockId block_of(Label& label) { return label.block != 0 ? label.block : label.block = new_block(); }

@@ -30,6 +30,10 @@ struct Unsupported : std::runtime_error {
   static Unsupported without_spirv(const std::string& reason) {
     return Unsupported(reason, "check the linked program, built with spir64 among its -fsycl-targets");
   }
+  static Unsupported indirect_call() {
+    return Unsupported("it calls through a pointer, and a function that it may reach has a barrier");
+  }
+  static Unsupported recursion() { return Unsupported("a recursive function in it has a barrier"); }
   static Unsupported external_call() {
     return Unsupported("it calls a function that is defined in another module",
                        "check a build in which the kernel and the functions that it calls are compiled together");
@@ -47,6 +51,15 @@ std::string_view name_of(Target target);
 // From a SYCL or OpenCL device name, such as "Intel(R) Data Center GPU Max 1100".
 Target target_of_device(std::string_view device_name);
 
+// 90 for sm_90, sm_90a or h100. Zero if the name is not that of one NVIDIA architecture.
+std::uint32_t architecture_of(std::string_view target_name);
+
+// Which of the forms in a fat binary to read.
+struct CodeChoice {
+  std::uint32_t architecture = 0;     // zero: the newest
+  bool prefers_machine_code = false;  // even where there is PTX for that architecture
+};
+
 struct Argument {
   std::string value;   // little-endian bytes of a scalar or a structure; empty if unknown. Not used for a pointer
   std::string memory;  // the first bytes behind a pointer; the rest are unknown
@@ -63,11 +76,12 @@ struct Launch {
   std::array<std::uint32_t, 3> block{};  // zeros: search for one
   std::map<std::size_t, Argument> arguments;
   std::uint32_t subgroup_size = 0;  // SPIR-V only. Zero: the kernel's own requirement, or else the target's default
+  std::array<std::uint32_t, 3> cluster{};  // in blocks. Zeros: the kernel's own requirement, or else search for one
 };
 
 struct Request {
   Launch launch;
-  std::optional<Target> target;  // default: nvidia for PTX, intel_xe for SPIR-V
+  std::optional<Target> target;  // default: nvidia for CUDA, intel_xe for SPIR-V
   // Whether to try values for scalars that `launch` leaves out. Turn it off for a launch that really happened.
   bool search = true;
 };

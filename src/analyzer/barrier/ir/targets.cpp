@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::array<std::string_view, 7> kTargetNames{"nvidia", "nvidia-pascal", "intel-xe", "intel-xe2",
                                                        "amd",    "cpu",           "unknown"};
-constexpr int kVolta = 7;
+constexpr std::uint32_t kVolta = 70;
 
 std::string in_lower_case(std::string_view text) {
   std::string lower(text);
@@ -23,13 +23,23 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
   return std::ranges::find(names, name) != names.end();
 }
 
-Target target_of_compute_capability(int major) {
-  return major > 0 && major < kVolta ? Target::nvidia_pascal : Target::nvidia;
-}
-
 }  // namespace
 
 std::string_view name_of(Target target) { return kTargetNames.at(static_cast<std::size_t>(target)); }
+
+std::uint32_t architecture_of(std::string_view target_name) {
+  static constexpr std::array<std::pair<std::string_view, std::uint32_t>, 5> kProducts{
+      {{"v100", 70}, {"a100", 80}, {"h100", 90}, {"h200", 90}, {"b200", 100}}};
+  std::string name = in_lower_case(target_name);
+  std::ranges::replace(name, '_', '-');
+  for (const auto& [product, architecture] : kProducts) {
+    if (name == product) return architecture;
+  }
+  std::uint32_t architecture = 0;
+  if (name.starts_with("sm-") || name.starts_with("compute-"))
+    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), architecture);
+  return architecture < 10 ? 0 : architecture;
+}
 
 std::optional<Target> parse_target(std::string_view spelling) {
   std::string name = in_lower_case(spelling);
@@ -37,12 +47,9 @@ std::optional<Target> parse_target(std::string_view spelling) {
   if (const auto* const known = std::ranges::find(kTargetNames, name); known != kTargetNames.end()) {
     return static_cast<Target>(known - kTargetNames.begin());
   }
-  if (name.starts_with("sm-") || name.starts_with("compute-")) {
-    int architecture = 0;
-    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), architecture);
-    return architecture < 10 ? std::nullopt : std::optional(target_of_compute_capability(architecture / 10));
-  }
-  if (is_among(name, {"cuda", "v100", "a100", "h100", "h200", "b200"})) return Target::nvidia;
+  if (const std::uint32_t architecture = architecture_of(name))
+    return architecture < kVolta ? Target::nvidia_pascal : Target::nvidia;
+  if (name == "cuda") return Target::nvidia;
   if (is_among(name, {"intel", "xe", "xpu", "pvc", "intel-pvc", "dg2", "acm", "mtl"})) return Target::intel_xe;
   if (is_among(name, {"xe2", "xe3", "bmg", "intel-bmg", "lnl", "ptl"})) return Target::intel_xe2;
   if (name.starts_with("gfx") || name == "rocm") return Target::amd;

@@ -2,7 +2,6 @@
 
 #include <ar.h>
 #include <fcntl.h>
-#include <gelf.h>
 #include <lz4.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -16,6 +15,7 @@
 #include <utility>
 
 #include "analyzer/barrier/ir/request.h"
+#include "analyzer/barrier/read/elf_file.h"
 #include "analyzer/model/input.h"
 #include "trace/fat_binary.h"
 
@@ -43,66 +43,7 @@ using trace::FatHeader;
 constexpr auto kSpirvMagic = "\x03\x02\x23\x07"sv;
 constexpr auto kZstdMagic = "\x28\xb5\x2f\xfd"sv;
 constexpr std::uint64_t kLargestImage = 1ULL << 30U;
-constexpr unsigned char kCudaEntry = 0x10;  // in a symbol's st_other
-
-std::string_view cut(std::string_view bytes, std::uint64_t offset, std::uint64_t size, const char* what) {
-  if (offset > bytes.size() || size > bytes.size() - offset) throw Malformed(std::string(what) + " is cut short");
-  return bytes.substr(offset, size);
-}
-
-template <typename Record>
-Record record_at(std::string_view bytes, std::uint64_t offset, const char* what) {
-  Record record{};
-  cut(bytes, offset, sizeof record, what).copy(reinterpret_cast<char*>(&record), sizeof record);
-  return record;
-}
-
-using ElfHandle = std::unique_ptr<Elf, int (*)(Elf*)>;
-
-// An ELF file or an archive of them.
-ElfHandle open_elf(std::string_view bytes, const char* what) {
-  elf_version(EV_CURRENT);
-  ElfHandle elf(elf_memory(const_cast<char*>(bytes.data()), bytes.size()), elf_end);
-  if (elf_kind(elf.get()) == ELF_K_NONE) throw Malformed(std::string(what) + " is cut short");
-  return elf;
-}
-
-class ElfFile {
- public:
-  explicit ElfFile(std::string_view bytes) : bytes_(bytes), elf_(open_elf(bytes, kWhat)) {
-    if (gelf_getehdr(elf_.get(), &header_) == nullptr || header_.e_ident[EI_CLASS] != ELFCLASS64 ||
-        header_.e_ident[EI_DATA] != ELFDATA2LSB)
-      throw Malformed("it is not a 64-bit little-endian ELF file");
-    for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_.get(), section)) != nullptr;)
-      gelf_getshdr(section, &sections_.emplace_back());
-    // libelf takes a file that ends before its table of sections for one that has none.
-    if (header_.e_shoff != 0 && (sections_.empty() || elf_getshdrstrndx(elf_.get(), &names_) != 0))
-      throw Malformed("the ELF file is cut short");
-  }
-
-  bool is_cubin() const { return header_.e_machine == EM_CUDA; }
-  const std::vector<GElf_Shdr>& sections() const { return sections_; }
-  std::string_view name_of(const GElf_Shdr& section) const { return string_at(names_, section.sh_name); }
-
-  std::string_view contents_of(const GElf_Shdr& section) const {
-    return section.sh_type == SHT_NOBITS ? "" : cut(bytes_, section.sh_offset, section.sh_size, kWhat);
-  }
-
-  std::string_view string_at(std::size_t table, std::size_t offset) const {
-    const char* text = elf_strptr(elf_.get(), table, offset);
-    if (text == nullptr) throw Malformed("a name in the ELF file lies outside its table");
-    return text;
-  }
-
- private:
-  static constexpr const char* kWhat = "the ELF file";
-
-  std::string_view bytes_;
-  ElfHandle elf_;
-  GElf_Ehdr header_{};
-  std::vector<GElf_Shdr> sections_;
-  std::size_t names_ = 0;
-};
+constexpr auto kMlirMagic = "ML\xefR"sv;
 
 // Kernels of which only the names can be read.
 class OpaqueProgram : public Program {
@@ -117,31 +58,33 @@ class OpaqueProgram : public Program {
   Unsupported reason_;
 };
 
-std::unique_ptr<Program> read_cubin(std::string_view bytes) {
-  const auto reason = Unsupported::without_ptx("there is only machine code, and no PTX");
-  if (!bytes.starts_with(ELFMAG)) return std::make_unique<OpaqueProgram>(std::vector{"(unnamed)"sv}, reason);
-  const ElfFile elf(bytes);
-  std::vector<std::string_view> symbols;
-  for (const GElf_Shdr& section : elf.sections()) {
-    const std::string_view table = section.sh_type == SHT_SYMTAB ? elf.contents_of(section) : "";
-    for (std::size_t offset = 0; offset < table.size(); offset += sizeof(GElf_Sym)) {
-      const auto symbol = record_at<GElf_Sym>(table, offset, "a symbol table");
-      if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & kCudaEntry) != 0)
-        symbols.push_back(elf.string_at(section.sh_link, symbol.st_name));
-    }
-  }
-  return std::make_unique<OpaqueProgram>(symbols, reason);
+// Machine code runs on its own architecture and on later ones of the same generation.
+bool can_run_on(const Image& image, std::uint32_t architecture) {
+  return architecture == 0 || (image.architecture <= architecture &&
+                               (image.kind == Image::Kind::ptx || image.architecture / 10 == architecture / 10));
 }
 
+struct FoundImages {
+  CodeChoice choice;
+  std::vector<Image> chosen;
+  std::vector<Image> for_other_devices;  // of the fat binaries that have nothing for the chosen architecture
+
+  void push_back(const Image& image) { chosen.push_back(image); }
+};
+
 // Returns its size.
-std::size_t add_fat_binary(std::string_view bytes, std::vector<Image>& images) {
+std::size_t add_fat_binary(std::string_view bytes, FoundImages& images) {
   constexpr const char* kWhat = "a fat binary";
   const auto header = record_at<FatHeader>(bytes, 0, kWhat);
   if (header.header_bytes < sizeof header) throw Malformed("a fat binary has a damaged header");
   const std::string_view entries = cut(bytes, header.header_bytes, header.entries_bytes, kWhat);
   std::optional<Image> best;
   std::vector<std::uint32_t> machine_architectures;
-  const auto rank = [](const Image& image) { return std::pair(image.kind == Image::Kind::ptx, image.architecture); };
+  const CodeChoice choice = images.choice;
+  const auto rank = [&](const Image& image) {
+    return std::tuple(can_run_on(image, choice.architecture),
+                      (image.kind == Image::Kind::cubin) == choice.prefers_machine_code, image.architecture);
+  };
   for (std::size_t offset = 0; offset < entries.size();) {
     const auto entry = record_at<FatEntry>(entries, offset, kWhat);
     if (entry.header_bytes < sizeof entry) throw Malformed("a fat binary has a damaged entry");
@@ -153,20 +96,42 @@ std::size_t add_fat_binary(std::string_view bytes, std::vector<Image>& images) {
       image.packing = (entry.flags & FatEntry::kZstd) != 0 ? Image::Packing::zstd : Image::Packing::lz4;
       image.bytes = cut(image.bytes, 0, entry.packed_bytes, kWhat);
     }
-    if (entry.kind == FatEntry::kCubin) machine_architectures.push_back(entry.architecture);
-    if (!best || rank(image) > rank(*best)) best = image;
     offset += entry.header_bytes + entry.payload_bytes;
+    if (entry.kind == FatEntry::kCubin) machine_architectures.push_back(entry.architecture);
+    // Of two for one architecture, the later has the instructions that only it can run, as sm_90a follows sm_90.
+    const bool is_readable = entry.kind == FatEntry::kPtx || entry.kind == FatEntry::kCubin;
+    if (!best || (is_readable && rank(image) >= rank(*best))) best = image;
   }
   if (best) {
-    best->has_other_machine_code =
+    best->has_other_code =
+        choice.architecture != best->architecture &&
         std::ranges::any_of(machine_architectures, [&](std::uint32_t other) { return other != best->architecture; });
-    images.push_back(*best);
+    (can_run_on(*best, choice.architecture) ? images.chosen : images.for_other_devices).push_back(*best);
   }
   return header.header_bytes + entries.size();
 }
 
+// CuTe DSL keeps its code as a constant in MLIR bytecode, and in the objects that it exports.
+void add_embedded(std::string_view bytes, FoundImages& images) {
+  constexpr auto kFatHeader = "\x50\xed\x55\xba\x01\x00\x10\x00"sv;
+  const std::size_t before = images.chosen.size() + images.for_other_devices.size();
+  for (std::size_t at = 0; (at = bytes.find(kFatHeader, at)) != std::string_view::npos;)
+    at += add_fat_binary(bytes.substr(at), images);
+  if (images.chosen.size() + images.for_other_devices.size() > before) return;
+  for (std::size_t at = 1;
+       (at = bytes.find(ELFMAG, at)) != std::string_view::npos && at + sizeof(GElf_Ehdr) <= bytes.size(); ++at) {
+    const auto header = record_at<GElf_Ehdr>(bytes, at, "a cubin");
+    if (header.e_machine != EM_CUDA) continue;
+    const std::uint64_t size =
+        std::max({sizeof header, header.e_shoff + (std::uint64_t{header.e_shnum} * header.e_shentsize),
+                  header.e_phoff + (std::uint64_t{header.e_phnum} * header.e_phentsize)});
+    images.push_back({.kind = Image::Kind::cubin, .bytes = cut(bytes, at, size, "a cubin")});
+    at += size - 1;
+  }
+}
+
 // A module does not state its size, so it ends where padding or the next module begins.
-std::size_t add_spirv(std::string_view bytes, std::vector<Image>& images) {
+std::size_t add_spirv(std::string_view bytes, FoundImages& images) {
   constexpr std::size_t kHeaderBytes = 20;
   std::size_t end = kHeaderBytes;
   while (end + 4 <= bytes.size() && !bytes.substr(end).starts_with(kSpirvMagic)) {
@@ -178,7 +143,7 @@ std::size_t add_spirv(std::string_view bytes, std::vector<Image>& images) {
   return end;
 }
 
-std::size_t add_zstd_frame(std::string_view bytes, std::vector<Image>& images) {
+std::size_t add_zstd_frame(std::string_view bytes, FoundImages& images) {
   const std::size_t size = ZSTD_findFrameCompressedSize(bytes.data(), bytes.size());
   if (ZSTD_isError(size) != 0) throw Malformed("a compressed SYCL image is damaged");
   images.push_back({Image::Kind::sycl_binary, bytes.substr(0, size), Image::Packing::zstd,
@@ -187,7 +152,7 @@ std::size_t add_zstd_frame(std::string_view bytes, std::vector<Image>& images) {
 }
 
 // Images follow each other, with zeros between them. Returns whether all of the bytes were understood.
-bool add_sequence(std::string_view bytes, std::vector<Image>& images) {
+bool add_sequence(std::string_view bytes, FoundImages& images) {
   while (true) {
     bytes.remove_prefix(std::min(bytes.find_first_not_of('\0'), bytes.size()));
     if (bytes.starts_with(FatHeader::kMagic)) {
@@ -202,7 +167,7 @@ bool add_sequence(std::string_view bytes, std::vector<Image>& images) {
   }
 }
 
-void add_elf(std::string_view bytes, std::vector<Image>& images) {
+void add_elf(std::string_view bytes, FoundImages& images) {
   const ElfFile elf(bytes);
   if (elf.is_cubin()) return images.push_back({.kind = Image::Kind::cubin, .bytes = bytes});
   for (const GElf_Shdr& section : elf.sections()) {
@@ -213,9 +178,11 @@ void add_elf(std::string_view bytes, std::vector<Image>& images) {
       images.push_back({.kind = Image::Kind::sycl_binary});
     }
   }
+  if (elf.header().e_type == ET_REL && images.chosen.empty() && images.for_other_devices.empty())
+    add_embedded(bytes, images);
 }
 
-void add_archive(std::string_view bytes, std::vector<Image>& images) {
+void add_archive(std::string_view bytes, FoundImages& images) {
   const ElfHandle archive = open_elf(bytes, "the archive");
   std::size_t end = SARMAG;
   for (Elf_Cmd command = ELF_C_READ_MMAP; command != ELF_C_NULL;) {
@@ -240,23 +207,6 @@ bool looks_like_ptx(std::string_view text) {
     if (end == std::string_view::npos) return false;
     text.remove_prefix(end + (text[1] == '/' ? 1 : 2));
   }
-}
-
-std::string unpack(const Image& image) {
-  if (image.packing == Image::Packing::none) return std::string(image.bytes);
-  if (image.unpacked_bytes > kLargestImage || image.bytes.size() > kLargestImage) {
-    throw Malformed("a compressed image claims to be over 1 GiB");
-  }
-  if (image.unpacked_bytes > kFreeExpansion + (kLargestExpansionRatio * image.bytes.size()))
-    throw Malformed("a compressed image claims to be far larger than its bytes allow");
-  std::string bytes(image.unpacked_bytes, '\0');
-  const std::size_t written =
-      image.packing == Image::Packing::zstd
-          ? ZSTD_decompress(bytes.data(), bytes.size(), image.bytes.data(), image.bytes.size())
-          : LZ4_decompress_safe(image.bytes.data(), bytes.data(), static_cast<int>(image.bytes.size()),
-                                static_cast<int>(bytes.size()));
-  if (written != bytes.size()) throw Malformed("a compressed image is damaged");
-  return bytes;
 }
 
 }  // namespace
@@ -290,26 +240,48 @@ void FileBytes::let_go_of_pages() const {
   if (mapping_ != nullptr) madvise(mapping_, view_.size(), MADV_DONTNEED);
 }
 
-std::vector<Image> find_images(std::string_view file) {
-  std::vector<Image> images;
+std::vector<Image> find_images(std::string_view file, CodeChoice choice) {
+  FoundImages images{choice};
   if (file.starts_with(ELFMAG)) {
     add_elf(file, images);
   } else if (file.starts_with(ARMAG)) {
     add_archive(file, images);
   } else if (file.starts_with(FatHeader::kMagic) || file.starts_with(kSpirvMagic)) {
     if (!add_sequence(file, images)) throw Malformed("there are stray bytes after its device code");
+  } else if (file.starts_with(kMlirMagic)) {
+    add_embedded(file, images);
   } else if (looks_like_ptx(file)) {
     images.push_back({.kind = Image::Kind::ptx, .bytes = file});
   } else if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) {
     throw Malformed("it is UTF-16 text, and PTX is ASCII");
   }
-  return images;
+  return std::move(images.chosen.empty() ? images.for_other_devices : images.chosen);
 }
 
-std::unique_ptr<Program> open_image(const Image& image) {
-  std::string bytes = unpack(image);
+std::string unpack(const Image& image) {
+  if (image.packing == Image::Packing::none) return std::string(image.bytes);
+  if (image.unpacked_bytes > kLargestImage || image.bytes.size() > kLargestImage) {
+    throw Malformed("a compressed image claims to be over 1 GiB");
+  }
+  if (image.unpacked_bytes > kFreeExpansion + (kLargestExpansionRatio * image.bytes.size()))
+    throw Malformed("a compressed image claims to be far larger than its bytes allow");
+  std::string bytes(image.unpacked_bytes, '\0');
+  const std::size_t written =
+      image.packing == Image::Packing::zstd
+          ? ZSTD_decompress(bytes.data(), bytes.size(), image.bytes.data(), image.bytes.size())
+          : LZ4_decompress_safe(image.bytes.data(), bytes.data(), static_cast<int>(image.bytes.size()),
+                                static_cast<int>(bytes.size()));
+  if (written != bytes.size()) throw Malformed("a compressed image is damaged");
+  return bytes;
+}
+
+std::unique_ptr<Program> read_image(const Image& image, std::string bytes) {
   if (image.kind == Image::Kind::ptx) return read_ptx(std::move(bytes));
-  if (image.kind == Image::Kind::cubin) return read_cubin(bytes);
+  if (image.kind == Image::Kind::cubin) {
+    return std::make_unique<OpaqueProgram>(
+        std::vector{"(unnamed)"sv},
+        Unsupported::without_ptx("it is neither PTX nor machine code, such as when it awaits link-time optimisation"));
+  }
   if (bytes.starts_with(kSpirvMagic)) return read_spirv(bytes);
   return std::make_unique<OpaqueProgram>(
       std::vector{"(SYCL image)"sv},

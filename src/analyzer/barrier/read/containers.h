@@ -38,12 +38,15 @@ struct Image {
   std::string_view bytes;
   Packing packing = Packing::none;
   std::uint64_t unpacked_bytes = 0;
-  std::uint32_t architecture = 0;       // 90 for compute_90; zero outside a fat binary
-  bool has_other_machine_code = false;  // its fat binary has some for another architecture
+  std::uint32_t architecture = 0;  // 90 for compute_90; zero outside a fat binary
+  bool has_other_code = false;     // its fat binary has machine code for an architecture that may be meant
 };
 
-// Of each fat binary, only the newest PTX is listed, or else one cubin. Both throw Malformed.
-std::vector<Image> find_images(std::string_view file);
-std::unique_ptr<Program> open_image(const Image& image);
+// Of each fat binary, one image is listed: the newest PTX that suits the choice, or else the newest cubin.
+// These throw Malformed.
+std::vector<Image> find_images(std::string_view file, CodeChoice choice);
+std::string unpack(const Image& image);
+// Of its unpacked bytes, unless they are machine code.
+std::unique_ptr<Program> read_image(const Image& image, std::string bytes);
 
 }  // namespace whyhang::barrier

@@ -30,27 +30,6 @@ Op binary_op_of(std::string_view name, PtxType type) {
   return type.kind == 'f' ? forms->if_float : type.kind == 's' ? forms->if_signed : forms->if_unsigned;
 }
 
-std::uint32_t relations_of(std::string_view comparison) {
-  static constexpr std::array<std::pair<std::string_view, std::uint32_t>, 12> kComparisons{{
-      {"eq", kEqual},
-      {"ne", kLess | kGreater},
-      {"lt", kLess},
-      {"lo", kLess},
-      {"le", kLess | kEqual},
-      {"ls", kLess | kEqual},
-      {"gt", kGreater},
-      {"hi", kGreater},
-      {"ge", kGreater | kEqual},
-      {"hs", kGreater | kEqual},
-      {"num", kLess | kEqual | kGreater},
-      {"nan", kUnordered},
-  }};
-  for (const auto& [name, relations] : kComparisons) {
-    if (comparison.starts_with(name)) return comparison.ends_with('u') ? relations | kUnordered : relations;
-  }
-  return 0;
-}
-
 class PtxArithmetic {
  public:
   PtxArithmetic(Builder& builder, const PtxStatement& statement)
@@ -203,6 +182,11 @@ class PtxArithmetic {
                               number(static_cast<std::uint64_t>(space)));
   }
 
+  Reg in_other_block() {
+    const Reg rank = emit(Op::bit_and, emit(Op::shift_left, in_[2], number(kRankShift)), number(kRankBits));
+    return emit(Op::bit_or, emit(Op::bit_and, in_[1], number(~kRankBits)), rank);
+  }
+
   Reg sign_bit() { return number(1ULL << (width_ - 1)); }
   Reg negation() { return is_float() ? emit(Op::bit_xor, in_[1], sign_bit()) : emit(Op::subtract, number(0), in_[1]); }
 
@@ -218,6 +202,9 @@ class PtxArithmetic {
     if (name == "selp") return builder_.select(in_[3], in_[1], in_[2]);
     if (name == "cvt") return conversion();
     if (name == "cvta") return in_[1];
+    if (name == "mapa") return in_other_block();
+    if (name == "getctarank")
+      return emit(Op::shift_right_unsigned, emit(Op::bit_and, in_[1], number(kRankBits)), number(kRankShift));
     if (name == "not") return emit(Op::bit_xor, in_[1], number(~0ULL));
     if (name == "cnot") return builder_.equal(width_, in_[1], number(0));
     if (name == "neg") return negation();
@@ -246,6 +233,27 @@ class PtxArithmetic {
 };
 
 }  // namespace
+
+std::uint32_t relations_of(std::string_view comparison) {
+  static constexpr std::array<std::pair<std::string_view, std::uint32_t>, 12> kComparisons{{
+      {"eq", kEqual},
+      {"ne", kLess | kGreater},
+      {"lt", kLess},
+      {"lo", kLess},
+      {"le", kLess | kEqual},
+      {"ls", kLess | kEqual},
+      {"gt", kGreater},
+      {"hi", kGreater},
+      {"ge", kGreater | kEqual},
+      {"hs", kGreater | kEqual},
+      {"num", kLess | kEqual | kGreater},
+      {"nan", kUnordered},
+  }};
+  for (const auto& [name, relations] : kComparisons) {
+    if (comparison.starts_with(name)) return comparison.ends_with('u') ? relations | kUnordered : relations;
+  }
+  return 0;
+}
 
 Op combining_op_of(const PtxStatement& statement) {
   for (const std::string_view modifier : statement.modifiers) {

@@ -15,7 +15,7 @@ constexpr std::uint64_t kDynamicSharedBytes = 1U << 20U;
 // What the inlined functions of one kernel share.
 struct PtxKernelState {
   const PtxModule& module;
-  Builder builder{Language::ptx};
+  Builder builder{Language::cuda};
   std::unordered_map<std::string_view, Reg> globals;
   std::vector<const PtxFunction*> call_stack;
 };
@@ -160,12 +160,19 @@ class PtxFunctionLowerer {
     return kUndefined;
   }
 
-  Reg lane_mask(std::string_view relation) {
-    const Reg own = builder_.emit(Op::shift_left, 32, builder_.constant(1), builder_.special(Special::lane_id));
-    if (relation == "eq") return own;
-    Reg lower = builder_.emit(Op::subtract, 32, own, builder_.constant(1));
-    if (relation == "le" || relation == "gt") lower = builder_.emit(Op::bit_or, 32, lower, own);
-    return relation.starts_with('l') ? lower : builder_.emit(Op::bit_xor, 32, lower, builder_.constant(~0ULL));
+  // Returns kUndefined unless it is one of a cluster's.
+  Reg cluster_register(std::string_view base, unsigned axis) {
+    const auto size = [&](unsigned along) { return builder_.special(Special::cluster_size, along); };
+    const auto by_size = [&](Op op, Special special) {
+      return builder_.emit(op, 32, builder_.special(special, axis), size(axis));
+    };
+    if (base == "%cluster_ctarank") return builder_.special(Special::rank_in_cluster);
+    if (base == "%cluster_nctaid") return size(axis);
+    if (base == "%cluster_ctaid") return by_size(Op::remainder_unsigned, Special::block_id);
+    if (base == "%clusterid") return by_size(Op::divide_unsigned, Special::block_id);
+    if (base == "%nclusterid") return by_size(Op::divide_unsigned, Special::grid_size);
+    if (base != "%cluster_nctarank") return kUndefined;
+    return builder_.emit(Op::multiply, 32, size(0), builder_.emit(Op::multiply, 32, size(1), size(2)));
   }
 
   Reg special_register(std::string_view name) {
@@ -178,11 +185,12 @@ class PtxFunctionLowerer {
     if (base == "%laneid") return builder_.special(Special::lane_id);
     if (base == "%warpid") return builder_.special(Special::warp_id);
     if (base == "%envreg1" || base == "%envreg2") return builder_.special(Special::grid_workspace);
-    if (base.starts_with("%lanemask_")) return lane_mask(base.substr(base.find('_') + 1));
+    if (base.starts_with("%lanemask_")) return builder_.lane_mask(relations_of(base.substr(base.find('_') + 1)));
+    if (const Reg of_cluster = cluster_register(base, axis)) return of_cluster;
     if (base.starts_with("%clock") || base.starts_with("%globaltimer") || base.starts_with("%pm")) {
       return builder_.special(Special::unknown_of_thread);
     }
-    if (base == "%smid" || base.starts_with("%cluster")) return builder_.special(Special::unknown_of_block);
+    if (base == "%smid") return builder_.special(Special::unknown_of_block);
     for (const std::string_view fixed : {"%n", "%envreg", "%gridid", "%is_explicit", "%reserved", "%current_graph"}) {
       if (base.starts_with(fixed)) return builder_.opaque({});
     }
@@ -310,9 +318,9 @@ class PtxFunctionLowerer {
     if (name == "ret") return builder_.jump(return_block_);
     if (name == "exit") return builder_.end(Ending::leave);
     if (name == "trap") return builder_.end(Ending::trap);
-    if (name == "mbarrier") throw Unsupported("it uses mbarrier, whose phases are not modelled");
     take_operands();
     if (is_ptx_sync(statement_)) return lower_ptx_sync(builder_, statement_, here());
+    if (is_ptx_async(statement_)) return lower_ptx_async(builder_, statement_, here());
     if (!lower_ptx_memory_access(builder_, statement_)) lower_ptx_arithmetic(builder_, statement_);
   }
 
@@ -372,9 +380,8 @@ class PtxFunctionLowerer {
                           state_.call_stack.size() > kDeepestPtxCall;
     if (callee == nullptr || callee->body == 0 || recurses) {
       if (!state_.module.may_sync(name)) return lower_unseen_call(results);
-      if (callee == nullptr)
-        throw Unsupported("it calls through a pointer, and a function that it may reach has a barrier");
-      throw recurses ? Unsupported("a recursive function in it has a barrier") : Unsupported::external_call();
+      if (callee == nullptr) throw Unsupported::indirect_call();
+      throw recurses ? Unsupported::recursion() : Unsupported::external_call();
     }
     if (arguments.size() != callee->parameters.size() || results.size() != callee->results.size()) {
       lexer_.fail("the call above does not fit its function");
@@ -404,6 +411,19 @@ class PtxFunctionLowerer {
   PtxStatement statement_;
   std::size_t statement_offset_ = 0;
 };
+
+// A kernel that has setmaxnreg is given all the registers that its bounds allow.
+std::uint32_t registers_at_launch(const PtxFunction& function) {
+  constexpr std::uint64_t kRegistersOfAProcessor = 65536;
+  constexpr std::uint64_t kMostOfAThread = 256;
+  constexpr std::uint64_t kUnit = 8;
+  const auto [x, y, z] = function.required_block;
+  const std::uint64_t threads = std::max<std::uint64_t>(function.max_threads, std::uint64_t{x} * y * z);
+  if (threads == 0 && function.max_registers == 0) return 0;
+  const std::uint64_t stated = function.max_registers == 0 ? kMostOfAThread : function.max_registers + kUnit - 1;
+  return std::min(stated, kRegistersOfAProcessor / std::max<std::uint64_t>(1, threads * function.min_blocks)) / kUnit *
+         kUnit;
+}
 
 }  // namespace
 
@@ -441,6 +461,8 @@ Kernel lower_ptx_kernel(const PtxModule& module, const PtxFunction& function) {
   Kernel& kernel = state.builder.kernel();
   kernel.text = module.text();
   kernel.required_block = function.required_block;
+  kernel.required_cluster = function.required_cluster;
+  kernel.registers_per_thread = registers_at_launch(function);
   kernel.max_threads = function.max_threads;
   return std::move(kernel);
 }

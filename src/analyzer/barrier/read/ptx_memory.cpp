@@ -19,9 +19,12 @@ void lower_ptx_load(Builder& builder, const PtxStatement& statement) {
   const unsigned width = access_width_of(statement);
   // One of the destinations may be the register that holds the address.
   const Reg base = statement.elements_of(0).size() > 1 ? builder.emit(Op::copy, 64, statement[1]) : statement[1];
+  const bool is_volatile =
+      statement.has("volatile") || statement.has("acquire") || statement.has("relaxed") || statement.has("cv");
+  const std::uint32_t flags = (type.kind == 'f' ? kRealLoad : 0) | (is_volatile ? kVolatileLoad : 0);
   std::uint64_t offset = 0;
   for (const Reg target : statement.elements_of(0)) {
-    const Reg value = builder.load(builder.offset(base, offset), width, type.kind == 'f', state_space_of(statement));
+    const Reg value = builder.load(builder.offset(base, offset), width, flags, state_space_of(statement));
     builder.assign(target, type.kind == 's' && width < 64 ? builder.emit(Op::sign_extend, width, value) : value);
     offset += type.bits / 8;
   }

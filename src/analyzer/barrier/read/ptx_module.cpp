@@ -33,12 +33,6 @@ Dimensions take_dimensions(PtxLexer& lexer) {
   return dimensions;
 }
 
-// Whether a function that is not in the module is one of the CUDA runtime's, none of which has a barrier.
-bool is_runtime_function(std::string_view name) {
-  return name == "vprintf" || name == "malloc" || name == "free" || name == "__assertfail" ||
-         name.starts_with("cuda") || name.starts_with("__cuda") || name.starts_with("__nv_");
-}
-
 }  // namespace
 
 PtxModule::PtxModule(std::string text) : text_(std::move(text)) {
@@ -107,6 +101,9 @@ void PtxModule::read_function(PtxLexer& lexer, bool is_kernel) {
       return;
     }
     if (token == ".reqntid") function.required_block = take_dimensions(lexer);
+    if (token == ".reqnctapercluster") function.required_cluster = take_dimensions(lexer);
+    if (token == ".maxnreg") function.max_registers = take_dimensions(lexer)[0];
+    if (token == ".minnctapersm") function.min_blocks = take_dimensions(lexer)[0];
     if (token == ".pragma") lexer.skip_statement();
     if (token == ".maxntid") {
       const auto [x, y, z] = take_dimensions(lexer);
@@ -125,7 +122,7 @@ void PtxModule::read_function(PtxLexer& lexer, bool is_kernel) {
 
 // This errs towards "has a sync", which only costs the time to lower the kernel.
 void PtxModule::index_body(PtxFunction& function, std::string_view body) const {
-  for (const std::string_view sign : {".sync", "bar.", "barrier"}) {
+  for (const std::string_view sign : {".sync", "bar.", "barrier", ".volatile", ".acquire", ".relaxed", "atom."}) {
     for (std::size_t at = 0; !function.mentions_sync && (at = find_fast(body, sign, at)) != std::string_view::npos;
          ++at) {
       function.mentions_sync = at < 3 || body.substr(at - 3, 7) != "membar.";

@@ -17,7 +17,10 @@ struct PtxFunction {
   bool mentions_sync = false;
   std::vector<std::string_view> callees;  // a register, for a call through a pointer
   Dimensions required_block{};
+  Dimensions required_cluster{};
   std::uint32_t max_threads = 0;
+  std::uint32_t max_registers = 0;
+  std::uint32_t min_blocks = 1;  // on one processor
 };
 
 struct PtxGlobal {

@@ -42,10 +42,15 @@ struct PtxStatement {
 // What `.add`, `.max` or `.and` means for the statement's type; Op::opaque if it is not modelled.
 Op combining_op_of(const PtxStatement& statement);
 
+// Which of kLess, kEqual, kGreater and kUnordered a name such as `le` stands for.
+std::uint32_t relations_of(std::string_view comparison);
+
 // Returns whether the statement is one.
 bool lower_ptx_memory_access(Builder& builder, const PtxStatement& statement);
 bool is_ptx_sync(const PtxStatement& statement);
 void lower_ptx_sync(Builder& builder, const PtxStatement& statement, PlaceId place);
+bool is_ptx_async(const PtxStatement& statement);
+void lower_ptx_async(Builder& builder, const PtxStatement& statement, PlaceId place);
 // Takes any statement. The results of one that it does not know are opaque.
 void lower_ptx_arithmetic(Builder& builder, const PtxStatement& statement);
 

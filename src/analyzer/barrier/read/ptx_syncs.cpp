@@ -1,20 +1,15 @@
 // Lowers PTX barriers and the warp operations that take a mask.
 
+#include "analyzer/barrier/ir/shuffle.h"
 #include "analyzer/barrier/read/ptx_statement.h"
 
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::uint64_t kClusterBarrierId = 16;  // just past those of a block
-
 void lower_block_barrier(Builder& builder, const PtxStatement& statement, PlaceId place) {
   Sync sync{.name = "barrier", .aligned = statement.name == "bar" || statement.has("aligned"), .place = place};
   if (statement.has("cluster")) {
-    if (!statement.has("wait")) return;
-    sync.name = "cluster barrier";
-    sync.aligned = false;
-    sync.spans_cluster = true;
-    builder.sync(sync, 32, {kUndefined, kUndefined, builder.constant(kClusterBarrierId)});
+    builder.sync(statement.has("wait") ? Sync::Kind::cluster_wait : Sync::Kind::cluster_arrive, place);
   } else if (statement.has("red")) {
     const std::size_t last = statement.operands.size() - 1;
     sync.exchange = Exchange::reduce;
@@ -28,27 +23,14 @@ void lower_block_barrier(Builder& builder, const PtxStatement& statement, PlaceI
   }
 }
 
-// The lane to read is computed as the PTX manual's pseudo-code for `shfl.sync` does.
 void lower_shuffle(Builder& builder, const PtxStatement& statement, Sync sync) {
-  const auto emit = [&](Op op, Reg a, Reg b) { return builder.emit(op, 32, a, b); };
-  const Reg lanes = builder.constant(kWarpSize - 1);
-  const Reg lane = builder.special(Special::lane_id);
-  const Reg distance = emit(Op::bit_and, statement[2], lanes);
-  const Reg segment_mask = emit(Op::bit_and, emit(Op::shift_right_unsigned, statement[3], builder.constant(8)), lanes);
-  const Reg within_segment = emit(Op::bit_xor, segment_mask, lanes);
-  const Reg first = emit(Op::bit_and, lane, segment_mask);
-  const Reg limit = emit(Op::bit_or, first, emit(Op::bit_and, statement[3], within_segment));
-  const bool goes_up = statement.has("up");
-  const Reg wanted = statement.has("idx") ? emit(Op::bit_or, first, emit(Op::bit_and, distance, within_segment))
-                                          : emit(goes_up                 ? Op::subtract
-                                                 : statement.has("down") ? Op::add
-                                                                         : Op::bit_xor,
-                                                 lane, distance);
-  const Reg is_valid = builder.emit_with(Op::compare_signed, 32, kEqual | (goes_up ? kGreater : kLess), wanted, limit);
+  const ShuffleMode mode = statement.has("idx")    ? ShuffleMode::index
+                           : statement.has("up")   ? ShuffleMode::up
+                           : statement.has("down") ? ShuffleMode::down
+                                                   : ShuffleMode::butterfly;
+  const auto [source, is_valid] = source_of_shuffle(builder, mode, statement[2], statement[3]);
   sync.name = "shuffle";
   sync.exchange = Exchange::read_lane;
-  // CUDA's broadcasts never exceed the limit, and without the test they are seen to be uniform.
-  const Reg source = statement.has("idx") ? wanted : builder.select(is_valid, wanted, lane);
   builder.assign(statement[0], builder.sync(sync, 32, {statement[1], source, statement[4]}));
   if (statement.elements_of(0).size() > 1) builder.assign(statement.elements_of(0)[1], is_valid);
 }

@@ -31,11 +31,21 @@ bool is_float(const Parameter& parameter) {
   return parameter.fields.size() == 1 && parameter.fields[0].kind == Field::Kind::real;
 }
 
+void validate_cluster(const Kernel& kernel, const Launch& launch) {
+  const Dimensions& required = kernel.required_cluster;
+  if (required != Dimensions{} && launch.cluster != Dimensions{} && launch.cluster != required)
+    throw InputError(fmt::format("requires --cluster {},{},{}", required[0], required[1], required[2]));
+  const Dimensions& cluster = required != Dimensions{} ? required : launch.cluster;
+  if (cluster != Dimensions{} && !fits_in_grid(cluster, launch.grid))
+    throw InputError(fmt::format("runs in clusters of {},{},{} blocks; give a --grid that is a multiple of that",
+                                 cluster[0], cluster[1], cluster[2]));
+}
+
 void validate_shape(const Kernel& kernel, const Launch& launch) {
   if (launch.block == Dimensions{}) return;
-  const std::uint64_t most = kernel.max_threads != 0            ? kernel.max_threads
-                             : kernel.language == Language::ptx ? kMaxPtxThreads
-                                                                : kMaxSpirvThreads;
+  const std::uint64_t most = kernel.max_threads != 0             ? kernel.max_threads
+                             : kernel.language == Language::cuda ? kMaxPtxThreads
+                                                                 : kMaxSpirvThreads;
   const Dimensions& required = kernel.required_block;
   if (std::ranges::max(launch.block) > most || volume_of(launch.block) > most || volume_of(launch.block) == 0) {
     throw InputError(fmt::format("takes 1 to {} threads in a block; give another --block", most));
@@ -55,6 +65,7 @@ Argument Argument::of_bits(std::uint64_t bits, std::size_t bytes) {
 
 void Arguments::validate(const Kernel& kernel, const Launch& launch) {
   validate_shape(kernel, launch);
+  validate_cluster(kernel, launch);
   for (const auto& [index, argument] : launch.arguments) {
     if (index >= kernel.parameters.size()) {
       throw InputError(fmt::format("has no argument {}: it takes {}, counted from 0; correct --arg", index,
@@ -88,6 +99,7 @@ Arguments::Arguments(const Slice& slice, const Launch& launch) : slice_(slice) {
     given_.preset(address, bytes_of(buffer_behind(address), size));
     given_.preset(buffer_behind(address), argument.memory);
   };
+  for (const Object& object : kernel.objects) given_.preset(object.address, object.contents);
   for (const auto& [index, argument] : launch.arguments) {
     if (index >= kernel.parameters.size()) continue;
     const Object& object = kernel.objects[kernel.parameters[index].object];
@@ -100,7 +112,7 @@ Arguments::Arguments(const Slice& slice, const Launch& launch) : slice_(slice) {
       if (member != whole->second.members.end())
         give(address, input.field.bytes, member->second, input.field.kind == Field::Kind::real);
     }
-    if (!given_.load(0, address, input.field.bytes, Guess::zeros).is_assumed) continue;
+    if (!given_.load({}, address, input.field.bytes, Guess::zeros).is_assumed) continue;
     if (input.field.kind == Field::Kind::pointer)
       given_.preset(address, bytes_of(buffer_behind(address), input.field.bytes));
     if (input.field.kind != Field::Kind::pointer) open_.push_back(input);
@@ -119,9 +131,9 @@ std::vector<ArgumentValue> Arguments::describe(const Memory& memory) const {
   std::vector<ArgumentValue> values;
   for (const Input& input : slice_.inputs) {
     const Field& field = input.field;
-    const Value value = memory.load(0, address_of(input), field.bytes, Guess::zeros);
+    const Value value = memory.load({}, address_of(input), field.bytes, Guess::zeros);
     if (field.kind == Field::Kind::pointer || value.is_assumed) continue;
-    const bool is_member = slice_.kernel.parameters[input.parameter].is_structure;
+    const bool is_member = slice_.kernel.parameters[input.parameter].is_structure || field.offset != 0;
     const bool is_real = field.kind == Field::Kind::real && field.bytes >= sizeof(float);
     values.push_back({is_member ? fmt::format("{}+{}", input.parameter, field.offset) : std::to_string(input.parameter),
                       field.name,

@@ -34,7 +34,7 @@ Effect effect_of_exit(const Fault& fault, Target target) {
           "only NVIDIA promises to release a barrier when the others have left; Intel GPUs before Xe2 can hang"};
 }
 
-Effect effect_in_ptx(const Fault& fault, Scope scope, Target target) {
+Effect effect_in_cuda(const Fault& fault, Scope scope, Target target) {
   switch (fault.kind) {
     case Fault::Kind::exit: return effect_of_exit(fault, target);
     case Fault::Kind::too_few:
@@ -65,12 +65,16 @@ Effect effect_of(const Kernel& kernel, const Fault& fault, Target target) {
   if (fault.kind == Fault::Kind::skipped_by_block) {
     return {Severity::error, true, "this hangs: a grid sync waits for every block, even one that has left"};
   }
+  if (fault.race)
+    return {Severity::warning, true, "this hangs if the warps come in that order, and nothing rules it out"};
+  if (fault.kind == Fault::Kind::endless_wait)
+    return {Severity::error, true, "this hangs: every thread that could end the wait has left, or waits too"};
   const Scope scope = kernel.syncs[fault.sync].scope;
   return kernel.language == Language::spirv ? effect_in_spirv(fault, scope, target)
-                                            : effect_in_ptx(fault, scope, target);
+                                            : effect_in_cuda(fault, scope, target);
 }
 
-Target default_target_of(Language language) { return language == Language::ptx ? Target::nvidia : Target::intel_xe; }
+Target default_target_of(Language language) { return language == Language::cuda ? Target::nvidia : Target::intel_xe; }
 
 std::uint32_t default_subgroup_size_of(Target target) {
   return is_nvidia(target) ? kWarpSize : target == Target::amd ? 64 : 16;

@@ -2,10 +2,12 @@
 // of syncs, the work ends somewhere between them, and bisection finds the block in which it does. What is left of the
 // budget goes to blocks spread over the grid.
 
+#include "analyzer/barrier/replay/grid.h"
+
 #include <algorithm>
 #include <map>
 
-#include "analyzer/barrier/replay/block.h"
+#include "analyzer/barrier/replay/together.h"
 
 namespace whyhang::barrier {
 namespace {
@@ -16,9 +18,10 @@ constexpr std::int64_t kMaxStepsForSpread = 4'000'000;
 class GridReplayer {
  public:
   GridReplayer(const Slice& slice, const Setting& setting, std::int64_t& steps_left)
-      : slice_(slice), setting_(setting), steps_left_(steps_left) {
+      : slice_(slice), setting_(setting), steps_left_(steps_left), together_(blocks_together(slice, setting)) {
     replay_.reached.resize(slice.kernel.syncs.size());
-    for (std::size_t axis = 0; axis < 3; ++axis) extent_[axis] = slice.reads_block_id[axis] ? setting.grid[axis] : 1;
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      extent_[axis] = slice.reads_block_id[axis] ? setting.grid[axis] / together_[axis] : 1;
   }
 
   GridReplay run() {
@@ -27,7 +30,7 @@ class GridReplayer {
       for (unsigned axis = 0; axis < 3; ++axis) id[axis] = ((corner >> axis) & 1U) != 0 ? extent_[axis] - 1 : 0;
       visit(id);
     }
-    replay_.is_complete = steps_left_ > 0 || is_settled();
+    replay_.is_complete = (steps_left_ > 0 && !has_given_up_) || is_settled();
     for (unsigned axis = 0; axis < 3; ++axis) bisect(axis);
     const std::uint64_t count = volume_of(extent_);
     const std::uint64_t spread = std::min(count, kMaxSpreadBlocks);
@@ -36,25 +39,32 @@ class GridReplayer {
       visit(position_in(extent_, (count / spread * index) + (count > spread ? index % (count / spread) : 0)));
     }
     if (slice_.has_grid_sync) compare_grid_syncs();
-    replay_.blocks_replayed = blocks_.size();
+    replay_.blocks_replayed = blocks_.size() * volume_of(together_);
     return std::move(replay_);
   }
 
  private:
   bool is_settled() const { return replay_.has_trapped || !replay_.faults.empty(); }
 
+  Dimensions first_block_of(const Dimensions& id) const {
+    return {id[0] * together_[0], id[1] * together_[1], id[2] * together_[2]};
+  }
+
   // Returns nothing if the block did not run to its end.
   const BlockReplay* visit(const Dimensions& id) {
     if (const auto known = blocks_.find(id); known != blocks_.end()) return &known->second;
     if (steps_left_ <= 0 || replay_.has_trapped || replay_.faults.size() > kMaxSpreadBlocks) return nullptr;
-    BlockReplay block = replay_block(slice_, setting_, id, steps_left_);
+    if (has_given_up_) return nullptr;
+    BlockReplay block = replay_together(slice_, setting_, first_block_of(id), steps_left_);
+    has_given_up_ = block.end == BlockReplay::End::given_up;
+    if (!replay_.doubt) replay_.doubt = block.doubt;
     replay_.has_trapped = block.end == BlockReplay::End::trapped;
     replay_.has_assumed |= block.has_assumed;
     replay_.has_guessed |= block.has_guessed;
     replay_.faults.insert(replay_.faults.end(), block.faults.begin(), block.faults.end());
     for (SyncId sync = 0; sync < block.reached.size(); ++sync)
       replay_.reached[sync] = replay_.reached[sync] || block.reached[sync];
-    if (replay_.has_trapped || block.end == BlockReplay::End::out_of_steps) return nullptr;
+    if (replay_.has_trapped || has_given_up_ || block.end == BlockReplay::End::out_of_steps) return nullptr;
     return &(blocks_[id] = std::move(block));
   }
 
@@ -83,7 +93,7 @@ class GridReplayer {
     if (count_of(fewest) == count_of(most)) return;
     Fault fault{.kind = Fault::Kind::skipped_by_block,
                 .sync = most.second.grid_syncs[count_of(fewest)],
-                .block = fewest.first,
+                .block = first_block_of(fewest.first),
                 .rests_on_guess = true,
                 .stays_stuck = true};
     // Blocks that differ only along an axis that the kernel does not read do the same.
@@ -104,7 +114,9 @@ class GridReplayer {
   const Slice& slice_;
   const Setting& setting_;
   std::int64_t& steps_left_;
-  Dimensions extent_{};  // of the blocks that can differ
+  Dimensions together_;
+  Dimensions extent_{};  // of the blocks that can differ, in units of `together_`
+  bool has_given_up_ = false;
   std::map<Dimensions, BlockReplay> blocks_;
   GridReplay replay_;
 };

@@ -8,8 +8,13 @@ namespace {
 constexpr std::uint64_t kWordBytes = 8;
 
 // Local addresses fit in 32 bits, which leaves room for the thread.
-std::uint64_t own_key(std::uint32_t thread, std::uint64_t address) {
-  return (1ULL << 63U) | (std::uint64_t{thread} << 32U) | address;
+std::uint64_t own_key(Memory::Owner owner, std::uint64_t address) {
+  return (1ULL << 63U) | (std::uint64_t{owner.thread} << 32U) | address;
+}
+
+std::uint64_t common_key(Memory::Owner owner, std::uint64_t address) {
+  if (space_of(address) != Space::shared) return address;
+  return (3ULL << 62U) | (std::uint64_t{owner.cluster} << 32U) | address;
 }
 
 }  // namespace
@@ -28,25 +33,25 @@ void Memory::preset(std::uint64_t address, std::string_view bytes) {
   for (const char byte : bytes) write(address++, 1, {static_cast<unsigned char>(byte)});
 }
 
-Memory::Word Memory::word_at(std::uint32_t thread, std::uint64_t address) const {
+Memory::Word Memory::word_at(Owner owner, std::uint64_t address) const {
   const auto find = [&](std::uint64_t key) {
     const auto found = words_.find(key);
     return found == words_.end() ? Word() : found->second;
   };
   const Space space = space_of(address);
-  if (space == Space::local) return find(own_key(thread, address));
-  const Word common = find(address);
+  if (space == Space::local) return find(own_key(owner, address));
+  const Word common = find(common_key(owner, address));
   if (space != Space::parameter || !has_written_parameters_) return common;
-  const Word own = find(own_key(thread, address));
+  const Word own = find(own_key(owner, address));
   return {own.bits | (common.bits & ~own.written), own.written | common.written, own.assumed};
 }
 
-Value Memory::load(std::uint32_t thread, std::uint64_t address, unsigned bytes, Guess guess, bool is_real) const {
+Value Memory::load(Owner owner, std::uint64_t address, unsigned bytes, Guess guess, bool is_real) const {
   const unsigned skipped = address % kWordBytes;
-  Word word = word_at(thread, address - skipped);
+  Word word = word_at(owner, address - skipped);
   word = {word.bits >> (8 * skipped), word.written >> (8 * skipped), word.assumed >> (8 * skipped)};
   if (skipped + bytes > kWordBytes) {
-    const Word next = word_at(thread, address - skipped + kWordBytes);
+    const Word next = word_at(owner, address - skipped + kWordBytes);
     const unsigned shift = 8 * (kWordBytes - skipped);
     word = {word.bits | (next.bits << shift), word.written | (next.written << shift),
             word.assumed | (next.assumed << shift)};
@@ -55,6 +60,11 @@ Value Memory::load(std::uint32_t thread, std::uint64_t address, unsigned bytes, 
   const std::uint64_t missing = wanted & ~word.written;
   if (missing == 0) return {word.bits & wanted, (word.assumed & wanted) != 0};
   return {(word.bits & wanted) | (guess_value(guess, address, 8 * bytes, is_real).bits & missing), true};
+}
+
+bool Memory::is_written(Owner owner, std::uint64_t address) const {
+  const unsigned skipped = address % kWordBytes;
+  return ((word_at(owner, address - skipped).written >> (8 * skipped)) & 1U) != 0;
 }
 
 void Memory::write(std::uint64_t key, unsigned bytes, Value value) {
@@ -69,10 +79,11 @@ void Memory::write(std::uint64_t key, unsigned bytes, Value value) {
   write(key + done, bytes - done, {value.bits >> (8 * done), value.is_assumed});
 }
 
-void Memory::store(std::uint32_t thread, std::uint64_t address, unsigned bytes, Value value) {
+void Memory::store(Owner owner, std::uint64_t address, unsigned bytes, Value value) {
   const Space space = space_of(address);
   has_written_parameters_ |= space == Space::parameter;
-  write(space == Space::local || space == Space::parameter ? own_key(thread, address) : address, bytes, value);
+  write(space == Space::local || space == Space::parameter ? own_key(owner, address) : common_key(owner, address),
+        bytes, value);
 }
 
 }  // namespace whyhang::barrier

@@ -1,4 +1,4 @@
-// The memory that one block sees in a replay.
+// The memory of a replay.
 #pragma once
 
 #include <unordered_map>
@@ -20,11 +20,18 @@ Value guess_value(Guess guess, std::uint64_t key, unsigned width = 64, bool is_r
 
 class Memory {
  public:
+  // Whose local and shared memory an address means.
+  struct Owner {
+    std::uint32_t thread = 0;
+    std::uint32_t cluster = 0;
+  };
+
   // What all threads see before they write.
   void preset(std::uint64_t address, std::string_view bytes);
 
-  Value load(std::uint32_t thread, std::uint64_t address, unsigned bytes, Guess guess, bool is_real = false) const;
-  void store(std::uint32_t thread, std::uint64_t address, unsigned bytes, Value value);
+  Value load(Owner owner, std::uint64_t address, unsigned bytes, Guess guess, bool is_real = false) const;
+  void store(Owner owner, std::uint64_t address, unsigned bytes, Value value);
+  bool is_written(Owner owner, std::uint64_t address) const;
   std::size_t written_words() const { return words_.size(); }
 
  private:
@@ -34,7 +41,7 @@ class Memory {
     std::uint64_t assumed = 0;
   };
 
-  Word word_at(std::uint32_t thread, std::uint64_t address) const;
+  Word word_at(Owner owner, std::uint64_t address) const;
   void write(std::uint64_t key, unsigned bytes, Value value);
 
   std::unordered_map<std::uint64_t, Word> words_;

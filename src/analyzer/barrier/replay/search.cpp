@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <random>
 
 #include "analyzer/barrier/ir/arithmetic.h"
@@ -45,6 +46,19 @@ std::vector<Dimensions> block_shapes_for(const Slice& slice, const Launch& launc
   return shapes;
 }
 
+// A kernel is often written for one size of cluster, which only its launch states.
+std::vector<Dimensions> cluster_shapes_for(const Slice& slice, const Launch& launch) {
+  const Dimensions& stated = launch.cluster != Dimensions{} ? launch.cluster : slice.kernel.required_cluster;
+  const auto fits = [&](const Dimensions& cluster) {
+    return volume_of(cluster) <= kMaxClusterBlocks && fits_in_grid(cluster, launch.grid);
+  };
+  if (stated != Dimensions{} && fits(stated)) return {stated};
+  if (!slice.has_cluster_barrier) return {Dimensions{}};
+  std::vector<Dimensions> shapes{{2, 1, 1}, {1, 1, 1}, {1, 2, 1}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}, {8, 1, 1}};
+  std::erase_if(shapes, std::not_fn(fits));
+  return shapes;
+}
+
 auto rank_of(const Counterexample& counterexample) {
   return std::tuple(!counterexample.fault.rests_on_guess, counterexample.effect.severity, counterexample.effect.hangs);
 }
@@ -57,6 +71,8 @@ class Searcher {
         target_(target),
         arguments_(slice, request.launch),
         shapes_(block_shapes_for(slice, request.launch)),
+        clusters_(cluster_shapes_for(slice, request.launch)),
+        guesses_cluster_(clusters_.size() > 1),
         guesses_arguments_(request.search && !arguments_.open_inputs().empty()),
         guesses_shape_(launch_.block == Dimensions{} && shapes_.front() != slice.kernel.required_block),
         is_search_(guesses_arguments_ || launch_.block == Dimensions{} || volume_of(launch_.grid) == 0) {
@@ -66,15 +82,13 @@ class Searcher {
   SearchResult run(std::size_t kernels) {
     const auto scale = std::clamp<std::int64_t>(static_cast<std::int64_t>(volume_of(shapes_.front()) / kUsualThreads),
                                                 1, kLargestScale);
-    const std::int64_t share =
-        std::clamp(kSearchStepsForAllKernels / static_cast<std::int64_t>(kernels), kMinSearchSteps, kMaxSearchSteps);
-    const std::int64_t budget = is_search_ ? share * scale : kStepsForGivenLaunch;
+    const std::int64_t budget = is_search_ ? steps_for_each_of(kernels) * scale : kStepsForGivenLaunch;
     steps_left_ = budget;
     std::size_t trials = guesses_arguments_ ? kMaxTrials : shapes_.size();
     // Nearly every reduction has a shuffle that only some warps make, and a few launches show whether that is all.
     const std::int64_t spare = slice_.has_barrier_candidate ? 0 : budget - (budget / kShareOfOneTrial);
     for (std::size_t trial = 0; trial < trials && steps_left_ > (result_.ran_to_end ? spare : 0); ++trial) {
-      const bool shows_fault = try_launch(setting_for(trial), trials == 1 ? budget : budget / 2);
+      const bool shows_fault = try_clusters(setting_for(trial), trials == 1 ? budget : budget / 2);
       always_shows_fault_ &= shows_fault;
       if (!guesses_arguments_ || !shows_fault) continue;
       if (result_.worst->effect.hangs) break;
@@ -111,10 +125,6 @@ class Searcher {
   Setting setting_for(std::size_t trial) {
     const Kernel& kernel = slice_.kernel;
     Setting setting{.grid = launch_.grid, .block = shapes_[trial % shapes_.size()]};
-    if (volume_of(setting.grid) == 0) {
-      for (std::size_t axis = 0; axis < 3; ++axis) setting.grid[axis] = slice_.reads_block_id[axis] ? 2 : 1;
-      if (slice_.has_grid_sync) setting.grid[0] *= 2;
-    }
     if (kernel.language == Language::spirv) {
       setting.warp_size = launch_.subgroup_size != 0 ? launch_.subgroup_size : kernel.required_subgroup_size;
       if (setting.warp_size == 0 || setting.warp_size > kUsualThreads)
@@ -126,6 +136,31 @@ class Searcher {
     }
     setting.memory = arguments_.with(values);
     return setting;
+  }
+
+  void place_in_grid(Setting& setting, const Dimensions& cluster) const {
+    setting.cluster = cluster;
+    if (volume_of(launch_.grid) != 0) return;
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      setting.grid[axis] = std::max(slice_.reads_block_id[axis] ? 2U : 1U, cluster[axis]);
+    if (slice_.has_grid_sync || (slice_.has_spin_on_other_blocks && setting.grid[0] == 1)) setting.grid[0] *= 2;
+  }
+
+  // The first size of cluster with which the kernel ends is taken to be the one that it is written for.
+  bool try_clusters(Setting setting, std::int64_t allowance) {
+    bool shows_fault = false;
+    for (std::size_t index = 0; index < clusters_.size() && steps_left_ > 0; ++index) {
+      place_in_grid(setting, clusters_[index]);
+      if (clusters_.size() == 1) return try_launch(setting, allowance);
+      SearchResult before = std::exchange(result_, {.reached = result_.reached});
+      shows_fault = try_launch(setting, allowance);
+      if (result_.ran_to_end && !(result_.worst && result_.worst->fault.stays_stuck)) {
+        clusters_ = {clusters_[index]};
+        break;
+      }
+      if (before.worst) result_ = std::move(before);
+    }
+    return shows_fault && result_.worst;
   }
 
   // Returns whether it shows a fault that does not rest on a guess.
@@ -141,6 +176,7 @@ class Searcher {
       result_.trapped |= replay.has_trapped;
       if (replay.has_trapped) continue;
       result_.ran_to_end |= replay.is_complete;
+      if (!result_.doubt) result_.doubt = replay.doubt;
       for (SyncId sync = 0; sync < replay.reached.size(); ++sync)
         result_.reached[sync] = result_.reached[sync] || replay.reached[sync];
       for (const Fault& fault : replay.faults) shows_fault |= consider(fault, setting, replay);
@@ -151,7 +187,8 @@ class Searcher {
 
   bool consider(Fault fault, const Setting& setting, const GridReplay& replay) {
     fault.rests_on_guess |= setting.guess == Guess::varied;
-    Counterexample counterexample{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block};
+    Counterexample counterexample{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block,
+                                  setting.cluster};
     if (result_.worst && rank_of(counterexample) <= rank_of(*result_.worst)) return !fault.rests_on_guess;
     counterexample.arguments = arguments_.describe(setting.memory);
     counterexample.searched = is_search_;
@@ -159,6 +196,7 @@ class Searcher {
       counterexample.assumptions.push_back(
           fmt::format("each value in memory that was not given is {}", setting.guess == Guess::threes ? 3 : 0));
     }
+    if (fault.race) counterexample.assumptions.emplace_back("the warps come in that order");
     const bool size_is_known = launch_.subgroup_size != 0 || slice_.kernel.required_subgroup_size != 0;
     if (slice_.kernel.language == Language::spirv && !size_is_known &&
         slice_.kernel.syncs[fault.sync].scope == Scope::warp) {
@@ -177,9 +215,11 @@ class Searcher {
   // there an error needs a fault that no launch avoided.
   void downgrade(Counterexample& counterexample) const {
     Severity& severity = counterexample.effect.severity;
-    if (counterexample.fault.rests_on_guess || (counterexample.fault.kind == Fault::Kind::too_few && guesses_shape_)) {
+    if (counterexample.fault.rests_on_guess ||
+        (counterexample.fault.is_short_of_arrivals() && (guesses_shape_ || guesses_cluster_))) {
       severity = Severity::note;
-    } else if (slice_.kernel.language == Language::ptx && is_search_ && (guesses_arguments_ || !always_shows_fault_) &&
+      if (guesses_cluster_) counterexample.assumptions.emplace_back("the size of a cluster, which --cluster gives");
+    } else if (slice_.kernel.language == Language::cuda && is_search_ && (guesses_arguments_ || !always_shows_fault_) &&
                counterexample.fault.kind != Fault::Kind::exit) {
       if (severity == Severity::error) counterexample.is_downgraded = true;
       severity = std::min(severity, Severity::warning);
@@ -191,6 +231,8 @@ class Searcher {
   Target target_;
   Arguments arguments_;
   std::vector<Dimensions> shapes_;
+  std::vector<Dimensions> clusters_;
+  bool guesses_cluster_;
   bool guesses_arguments_;
   bool guesses_shape_;
   bool is_search_;
@@ -202,6 +244,11 @@ class Searcher {
 };
 
 }  // namespace
+
+std::int64_t steps_for_each_of(std::size_t kernels) {
+  return std::clamp(kSearchStepsForAllKernels / static_cast<std::int64_t>(std::max<std::size_t>(kernels, 1)),
+                    kMinSearchSteps, kMaxSearchSteps);
+}
 
 SearchResult search(const Slice& slice, const Request& request, Target target, std::size_t kernels) {
   return Searcher(slice, request, target).run(kernels);

@@ -45,17 +45,20 @@ std::uint64_t Threads::cost_of(const Slice& slice, const Setting& setting) {
   return (volume_of(setting.block) * (slice.registers.size() + decisions) / 4) + slice.blocks.size();
 }
 
-Threads::Threads(const Slice& slice, const Setting& setting, const Dimensions& block_id, std::int64_t& steps_left)
+Threads::Threads(const Slice& slice, const Setting& setting, const Seat& seat, Commons& commons)
     : slice_(slice),
       setting_(setting),
-      block_id_(block_id),
-      steps_left_(steps_left),
-      memory_(setting.memory),
+      seat_(seat),
+      commons_(commons),
+      steps_left_(commons.steps_left),
       threads_(volume_of(setting.block)),
       decision_index_(slice.blocks.size()) {
   std::vector<Value> initial;
   initial.reserve(slice.registers.size());
-  for (const Register& reg : slice.registers) initial.push_back({reg.value, !reg.is_constant});
+  for (const Register& reg : slice.registers) {
+    const bool is_shared = slice.kernel.objects[reg.object].space == Space::shared && !slice.kernel.is_machine_code;
+    initial.push_back({reg.value + (is_shared ? std::uint64_t{seat.rank} << kRankShift : 0), !reg.is_constant});
+  }
   initial[kUndefined] = {};
   registers_.reserve(initial.size() * size());
   for (std::uint32_t thread = 0; thread < size(); ++thread)
@@ -90,14 +93,35 @@ Value Threads::special(std::uint32_t thread, Special which, std::uint64_t axis) 
   switch (which) {
     case Special::thread_id: return {position_in(setting_.block, thread)[axis]};
     case Special::block_size: return {setting_.block[axis]};
-    case Special::block_id: return {block_id_[axis]};
+    case Special::block_id: return {seat_.block_id[axis]};
     case Special::grid_size: return {setting_.grid[axis]};
     case Special::lane_id: return {thread % setting_.warp_size};
     case Special::warp_id: return {thread / setting_.warp_size};
     case Special::warp_size: return {setting_.warp_size};
+    case Special::cluster_size: return {cluster_of(setting_)[axis], setting_.cluster == Dimensions{}};
+    case Special::rank_in_cluster: return {seat_.rank};
     case Special::unknown_of_thread: return guess_value(setting_.guess, thread);
-    default: return guess_value(setting_.guess, block_id_[0]);
+    default: return guess_value(setting_.guess, seat_.block_id[0]);
   }
+}
+
+Memory::Owner Threads::owner_of(std::uint32_t thread) const {
+  return {(seat_.index * size()) + thread, seat_.index - seat_.rank};
+}
+
+Value Threads::load(std::uint32_t thread, const Instruction& instruction, Value address, unsigned bytes) {
+  const std::uint32_t flags = instruction.op == Op::load ? instruction.detail : 0;
+  const bool is_global = space_of(address.bits) == Space::global;
+  const bool is_volatile = instruction.op == Op::atomic || (flags & kVolatileLoad) != 0;
+  if (is_global && is_volatile && commons_.is_whole_grid && !commons_.memory.is_written({}, address.bits)) {
+    commons_.has_assumed_zero = true;
+    return {0, address.is_assumed};
+  }
+  Value value = commons_.memory.load(owner_of(thread), address.bits, bytes, setting_.guess, (flags & kRealLoad) != 0);
+  const bool others_write = instruction.op == Op::atomic || slice_.reads_what_other_blocks_write ||
+                            (is_volatile && slice_.has_spin_on_other_blocks);
+  value.is_assumed |= address.is_assumed || (is_global && others_write && !commons_.is_whole_grid);
+  return value;
 }
 
 Value Threads::access_memory(std::uint32_t thread, const Instruction& instruction) {
@@ -105,18 +129,15 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
   const auto [address, operand, third] =
       std::array{registers[instruction.inputs[0]], registers[instruction.inputs[1]], registers[instruction.inputs[2]]};
   const unsigned bytes = instruction.width / 8;
-  const auto load = [&](Value from, unsigned size) {
-    Value value =
-        memory_.load(thread, from.bits, size, setting_.guess, instruction.op == Op::load && instruction.detail != 0);
-    const bool others_write = instruction.op == Op::atomic || slice_.reads_what_other_blocks_write;
-    value.is_assumed |= from.is_assumed || (others_write && space_of(from.bits) == Space::global);
-    return value;
-  };
-  const auto store = [&, unsure = address.is_assumed || threads_[thread].unsure_until != kSure](
+  const Value guard = instruction.inputs[kGuard] == kUndefined ? Value{1} : registers[instruction.inputs[kGuard]];
+  const auto load = [&](Value from, unsigned size) { return this->load(thread, instruction, from, size); };
+  const auto store = [&, unsure = address.is_assumed || guard.is_assumed || threads_[thread].unsure_until != kSure](
                          std::uint64_t to, unsigned size, Value value) {
-    memory_.store(thread, to, size, {value.bits, value.is_assumed || unsure});
-    if (memory_.written_words() > kMaxWrittenWords) steps_left_ = std::min<std::int64_t>(steps_left_, 0);
+    if ((guard.bits & 1U) == 0) value = load({to}, size);
+    commons_.memory.store(owner_of(thread), to, size, {value.bits, value.is_assumed || unsure});
+    if (commons_.memory.written_words() > kMaxWrittenWords) steps_left_ = std::min<std::int64_t>(steps_left_, 0);
   };
+  if ((guard.bits & 1U) == 0 && !guard.is_assumed) return {};
   steps_left_ -= kStepsPerAccess;
   if (instruction.op == Op::load) {
     const Value value = load(address, bytes);
@@ -149,6 +170,7 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
     } else if (combine != Op::copy && is_computable(combine)) {
       updated.bits = compute(combine, instruction.width, 0, old.bits, operand.bits);
     }
+    commons_.changes += low_bits(updated.bits ^ old.bits, instruction.width) != 0 ? 1 : 0;
     store(address.bits, bytes, updated);
     return old;
   }
@@ -189,6 +211,7 @@ void Threads::enter(std::uint32_t thread, BlockId target) {
                                 : registers[phi.inputs[edge - block.predecessors.begin()]]);
     }
     for (std::size_t index = 0; index < block.phis.size(); ++index) {
+      commons_.changes += registers[block.phis[index].result].bits != phi_values_[index].bits ? 1 : 0;
       registers[block.phis[index].result] = {phi_values_[index].bits,
                                              phi_values_[index].is_assumed || own.unsure_until != kSure};
     }
@@ -212,6 +235,7 @@ void Threads::branch(std::uint32_t thread) {
     decision.streak = condition.is_assumed && is_taken == decision.was_taken ? decision.streak + 1 : 0;
     if (decision.streak >= kMaxTripsOnGuess && std::ranges::count(slice_.control.deciders[id], id) > 0) {
       is_taken = !is_taken;
+      has_cut_loop_short_ = true;
       decision.streak = 0;
     }
     ++(is_taken ? decision.times_taken : decision.times_not_taken);
@@ -252,7 +276,7 @@ void Threads::run(std::uint32_t thread) {
       case Ending::jump: enter(thread, block.next[0]); break;
       case Ending::branch: branch(thread); break;
       case Ending::trap: has_trapped_ = true; [[fallthrough]];
-      case Ending::leave: own.state = State::exited;
+      case Ending::leave: own.state = State::exited; ++commons_.changes;
     }
   }
 }

@@ -8,12 +8,15 @@
 
 namespace whyhang::barrier {
 
+using Group = std::vector<std::uint32_t>;  // threads of a block, in ascending order
+
 struct Setting {
   Dimensions grid{};
   Dimensions block{};
   std::uint32_t warp_size = kWarpSize;
   Memory memory;  // the arguments, and what is given behind them
   Guess guess{};
+  Dimensions cluster{};  // zeros if it is not known, and nothing waits across one
 };
 
 constexpr std::uint64_t volume_of(const Dimensions& size) { return std::uint64_t{size[0]} * size[1] * size[2]; }
@@ -22,6 +25,30 @@ constexpr Dimensions position_in(const Dimensions& size, std::uint64_t linear) {
   return {static_cast<std::uint32_t>(linear % size[0]), static_cast<std::uint32_t>(linear / size[0] % size[1]),
           static_cast<std::uint32_t>(linear / size[0] / size[1])};
 }
+
+constexpr bool fits_in_grid(const Dimensions& cluster, const Dimensions& grid) {
+  return grid[0] % cluster[0] == 0 && grid[1] % cluster[1] == 0 && grid[2] % cluster[2] == 0;
+}
+
+constexpr Dimensions cluster_of(const Setting& setting) {
+  return setting.cluster == Dimensions{} ? Dimensions{1, 1, 1} : setting.cluster;
+}
+
+// Of a block among those that are replayed together, which come cluster by cluster.
+struct Seat {
+  Dimensions block_id{};
+  std::uint32_t index = 0;
+  std::uint32_t rank = 0;  // in its cluster
+};
+
+// What those blocks have in common.
+struct Commons {
+  Memory memory;
+  std::int64_t& steps_left;
+  bool is_whole_grid = false;
+  bool has_assumed_zero = false;  // for a counter or a flag that was not given
+  std::uint64_t changes = 0;      // grows whenever a thread gets anywhere, which one that only polls does not
+};
 
 // What a thread did at a branch that has a sync at stake.
 struct Decision {
@@ -40,9 +67,10 @@ class Threads {
   // The steps that it takes to set up a block, most of which is memory.
   static std::uint64_t cost_of(const Slice& slice, const Setting& setting);
 
-  Threads(const Slice& slice, const Setting& setting, const Dimensions& block_id, std::int64_t& steps_left);
+  Threads(const Slice& slice, const Setting& setting, const Seat& seat, Commons& commons);
 
   std::uint32_t size() const { return static_cast<std::uint32_t>(threads_.size()); }
+  const Seat& seat() const { return seat_; }
   State state_of(std::uint32_t thread) const { return threads_[thread].state; }
   // Until it waits or exits, or has had its turn.
   void run(std::uint32_t thread);
@@ -56,6 +84,7 @@ class Threads {
   bool has_trapped() const { return has_trapped_; }
   bool has_assumed() const { return has_assumed_; }  // at some branch with a sync at stake
   bool has_guessed() const { return has_guessed_; }  // at any branch
+  bool has_cut_loop_short() const { return has_cut_loop_short_; }
   // Whether one load has given both values that are known and guesses.
   bool knows_part_of_an_array() const;
 
@@ -75,6 +104,8 @@ class Threads {
 
   Value* registers_of(std::uint32_t thread) { return &registers_[std::size_t{thread} * slice_.registers.size()]; }
   Value special(std::uint32_t thread, Special which, std::uint64_t axis) const;
+  Value load(std::uint32_t thread, const Instruction& instruction, Value address, unsigned bytes);
+  Memory::Owner owner_of(std::uint32_t thread) const;
   Value access_memory(std::uint32_t thread, const Instruction& instruction);
   void execute(std::uint32_t thread, const Instruction& instruction);
   void branch(std::uint32_t thread);
@@ -82,9 +113,9 @@ class Threads {
 
   const Slice& slice_;
   const Setting& setting_;
-  Dimensions block_id_;
+  Seat seat_;
+  Commons& commons_;
   std::int64_t& steps_left_;
-  Memory memory_;
   std::vector<Thread> threads_;
   std::vector<Value> registers_;
   std::vector<std::uint32_t> decision_index_;  // by block; zero if nothing is at stake there
@@ -96,6 +127,7 @@ class Threads {
   bool has_trapped_ = false;
   bool has_assumed_ = false;
   bool has_guessed_ = false;
+  bool has_cut_loop_short_ = false;
 };
 
 }  // namespace whyhang::barrier

@@ -22,7 +22,8 @@ class KernelFaults {
     const barrier::Result& result = check_launch(process, launch);
     KernelTally& tally = tallies_[launch.symbol];
     tally = {std::max(tally.analysed, result.tally.analysed), std::max(tally.noted, result.tally.noted),
-             std::max(tally.skipped, result.tally.skipped)};
+             std::max(tally.skipped, result.tally.skipped), std::max(tally.unsettled, result.tally.unsettled),
+             std::max(tally.without_barriers, result.tally.without_barriers)};
     for (const Finding& fault : result.findings) {
       if (fault.code == Code::kernel_not_analysed) {
         Unread& unread = unread_.try_emplace({fault.details, fault.help}, Unread{fault}).first->second;
