@@ -31,6 +31,9 @@ struct Result {
 // The note that a kernel was not analysed.
 Finding describe_skip(const std::string& kernel_name, const Unsupported& reason);
 
+// Of such a note, when it stands for several kernels.
+std::string summarise_skips(const Finding& first, std::size_t kernels);
+
 struct KernelName {
   std::string symbol;
   std::string name;  // demangled

@@ -15,7 +15,7 @@ constexpr std::string_view kUnsettled = "it is neither confirmed nor cleared: ";
 constexpr std::string_view kUnconfirmed = "this is not confirmed: ";
 
 std::string advice_for(const Fault& fault, const Sync& sync, bool is_cuda) {
-  if (fault.race)
+  if (fault.race && (fault.is_held_back || fault.kind == Fault::Kind::too_few))
     return "let no warp come to the barrier again before its last round is over: count every warp that uses it, or "
            "give each buffer a barrier of its own";
   switch (fault.kind) {
@@ -139,7 +139,8 @@ Finding describe_counterexample(const Subject& subject, const Kernel& kernel, co
   if (fault.rests_on_guess) {
     finding.details.push_back(std::string(kUnconfirmed) +
                               "it depends on values that were not given, and your data may rule it out");
-    finding.help = "give the data, as in --arg 2=i32:3,0, to confirm or clear this; or " + finding.help;
+    finding.help = fmt::format("give the {}data, as in --arg 2=i32:3,0, to confirm or clear this; or {}",
+                               volume_of(counterexample.cluster) > 0 ? "--cluster and the " : "", finding.help);
     finding.basis = Basis::stall;
     return words.finish();
   }
@@ -160,6 +161,13 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Doubt& 
   const Kernel& kernel = slice.kernel;
   const Sync& sync = kernel.syncs[doubt.sync];
   Wording words(subject, kernel);
+  if (doubt.reason == kSpinsOnUnknownMemory) {
+    Finding& note = words.finding = describe_skip(
+        subject.name, Unsupported(doubt.reason, "give what the memory holds at the launch, as in --arg 1=u32:0"));
+    note.summary = fmt::format("in {}, the spin loop{} was not checked, though the barriers were",
+                               short_name(subject.name), words.locate(sync.place, Role::waiting, "threads wait here"));
+    return words.finish();
+  }
   const std::vector<bool> decides = slice.control.deciders_of({slice.block_of_sync[doubt.sync]});
   for (BlockId id = 0; id < decides.size(); ++id) {
     if (!decides[id] || slice.branch_scopes[id] <= sync.scope) continue;
@@ -176,6 +184,11 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Doubt& 
       sync.is_per_thread() ? "wait for ever at" : "miss", sync.name,
       words.locate(sync.place, Role::waiting, sync.is_per_thread() ? "they wait here" : "all must reach this"));
   finding.details = {fmt::format("{}{}", kUnsettled, doubt.reason)};
+  if (doubt.race) {
+    const Sync& other = kernel.syncs[doubt.race->first.sync];
+    finding.details.push_back(fmt::format("nothing makes it come after another warp's turn at the {}{}", other.name,
+                                          words.locate(other.place, Role::waiting, "this may come later")));
+  }
   finding.help =
       "check it alone with --kernel, which searches longer, or give a small launch with --grid, --block and --arg";
   return words.finish();
@@ -188,6 +201,11 @@ std::string_view reason_to_doubt(const Finding& finding) {
     }
   }
   return {};
+}
+
+std::string summarise_skips(const Finding& first, std::size_t kernels) {
+  return fmt::format("the {} of {} kernels were not checked",
+                     first.details.front() == kSpinsOnUnknownMemory ? "spin loops" : "barriers", kernels);
 }
 
 Finding describe_skip(const std::string& kernel_name, const Unsupported& reason) {

@@ -53,20 +53,23 @@ Subject KernelCheck::subject_with_places() const {
 }
 
 std::optional<Doubt> KernelCheck::doubt_of(const SearchResult& found, const Request& request) const {
-  if (found.doubt) return found.doubt;
   if (!found.ran_to_end) {
+    if (found.doubt && found.doubt->reason != kSpinsOnUnknownMemory) return found.doubt;
     const auto widest =
         std::ranges::min(candidates_, {}, [&](const Candidate& one) { return kernel_->syncs[one.sync].scope; });
     return Doubt{widest.sync,
                  found.trapped ? "the kernel fails one of its assertions first" : "the replay ran out of steps"};
   }
   // A launch that was given has a right to miss a barrier.
-  if (request.launch.block != Dimensions{}) return std::nullopt;
+  if (request.launch.block != Dimensions{}) return found.doubt;
+  std::optional<Doubt> doubt = found.doubt;
   for (const Candidate& candidate : candidates_) {
     if (found.reached[candidate.sync] || kernel_->syncs[candidate.sync].scope == Scope::warp) continue;
-    return Doubt{candidate.sync, "no launch that was tried reaches it"};
+    if (kernel_->syncs[candidate.sync].kind != Sync::Kind::spin)
+      return Doubt{candidate.sync, "no launch that was tried reaches it"};
+    if (!doubt) doubt = {candidate.sync, kSpinsOnUnknownMemory};
   }
-  return std::nullopt;
+  return doubt;
 }
 
 std::optional<Finding> KernelCheck::replay(const Request& request, std::size_t kernels) const {

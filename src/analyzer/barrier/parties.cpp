@@ -5,10 +5,13 @@
 
 #include <set>
 
+#include "analyzer/model/words.h"
+
 namespace whyhang::barrier {
 namespace {
 
 constexpr std::size_t kMaxParties = 5;
+constexpr std::size_t kMaxSkips = 2;
 
 // "warp 3", "warps 0-3, 8"
 std::string name_numbered(std::string_view noun, const std::set<std::uint32_t>& numbers) {
@@ -113,15 +116,18 @@ std::vector<std::string> describe_parties(Wording& words, const Kernel& kernel, 
   const Fault& fault = counterexample.fault;
   PartyWording wording(words, kernel, counterexample);
   std::vector<std::string> sentences;
+  std::set<BlockId> skips;
   const std::size_t shown = std::min(fault.parties.size(), kMaxParties);
   for (std::size_t index = 0; index < shown; ++index) {
     const Party& party = fault.parties[index];
     // The summary has told of the first.
     if (index > 0) sentences.push_back(wording.describe(party, ""));
-    if (party.last_skip && party.last_skip != fault.branch) sentences.push_back(wording.describe_skip(party));
+    if (party.last_skip && party.last_skip != fault.branch && skips.insert(*party.last_skip).second &&
+        skips.size() <= kMaxSkips)
+      sentences.push_back(wording.describe_skip(party));
   }
   if (shown < fault.parties.size())
-    sentences.push_back(fmt::format("other warps stand at {} more places", fault.parties.size() - shown));
+    sentences.push_back(fmt::format("other warps stand at {}", count_of(fault.parties.size() - shown, "more place")));
   if (fault.race) sentences.push_back(wording.describe_race());
   return sentences;
 }

@@ -58,7 +58,8 @@ Finding fold_group(std::vector<Finding> group, bool are_doubts) {
   if (are_doubts) return count_doubts(group);
   Finding& first = group.front();
   if (group.size() > 1 && first.code == Code::kernel_not_analysed) {
-    first.summary = fmt::format("the barriers of {} kernels were not checked: {}", group.size(), name_some(group));
+    first.summary = fmt::format("{}: {}", summarise_skips(first, group.size()), name_some(group));
+    first.locations.clear();
   } else if (group.size() > 1) {
     first.details.push_back(
         fmt::format("{} instances of this kernel have such a finding; --each-kernel lists them", group.size()));
@@ -89,7 +90,9 @@ void Result::add(Result other) {
 void Result::fold() {
   std::map<std::string, std::size_t> group_of;
   std::vector<std::vector<Finding>> groups;
-  const bool folds_doubts = tally.unsettled > kMaxSeparateDoubts;
+  const bool folds_doubts = std::cmp_greater(
+      std::ranges::count_if(findings, [](const Finding& finding) { return !reason_to_doubt(finding).empty(); }),
+      kMaxSeparateDoubts);
   for (Finding& finding : std::exchange(findings, {})) {
     const auto [entry, is_new] = group_of.try_emplace(key_of_fold(finding, folds_doubts), groups.size());
     if (is_new) groups.emplace_back();

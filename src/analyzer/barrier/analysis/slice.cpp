@@ -11,7 +11,7 @@
 namespace whyhang::barrier {
 namespace {
 
-constexpr std::uint64_t kLargestInterestingConstant = 4096;
+constexpr std::uint64_t kLargestInterestingConstant = 16'384;
 
 class Needs {
  public:

@@ -34,7 +34,9 @@ class SpinFinder {
     walk_back(exit, {kernel_.blocks[exit].condition}, [&](Reg reg, const Definition& definition) {
       const Instruction* instruction = definition.instruction;
       if (instruction == nullptr || (instruction->op != Op::load && instruction->op != Op::atomic)) return true;
-      if (may_poll(kernel_, *instruction) && has_steady_operands(exit, *instruction)) polls.push_back(reg);
+      if (!may_poll(kernel_, *instruction) || !has_steady_operands(exit, *instruction)) return false;
+      // Shared memory that a block reads between its barriers is written between them too.
+      if (instruction->space != Space::shared || !has_barrier(exit)) polls.push_back(reg);
       return false;
     });
     return polls;
@@ -44,6 +46,16 @@ class SpinFinder {
   bool is_in_loop(BlockId exit, BlockId block) const {
     const auto is_repeated = [&](BlockId id) { return std::ranges::count(control_.deciders[id], exit) > 0; };
     return is_repeated(block) || std::ranges::any_of(control_.deciders[block], is_repeated);
+  }
+
+  bool has_barrier(BlockId exit) const {
+    const auto is_barrier = [&](const Instruction& instruction) {
+      return instruction.op == Op::sync && kernel_.syncs[instruction.detail].scope != Scope::warp;
+    };
+    for (BlockId id = 0; id < kernel_.blocks.size(); ++id) {
+      if (is_in_loop(exit, id) && std::ranges::any_of(kernel_.blocks[id].code, is_barrier)) return true;
+    }
+    return false;
   }
 
   // Visits the values within the loop that these depend on, as far as `visit` returns true.

@@ -317,7 +317,7 @@ class PtxFunctionLowerer {
     if (name == "call") return lower_call();
     if (name == "ret") return builder_.jump(return_block_);
     if (name == "exit") return builder_.end(Ending::leave);
-    if (name == "trap") return builder_.end(Ending::trap);
+    if (name == "trap" || name == "brkpt") return builder_.end(Ending::trap);
     take_operands();
     if (is_ptx_sync(statement_)) return lower_ptx_sync(builder_, statement_, here());
     if (is_ptx_async(statement_)) return lower_ptx_async(builder_, statement_, here());

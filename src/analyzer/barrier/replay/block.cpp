@@ -77,11 +77,7 @@ bool BlockReplayer::advance_warp(std::uint32_t warp, const ActAlone& act_alone) 
   const Group lanes = lanes_of(warp);
   bool moved = false;
   for (int round = 0; round < kRoundsPerWarp && steps_left_ > 0; ++round) {
-    for (const std::uint32_t lane : lanes) {
-      if (threads_.state_of(lane) != State::running) continue;
-      threads_.run(lane);
-      moved = true;
-    }
+    moved |= threads_.run(lanes.front(), lanes.size());
     bool released = false;
     for (const std::uint32_t lane : lanes) {
       if (threads_.state_of(lane) != State::waiting) continue;

@@ -13,7 +13,10 @@ namespace whyhang::barrier {
 struct Doubt {
   SyncId sync = 0;
   const char* reason = nullptr;
+  std::optional<Race> race;
 };
+
+inline constexpr const char* kSpinsOnUnknownMemory = "it spins on memory that another kernel or device may set";
 
 struct BlockReplay {
   enum class End : std::uint8_t { finished, stuck, trapped, out_of_steps, given_up };
@@ -22,6 +25,7 @@ struct BlockReplay {
   std::vector<Fault> faults;  // the first of each kind and scope, in the order in which they happened
   bool has_assumed = false;
   bool has_guessed = false;
+  bool has_assumed_zero = false;
   std::vector<bool> reached;  // by SyncId
   std::vector<SyncId> grid_syncs;
   std::vector<Decision> decisions;  // of the first thread, by block

@@ -60,6 +60,7 @@ class GridReplayer {
     if (!replay_.doubt) replay_.doubt = block.doubt;
     replay_.has_trapped = block.end == BlockReplay::End::trapped;
     replay_.has_assumed |= block.has_assumed;
+    replay_.has_assumed_zero |= block.has_assumed_zero;
     replay_.has_guessed |= block.has_guessed;
     replay_.faults.insert(replay_.faults.end(), block.faults.begin(), block.faults.end());
     for (SyncId sync = 0; sync < block.reached.size(); ++sync)

@@ -11,6 +11,7 @@ struct GridReplay {
   bool has_trapped = false;
   bool has_assumed = false;
   bool has_guessed = false;
+  bool has_assumed_zero = false;
   std::vector<bool> reached;  // by SyncId
   std::uint64_t blocks_replayed = 0;
   std::optional<Doubt> doubt;

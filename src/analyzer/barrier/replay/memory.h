@@ -31,6 +31,10 @@ class Memory {
 
   Value load(Owner owner, std::uint64_t address, unsigned bytes, Guess guess, bool is_real = false) const;
   void store(Owner owner, std::uint64_t address, unsigned bytes, Value value);
+  // Whether all threads of a block see the same there.
+  bool is_common(std::uint64_t address) const {
+    return space_of(address) != Space::local && (space_of(address) != Space::parameter || !has_written_parameters_);
+  }
   bool is_written(Owner owner, std::uint64_t address) const;
   std::size_t written_words() const { return words_.size(); }
 

@@ -20,10 +20,12 @@ constexpr std::int64_t kStepsForGivenLaunch = 40'000'000;
 constexpr std::int64_t kMinSearchSteps = 1'000'000;
 constexpr std::int64_t kMaxSearchSteps = 8'000'000;
 constexpr std::int64_t kSearchStepsForAllKernels = 400'000'000;
+constexpr std::int64_t kStepsForSmallestLaunch = 8'000'000;
 constexpr std::int64_t kLargestScale = 3;
 constexpr std::int64_t kShareOfOneTrial = 3;
 constexpr std::uint32_t kUsualThreads = 128;
 constexpr std::size_t kMaxTrials = 96;
+constexpr std::size_t kFewArguments = 3;
 constexpr std::size_t kTrialsAfterWitness = 6;
 constexpr std::array<double, 6> kReals{1, 0.5, 0.1, 2, 3.3, 0};
 
@@ -88,12 +90,15 @@ class Searcher {
     // Nearly every reduction has a shuffle that only some warps make, and a few launches show whether that is all.
     const std::int64_t spare = slice_.has_barrier_candidate ? 0 : budget - (budget / kShareOfOneTrial);
     for (std::size_t trial = 0; trial < trials && steps_left_ > (result_.ran_to_end ? spare : 0); ++trial) {
+      const std::vector<bool> reached = result_.reached;
       const bool shows_fault = try_clusters(setting_for(trial), trials == 1 ? budget : budget / 2);
+      if (reached != result_.reached) fruitful_.push_back(values_);
       always_shows_fault_ &= shows_fault;
       if (!guesses_arguments_ || !shows_fault) continue;
       if (result_.worst->effect.hangs) break;
       trials = std::min(trials, trial + kTrialsAfterWitness);
     }
+    if (is_search_ && !result_.ran_to_end && !result_.worst) try_smallest_launch();
     if (result_.worst) downgrade(*result_.worst);
     return std::move(result_);
   }
@@ -115,10 +120,22 @@ class Searcher {
       case 3: return (block[0] * (1 + (random_() % 2))) + nudge - 1;
       case 4: return threads * (1 + (random_() % 4));
       case 5:
-        if (!compared.empty()) return compared[random_() % compared.size()] + nudge - 1;
+        if (!compared.empty()) return (compared[random_() % compared.size()] * (1 + (random_() % 2))) + nudge - 1;
         [[fallthrough]];
       case 6: return 1 + (random_() % threads);
       default: return 1 + (random_() % (4 * threads));
+    }
+  }
+
+  // With many arguments, few launches get past all the tests at the start. So most vary one that has got far.
+  void draw_arguments(std::size_t trial, const Dimensions& block) {
+    const std::vector<Input>& inputs = arguments_.open_inputs();
+    const bool varies =
+        inputs.size() > kFewArguments && trial >= 3 * shapes_.size() && !fruitful_.empty() && trial % 4 != 0;
+    values_ = varies ? fruitful_[random_() % fruitful_.size()] : std::vector<std::uint64_t>(inputs.size());
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (!varies || random_() % inputs.size() < std::max(kFewArguments, inputs.size() / 4))
+        values_[index] = draw(trial, block, inputs[index].field);
     }
   }
 
@@ -130,11 +147,8 @@ class Searcher {
       if (setting.warp_size == 0 || setting.warp_size > kUsualThreads)
         setting.warp_size = default_subgroup_size_of(target_);
     }
-    std::vector<std::uint64_t> values;
-    if (guesses_arguments_) {
-      for (const Input& input : arguments_.open_inputs()) values.push_back(draw(trial, setting.block, input.field));
-    }
-    setting.memory = arguments_.with(values);
+    if (guesses_arguments_) draw_arguments(trial, setting.block);
+    setting.memory = arguments_.with(values_);
     return setting;
   }
 
@@ -142,8 +156,9 @@ class Searcher {
     setting.cluster = cluster;
     if (volume_of(launch_.grid) != 0) return;
     for (std::size_t axis = 0; axis < 3; ++axis)
-      setting.grid[axis] = std::max(slice_.reads_block_id[axis] ? 2U : 1U, cluster[axis]);
-    if (slice_.has_grid_sync || (slice_.has_spin_on_other_blocks && setting.grid[0] == 1)) setting.grid[0] *= 2;
+      setting.grid[axis] = std::max(slice_.reads_block_id[axis] && !is_smallest_ ? 2U : 1U, cluster[axis]);
+    if (slice_.has_grid_sync || (slice_.has_spin_on_other_blocks && setting.grid[0] == 1 && !is_smallest_))
+      setting.grid[0] *= 2;
   }
 
   // The first size of cluster with which the kernel ends is taken to be the one that it is written for.
@@ -163,6 +178,37 @@ class Searcher {
     return shows_fault && result_.worst;
   }
 
+  // The opening launch is small, but five tiles of a large kernel can be too much.
+  void try_smallest_launch() {
+    Setting setting = setting_for(0);
+    std::vector<std::uint64_t> values;
+    for (const Input& input : arguments_.open_inputs())
+      values.push_back(input.field.kind == Field::Kind::real ? bits_of_real(1, 8 * input.field.bytes)
+                       : input.field.bytes == 1              ? 0
+                                                             : 1);
+    if (guesses_arguments_) setting.memory = arguments_.with(values);
+    is_smallest_ = true;
+    steps_left_ = kStepsForSmallestLaunch;
+    try_clusters(setting, kStepsForSmallestLaunch / 2);
+  }
+
+  // A flag that was not given starts at zero. If the kernel then never ends, something else is meant to set it; but a
+  // counter that has moved and then stands still is a fault.
+  GridReplay replay_launch(Setting& setting, std::int64_t& steps_left) {
+    setting.follows_spins = follows_spins_;
+    if (!slice_.has_spin_on_other_blocks || !follows_spins_) return replay_grid(slice_, setting, steps_left);
+    const std::int64_t granted = steps_left;
+    GridReplay replay = replay_grid(slice_, setting, steps_left);
+    const auto waits_on_zero = [&](const Fault& fault) {
+      return fault.kind == Fault::Kind::endless_wait && slice_.kernel.syncs[fault.sync].kind == Sync::Kind::spin &&
+             fault.parties.front().value == 0;
+    };
+    if (!replay.has_assumed_zero || (replay.is_complete && std::ranges::none_of(replay.faults, waits_on_zero)))
+      return replay;
+    setting.follows_spins = follows_spins_ = false;
+    return replay_grid(slice_, setting, steps_left = granted);
+  }
+
   // Returns whether it shows a fault that does not rest on a guess.
   bool try_launch(Setting setting, std::int64_t allowance) {
     bool shows_fault = false;
@@ -171,7 +217,7 @@ class Searcher {
       const std::int64_t granted =
           std::min(steps_left_, guess == Guess::threes ? allowance : allowance / kShareOfOneTrial);
       std::int64_t left = granted;
-      const GridReplay replay = replay_grid(slice_, setting, left);
+      const GridReplay replay = replay_launch(setting, left);
       steps_left_ -= granted - left;
       result_.trapped |= replay.has_trapped;
       if (replay.has_trapped) continue;
@@ -187,6 +233,9 @@ class Searcher {
 
   bool consider(Fault fault, const Setting& setting, const GridReplay& replay) {
     fault.rests_on_guess |= setting.guess == Guess::varied;
+    // The arguments of a pipeline are made for its shape, so a launch of which both are made up shows little.
+    fault.rests_on_guess |= fault.is_short_of_arrivals() && guesses_cluster_;
+    fault.rests_on_guess |= fault.kind == Fault::Kind::endless_wait && guesses_shape_ && guesses_arguments_;
     Counterexample counterexample{fault, effect_of(slice_.kernel, fault, target_), setting.grid, setting.block,
                                   setting.cluster};
     if (result_.worst && rank_of(counterexample) <= rank_of(*result_.worst)) return !fault.rests_on_guess;
@@ -215,10 +264,8 @@ class Searcher {
   // there an error needs a fault that no launch avoided.
   void downgrade(Counterexample& counterexample) const {
     Severity& severity = counterexample.effect.severity;
-    if (counterexample.fault.rests_on_guess ||
-        (counterexample.fault.is_short_of_arrivals() && (guesses_shape_ || guesses_cluster_))) {
+    if (counterexample.fault.rests_on_guess || (counterexample.fault.is_short_of_arrivals() && guesses_shape_)) {
       severity = Severity::note;
-      if (guesses_cluster_) counterexample.assumptions.emplace_back("the size of a cluster, which --cluster gives");
     } else if (slice_.kernel.language == Language::cuda && is_search_ && (guesses_arguments_ || !always_shows_fault_) &&
                counterexample.fault.kind != Fault::Kind::exit) {
       if (severity == Severity::error) counterexample.is_downgraded = true;
@@ -239,6 +286,10 @@ class Searcher {
   // NOLINTNEXTLINE(bugprone-random-generator-seed): a report must not change from run to run
   std::mt19937_64 random_{1};
   std::int64_t steps_left_ = 0;
+  std::vector<std::uint64_t> values_;                 // of the latest launch
+  std::vector<std::vector<std::uint64_t>> fruitful_;  // those of the launches that reached a new sync
+  bool follows_spins_ = true;
+  bool is_smallest_ = false;
   bool always_shows_fault_ = true;
   SearchResult result_;
 };

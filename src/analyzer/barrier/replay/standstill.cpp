@@ -25,11 +25,19 @@ bool has_barrier_before_rejoin(const Slice& slice, BlockId branch, BlockId from)
     if (!seen.insert(id).second) continue;
     const Block& block = slice.blocks[id];
     for (const Instruction& instruction : block.code) {
-      if (instruction.op == Op::sync && slice.kernel.syncs[instruction.detail].scope != Scope::warp) return true;
+      if (instruction.op != Op::sync) continue;
+      const Sync& sync = slice.kernel.syncs[instruction.detail];
+      if (sync.scope != Scope::warp && sync.kind != Sync::Kind::mbarrier_init) return true;
     }
     pending.insert(pending.end(), block.next.begin(), block.next.begin() + block.successor_count());
   }
   return false;
+}
+
+bool is_agreed_in_warp(const Threads& threads, std::uint32_t thread, BlockId branch) {
+  const Decision own = threads.decision_of(thread, branch);
+  const Decision other = threads.decision_of(std::min(thread ^ 1U, threads.size() - 1), branch);
+  return other.time == 0 || (own.times_taken == other.times_taken && own.times_not_taken == other.times_not_taken);
 }
 
 // The latest branch with a barrier on one side at which the thread has ever taken the other. It must be one that whole
@@ -38,7 +46,7 @@ std::optional<BlockId> find_last_skip(const Slice& slice, const Threads& threads
   std::optional<BlockId> latest;
   for (BlockId id = 0; id < slice.blocks.size(); ++id) {
     const Decision decision = threads.decision_of(thread, id);
-    if (decision.time == 0 || slice.branch_scopes[id] == Scope::thread ||
+    if (decision.time == 0 || !is_agreed_in_warp(threads, thread, id) ||
         std::ranges::count(slice.control.deciders[id], id) > 0)
       continue;
     if (latest && decision.time < threads.decision_of(thread, *latest).time) continue;

@@ -14,6 +14,7 @@ constexpr int kBlocksPerTurn = 4096;  // a thread may be spinning on what anothe
 constexpr std::uint32_t kMaxUnsureBranches = 64;
 constexpr std::uint32_t kMaxTripsOnGuess = 8;
 constexpr std::int64_t kStepsPerAccess = 3;
+constexpr int kLanesPerStep = 4;                   // of an instruction that is not uniform
 constexpr std::size_t kMaxWrittenWords = 1 << 20;  // each takes some 50 bytes here
 
 constexpr std::uint8_t kLoadedFact = 1;
@@ -37,12 +38,47 @@ bool rests_on_guess(const Instruction& instruction, Value a, Value b, Value c) {
   }
 }
 
+std::int64_t steps_for(Lanes lanes) { return 1 + (std::popcount(lanes) / kLanesPerStep); }
+
+// The commonest operations get a loop of their own.
+void compute_lanes(const Instruction& instruction, Lanes lanes, Registers::View a, Registers::View b, Registers::View c,
+                   LaneValues& result) {
+  const auto each = [&](const auto& operation) {
+    for_each_lane(lanes, [&](unsigned lane) { result.bits[lane] = operation(a[lane], b[lane], c[lane]); });
+  };
+  const std::uint64_t mask = low_bits(~0ULL, instruction.width);
+  switch (instruction.op) {
+    case Op::add: return each([&](auto x, auto y, auto) { return (x + y) & mask; });
+    case Op::subtract: return each([&](auto x, auto y, auto) { return (x - y) & mask; });
+    case Op::multiply: return each([&](auto x, auto y, auto) { return (x * y) & mask; });
+    case Op::bit_and: return each([&](auto x, auto y, auto) { return x & y & mask; });
+    case Op::bit_or: return each([&](auto x, auto y, auto) { return (x | y) & mask; });
+    case Op::bit_xor: return each([&](auto x, auto y, auto) { return (x ^ y) & mask; });
+    case Op::select: return each([&](auto x, auto y, auto z) { return (x & 1U) != 0 ? y : z; });
+    default:
+      return each([&](auto x, auto y, auto z) {
+        return compute(instruction.op, instruction.width, instruction.detail, x, y, z);
+      });
+  }
+}
+
+Lanes lanes_on_guess(const Instruction& instruction, Lanes lanes, Registers::View a, Registers::View b,
+                     Registers::View c) {
+  Lanes assumed = (a.assumed | b.assumed | c.assumed) & lanes;
+  const Op op = instruction.op;
+  if (op != Op::select && op != Op::bit_and && op != Op::multiply && op != Op::bit_or) return assumed;
+  for_each_lane(assumed & ~(a.assumed & b.assumed), [&](unsigned lane) {
+    if (!rests_on_guess(instruction, a.at(lane), b.at(lane), c.at(lane))) assumed &= ~(1U << lane);
+  });
+  return assumed;
+}
+
 }  // namespace
 
 std::uint64_t Threads::cost_of(const Slice& slice, const Setting& setting) {
   std::uint64_t decisions = 0;
   for (BlockId id = 0; id < slice.blocks.size(); ++id) decisions += has_decision(slice, id) ? 1 : 0;
-  return (volume_of(setting.block) * (slice.registers.size() + decisions) / 4) + slice.blocks.size();
+  return (volume_of(setting.block) * (slice.registers.size() / 16 + decisions) / 4) + slice.blocks.size();
 }
 
 Threads::Threads(const Slice& slice, const Setting& setting, const Seat& seat, Commons& commons)
@@ -60,9 +96,9 @@ Threads::Threads(const Slice& slice, const Setting& setting, const Seat& seat, C
     initial.push_back({reg.value + (is_shared ? std::uint64_t{seat.rank} << kRankShift : 0), !reg.is_constant});
   }
   initial[kUndefined] = {};
-  registers_.reserve(initial.size() * size());
-  for (std::uint32_t thread = 0; thread < size(); ++thread)
-    registers_.insert(registers_.end(), initial.begin(), initial.end());
+  for (std::uint32_t first = 0; first < size(); first += kWarpSize)
+    registers_.emplace_back(initial, low_bits(~0U, size() - first));
+  unsure_.resize(registers_.size());
   for (BlockId id = 0; id < slice.blocks.size(); ++id) {
     if (has_decision(slice, id)) decision_index_[id] = decisions_per_thread_++;
     first_instruction_.push_back(kinds_loaded_.size());
@@ -72,12 +108,13 @@ Threads::Threads(const Slice& slice, const Setting& setting, const Seat& seat, C
 }
 
 Value Threads::input_of(std::uint32_t thread, SyncInput input) const {
-  return registers_[(std::size_t{thread} * slice_.registers.size()) + sync_of(thread).inputs[input]];
+  return registers_[thread / kWarpSize][sync_of(thread).inputs[input]].at(thread % kWarpSize);
 }
 
 void Threads::release(std::uint32_t thread, Value result) {
   WHYHANG_ASSERT(state_of(thread) == State::waiting);
-  if (sync_of(thread).result != kUndefined) registers_of(thread)[sync_of(thread).result] = result;
+  if (sync_of(thread).result != kUndefined)
+    registers_[thread / kWarpSize].set(sync_of(thread).result, thread % kWarpSize, result);
   threads_[thread].state = State::running;
 }
 
@@ -124,14 +161,35 @@ Value Threads::load(std::uint32_t thread, const Instruction& instruction, Value 
   return value;
 }
 
-Value Threads::access_memory(std::uint32_t thread, const Instruction& instruction) {
-  const Value* const registers = registers_of(thread);
-  const auto [address, operand, third] =
-      std::array{registers[instruction.inputs[0]], registers[instruction.inputs[1]], registers[instruction.inputs[2]]};
+void Threads::load(const Path& path, const Instruction& instruction, LaneValues& result) {
+  const Registers::View address = registers_of(path)[instruction.inputs[0]];
+  const auto load_one = [&](unsigned lane) {
+    steps_left_ -= kStepsPerAccess;
+    return load(path.first + lane, instruction, {address[lane]}, instruction.width / 8);
+  };
+  if (address.lane_mask == 0 && commons_.memory.is_common(address[0])) {
+    result.set_all(load_one(0));
+  } else {
+    for_each_lane(path.lanes, [&](unsigned lane) {
+      const Value value = load_one(lane);
+      result.bits[lane] = value.bits;
+      result.assumed |= value.is_assumed ? 1U << lane : 0;
+    });
+  }
+  result.assumed = (result.assumed | address.assumed) & path.lanes;
+  kinds_loaded_[first_instruction_[path.block] + path.next_instruction - 1] |=
+      (result.assumed != 0 ? kLoadedGuess : 0) | (result.assumed != path.lanes ? kLoadedFact : 0);
+}
+
+Value Threads::write_memory(std::uint32_t thread, const Instruction& instruction) {
+  const auto input = [&](std::size_t index) {
+    return registers_[thread / kWarpSize][instruction.inputs[index]].at(thread % kWarpSize);
+  };
+  const auto [address, operand, third] = std::array{input(0), input(1), input(2)};
   const unsigned bytes = instruction.width / 8;
-  const Value guard = instruction.inputs[kGuard] == kUndefined ? Value{1} : registers[instruction.inputs[kGuard]];
+  const Value guard = instruction.inputs[kGuard] == kUndefined ? Value{1} : input(kGuard);
   const auto load = [&](Value from, unsigned size) { return this->load(thread, instruction, from, size); };
-  const auto store = [&, unsure = address.is_assumed || guard.is_assumed || threads_[thread].unsure_until != kSure](
+  const auto store = [&, unsure = address.is_assumed || guard.is_assumed || is_unsure(thread)](
                          std::uint64_t to, unsigned size, Value value) {
     if ((guard.bits & 1U) == 0) value = load({to}, size);
     commons_.memory.store(owner_of(thread), to, size, {value.bits, value.is_assumed || unsure});
@@ -139,13 +197,6 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
   };
   if ((guard.bits & 1U) == 0 && !guard.is_assumed) return {};
   steps_left_ -= kStepsPerAccess;
-  if (instruction.op == Op::load) {
-    const Value value = load(address, bytes);
-    const Thread& own = threads_[thread];
-    kinds_loaded_[first_instruction_[own.block] + own.next_instruction - 1] |=
-        value.is_assumed ? kLoadedGuess : kLoadedFact;
-    return value;
-  }
   if (instruction.op == Op::store) {
     store(address.bits, bytes, operand);
   } else if (instruction.op == Op::copy_memory) {
@@ -177,56 +228,94 @@ Value Threads::access_memory(std::uint32_t thread, const Instruction& instructio
   return {};
 }
 
-void Threads::execute(std::uint32_t thread, const Instruction& instruction) {
-  Value* const registers = registers_of(thread);
-  const Value a = registers[instruction.inputs[0]];
-  const Value b = registers[instruction.inputs[1]];
-  const Value c = registers[instruction.inputs[2]];
-  Value& result = registers[instruction.result];
+void Threads::execute(const Path& path, const Instruction& instruction) {
+  Registers& registers = registers_of(path);
+  const Registers::View a = registers[instruction.inputs[0]];
+  const Registers::View b = registers[instruction.inputs[1]];
+  const Registers::View c = registers[instruction.inputs[2]];
+  LaneValues result;
+  const auto each = [&](const auto& value_of) {
+    for_each_lane(path.lanes, [&](unsigned lane) {
+      const Value value = value_of(lane);
+      result.bits[lane] = value.bits;
+      result.assumed |= value.is_assumed ? 1U << lane : 0;
+    });
+  };
   if (is_computable(instruction.op)) {
-    result = {compute(instruction.op, instruction.width, instruction.detail, a.bits, b.bits, c.bits),
-              (a.is_assumed || b.is_assumed || c.is_assumed) && rests_on_guess(instruction, a, b, c)};
+    result.is_uniform = (a.lane_mask | b.lane_mask | c.lane_mask) == 0;
+    if (result.is_uniform) {
+      result.bits[0] = compute(instruction.op, instruction.width, instruction.detail, a[0], b[0], c[0]);
+    } else {
+      compute_lanes(instruction, path.lanes, a, b, c, result);
+    }
+    result.assumed = lanes_on_guess(instruction, path.lanes, a, b, c);
   } else if (instruction.op == Op::opaque) {
     // A sum, so that the lanes of a butterfly reduction still agree.
-    result = guess_value(setting_.guess, a.bits + b.bits + c.bits + registers[instruction.inputs[3]].bits);
+    const Registers::View d = registers[instruction.inputs[3]];
+    const auto guess = [&](unsigned lane) {
+      return guess_value(setting_.guess, a[lane] + b[lane] + c[lane] + d[lane]);
+    };
+    setting_.guess == Guess::varied ? each(guess) : result.set_all(guess(std::countr_zero(path.lanes)));
   } else if (instruction.op == Op::special) {
-    result = special(thread, static_cast<Special>(instruction.detail), a.bits);
+    each([&](unsigned lane) { return special(path.first + lane, static_cast<Special>(instruction.detail), a[lane]); });
   } else if (instruction.op == Op::require) {
-    has_trapped_ |= !a.is_assumed && (a.bits & 1U) != instruction.detail && threads_[thread].unsure_until == kSure;
+    for_each_lane(path.lanes & ~a.assumed & ~unsure_[path.first / kWarpSize],
+                  [&](unsigned lane) { has_trapped_ |= (a[lane] & 1U) != instruction.detail; });
+    return;
+  } else if (instruction.op == Op::load) {
+    load(path, instruction, result);
   } else {
-    result = access_memory(thread, instruction);
+    each([&](unsigned lane) { return write_memory(path.first + lane, instruction); });
+  }
+  steps_left_ -= result.is_uniform ? 1 : steps_for(path.lanes);
+  registers.set(instruction.result, path.lanes, result);
+}
+
+void Threads::add_path(const Path& path) {
+  const auto place_of = [](const Path& one) { return std::pair(one.block, one.next_instruction); };
+  const auto at = std::ranges::lower_bound(paths_, place_of(path), std::greater(), place_of);
+  if (at != paths_.end() && place_of(*at) == place_of(path)) {
+    at->lanes |= path.lanes;
+  } else {
+    paths_.insert(at, path);
   }
 }
 
-void Threads::enter(std::uint32_t thread, BlockId target) {
-  Thread& own = threads_[thread];
+void Threads::enter(const Path& path, BlockId target) {
   const Block& block = slice_.blocks[target];
-  if (!block.phis.empty()) {
-    Value* const registers = registers_of(thread);
-    const auto edge = std::ranges::find(block.predecessors, own.block);
-    phi_values_.clear();
-    for (const Phi& phi : block.phis) {
-      phi_values_.push_back(edge == block.predecessors.end()
-                                ? guess_value(setting_.guess, 0)
-                                : registers[phi.inputs[edge - block.predecessors.begin()]]);
+  Registers& registers = registers_of(path);
+  Lanes& unsure = unsure_[path.first / kWarpSize];
+  const auto edge = std::ranges::find(block.predecessors, path.block);
+  if (phi_values_.size() < block.phis.size()) phi_values_.resize(block.phis.size());
+  for (std::size_t index = 0; index < block.phis.size(); ++index) {
+    const Phi& phi = block.phis[index];
+    LaneValues& values = phi_values_[index];
+    if (edge == block.predecessors.end()) {
+      values.set_all(guess_value(setting_.guess, 0));
+      continue;
     }
-    for (std::size_t index = 0; index < block.phis.size(); ++index) {
-      commons_.changes += registers[block.phis[index].result].bits != phi_values_[index].bits ? 1 : 0;
-      registers[block.phis[index].result] = {phi_values_[index].bits,
-                                             phi_values_[index].is_assumed || own.unsure_until != kSure};
-    }
+    const Registers::View input = registers[phi.inputs[edge - block.predecessors.begin()]];
+    const Registers::View old = registers[phi.result];
+    values.is_uniform = input.lane_mask == 0;
+    values.assumed = input.assumed | unsure;
+    const Lanes differing = (input.lane_mask | old.lane_mask) == 0 ? 1 : path.lanes;
+    for_each_lane(differing, [&](unsigned lane) {
+      commons_.changes += (values.bits[lane & input.lane_mask] = input[lane]) != old[lane] ? 1 : 0;
+    });
+    steps_left_ -= steps_for(differing);
   }
-  steps_left_ -= static_cast<std::int64_t>(1 + block.phis.size() + block.code.size());
-  if (own.unsure_until == target) own.unsure_until = kSure;
-  own.block = target;
-  own.next_instruction = 0;
+  for (std::size_t index = 0; index < block.phis.size(); ++index)
+    registers.set(block.phis[index].result, path.lanes, phi_values_[index]);
+  --steps_left_;
+  for_each_lane(path.lanes & unsure, [&](unsigned lane) {
+    if (threads_[path.first + lane].unsure_until == target) unsure &= ~(1U << lane);
+  });
+  add_path({path.first, path.lanes, target});
 }
 
-void Threads::branch(std::uint32_t thread) {
+BlockId Threads::choose_side(std::uint32_t thread, BlockId id, Value condition) {
   Thread& own = threads_[thread];
-  const BlockId id = own.block;
   const Block& block = slice_.blocks[id];
-  const Value condition = registers_of(thread)[block.condition];
   bool is_taken = (condition.bits & 1U) != 0;
   const Stake stake = slice_.stakes[id];
   if (stake != Stake::values) {
@@ -245,40 +334,80 @@ void Threads::branch(std::uint32_t thread) {
     has_assumed_ |= condition.is_assumed;
   }
   has_guessed_ |= condition.is_assumed;
-  if (!condition.is_assumed || stake == Stake::barrier) return enter(thread, block.next[is_taken ? 0 : 1]);
+  if (!condition.is_assumed || stake == Stake::barrier) return block.next[is_taken ? 0 : 1];
   const BlockId rejoin = slice_.control.rejoin[id];
-  if (own.unsure_until == kSure) {
+  if (!is_unsure(thread)) {
+    unsure_[thread / kWarpSize] |= 1U << (thread % kWarpSize);
     own.unsure_until = rejoin;
     own.unsure_branches = 0;
   }
   // A loop on guesses need never end. With no sync in it, its results are as good as any other guess.
   if (stake == Stake::values && ++own.unsure_branches > kMaxUnsureBranches && rejoin < slice_.blocks.size()) {
-    return enter(thread, rejoin);
+    return rejoin;
   }
-  enter(thread, block.next[is_taken ? 0 : 1]);
+  return block.next[is_taken ? 0 : 1];
 }
 
-void Threads::run(std::uint32_t thread) {
-  Thread& own = threads_[thread];
-  for (int turn = 0; turn < kBlocksPerTurn && steps_left_ > 0 && own.state == State::running; ++turn) {
-    const Block& block = slice_.blocks[own.block];
-    while (own.next_instruction < block.code.size()) {
-      const Instruction& instruction = block.code[own.next_instruction++];
-      if (instruction.op == Op::sync) {
-        own.sync = &instruction;
-        own.state = State::waiting;
-        steps_left_ -= kStepsPerAccess;
-        return;
-      }
-      execute(thread, instruction);
-    }
-    switch (block.ending) {
-      case Ending::jump: enter(thread, block.next[0]); break;
-      case Ending::branch: branch(thread); break;
-      case Ending::trap: has_trapped_ = true; [[fallthrough]];
-      case Ending::leave: own.state = State::exited; ++commons_.changes;
+void Threads::branch(const Path& path) {
+  const Block& block = slice_.blocks[path.block];
+  const Registers::View condition = registers_of(path)[block.condition];
+  const std::array targets{block.next[0], block.next[1], slice_.control.rejoin[path.block]};
+  std::array<Lanes, targets.size()> lanes{};
+  for_each_lane(path.lanes, [&](unsigned lane) {
+    const BlockId target = choose_side(path.first + lane, path.block, condition.at(lane));
+    lanes[target == targets[0] ? 0 : target == targets[1] ? 1 : 2] |= 1U << lane;
+  });
+  steps_left_ -= 2 * steps_for(path.lanes);
+  for (std::size_t side = 0; side < targets.size(); ++side) {
+    if (lanes[side] != 0) enter({path.first, lanes[side], path.block}, targets[side]);
+  }
+}
+
+void Threads::stop(const Path& path, State state, const Instruction* sync) {
+  for_each_lane(path.lanes, [&](unsigned lane) {
+    Thread& own = threads_[path.first + lane];
+    own.state = state;
+    own.block = path.block;
+    own.next_instruction = path.next_instruction;
+    own.sync = sync;
+  });
+  steps_left_ -= kStepsPerAccess * std::popcount(path.lanes);
+  if (state != State::exited) return;
+  registers_of(path).living &= ~path.lanes;
+  ++commons_.changes;
+}
+
+void Threads::run_block(Path path) {
+  const Block& block = slice_.blocks[path.block];
+  while (path.next_instruction < block.code.size()) {
+    const Instruction& instruction = block.code[path.next_instruction++];
+    if (instruction.op == Op::sync) return stop(path, State::waiting, &instruction);
+    execute(path, instruction);
+  }
+  switch (block.ending) {
+    case Ending::jump: enter(path, block.next[0]); break;
+    case Ending::branch: branch(path); break;
+    case Ending::trap: has_trapped_ = true; [[fallthrough]];
+    case Ending::leave: stop(path, State::exited);
+  }
+}
+
+// Blocks are in reverse post-order, so running the earliest path first lets it catch up with the others.
+bool Threads::run(std::uint32_t first, std::uint32_t count) {
+  bool any = false;
+  for (std::uint32_t thread = first; thread < first + count; ++thread) {
+    const Thread& own = threads_[thread];
+    const unsigned lane = thread % kWarpSize;
+    if (own.state == State::running) add_path({thread - lane, 1U << lane, own.block, own.next_instruction});
+    if (lane + 1 < kWarpSize && thread + 1 < first + count) continue;
+    for (int turn = 1; !paths_.empty(); ++turn) {
+      const Path path = paths_.back();
+      paths_.pop_back();
+      turn % kBlocksPerTurn == 0 || steps_left_ <= 0 ? stop(path, State::running) : run_block(path);
+      any = true;
     }
   }
+  return any;
 }
 
 }  // namespace whyhang::barrier

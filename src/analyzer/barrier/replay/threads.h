@@ -1,10 +1,8 @@
-// The threads of one block, each run on its own from one sync to the next.
+// The threads of one block, which run from one sync to the next. Neighbours that are at one place run in step.
 #pragma once
 
-#include <limits>
-
 #include "analyzer/barrier/analysis/slice.h"
-#include "analyzer/barrier/replay/memory.h"
+#include "analyzer/barrier/replay/registers.h"
 
 namespace whyhang::barrier {
 
@@ -16,7 +14,8 @@ struct Setting {
   std::uint32_t warp_size = kWarpSize;
   Memory memory;  // the arguments, and what is given behind them
   Guess guess{};
-  Dimensions cluster{};  // zeros if it is not known, and nothing waits across one
+  Dimensions cluster{};       // zeros if it is not known, and nothing waits across one
+  bool follows_spins = true;  // on other blocks, by replaying the whole grid at once
 };
 
 constexpr std::uint64_t volume_of(const Dimensions& size) { return std::uint64_t{size[0]} * size[1] * size[2]; }
@@ -72,8 +71,8 @@ class Threads {
   std::uint32_t size() const { return static_cast<std::uint32_t>(threads_.size()); }
   const Seat& seat() const { return seat_; }
   State state_of(std::uint32_t thread) const { return threads_[thread].state; }
-  // Until it waits or exits, or has had its turn.
-  void run(std::uint32_t thread);
+  // Runs these threads until each waits or exits, or has had its turn. Returns whether any was running.
+  bool run(std::uint32_t first, std::uint32_t count);
 
   // Of a thread that waits.
   const Instruction& sync_of(std::uint32_t thread) const { return *threads_[thread].sync; }
@@ -89,8 +88,6 @@ class Threads {
   bool knows_part_of_an_array() const;
 
  private:
-  static constexpr BlockId kSure = std::numeric_limits<BlockId>::max();
-
   struct Thread {
     State state = State::running;
     BlockId block = 0;
@@ -98,18 +95,34 @@ class Threads {
     const Instruction* sync = nullptr;
     std::uint32_t decisions = 0;
     // After a branch on a guess, what the thread does rests on that guess until the sides rejoin at this block.
-    BlockId unsure_until = kSure;
+    BlockId unsure_until = 0;
     std::uint32_t unsure_branches = 0;
   };
 
-  Value* registers_of(std::uint32_t thread) { return &registers_[std::size_t{thread} * slice_.registers.size()]; }
+  // Threads that are at one instruction, among the 32 from `first`.
+  struct Path {
+    std::uint32_t first = 0;
+    Lanes lanes = 0;
+    BlockId block = 0;
+    std::uint32_t next_instruction = 0;
+  };
+
+  Registers& registers_of(const Path& path) { return registers_[path.first / kWarpSize]; }
+  bool is_unsure(std::uint32_t thread) const {
+    return ((unsure_[thread / kWarpSize] >> (thread % kWarpSize)) & 1U) != 0;
+  }
   Value special(std::uint32_t thread, Special which, std::uint64_t axis) const;
-  Value load(std::uint32_t thread, const Instruction& instruction, Value address, unsigned bytes);
   Memory::Owner owner_of(std::uint32_t thread) const;
-  Value access_memory(std::uint32_t thread, const Instruction& instruction);
-  void execute(std::uint32_t thread, const Instruction& instruction);
-  void branch(std::uint32_t thread);
-  void enter(std::uint32_t thread, BlockId target);
+  Value load(std::uint32_t thread, const Instruction& instruction, Value address, unsigned bytes);
+  void load(const Path& path, const Instruction& instruction, LaneValues& result);
+  Value write_memory(std::uint32_t thread, const Instruction& instruction);
+  void execute(const Path& path, const Instruction& instruction);
+  BlockId choose_side(std::uint32_t thread, BlockId id, Value condition);
+  void branch(const Path& path);
+  void enter(const Path& path, BlockId target);
+  void add_path(const Path& path);
+  void stop(const Path& path, State state, const Instruction* sync = nullptr);
+  void run_block(Path path);
 
   const Slice& slice_;
   const Setting& setting_;
@@ -117,13 +130,15 @@ class Threads {
   Commons& commons_;
   std::int64_t& steps_left_;
   std::vector<Thread> threads_;
-  std::vector<Value> registers_;
+  std::vector<Registers> registers_;
+  std::vector<Lanes> unsure_;  // the threads that are between such a branch and that block, in the same groups
+  std::vector<Path> paths_;    // that are running, the earliest last
   std::vector<std::uint32_t> decision_index_;  // by block; zero if nothing is at stake there
   std::uint32_t decisions_per_thread_ = 1;
   std::vector<Decision> decisions_;
   std::vector<std::uint32_t> first_instruction_;  // of each block, when all are counted through
   std::vector<std::uint8_t> kinds_loaded_;        // by instruction
-  std::vector<Value> phi_values_;
+  std::vector<LaneValues> phi_values_;
   bool has_trapped_ = false;
   bool has_assumed_ = false;
   bool has_guessed_ = false;

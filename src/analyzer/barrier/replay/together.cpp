@@ -12,7 +12,7 @@ constexpr std::uint64_t kMaxWarpsInOrder = 512;
 constexpr std::size_t kMaxWarpsInWitness = 32;
 
 bool runs_whole_grid(const Slice& slice, const Setting& setting) {
-  return slice.has_spin_on_other_blocks &&
+  return slice.has_spin_on_other_blocks && setting.follows_spins &&
          volume_of(setting.grid) <= kMaxThreadsOfAWholeGrid / (std::uint64_t{warps_in_block(setting)} * kWarpSize);
 }
 
@@ -49,6 +49,7 @@ class Schedule {
     BlockReplay all = blocks_.front().finish(is_stuck);
     for (std::size_t index = 1; index < blocks_.size(); ++index) add(all, blocks_[index].finish(is_stuck));
     all.end = end;
+    all.has_assumed_zero = commons_.has_assumed_zero;
     all.doubt = waits_->doubt();
     all.has_assumed |= waits_->has_assumed();
     all.has_guessed |= waits_->has_assumed();
@@ -156,7 +157,8 @@ BlockReplay replay_together(const Slice& slice, const Setting& setting, const Di
   if (!races.empty())
     first.doubt = {
         races.front().second.sync,
-        "warps can come to different rounds of the barrier than they did, though no order that was tried hangs"};
+        "warps can come to different rounds of the barrier than they did, though no order that was tried hangs",
+        races.front()};
   return first;
 }
 

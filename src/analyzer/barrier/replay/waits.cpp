@@ -257,7 +257,7 @@ bool Waits::set_registers(BlockReplayer& block, std::uint32_t thread) {
 bool Waits::spin(BlockReplayer& block, std::uint32_t thread) {
   const Value value = block.threads().input_of(thread, kSyncValue);
   Poller& poller = poller_of(block, thread);
-  if (value.is_assumed && !doubt_) doubt_ = {block.id_of(thread), "it spins on memory whose contents are not known"};
+  if (value.is_assumed && !doubt_) doubt_ = {block.id_of(thread), kSpinsOnUnknownMemory};
   if (std::exchange(poller.last_value, value.bits) == value.bits && !value.is_assumed) return fail(block, thread);
   poller.failures = 0;
   block.threads().release(thread);

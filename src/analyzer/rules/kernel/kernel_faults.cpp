@@ -50,7 +50,7 @@ class KernelFaults {
       Finding& finding = findings.emplace_back(unread.first);
       finding.verdict = Verdict::healthy;
       if (unread.kernels.size() == 1) continue;
-      finding.summary = fmt::format("the barriers of {} were not checked", count_of(unread.kernels.size(), "kernel"));
+      finding.summary = barrier::summarise_skips(finding, unread.kernels.size());
       finding.details.push_back("they are " + list_some({unread.kernels.begin(), unread.kernels.end()}));
       finding.kernel.reset();
       finding.locations.clear();
