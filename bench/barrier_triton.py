@@ -1,10 +1,10 @@
-"""Writes the PTX of some Triton kernels into a folder. It needs no GPU. Usage: barrier_triton.py FOLDER"""
+"""Compiles some kernels, with a folder as Triton's cache. It needs no GPU. Usage: barrier_triton.py FOLDER"""
 
 # Triton's kernels are not Python that mypy can follow.
 # mypy: ignore-errors
 
+import os
 import sys
-from pathlib import Path
 
 import triton
 import triton.language as tl
@@ -61,13 +61,26 @@ def locked_sum(out, data, n, BLOCK: tl.constexpr):
     tl.atomic_xchg(lock, 0)
 
 
+@triton.jit
+def matmul(out, data, n, BLOCK: tl.constexpr):
+    """Its tiles come by TMA, and on Blackwell its warps have roles."""
+    tiles = tl.make_tensor_descriptor(data.to(tl.pointer_type(tl.float16)), [n, n], [n, 1], [128, 64])
+    total = tl.zeros([128, 128], tl.float32)
+    for step in tl.range(0, n, 64, warp_specialize=BLOCK > 512):
+        total = tl.dot(tiles.load([tl.program_id(0) * 128, step]), tiles.load([tl.program_id(1) * 128, step]).T, total)
+    tl.store(out + tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :], total)
+
+
 def main() -> None:
+    os.environ["TRITON_CACHE_DIR"] = sys.argv[1]
     signature = {"out": "*fp32", "data": "*fp32", "n": "i32", "BLOCK": "constexpr"}
     for kernel in (softmax, layer_norm, attention, sorted_scan, locked_sum):
         for architecture, warps in ((80, 4), (90, 8)):
             source = ASTSource(kernel, signature, {"BLOCK": 512})
-            compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": warps})
-            Path(sys.argv[1], f"{kernel.__name__}-{architecture}.ptx").write_text(compiled.asm["ptx"])
+            triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": warps})
+    for architecture in (90, 100):
+        for block in (512, 1024):
+            triton.compile(ASTSource(matmul, signature, {"BLOCK": block}), GPUTarget("cuda", architecture, 32))
 
 
 if __name__ == "__main__":

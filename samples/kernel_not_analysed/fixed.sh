@@ -3,5 +3,5 @@
 #
 # ./fixed.sh [FLAG_OF_WHYHANG...]    It needs nvcc but no GPU, and leaves kernel.o in the current folder.
 set -e
-nvcc -gencode arch=compute_90,code=sm_90 -gencode arch=compute_90,code=compute_90 -lineinfo -c "$(dirname "$0")/kernel.cu"
+nvcc -gencode arch=compute_75,code=sm_75 -gencode arch=compute_75,code=compute_75 -lineinfo -c "$(dirname "$0")/kernel.cu"
 whyhang barriers kernel.o "$@"

@@ -151,8 +151,13 @@ def test_a_module_that_replaces_another_is_not_taken_for_it(launcher, tmp_path):
     assert_diverges(run(tmp_path, launcher, "replace", sound, faulty, "100"), "hazard", 100)
 
 
-def test_machine_code_alone_is_never_called_healthy(launcher, tmp_path):
-    image = nvcc(KERNELS, tmp_path / "image", "-x=cu", "-arch=sm_80", "-cubin", lines=False)
+def test_machine_code_alone_is_checked(launcher, tmp_path):
+    image = nvcc(KERNELS, tmp_path / "image", "-x=cu", "-arch=sm_80", "-cubin")
+    assert_diverges(run(tmp_path, launcher, "data", image, "100"), "hazard", 100)
+
+
+def test_machine_code_that_is_not_read_is_never_called_healthy(launcher, tmp_path):
+    image = nvcc(KERNELS, tmp_path / "image", "-x=cu", "-arch=sm_75", "-cubin", lines=False)
     outcome = run(tmp_path, launcher, "data", image, "100")
     assert (outcome.status, outcome.verdict, codes(outcome)) == (3, "inconclusive", ["kernel-not-analysed"])
 

@@ -26,7 +26,16 @@ def test_files_add_up(broken, tmp_path_factory):
     fixed = built_once(tmp_path_factory, nvcc, SAMPLES / "fixed.cu", "-ptx", name="sum_row_fixed.ptx")
     both = barriers(fixed, broken, "--fail-on=warning")
     assert (both.status, both.verdict) == (1, "hazard")
-    assert both.report["evidence"]["kernels"] == {"analysed": 2, "noted": 1, "skipped": 0}
+    assert both.report["evidence"]["kernels"] == {"analysed": 2, "noted": 1, "skipped": 0, "unsettled": 0, "without_barriers": 0}
+
+
+def test_many_unsettled_kernels_are_counted_in_one_note(tmp_path):
+    body = "{ bar.sync 1, 64; ret; }"
+    kernels = "".join(f".entry pairs{index}() {body}\n" for index in range(5))
+    (code := tmp_path / "pairs.ptx").write_text(f".version 8.0\n.target sm_80\n{kernels}")
+    (note,) = barriers(code, "--block=128").report["findings"]
+    assert note["summary"] == "5 kernels are neither confirmed nor cleared: pairs0, pairs1, pairs2 and more"
+    assert len(barriers(code, "--block=128", "--each-kernel").report["findings"]) == 5
 
 
 @pytest.mark.parametrize(
@@ -54,8 +63,8 @@ def test_ptx_is_found_in_binaries_and_their_truncation_is_reported(tmp_path, fla
 
 
 @pytest.mark.long
-def test_a_cubin_is_never_clean(tmp_path):
-    outcome = barriers(nvcc(SAMPLES / "broken.cu", tmp_path / "code", "-cubin", "-gencode=arch=compute_80,code=sm_80"))
+def test_a_cubin_of_an_older_gpu_is_never_clean(tmp_path):
+    outcome = barriers(nvcc(SAMPLES / "broken.cu", tmp_path / "code", "-cubin", "-gencode=arch=compute_75,code=sm_75"))
     (finding,) = outcome.report["findings"]
     assert (outcome.status, outcome.verdict, finding["code"]) == (3, "inconclusive", "kernel-not-analysed")
     assert finding["summary"] == "the barriers of sum_row were not checked"
@@ -68,6 +77,8 @@ def test_a_cubin_is_never_clean(tmp_path):
         ("--grid 0", "--grid 0 is not a size"),
         ("--block 1,2,3,4", "--block 1,2,3,4 is not a size"),
         ("--block 64,32", "takes 1 to 1024 threads"),
+        ("--cluster 4,8", "give at most 16 blocks"),
+        ("--cluster 2 --grid 3", "give a --grid that is a multiple of that"),
         ("--arg n=3", "--arg n=3 is not understood"),
         ("--arg 1=i8:300", "is not understood"),
         ("--arg 3=1", "has no argument 3: it takes 3"),
@@ -88,7 +99,7 @@ def test_bad_options_are_explained(broken, flags, message):
     [
         (SAMPLES / "broken.cu", "there is no device code in"),
         (WHYHANG, "there is no device code in"),
-        (SAMPLES, "Is a directory"),
+        (SAMPLES, "there is no device code in"),
         (SAMPLES / "absent.ptx", "No such file"),
     ],
 )

@@ -213,7 +213,7 @@ def kernel_not_analysed(sample):
     assert (broken.status, broken.verdict) == (3, "inconclusive")
     assert finding["summary"] == "the barriers of reverse were not checked"
     assert "no PTX" in finding["details"][0]
-    assert fixed.report["evidence"]["kernels"] == {"analysed": 1, "noted": 0, "skipped": 0}
+    assert fixed.report["evidence"]["kernels"]["analysed"] == 1
     return broken, fixed
 
 

@@ -3,6 +3,8 @@
 import base64
 import gzip
 import io
+import importlib.util
+import itertools
 import os
 import re
 import signal
@@ -18,7 +20,7 @@ sys.path[:0] = [str(TESTS / folder) for folder in ("support", "analyzer", "analy
 
 import test_logs as logs  # noqa: E402
 from barrier_support import KERNELS, opencl  # noqa: E402
-from compilers import nvcc  # noqa: E402
+from compilers import build, nvcc, tool  # noqa: E402
 from dumps import recorders, with_absent  # noqa: E402
 from harness import ROOT, WHYHANG, execute, job, start, wait_until  # noqa: E402
 
@@ -121,6 +123,25 @@ def spirv(scratch, *_):
         yield [opencl(scratch / "one.cl", scratch / "one.spv", *[["-O0", "-g"], ["-O2"]][index % 2]).read_bytes()]
 
 
+def sass(scratch, *_):
+    """The listing and the cubin of each kernel by itself."""
+    nvdisasm = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin/nvdisasm"
+    for name, architecture in (("roles", "90a"), ("sums", "120a"), ("faulty", "80")):
+        code = nvcc(KERNELS / f"{name}.cu", scratch / "all.ptx", "-ptx", f"-arch=sm_{architecture}", lines=False)
+        for kernel in re.findall(r"\.entry (\w+)", code.read_text())[::2]:
+            flags = [f"-arch=sm_{architecture}", f"--entry={kernel}"]
+            cubin = build(tool("nvcc").with_name("ptxas"), code, scratch / "one.cubin", *flags)
+            sections = execute("readelf", "--sections", "--wide", cubin).stdout
+            start, size = (int(number, 16) for number in re.search(r" \.text\.\S+ +PROGBITS +\w+ (\w+) (\w+)", sections).groups())
+            (scratch / "raw").write_bytes(cubin.read_bytes()[start : start + size])
+            listing = subprocess.check_output([nvdisasm, f"-b=SM{architecture}", "-ndf", "-raw", scratch / "raw"])
+            yield [re.sub(rb" +", b" ", listing), cubin.read_bytes()]
+
+
+def cubin(scratch, *_):
+    yield from itertools.islice(sass(scratch), 0, None, 3)
+
+
 def containers(scratch, *_):
     def in_section(name, contents):
         (scratch / "contents").write_bytes(contents)
@@ -158,7 +179,7 @@ def memory(*_):
         yield from ([image] for image in images)
 
 
-NAMED_ALIKE = (pickles, json, traces, ptx, spirv, containers, options, memory)
+NAMED_ALIKE = (pickles, json, traces, ptx, spirv, containers, options, memory, sass, cubin)
 SEEDS = {"logs": log_texts} | {seed.__name__: seed for seed in NAMED_ALIKE}
 
 

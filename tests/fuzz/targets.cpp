@@ -8,6 +8,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "analyzer/barrier/kernel_check.h"
+#include "analyzer/barrier/sass/instruction.h"
+#include "analyzer/barrier/sass/lift.h"
 #include "analyzer/diagnose/diagnose.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
 #include "analyzer/source/source_lines.h"
@@ -163,6 +166,38 @@ void kernels(std::string_view input) {
   check_kernels(input, lot_of(input, 32) == 0 ? barrier::Request{} : one_launch);
 }
 
+// Takes the text of its instructions from a listing, since to run nvdisasm for each input would take far too long.
+class ListedCubin : public barrier::Program {
+ public:
+  ListedCubin(std::string_view listing, std::string_view cubin) : cubin_(std::string(cubin)) {
+    while (!listing.empty()) {
+      if (const auto line = barrier::parse_listed_instruction(barrier::take_line(listing))) lines_.push_back(*line);
+    }
+  }
+
+  std::optional<barrier::Kernel> lower(std::size_t) const override {
+    const auto kernel = std::ranges::find_if(cubin_.symbols(), &barrier::CubinSymbol::is_kernel);
+    if (kernel == cubin_.symbols().end()) return std::nullopt;
+    return barrier::lift_kernel(cubin_, *kernel, [&](const barrier::CubinCode&) { return lines_; });
+  }
+
+ private:
+  barrier::Cubin cubin_;
+  std::vector<barrier::SassLine> lines_;
+};
+
+void machine_code(std::string_view input) {
+  const std::vector<std::string_view> files = split(input, kNextFile, 2);
+  const barrier::Request one_launch{.launch = {{2, 1, 1}, {160, 1, 1}}, .search = false};
+  try {
+    barrier::Result result = barrier::KernelCheck(std::make_shared<ListedCubin>(files.front(), files.back()), 0, {"k"})
+                                 .run(lot_of(input, 32) == 0 ? barrier::Request{} : one_launch, SIZE_MAX / 2);
+    render(input, {{.verdict = result.verdict(), .findings = std::move(result.findings), .kernels = result.tally}});
+  } catch (const barrier::Malformed&) {   // NOLINT(bugprone-empty-catch): a refusal is a good answer
+  } catch (const barrier::InputError&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 // The library reads them inside the job, and the analyzer reads what the library kept.
 void containers(std::string_view input) {
   interpose::entry_points_of(input);
@@ -250,15 +285,17 @@ void memory(std::string_view input) {
   traces(files);
 }
 
-constexpr std::array<Target, 9> kTargets{{{"memory", memory, Shape::words},
-                                          {"traces", traces, Shape::words},
-                                          {"pickles", evidence, Shape::words},
-                                          {"json", evidence, Shape::text},
-                                          {"logs", evidence, Shape::text},
-                                          {"ptx", kernels, Shape::text},
-                                          {"spirv", kernels, Shape::words},
-                                          {"containers", containers, Shape::words},
-                                          {"options", options, Shape::text}}};
+constexpr std::array<Target, 11> kTargets{{{"memory", memory, Shape::words},
+                                           {"traces", traces, Shape::words},
+                                           {"pickles", evidence, Shape::words},
+                                           {"json", evidence, Shape::text},
+                                           {"logs", evidence, Shape::text},
+                                           {"ptx", kernels, Shape::text},
+                                           {"spirv", kernels, Shape::words},
+                                           {"sass", machine_code, Shape::text},
+                                           {"cubin", machine_code, Shape::words},
+                                           {"containers", containers, Shape::words},
+                                           {"options", options, Shape::text}}};
 
 }  // namespace
 

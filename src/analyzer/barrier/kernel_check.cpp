@@ -64,9 +64,14 @@ std::optional<Doubt> KernelCheck::doubt_of(const SearchResult& found, const Requ
   if (request.launch.block != Dimensions{}) return found.doubt;
   std::optional<Doubt> doubt = found.doubt;
   for (const Candidate& candidate : candidates_) {
-    if (found.reached[candidate.sync] || kernel_->syncs[candidate.sync].scope == Scope::warp) continue;
-    if (kernel_->syncs[candidate.sync].kind != Sync::Kind::spin)
-      return Doubt{candidate.sync, "no launch that was tried reaches it"};
+    const Sync& sync = kernel_->syncs[candidate.sync];
+    if (found.reached[candidate.sync] || sync.scope == Scope::warp) continue;
+    // Machine code reuses registers under guards, which makes many a branch seem to depend on a thread's old values.
+    const auto is_uniform = [&](BlockId branch) { return slice_->branch_scopes[branch] <= Scope::block; };
+    if (sync.is_taken_as_converged && !slice_->has_warp_roles &&
+        (!sync.has_guard || std::ranges::all_of(control_->deciders[candidate.block], is_uniform)))
+      continue;
+    if (sync.kind != Sync::Kind::spin) return Doubt{candidate.sync, "no launch that was tried reaches it"};
     if (!doubt) doubt = {candidate.sync, kSpinsOnUnknownMemory};
   }
   return doubt;

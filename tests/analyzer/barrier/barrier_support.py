@@ -15,7 +15,9 @@ def opencl(source, output, *flags):
 
 
 def barriers(file, flags=""):
-    return outcome_of(execute(WHYHANG, "barriers", "--format=json", file, *flags.split()))
+    """Its cache is beside the file."""
+    command = [WHYHANG, "barriers", "--format=json", file, *flags.split()]
+    return outcome_of(execute(*command, XDG_CACHE_HOME=Path(file).parent))
 
 
 def only_finding(outcome):

@@ -124,11 +124,10 @@ TEST(BarrierCheck, WhatIsNotModelledIsSkippedWithItsReason) {
     EXPECT_EQ(result.findings.at(0).code, Code::kernel_not_analysed);
     return result.findings.at(0).details.at(0);
   };
-  EXPECT_THAT(reason(ptx_kernel("mbarrier.arrive.b64 %rd2, [%rd1];")), HasSubstr("mbarrier"));
+  EXPECT_THAT(reason(ptx_kernel("mbarrier.pending_count.b64 %r1, %rd1;")), HasSubstr("mbarrier"));
   EXPECT_THAT(reason(ptx_kernel("call f;", ".extern .func f();")), HasSubstr("another module"));
   EXPECT_THAT(reason(ptx_kernel("call f;", ".func f() { bar.sync 0; call f; ret; }")), HasSubstr("recursive"));
   EXPECT_THAT(reason(ptx_kernel("call %rd1, (), any;", ".func f() { bar.sync 0; ret; }")), HasSubstr("pointer"));
-  EXPECT_THAT(reason(ptx_kernel("setp.eq.u32 %p1, %ctaid.x, 0; @%p1 barrier.cluster.wait;")), HasSubstr("cluster"));
 }
 
 TEST(BarrierCheck, MalformedPtxNamesTheLine) {

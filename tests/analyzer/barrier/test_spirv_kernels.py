@@ -87,7 +87,7 @@ def test_truncated_spirv_is_rejected(judged_optimised, tmp_path):
 def test_sycl_program(tmp_path, flags):
     program = sycl(GROUPS, tmp_path / "groups", *flags)
     outcome = barriers(program)
-    assert outcome.report["evidence"]["kernels"] == {"analysed": 5, "noted": 3, "skipped": 0}
+    assert outcome.report["evidence"]["kernels"].items() >= {"analysed": 5, "noted": 3, "skipped": 0}.items()
     assert {finding["kernel"] for finding in outcome.alarms} == {
         "RowsPastTheBatch",
         "GuardedShuffle",

@@ -180,6 +180,7 @@ void summarise(Slice& slice, const Uniformity& uniformity) {
   for (BlockId id = 0; id < slice.blocks.size(); ++id) {
     slice.stakes.push_back(decides_barrier[id] ? Stake::barrier : decides_sync[id] ? Stake::warp_sync : Stake::values);
     slice.branch_scopes.push_back(uniformity.of_register[kernel.blocks[id].condition]);
+    slice.has_warp_roles |= decides_barrier[id] && slice.branch_scopes[id] == Scope::warp;
   }
 }
 

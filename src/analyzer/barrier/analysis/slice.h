@@ -27,6 +27,7 @@ struct Slice {
   std::array<bool, 3> reads_block_id{};
   bool has_barrier_candidate = false;  // as opposed to those within a warp
   bool has_grid_sync = false;
+  bool has_warp_roles = false;  // some barrier is under a branch on which only warps are known to agree
   bool has_cluster_barrier = false;
   bool has_spin_on_other_blocks = false;
   bool may_depend_on_order = false;  // of the warps: it has an mbarrier, or a barrier with a count

@@ -74,6 +74,11 @@ class SpinFinder {
 
   bool has_steady_operands(BlockId exit, const Instruction& read) const {
     bool is_steady = true;
+    walk_back(exit, {read.inputs[1], read.inputs[2]}, [&](Reg, const Definition& definition) {
+      const Instruction* step = definition.instruction;
+      is_steady &= step == nullptr || step->op != Op::load || step->space == Space::parameter;
+      return is_steady;
+    });
     walk_back(exit, {read.inputs[0], read.inputs[1], read.inputs[2]}, [&](Reg, const Definition& definition) {
       is_steady &= definition.instruction != nullptr && definition.instruction->op != Op::atomic &&
                    !may_poll(kernel_, *definition.instruction);

@@ -155,6 +155,29 @@ void Builder::wait_for_warpgroup(PlaceId place) {
        {kUndefined, kUndefined, emit(Op::add, 32, group, constant(kFirstId)), constant(kWarps * kWarpSize)});
 }
 
+void Builder::find_no_more_work(Reg answer, Reg mbarrier, bool tells_whole_cluster, PlaceId place) {
+  constexpr std::uint64_t kAnswerBytes = 16;
+  const Reg offset_alone = emit(Op::bit_and, 32, answer, constant(~kRankBits));
+  for (std::uint64_t rank = 0; rank < (tells_whole_cluster ? kMaxClusterBlocks : 1); ++rank) {
+    const Reg address = tells_whole_cluster ? offset(offset_alone, rank << kRankShift) : answer;
+    for (const std::uint64_t half : {0, 8}) store(offset(address, half), constant(0), 64, Space::shared);
+  }
+  const Reg all = emit(Op::subtract, 32, emit(Op::shift_left, 32, constant(1), blocks_in_cluster()), constant(1));
+  sync(Sync::Kind::mbarrier_copy, place,
+       {kUndefined, constant(kAnswerBytes), mbarrier, tells_whole_cluster ? all : kUndefined});
+}
+
+Reg Builder::one_of_each_pair(Reg ranks, Reg mbarrier) {
+  const Reg either = emit(Op::bit_or, 16, ranks, emit(Op::shift_right_unsigned, 16, ranks, constant(1)));
+  const Reg is_odd = emit(Op::zero_extend, 1, emit(Op::shift_right_unsigned, 32, mbarrier, constant(kRankShift)));
+  return emit(Op::shift_left, 32, emit(Op::bit_and, 32, either, constant(0x5555)), is_odd);
+}
+
+Reg Builder::blocks_in_cluster() {
+  const Reg layer = emit(Op::multiply, 32, special(Special::cluster_size, 0), special(Special::cluster_size, 1));
+  return emit(Op::multiply, 32, layer, special(Special::cluster_size, 2));
+}
+
 BlockId Builder::new_block() {
   if (kernel_.blocks.size() >= kMaxBlocks) give_up_on_size();
   kernel_.blocks.emplace_back();

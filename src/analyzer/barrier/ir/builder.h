@@ -48,6 +48,12 @@ class Builder {
   // One of those at which each thread acts alone.
   Reg sync(Sync::Kind kind, PlaceId place, std::array<Reg, 4> inputs = {});
   void wait_for_warpgroup(PlaceId place);
+  // A cluster may ask to take over the work of one that has not begun. In a replay it is always told that there is
+  // none.
+  void find_no_more_work(Reg answer, Reg mbarrier, bool tells_whole_cluster, PlaceId place);
+  // A copy for pairs of blocks reports to that block of each pair which is as odd or even as its mbarrier's.
+  Reg one_of_each_pair(Reg ranks, Reg mbarrier);
+  Reg blocks_in_cluster();
 
   BlockId new_block();
   BlockId block_of(Label& label) { return label.block != 0 ? label.block : label.block = new_block(); }

@@ -178,6 +178,8 @@ struct Sync {
   bool waits = true;    // false for `bar.arrive`
   PlaceId place = kNowhere;
   Kind kind = Kind::barrier;
+  bool is_taken_as_converged = false;  // by the compiler of machine code, which saw no need to gather the lanes first
+  bool has_guard = false;              // which may still keep some of them out
 
   bool is_per_thread() const { return kind >= Kind::cluster_arrive; }
 };

@@ -43,7 +43,7 @@ void lower_reporting_copy(Builder& builder, const PtxStatement& statement, Place
                                       [](std::string_view modifier) { return modifier.starts_with("im2col"); })
                       ? 2
                       : 1);
-  const Reg ranks = statement.has("multicast") ? statement[mask] : kUndefined;
+  Reg ranks = statement.has("multicast") ? statement[mask] : kUndefined;
   if (statement.name == "tcgen05" || statement.has("arrive")) {
     // Without `.noinc`, cp.async adds an arrival to the count and later makes it.
     if (statement.name == "tcgen05" || statement.has("noinc"))
@@ -51,8 +51,8 @@ void lower_reporting_copy(Builder& builder, const PtxStatement& statement, Place
                    {builder.constant(1), builder.constant(0), statement[mbarrier], ranks});
     return;
   }
-  if (statement.has("cta_group") && ranks != kUndefined)
-    throw Unsupported("it multicasts a copy among pairs of blocks, which is not modelled");
+  if (ranks != kUndefined && statement.whole_mnemonic.find("cta_group::2") != std::string_view::npos)
+    ranks = builder.one_of_each_pair(ranks, statement[mbarrier]);
   Reg bytes = statement.has("tensor") ? kUndefined : statement[2];
   if (statement.name != "cp") {
     lower_ptx_memory_access(builder, statement);
@@ -77,8 +77,10 @@ void lower_ptx_async(Builder& builder, const PtxStatement& statement, PlaceId pl
     builder.sync(SyncKind::set_registers, place, {statement[0]});
   } else if (name == "wgmma") {
     builder.wait_for_warpgroup(place);
-  } else if (name == "clusterlaunchcontrol") {
-    throw Unsupported("it takes over the work of other clusters, which is not modelled");
+  } else if (statement.has("try_cancel")) {
+    builder.find_no_more_work(statement[0], statement[1], statement.has("multicast"), place);
+  } else if (statement.has("query_cancel")) {
+    for (const Reg answer : statement.elements_of(0)) builder.assign(answer, builder.constant(0));
   } else {
     lower_reporting_copy(builder, statement, place);
   }

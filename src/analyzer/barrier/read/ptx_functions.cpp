@@ -171,8 +171,7 @@ class PtxFunctionLowerer {
     if (base == "%cluster_ctaid") return by_size(Op::remainder_unsigned, Special::block_id);
     if (base == "%clusterid") return by_size(Op::divide_unsigned, Special::block_id);
     if (base == "%nclusterid") return by_size(Op::divide_unsigned, Special::grid_size);
-    if (base != "%cluster_nctarank") return kUndefined;
-    return builder_.emit(Op::multiply, 32, size(0), builder_.emit(Op::multiply, 32, size(1), size(2)));
+    return base == "%cluster_nctarank" ? builder_.blocks_in_cluster() : kUndefined;
   }
 
   Reg special_register(std::string_view name) {
@@ -428,6 +427,7 @@ std::uint32_t registers_at_launch(const PtxFunction& function) {
 }  // namespace
 
 void PtxStatement::start(std::string_view mnemonic) {
+  whole_mnemonic = mnemonic;
   modifiers.clear();
   types.clear();
   operands.clear();

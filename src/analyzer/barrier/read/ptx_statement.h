@@ -32,6 +32,7 @@ struct PtxStatement {
     return index < operands.size() ? elements[operands[index].first] : kUndefined;
   }
 
+  std::string_view whole_mnemonic;
   std::string_view name;
   std::vector<std::string_view> modifiers;  // other than types
   std::vector<PtxType> types;

@@ -203,7 +203,8 @@ class FunctionLifter {
     }
     if (name == "CALL") return lift_call(instruction);
     if (!leaves_the_line(name)) {
-      lift_sync(machine_, instruction, {here(), is_unaligned, name.starts_with('U') && is_in_loop_over_lanes()});
+      lift_sync(machine_, instruction,
+                {here(), is_unaligned, name.starts_with('U') && is_in_loop_over_lanes(), !gathered_.contains(index_)});
       return true;
     }
     if (name == "BRA") {
@@ -228,7 +229,10 @@ class FunctionLifter {
     const std::size_t own = index_;
     for (std::size_t index = next; index < std::min(next + kFurthestBarrier, listing_.instructions.size()); ++index) {
       const SassInstruction& other = listing_.instructions[index];
-      if (other.name == "BAR" || other.name.starts_with("UCGABAR")) return;
+      if (other.name == "BAR" || other.name.starts_with("UCGABAR")) {
+        gathered_.insert(index);
+        return;
+      }
       if (leaves_the_line(other.name) || other.name == "WARPSYNC" || other.name == "BSYNC") break;
       if (!std::ranges::binary_search(code().unaligned_syncs, index * kInstructionBytes)) continue;
       index_ = index;
@@ -326,6 +330,7 @@ class FunctionLifter {
   Reg spills_ = kUndefined;  // apart from the stack, so that they can become registers whatever else is on that
   std::map<std::size_t, BlockId> blocks_;
   std::set<std::size_t> pending_;
+  std::set<std::size_t> gathered_;  // the barriers before which the lanes wait for each other
   std::size_t index_ = 0;
 };
 

@@ -151,7 +151,6 @@ Reg Machine::launch_constant(std::uint64_t offset) {
     return offset - first < 4ULL * words && offset % 4 == 0;
   };
   const auto along = [&](Special which, std::uint32_t first) { return builder.special(which, (offset - first) / 4); };
-  const auto size = [&](unsigned axis) { return builder.special(Special::cluster_size, axis); };
   if (is_in(layout.block_size, 3)) return along(Special::block_size, layout.block_size);
   if (is_in(layout.grid_size, 3)) return along(Special::grid_size, layout.grid_size);
   if (is_in(layout.shared_window, 2)) return offset == layout.shared_window ? builder.constant(0) : shared_window_;
@@ -167,8 +166,7 @@ Reg Machine::launch_constant(std::uint64_t offset) {
   if (is_in(layout.clusters, 3))
     return builder.emit(Op::divide_unsigned, 32, along(Special::grid_size, layout.clusters),
                         along(Special::cluster_size, layout.clusters));
-  if (is_in(layout.blocks_in_cluster, 1))
-    return builder.emit(Op::multiply, 32, size(0), builder.emit(Op::multiply, 32, size(1), size(2)));
+  if (is_in(layout.blocks_in_cluster, 1)) return builder.blocks_in_cluster();
   return builder.opaque({});
 }
 

@@ -87,6 +87,7 @@ struct SyncSite {
   PlaceId place = kNowhere;
   bool is_unaligned = false;
   bool runs_for_each_lane = false;  // it is an instruction of the whole warp, in a loop over the lanes
+  bool is_taken_as_converged = false;
 };
 
 bool is_sass_sync(const SassInstruction& instruction);

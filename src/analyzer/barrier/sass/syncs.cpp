@@ -26,7 +26,8 @@ class SyncLifter {
     if (name == "ELECT") return elect();
     if (name == "WARPGROUP") return builder_.wait_for_warpgroup(site_.place);
     if (name == "STAS" || name == "REDAS") return store_to_other_block();
-    if (name == "UBLKCP" || name == "UBLKRED" || name == "UTMALDG" || name == "UTCBAR") return once_for_the_warp();
+    if (name == "UBLKCP" || name == "UBLKRED" || name == "UTMALDG" || name == "UTCBAR" || name == "UGETNEXTWORKID")
+      return once_for_the_warp();
     if (name == "NOP") {
       among_converged("warp barrier", Exchange::none, 32, kUndefined);
     } else if (name == "UCGABAR_ARV" || name == "UCGABAR_WAIT") {
@@ -36,8 +37,6 @@ class SyncLifter {
       alone(Kind::set_registers, {source(0)});
     } else if (name == "ARRIVES" && in_.has("ARVCNT")) {
       alone(Kind::mbarrier_arrive, {number(1), number(0), mbarrier_at(0)});
-    } else if (name == "UGETNEXTWORKID") {
-      throw Unsupported("it takes over the work of other clusters, which is not modelled");
     }
   }
 
@@ -65,6 +64,8 @@ class SyncLifter {
   void block_barrier() {
     if (!in_.has("SYNC") && !in_.has("ARV") && !in_.has("RED")) refuse();
     Sync sync{.name = "barrier", .aligned = !site_.is_unaligned, .waits = !in_.has("ARV"), .place = site_.place};
+    sync.is_taken_as_converged = site_.is_taken_as_converged && in_.value_count() == 1;
+    sync.has_guard = in_.guard.slot != kConstantSlot;
     Reg count = in_.value_count() > 1 ? source(1) : kUndefined;
     if (count != kUndefined && in_.value(0).kind == SassOperand::Kind::reg &&
         in_.value(1).kind == SassOperand::Kind::reg)
@@ -136,17 +137,19 @@ class SyncLifter {
   // to in its high half, and for a plain copy the size in units of 16 bytes in the low one.
   void report_to_mbarrier() {
     const bool is_multicast = in_.has("MULTICAST");
+    if (in_.name == "UGETNEXTWORKID")
+      return builder_.find_no_more_work(mbarrier_at(0), mbarrier_at(1), in_.has("BROADCAST"), site_.place);
     if (in_.name == "UTCBAR") {
       alone(Kind::mbarrier_arrive, {number(1), number(0), mbarrier_at(0), is_multicast ? source(2) : kUndefined});
       return;
     }
-    if (is_multicast && in_.has("2CTA"))
-      throw Unsupported("it multicasts a copy among pairs of blocks, which is not modelled");
     const Reg bytes = in_.name == "UTMALDG"
                           ? kUndefined
                           : emit(Op::shift_left, builder_.emit(Op::zero_extend, 16, source(2)), number(4));
-    const Reg ranks = is_multicast ? emit(Op::shift_right_unsigned, source(2), number(16)) : kUndefined;
-    alone(Kind::mbarrier_copy, {kUndefined, bytes, machine_.slot(in_.value(0).uniform_slot + 1), ranks});
+    const Reg address = machine_.slot(in_.value(0).uniform_slot + 1);
+    Reg ranks = is_multicast ? emit(Op::shift_right_unsigned, source(2), number(16)) : kUndefined;
+    if (is_multicast && in_.has("2CTA")) ranks = builder_.one_of_each_pair(ranks, address);
+    alone(Kind::mbarrier_copy, {kUndefined, bytes, address, ranks});
   }
 
   void shuffle() {

@@ -123,8 +123,9 @@ Explanation explanation_of_barrier_divergence() {
           "Kernels",
           "Only some threads of a block reach a barrier",
           "The others go to another barrier, or pass this one a different number of times. That is undefined in "
-          "CUDA and SYCL, and whether it hangs depends on the target. A witness gives a launch and a block in "
-          "which it happens, found by replaying the kernel on the CPU.",
+          "CUDA and SYCL, and whether it hangs depends on the target. Warps with different roles can also wait for "
+          "each other for ever, at a named barrier, an mbarrier, a cluster barrier, setmaxnreg or a spin loop. A "
+          "witness gives a launch and a block in which it happens, found by replaying the kernel on the CPU.",
           "cpp",
           "for (int i = threadIdx.x; i < length; i += blockDim.x) {  // 300 items, 128 threads\n"
           "  tile[threadIdx.x] = row[i];\n"
@@ -132,7 +133,8 @@ Explanation explanation_of_barrier_divergence() {
           "}",
           {"Give all threads the same number of rounds, and put the bounds check around the work, not around the "
            "barrier.",
-           "Move the barrier out of a branch that depends on the thread or its data."}};
+           "Move the barrier out of a branch that depends on the thread or its data.",
+           "Where warps have roles, let all roles skip the same tiles, and count every warp that uses a barrier."}};
 }
 
 Explanation explanation_of_exit_before_barrier() {
@@ -153,12 +155,14 @@ Explanation explanation_of_kernel_not_analysed() {
   return {Code::kernel_not_analysed,
           "Kernels",
           "A kernel's barriers were not checked",
-          "The check needs PTX or SPIR-V that it can read. This kernel has only machine code, or something in it "
-          "is beyond the check, and the finding says which. It is no evidence for or against the kernel.",
+          "The check reads PTX, SPIR-V, and with nvdisasm the machine code for sm_80 to sm_121. This kernel has none "
+          "of those, or something in it is beyond the check, and the finding says which. It is no evidence for or "
+          "against the kernel.",
           "sh",
-          "nvcc -gencode arch=compute_90,code=sm_90 -c kernel.cu  # machine code alone\n"
+          "nvcc -gencode arch=compute_75,code=sm_75 -c kernel.cu  # older machine code alone\n"
           "whyhang barriers kernel.o",
-          {"Build with PTX, such as by -gencode arch=compute_90,code=compute_90 or TORCH_CUDA_ARCH_LIST=9.0+PTX."}};
+          {"Build with PTX, such as by -gencode arch=compute_90,code=compute_90 or TORCH_CUDA_ARCH_LIST=9.0+PTX.",
+           "Install nvdisasm, such as by pip install 'whyhang[sass]'."}};
 }
 
 }  // namespace whyhang
