@@ -42,7 +42,7 @@ void KernelCheck::analyse() {
   control_.emplace(*kernel_);
   recognise_spins(*kernel_, *control_, aliases);
   const Uniformity uniformity(*kernel_, *control_, aliases);
-  candidates_ = find_candidates(*kernel_, uniformity);
+  candidates_ = find_candidates(*kernel_, *control_, uniformity);
   if (!candidates_.empty()) slice_.emplace(*kernel_, *control_, aliases, uniformity, candidates_);
 }
 
@@ -65,7 +65,7 @@ std::optional<Doubt> KernelCheck::doubt_of(const SearchResult& found, const Requ
   std::optional<Doubt> doubt = found.doubt;
   for (const Candidate& candidate : candidates_) {
     const Sync& sync = kernel_->syncs[candidate.sync];
-    if (found.reached[candidate.sync] || sync.scope == Scope::warp) continue;
+    if (found.reached[candidate.sync] || sync.scope == Scope::warp || candidate.is_retry) continue;
     // Machine code reuses registers under guards, which makes many a branch seem to depend on a thread's old values.
     const auto is_uniform = [&](BlockId branch) { return slice_->branch_scopes[branch] <= Scope::block; };
     if (sync.is_taken_as_converged && !slice_->has_warp_roles &&

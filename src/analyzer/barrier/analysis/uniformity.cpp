@@ -12,6 +12,7 @@
 
 #include <algorithm>
 
+#include "analyzer/barrier/analysis/definitions.h"
 #include "analyzer/barrier/ir/arithmetic.h"
 
 namespace whyhang::barrier {
@@ -50,6 +51,26 @@ bool may_be_missed(const Kernel& kernel, const Uniformity& uniformity, const Ins
     case Sync::Kind::warpgroup: return false;
     default: return sync.waits;
   }
+}
+
+bool comes_from_test(const Kernel& kernel, const std::vector<Definition>& definitions, Reg reg, int depth) {
+  const auto& [block, instruction, phi] = definitions[reg];
+  const auto is_test = [&](Reg input) { return depth > 0 && comes_from_test(kernel, definitions, input, depth - 1); };
+  if (instruction == nullptr)
+    return phi != nullptr && phi->inputs.size() <= 4 && std::ranges::any_of(phi->inputs, is_test);
+  if (instruction->op == Op::sync) return kernel.syncs[instruction->detail].kind == Sync::Kind::mbarrier_test;
+  return is_computable(instruction->op) && std::ranges::any_of(instruction->inputs, is_test);
+}
+
+// A wait for an mbarrier is often one test, and then a loop of others that a replay needs only if that one fails.
+bool is_retry(const Kernel& kernel, const Control& control, const std::vector<Definition>& definitions,
+              const Candidate& candidate) {
+  constexpr int kLongestDetour = 5;
+  return kernel.syncs[candidate.sync].kind == Sync::Kind::mbarrier_test &&
+         std::ranges::any_of(control.deciders[candidate.block], [&](BlockId decider) {
+           return decider < candidate.block &&
+                  comes_from_test(kernel, definitions, kernel.blocks[decider].condition, kLongestDetour);
+         });
 }
 
 class Narrowing {
@@ -143,7 +164,7 @@ Uniformity::Uniformity(const Kernel& kernel, const Control& control, const Alias
   }
 }
 
-std::vector<Candidate> find_candidates(const Kernel& kernel, const Uniformity& uniformity) {
+std::vector<Candidate> find_candidates(const Kernel& kernel, const Control& control, const Uniformity& uniformity) {
   std::vector<Candidate> candidates;
   for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
     for (const Instruction& instruction : kernel.blocks[id].code) {
@@ -151,6 +172,8 @@ std::vector<Candidate> find_candidates(const Kernel& kernel, const Uniformity& u
       if (may_be_missed(kernel, uniformity, instruction, id)) candidates.push_back({instruction.detail, id});
     }
   }
+  const std::vector<Definition> definitions = candidates.empty() ? std::vector<Definition>() : find_definitions(kernel);
+  for (Candidate& candidate : candidates) candidate.is_retry = is_retry(kernel, control, definitions, candidate);
   return candidates;
 }
 

@@ -18,8 +18,9 @@ struct Uniformity {
 struct Candidate {
   SyncId sync = 0;
   BlockId block = 0;
+  bool is_retry = false;  // of a test of an mbarrier that has failed
 };
 
-std::vector<Candidate> find_candidates(const Kernel& kernel, const Uniformity& uniformity);
+std::vector<Candidate> find_candidates(const Kernel& kernel, const Control& control, const Uniformity& uniformity);
 
 }  // namespace whyhang::barrier

@@ -167,6 +167,7 @@ struct Sync {
     mbarrier_copy,    // the bytes have come. They are kUndefined if a tensor map says how many
     mbarrier_test,    // value: a parity. The result is whether the phase with that parity is over
     set_registers,    // value: how many each thread of the warp is to have
+    driver_call,      // may do any of those; some GPUs leave a copy between blocks to the driver
     spin,             // value: what a loop that waits for memory has just read
   };
 

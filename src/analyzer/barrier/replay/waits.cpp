@@ -59,6 +59,7 @@ bool Waits::act(BlockReplayer& block, std::uint32_t thread) {
     case Sync::Kind::mbarrier_test: return test(block, thread);
     case Sync::Kind::set_registers: return set_registers(block, thread);
     case Sync::Kind::spin: return spin(block, thread);
+    case Sync::Kind::driver_call: return give_up(block.id_of(thread), "its machine code leaves a copy to the driver");
     default: return arrive(block, thread);
   }
 }

@@ -295,6 +295,7 @@ class FunctionLifter {
       return inline_function(listing, listing.index_at(callee->offset));
     }
     if (!is_runtime_function(callee->name)) throw Unsupported::external_call();
+    if (callee->name.starts_with("__cuda_syscall")) builder_.sync(Sync::Kind::driver_call, here());
     if (callee->name != "__assertfail") return skip_function();
     machine_.end_block();
     builder_.end(Ending::trap);

@@ -176,6 +176,28 @@ PAIR(multicast_to_one, __cluster_dims__(2)) {
   CLUSTER_SYNC();
 }
 
+// Each block brings half of a tile for both, so a buffer is free only when the consumers of both have read it.
+PAIR(shared_stages, __cluster_dims__(2)) {
+  __shared__ unsigned long long barriers[4];
+  const unsigned full = __cvta_generic_to_shared(barriers), empty = full + 16;
+  if (threadIdx.x < 4) ASM("mbarrier.init.shared.b64 [%0], %1;", "r"(full + 8 * threadIdx.x), "r"(threadIdx.x < 2 ? 1 : 2));
+  const unsigned tile = set_up(1, 1).tile;
+  CLUSTER_SYNC();
+  for (int i = 0; i < n; ++i) {
+    const unsigned stage = 8 * (i % 2);
+    if (threadIdx.x == 0) {
+      AWAIT(empty + stage, i / 2 + 1);  // waits in shared_stages
+      EXPECT(full + stage, 1024);
+      ASM(COPY_TENSOR ".multicast::cluster [%0], [%1, {%2}], [%3], %4;", "r"(tile), "l"(out), "r"(i), "r"(full + stage), "h"((short)3));
+    } else if (WARP == 1) {
+      AWAIT(full + stage, i / 2);
+      __syncwarp();
+      if (threadIdx.x < (kFaulty ? 33 : 34)) POST(in_block(empty + stage, threadIdx.x - 32));
+    }
+  }
+  CLUSTER_SYNC();
+}
+
 // A warp that has left is not waited for; one that waits elsewhere is.
 PAIR(one_role_in_cluster, __cluster_dims__(2)) {
   if (WARP >= 8 && !kFaulty) return;
