@@ -163,7 +163,8 @@ Finding describe_doubt(const Subject& subject, const Slice& slice, const Doubt& 
   Wording words(subject, kernel);
   if (doubt.reason == kSpinsOnUnknownMemory) {
     Finding& note = words.finding = describe_skip(
-        subject.name, Unsupported(doubt.reason, "give what the memory holds at the launch, as in --arg 1=u32:0"));
+        subject.name,
+        Unsupported(std::string(doubt.reason), "give what the memory holds at the launch, as in --arg 1=u32:0"));
     note.summary = fmt::format("in {}, the spin loop{} was not checked, though the barriers were",
                                short_name(subject.name), words.locate(sync.place, Role::waiting, "threads wait here"));
     return words.finish();

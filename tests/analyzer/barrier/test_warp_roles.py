@@ -21,7 +21,7 @@ FAULTS = {
     "tensor_not_copied": (False, "block", "warp 2 waits .* phase 4 gets 1024 bytes fewer than it expects"),
     "tells_wrong_block": (False, "block", "warps 0-11 of block 1 wait .* phase 0 has 0 of its 1 arrivals"),
     "multicast_to_one": (False, "block", "warps 0-11 of block 1 wait .* gets 512 bytes fewer"),
-    "shared_stages": (False, "block", "warp 0 of block 1 waits .* phase 0 has 0 of its 2 arrivals"),
+    "shared_stages": (False, "block", "of block 0 waits .* 1 of its 2 arrivals and lacks warp 1 of block 1"),
     "one_role_in_cluster": (False, "cluster", "warps 0-7 of blocks 0-1 wait .* lacks warps 8-11 of blocks 0-1"),
     "keeps_registers": (False, "block", "for 232 registers a thread; the block began with 168"),
     "counter_of_rounds": (False, "grid", "warp 0 of blocks 0-1 wait .* keeps reading 11"),

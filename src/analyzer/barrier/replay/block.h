@@ -12,11 +12,11 @@ namespace whyhang::barrier {
 // Why a replay could not say whether a sync is safe.
 struct Doubt {
   SyncId sync = 0;
-  const char* reason = nullptr;
+  std::string_view reason;
   std::optional<Race> race;
 };
 
-inline constexpr const char* kSpinsOnUnknownMemory = "it spins on memory that another kernel or device may set";
+inline constexpr std::string_view kSpinsOnUnknownMemory = "it spins on memory that another kernel or device may set";
 
 struct BlockReplay {
   enum class End : std::uint8_t { finished, stuck, trapped, out_of_steps, given_up };

@@ -135,7 +135,7 @@ std::vector<Party> list_parties(const Slice& slice, const Blocks& blocks, const 
       known->warps.push_back(block.first_warp() + warp);
     }
   }
-  std::ranges::stable_partition(parties, [&](const Party& party) { return party.sync == first; });
+  std::stable_partition(parties.begin(), parties.end(), [&](const Party& party) { return party.sync == first; });
   return parties;
 }
 

@@ -8,12 +8,14 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::uint64_t kMaxThreadsOfAWholeGrid = 1U << 16U;
+constexpr std::uint64_t kMaxRegistersTogether = 1U << 25U;  // over all threads; each may take 8 bytes
 constexpr std::uint64_t kMaxWarpsInOrder = 512;
 constexpr std::size_t kMaxWarpsInWitness = 32;
 
 bool runs_whole_grid(const Slice& slice, const Setting& setting) {
+  const std::uint64_t most = std::min(kMaxThreadsOfAWholeGrid, kMaxRegistersTogether / slice.registers.size());
   return slice.has_spin_on_other_blocks && setting.follows_spins &&
-         volume_of(setting.grid) <= kMaxThreadsOfAWholeGrid / (std::uint64_t{warps_in_block(setting)} * kWarpSize);
+         volume_of(setting.grid) <= most / (std::uint64_t{warps_in_block(setting)} * kWarpSize);
 }
 
 std::vector<Seat> seats_of(const Slice& slice, const Setting& setting, const Dimensions& first) {
@@ -133,6 +135,10 @@ BlockReplay replay_together(const Slice& slice, const Setting& setting, const Di
   WHYHANG_ASSERT(slice.kernel.language == Language::cuda ? setting.warp_size == kWarpSize : setting.warp_size > 0);
   WHYHANG_ASSERT(fits_in_grid(cluster_of(setting), setting.grid));
   const std::vector<Seat> seats = seats_of(slice, setting, first_block);
+  if (seats.size() * volume_of(setting.block) * slice.registers.size() > kMaxRegistersTogether) {
+    steps_left = 0;
+    return {.end = BlockReplay::End::out_of_steps};
+  }
   std::vector<Race> races;
   const auto run = [&](std::optional<Event> held) -> BlockReplay {
     steps_left -= static_cast<std::int64_t>(seats.size() * Threads::cost_of(slice, setting));

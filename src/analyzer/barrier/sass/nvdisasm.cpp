@@ -9,7 +9,7 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <ranges>
+#include <sstream>
 
 #include "analyzer/barrier/read/containers.h"
 #include "trace/private_files.h"
@@ -42,9 +42,8 @@ std::string find_nvdisasm() {
   const std::filesystem::path own = std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path();
   std::vector<std::string> patterns{own.string().append(kOfNvidia)};
   std::vector<std::string> environments{own};
-  const std::string path = variable_or("PATH");
-  for (const auto part : std::views::split(path, ':')) {
-    const std::string folder(part.begin(), part.end());
+  std::istringstream path(variable_or("PATH"));
+  for (std::string folder; std::getline(path, folder, ':');) {
     if (!folder.starts_with('/')) continue;
     patterns.push_back(folder + "/nvdisasm");
     environments.push_back(folder + "/..");
