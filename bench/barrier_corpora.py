@@ -47,7 +47,9 @@ def scan(whyhang: Path, name: str, arguments: list[str | Path], cache: str) -> R
 def verdicts_of(report: Report) -> dict[str, str]:
     """Of the kernels that have a finding."""
     return {
-        finding["kernel"]: f"{finding['severity']}[{finding['code']}] {'with' if 'witness' in finding else 'without'} a witness"
+        finding[
+            "kernel"
+        ]: f"{finding['severity']}[{finding['code']}] {'with' if 'witness' in finding else 'without'} a witness"
         for finding in report["findings"]
     }
 

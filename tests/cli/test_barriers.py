@@ -26,7 +26,13 @@ def test_files_add_up(broken, tmp_path_factory):
     fixed = built_once(tmp_path_factory, nvcc, SAMPLES / "fixed.cu", "-ptx", name="sum_row_fixed.ptx")
     both = barriers(fixed, broken, "--fail-on=warning")
     assert (both.status, both.verdict) == (1, "hazard")
-    assert both.report["evidence"]["kernels"] == {"analysed": 2, "noted": 1, "skipped": 0, "unsettled": 0, "without_barriers": 0}
+    assert both.report["evidence"]["kernels"] == {
+        "analysed": 2,
+        "noted": 1,
+        "skipped": 0,
+        "unsettled": 0,
+        "without_barriers": 0,
+    }
 
 
 def test_many_unsettled_kernels_are_counted_in_one_note(tmp_path):

@@ -2,8 +2,8 @@
 
 import base64
 import gzip
-import io
 import importlib.util
+import io
 import itertools
 import os
 import re
@@ -132,7 +132,9 @@ def sass(scratch, *_):
             flags = [f"-arch=sm_{architecture}", f"--entry={kernel}"]
             cubin = build(tool("nvcc").with_name("ptxas"), code, scratch / "one.cubin", *flags)
             sections = execute("readelf", "--sections", "--wide", cubin).stdout
-            start, size = (int(number, 16) for number in re.search(r" \.text\.\S+ +PROGBITS +\w+ (\w+) (\w+)", sections).groups())
+            start, size = (
+                int(number, 16) for number in re.search(r" \.text\.\S+ +PROGBITS +\w+ (\w+) (\w+)", sections).groups()
+            )
             (scratch / "raw").write_bytes(cubin.read_bytes()[start : start + size])
             listing = subprocess.check_output([nvdisasm, f"-b=SM{architecture}", "-ndf", "-raw", scratch / "raw"])
             yield [re.sub(rb" +", b" ", listing), cubin.read_bytes()]

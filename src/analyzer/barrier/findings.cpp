@@ -14,7 +14,13 @@ constexpr std::size_t kMaxArguments = 6;
 constexpr std::string_view kUnsettled = "it is neither confirmed nor cleared: ";
 constexpr std::string_view kUnconfirmed = "this is not confirmed: ";
 
-std::string advice_for(const Fault& fault, const Sync& sync, bool is_cuda) {
+std::string advice_for(const Fault& fault, const Kernel& kernel) {
+  const Sync& sync = kernel.syncs[fault.sync];
+  const bool is_cuda = kernel.language == Language::cuda;
+  const auto sets_up = [&](const Event& event) { return kernel.syncs[event.sync].kind == Sync::Kind::mbarrier_init; };
+  if (fault.race && (sets_up(fault.race->first) || sets_up(fault.race->second)))
+    return "put a barrier between mbarrier.init and the first use, and make it a cluster barrier if other blocks "
+           "arrive";
   if (fault.race && (fault.is_held_back || fault.kind == Fault::Kind::too_few))
     return "let no warp come to the barrier again before its last round is over: count every warp that uses it, or "
            "give each buffer a barrier of its own";
@@ -132,7 +138,7 @@ Finding describe_counterexample(const Subject& subject, const Kernel& kernel, co
   if (counterexample.is_downgraded)
     finding.details.emplace_back(
         "your program may never make this launch; to be sure, give a real one with --grid, --block and --arg");
-  finding.help = advice_for(fault, sync, words.is_cuda());
+  finding.help = advice_for(fault, kernel);
   finding.kernel->grid = counterexample.grid;
   finding.kernel->block = counterexample.block;
   finding.verdict = finding.severity == Severity::note ? Verdict::healthy : Verdict::hazard;

@@ -71,7 +71,7 @@ class PartyWording {
     const auto [first, second] = fault_.is_held_back ? std::pair(fault_.race->second, fault_.race->first)
                                                      : std::pair(fault_.race->first, fault_.race->second);
     return fmt::format(
-        "{} can get to {} before {} gets to {}, and then the barrier's rounds mix; the warps come to it in the order "
+        "{} can get to {} before {} gets to {}; the warps then come to the barrier in the order "
         "{}",
         name_warps({first.warp}), where(first), name_warps({second.warp}), where(second),
         fmt::join(fault_.order, ", "));

@@ -128,6 +128,7 @@ TEST(BarrierCheck, WhatIsNotModelledIsSkippedWithItsReason) {
   EXPECT_THAT(reason(ptx_kernel("call f;", ".extern .func f();")), HasSubstr("another module"));
   EXPECT_THAT(reason(ptx_kernel("call f;", ".func f() { bar.sync 0; call f; ret; }")), HasSubstr("recursive"));
   EXPECT_THAT(reason(ptx_kernel("call %rd1, (), any;", ".func f() { bar.sync 0; ret; }")), HasSubstr("pointer"));
+  EXPECT_THAT(reason(ptx_kernel("call %rd1, (), any;", ".extern .global .u64 table[];")), HasSubstr("pointer"));
 }
 
 TEST(BarrierCheck, MalformedPtxNamesTheLine) {

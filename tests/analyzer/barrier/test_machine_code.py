@@ -96,7 +96,9 @@ def test_results_are_kept_by_content_and_launch(cubin, tmp_path):
     (entry,) = tmp_path.glob("whyhang/barriers/*")
     entry.write_text(entry.read_text().replace("in sum_row", "from the cache"))
     renamed = shutil.copy(cubin, tmp_path / "renamed.cubin")
-    assert barriers(renamed, LAUNCH).root == first | {"summary": first["summary"].replace("in sum_row", "from the cache")}
+    assert barriers(renamed, LAUNCH).root == first | {
+        "summary": first["summary"].replace("in sum_row", "from the cache")
+    }
     assert barriers(renamed, f"{LAUNCH} --arg 2=256").report["findings"] == []
     entry.write_text("[[")
     assert barriers(renamed, LAUNCH).root == first

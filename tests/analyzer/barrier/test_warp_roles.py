@@ -20,6 +20,7 @@ FAULTS = {
     "short_last_copy": (False, "block", "warps 0-11 wait .* phase 5 gets 768 bytes fewer than it expects"),
     "tensor_not_copied": (False, "block", "warp 2 waits .* phase 4 gets 1024 bytes fewer than it expects"),
     "tells_wrong_block": (False, "block", "warps 0-11 of block 1 wait .* phase 0 has 0 of its 1 arrivals"),
+    "arrives_before_set_up": (True, "block", "of block 0 wait .* phase 0 has 0 of its 1 arrivals"),
     "multicast_to_one": (False, "block", "warps 0-11 of block 1 wait .* gets 512 bytes fewer"),
     "shared_stages": (False, "block", "of block 0 waits .* 1 of its 2 arrivals and lacks warp 1 of block 1"),
     "one_role_in_cluster": (False, "cluster", "warps 0-7 of blocks 0-1 wait .* lacks warps 8-11 of blocks 0-1"),

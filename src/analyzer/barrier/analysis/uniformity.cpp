@@ -107,8 +107,12 @@ class Narrowing {
     switch (sync.exchange) {
       case Exchange::read_lane:
         return std::min(of(instruction.inputs[kSyncValue]), std::max(members, of(instruction.inputs[kSyncLane])));
-      case Exchange::ballot:
       case Exchange::reduce:
+        // Whether any or all of some equal votes are true does not depend on who votes.
+        return sync.combine == Op::bit_or || sync.combine == Op::bit_and
+                   ? std::min(of(instruction.inputs[kSyncValue]), members)
+                   : members;
+      case Exchange::ballot:
       case Exchange::opaque: return members;
       default: return Scope::thread;
     }

@@ -138,6 +138,7 @@ Reg Builder::sync(Sync::Kind kind, PlaceId place, std::array<Reg, 4> inputs) {
   const Sync alone{.scope = spans_cluster ? Scope::cluster : Scope::block,
                    .name = spans_cluster           ? "cluster barrier"
                            : kind == set_registers ? "setmaxnreg"
+                           : kind == mbarrier_init ? "mbarrier.init"
                                                    : "mbarrier",
                    .aligned = false,
                    .waits = kind == cluster_wait || kind == mbarrier_test || kind == set_registers,

@@ -45,6 +45,8 @@ void PtxModule::read_statement(PtxLexer& lexer) {
   const std::string_view directive = lexer.take();
   if (directive == ".visible" || directive == ".extern" || directive == ".weak" || directive == ".common") {
     if (lexer.at_end()) lexer.take();
+    // A variable of another module may point to any function of that module.
+    device_functions_may_sync_ |= directive == ".extern" && (lexer.peek() == ".global" || lexer.peek() == ".const");
   } else if (directive == ".version" || directive == ".target" || directive == ".address_size") {
     do lexer.take();
     while (lexer.take_if(","));

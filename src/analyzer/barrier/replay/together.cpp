@@ -90,8 +90,9 @@ class Schedule {
       const auto stuck = std::ranges::find_if(blocks_, [](const BlockReplayer& block) {
         return !block.select(block.all(), Threads::State::waiting).empty();
       });
+      if (stuck != blocks_.end() && waits_->poll_again()) continue;
+      if (waits_->lacks_an_mbarrier()) return BlockReplay::End::given_up;
       if (stuck == blocks_.end()) return BlockReplay::End::finished;
-      if (waits_->poll_again()) continue;
       if (record_endless_wait(blocks_, *waits_) || !stuck->explain_standstill()) return BlockReplay::End::stuck;
     }
   }

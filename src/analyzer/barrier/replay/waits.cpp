@@ -91,7 +91,15 @@ bool Waits::poll_again() {
 
 bool Waits::initialise(BlockReplayer& block, std::uint32_t thread) {
   const std::uint32_t count = operand(block, thread, kSyncValue);
-  mbarriers_[key_of(block, operand(block, thread, kSyncAddress))] = {.count = count, .pending = count};
+  const Key key = key_of(block, operand(block, thread, kSyncAddress));
+  const Event event = order_.step(block.warp_of(thread), block.id_of(thread));
+  const auto early = used_too_early_.extract(key);
+  if (early) order_.expect_before(early.mapped(), event);
+  // Every use must come after this, as if it had ended the phases before the first.
+  const Generation set_up{.events = {event}};
+  mbarriers_[key] = {.count = count, .pending = count, .previous = set_up, .before_previous = set_up};
+  for (const Event& use : early ? early.mapped().events : std::vector<Event>()) mbarriers_[key].remember(use);
+  mbarriers_[key].remember(event);
   ++commons_.changes;
   block.threads().release(thread);
   return true;
@@ -119,11 +127,9 @@ bool Waits::arrive(BlockReplayer& block, std::uint32_t thread) {
 
 void Waits::arrive_at(const Key& key, BlockReplayer& block, std::uint32_t thread, const Event& event) {
   const auto found = mbarriers_.find(key);
-  if (found == mbarriers_.end()) {
-    give_up(event.sync, key.first == ~0U ? "it arrives at an mbarrier outside its cluster"
-                                         : "it arrives at an mbarrier that has not been set up");
-    return;
-  }
+  if (key.first == ~0U) give_up(event.sync, "it arrives at an mbarrier outside its cluster");
+  // Setting it up wipes the arrival out.
+  if (found == mbarriers_.end()) return used_too_early_[key].add(event);
   Mbarrier& mbarrier = found->second;
   const Sync::Kind kind = block.sync_of(thread).kind;
   const auto bytes = static_cast<std::int64_t>(operand(block, thread, kSyncBytes));
@@ -158,6 +164,12 @@ void Waits::end_phase(Key key) {
   }
 }
 
+bool Waits::lacks_an_mbarrier() {
+  if (used_too_early_.empty()) return false;
+  give_up(used_too_early_.begin()->second.events.front().sync, "it uses an mbarrier that the replay never saw set up");
+  return true;
+}
+
 bool Waits::end_a_copy() {
   if (copies_in_flight_.empty()) return false;
   end_phase(copies_in_flight_.front());
@@ -167,9 +179,8 @@ bool Waits::end_a_copy() {
 bool Waits::test(BlockReplayer& block, std::uint32_t thread) {
   const Key key = key_of(block, operand(block, thread, kSyncAddress));
   const auto found = mbarriers_.find(key);
-  if (found == mbarriers_.end())
-    return give_up(block.id_of(thread), "it waits at an mbarrier that has not been set up");
-  if (!found->second.is_over(operand(block, thread, kSyncValue))) {
+  if (found == mbarriers_.end()) used_too_early_[key].add(order_.step(block.warp_of(thread), block.id_of(thread)));
+  if (found == mbarriers_.end() || !found->second.is_over(operand(block, thread, kSyncValue))) {
     if (fail(block, thread)) return true;
     parked_[key].emplace_back(&block, thread);
     return false;
@@ -285,7 +296,8 @@ std::vector<std::uint32_t> Waits::describe_wait(const BlockReplayer& block, std:
   party.missing = mbarrier.pending;
   party.missing_bytes = mbarrier.has_copy_of_unknown_size ? 0 : mbarrier.pending_bytes;
   for (const Event& event : mbarrier.previous.events) {
-    if (std::ranges::count(mbarrier.current.events, event.warp, &Event::warp) == 0) party.awaited.push_back(event.warp);
+    if (mbarrier.phase > 0 && std::ranges::count(mbarrier.current.events, event.warp, &Event::warp) == 0)
+      party.awaited.push_back(event.warp);
   }
   std::ranges::sort(party.awaited);
   return mbarrier.history;

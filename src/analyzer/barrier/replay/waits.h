@@ -26,6 +26,9 @@ class Waits {
   bool end_a_copy();
   bool poll_again();
 
+  // Once nothing can move any more. If so, it gives up.
+  bool lacks_an_mbarrier();
+
   // Returns the latest warps to come to that barrier.
   std::vector<std::uint32_t> describe_wait(const BlockReplayer& block, std::uint32_t thread, Party& party) const;
 
@@ -75,6 +78,7 @@ class Waits {
   std::uint32_t cluster_size_;
   std::vector<Poller> pollers_;
   std::map<Key, Mbarrier> mbarriers_;
+  std::map<Key, Generation> used_too_early_;  // of the mbarriers that are not yet set up
   std::map<Key, std::vector<Waiter>> parked_;
   std::deque<Key> copies_in_flight_;  // the phases that lack nothing else, the oldest first
   std::vector<ClusterBarrier> cluster_barriers_;

@@ -143,7 +143,8 @@ class FunctionLifter {
   }
 
   bool is_in_loop_over_lanes() const {
-    for (std::size_t index = index_; index < listing_.instructions.size(); ++index) {
+    for (std::size_t index = index_; index < std::min(index_ + kFurthestBarrier, listing_.instructions.size());
+         ++index) {
       const SassInstruction& next = listing_.instructions[index];
       if (leaves_the_line(next.name)) return ends_loop_over_lanes(next, index) && next.target() <= offset();
     }
@@ -181,6 +182,8 @@ class FunctionLifter {
   }
 
   void lift_plain(const SassInstruction& instruction) {
+    if (instruction.name == "R2UR" && instruction.guard.slot < kFirstUniformPredicate && !is_in_loop_over_lanes())
+      return lift_broadcast(machine_, instruction, here());
     machine_.set_guard(instruction.guard);
     if (code().relocations.contains(offset()) && operation_of(instruction) == "MOV")
       return machine_.write(instruction.value(0), builder_.opaque({}));

@@ -92,6 +92,8 @@ struct SyncSite {
 
 bool is_sass_sync(const SassInstruction& instruction);
 void lift_sync(Machine& machine, const SassInstruction& instruction, const SyncSite& site);
+// R2UR under a guard that lanes may differ in: those that it leaves out see the new value too.
+void lift_broadcast(Machine& machine, const SassInstruction& instruction, PlaceId place);
 void lift_warp_barrier(Machine& machine, Reg mask, PlaceId place);
 
 // The name without the U of the instructions that work on uniform registers.

@@ -40,6 +40,15 @@ class SyncLifter {
     }
   }
 
+  void broadcast() {
+    const Reg takes_part = builder_.emit(Op::zero_extend, 1, machine_.predicate(in_.guard));
+    const Reg first = first_lane_of(among_converged("warp vote", Exchange::ballot, 1, takes_part));
+    const Reg any = among_converged("warp vote", Exchange::reduce, 1, takes_part, kUndefined, Op::bit_or);
+    const Reg value = among_converged("shuffle", Exchange::read_lane, 32, source(1), first);
+    machine_.write(in_.value(0), builder_.select(any, value, source(0)));
+    machine_.write(in_.predicate(0), number(0));
+  }
+
  private:
   using Kind = Sync::Kind;
 
@@ -215,6 +224,10 @@ bool is_sass_sync(const SassInstruction& instruction) {
 
 void lift_sync(Machine& machine, const SassInstruction& instruction, const SyncSite& site) {
   SyncLifter(machine, instruction, site).lift();
+}
+
+void lift_broadcast(Machine& machine, const SassInstruction& instruction, PlaceId place) {
+  SyncLifter(machine, instruction, {place}).broadcast();
 }
 
 void lift_warp_barrier(Machine& machine, Reg mask, PlaceId place) {

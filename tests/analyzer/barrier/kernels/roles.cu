@@ -166,6 +166,14 @@ PAIR(tells_wrong_block, __cluster_dims__(2)) {
   CLUSTER_SYNC();
 }
 
+// A barrier of the block does not keep another block from arriving before the mbarrier is set up.
+PAIR(arrives_before_set_up, __cluster_dims__(2)) {
+  const Pipeline line = set_up(1, 1);
+  if (!kFaulty) CLUSTER_SYNC();
+  if (threadIdx.x == 0 && blockIdx.x == 1) POST(in_block(line.full, 0));
+  if (blockIdx.x == 0) AWAIT(line.full, 0);  // waits in arrives_before_set_up
+}
+
 PAIR(multicast_to_one, __cluster_dims__(2)) {
   const Pipeline line = set_up(1, 1);
   if (threadIdx.x == 0) EXPECT(line.full, 512);
