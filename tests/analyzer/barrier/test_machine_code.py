@@ -90,6 +90,15 @@ def test_without_a_working_nvdisasm_the_note_says_how_to_get_one(cubin, tmp_path
     assert reason in finding["details"][0] and "whyhang[sass]" in finding["help"]
 
 
+@pytest.mark.long
+def test_an_mbarrier_before_hopper_needs_ptx(tmp_path):
+    (source := tmp_path / "old.cu").write_text(
+        '__global__ void k() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(0)); }'
+    )
+    finding = only_finding(barriers(nvcc(source, tmp_path / "old.cubin", "-cubin", "-arch=sm_80")))
+    assert finding["code"] == "kernel-not-analysed" and "before sm_90" in finding["details"][0]
+
+
 def test_results_are_kept_by_content_and_launch(cubin, tmp_path):
     first = barriers(shutil.copy(cubin, tmp_path / "first.cubin"), LAUNCH).root
     assert (first["witness"]["arrived"], first["locations"][0]["source"][:3]) == (44, "for")

@@ -17,6 +17,7 @@ FAULTS = {
     "skips_a_tile": (False, "block", "warp 1 waits .* phase 4 has 0 of its 32 arrivals and lacks warp 0"),
     "lapped": (True, "block", "warp 2 waits for ever at the mbarrier"),
     "speaks_for_others": (True, "block", "warps? [5-7].* for ever at the mbarrier"),
+    "a_copy_for_each_lane": (False, "block", "phase 0 gets 16 bytes fewer than it expects"),
     "short_last_copy": (False, "block", "warps 0-11 wait .* phase 5 gets 768 bytes fewer than it expects"),
     "tensor_not_copied": (False, "block", "warp 2 waits .* phase 4 gets 1024 bytes fewer than it expects"),
     "tells_wrong_block": (False, "block", "warps 0-11 of block 1 wait .* phase 0 has 0 of its 1 arrivals"),
@@ -44,7 +45,7 @@ def compiled(factory, form, architecture="90a"):
     ],
 )
 def test_each_fault_is_explained_and_its_fix_is_cleared(tmp_path_factory, form, architecture):
-    outcome = barriers(compiled(tmp_path_factory, form, architecture), LAUNCH)
+    outcome = barriers(compiled(tmp_path_factory, form, architecture), f"--each-kernel {LAUNCH}")
     findings = {finding["kernel"]: finding for finding in outcome.report["findings"]}
     expected = {name: fault for name, fault in FAULTS.items() if architecture == "90a" or name != "keeps_registers"}
     for name in ("multicast_to_one", "shared_stages") if architecture == "120a" else ():

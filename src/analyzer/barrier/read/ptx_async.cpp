@@ -35,8 +35,9 @@ void lower_mbarrier(Builder& builder, const PtxStatement& statement, PlaceId pla
 
 // The mbarrier is the last address among the operands, and the mask of a multicast comes after any offsets.
 void lower_reporting_copy(Builder& builder, const PtxStatement& statement, PlaceId place) {
-  std::size_t mbarrier = statement.operands.size();
-  while (mbarrier > 0 && !statement.operands[--mbarrier].is_address) {
+  std::size_t mbarrier = 0;
+  for (std::size_t index = 0; index < statement.operands.size(); ++index) {
+    if (statement.operands[index].is_address) mbarrier = index;
   }
   const std::size_t mask =
       mbarrier + (std::ranges::any_of(statement.modifiers,

@@ -177,8 +177,9 @@ void Threads::load(const Path& path, const Instruction& instruction, LaneValues&
     });
   }
   result.assumed = (result.assumed | address.assumed) & path.lanes;
-  kinds_loaded_[first_instruction_[path.block] + path.next_instruction - 1] |=
-      (result.assumed != 0 ? kLoadedGuess : 0) | (result.assumed != path.lanes ? kLoadedFact : 0);
+  std::uint8_t& kinds = kinds_loaded_[first_instruction_[path.block] + path.next_instruction - 1];
+  if (result.assumed != 0) kinds |= kLoadedGuess;
+  if (result.assumed != path.lanes) kinds |= kLoadedFact;
 }
 
 Value Threads::write_memory(std::uint32_t thread, const Instruction& instruction) {

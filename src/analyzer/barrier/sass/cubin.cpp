@@ -73,12 +73,17 @@ void read_attribute(Attribute attribute, std::string_view value, CubinCode& code
         for (index += 3; count > 0; --count) targets.push_back(word_at(value, index++));
       }
       break;
+    case Attribute::mbarrier_instr_offsets:  // an offset, two words of the address, and a kind that is zero for init
+      for (std::size_t index = 0; index + 3 < words; index += 4) {
+        if ((word_at(value, index + 3) & 0xffU) == 0) code.mbarrier_inits.push_back(word_at(value, index));
+      }
+      code.may_sync = code.has_mbarriers = true;
+      break;
     case Attribute::coop_group_instr_offsets:
       for (std::size_t index = 0; index < words; ++index) code.unaligned_syncs.push_back(word_at(value, index));
       [[fallthrough]];
     case Attribute::num_barriers:
     case Attribute::num_mbarriers:
-    case Attribute::mbarrier_instr_offsets:
     case Attribute::reg_reconfig: code.may_sync = true; break;
     default: break;
   }
@@ -114,7 +119,8 @@ Cubin::Cubin(std::string bytes) : bytes_(std::move(bytes)), elf_(bytes_) {
       code_[symbol.section].function_starts.push_back(symbol.offset);
   }
   for (auto& [section, code] : code_) {
-    for (auto* offsets : {&code.function_starts, &code.spills, &code.unaligned_syncs}) std::ranges::sort(*offsets);
+    for (auto* offsets : {&code.function_starts, &code.spills, &code.mbarrier_inits, &code.unaligned_syncs})
+      std::ranges::sort(*offsets);
   }
 }
 

@@ -27,10 +27,12 @@ struct CubinCode {
   std::string_view bytes;
   std::string_view constants;  // bank 2, which has the tables of its switches
   bool may_sync = false;
+  bool has_mbarriers = false;
 
   // By the offsets of instructions. The lists are sorted.
   std::vector<std::uint32_t> function_starts;
   std::vector<std::uint32_t> spills;
+  std::vector<std::uint32_t> mbarrier_inits;   // some of which are plain stores
   std::vector<std::uint32_t> unaligned_syncs;  // what is left of barrier.sync and of the warp operations with a mask
   std::map<std::uint32_t, std::vector<std::uint32_t>> branch_targets;
   std::map<std::uint64_t, const CubinSymbol*> relocations;

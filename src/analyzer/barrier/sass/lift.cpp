@@ -160,8 +160,9 @@ class FunctionLifter {
         ends_loop_over_lanes(instruction, index_))
       return true;
     const bool is_unaligned = std::ranges::binary_search(code().unaligned_syncs, offset());
-    if (!leaves_the_line(name) && name != "WARPSYNC" && !is_sass_sync(instruction) &&
-        !(name == "NOP" && is_unaligned)) {
+    const bool is_sync = name == "WARPSYNC" || is_sass_sync(instruction) || (name == "NOP" && is_unaligned) ||
+                         (name == "STS" && std::ranges::binary_search(code().mbarrier_inits, offset()));
+    if (!leaves_the_line(name) && !is_sync) {
       lift_plain(instruction);
       return true;
     }
@@ -206,8 +207,7 @@ class FunctionLifter {
     }
     if (name == "CALL") return lift_call(instruction);
     if (!leaves_the_line(name)) {
-      lift_sync(machine_, instruction,
-                {here(), is_unaligned, name.starts_with('U') && is_in_loop_over_lanes(), !gathered_.contains(index_)});
+      lift_sync(machine_, instruction, {here(), is_unaligned, is_in_loop_over_lanes(), !gathered_.contains(index_)});
       return true;
     }
     if (name == "BRA") {

@@ -18,6 +18,7 @@ namespace whyhang::barrier {
 namespace {
 
 constexpr std::uint32_t kOldestArchitecture = 80;
+constexpr std::uint32_t kHopperArchitecture = 90;
 constexpr std::uint32_t kNewestArchitecture = 121;
 constexpr std::size_t kMaxInstructionsInKernel = 500'000;
 
@@ -113,6 +114,9 @@ class MachineCode : public Program {
           fmt::format("there is no PTX, and machine code is read for sm_{} to sm_{}, not for sm_{}",
                       kOldestArchitecture, kNewestArchitecture, cubin_.architecture()));
     }
+    if (cubin_.architecture() < kHopperArchitecture && std::ranges::any_of(sections, &CubinCode::has_mbarriers))
+      return Unsupported::without_ptx(
+          "there is no PTX, and machine code before sm_90 works its mbarriers by plain loads and stores");
     std::size_t instructions = 0;
     for (const CubinCode* code : sections) instructions += code->bytes.size() / kInstructionBytes;
     if (instructions <= kMaxInstructionsInKernel) return std::nullopt;

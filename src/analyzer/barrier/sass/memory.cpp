@@ -128,8 +128,6 @@ class AccessLifter {
 
   // The predicate of a generic one says that it worked, and so does the result of `.CAST`.
   void atomic() {
-    if (in_.has("ARRIVE"))
-      throw Unsupported::without_ptx("machine code before sm_90 works its mbarriers by plain loads and stores");
     const std::size_t at = index_of_address();
     const unsigned width = std::clamp(bits(), 32U, 64U);
     const Op combine = combining_op();

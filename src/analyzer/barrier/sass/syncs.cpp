@@ -20,6 +20,7 @@ class SyncLifter {
     const std::string_view name = in_.name;
     if (name == "BAR") return block_barrier();
     if (name == "SYNCS") return mbarrier();
+    if (name == "STS") return set_up_mbarrier(0);
     if (name == "SHFL") return shuffle();
     if (name == "VOTE" || name == "VOTEU") return vote();
     if (name == "MATCH" || name == "REDUX" || name == "CREDUX") return match_or_reduce();
@@ -45,7 +46,7 @@ class SyncLifter {
     const Reg first = first_lane_of(among_converged("warp vote", Exchange::ballot, 1, takes_part));
     const Reg any = among_converged("warp vote", Exchange::reduce, 1, takes_part, kUndefined, Op::bit_or);
     const Reg value = among_converged("shuffle", Exchange::read_lane, 32, source(1), first);
-    machine_.write(in_.value(0), builder_.select(any, value, source(0)));
+    machine_.write(in_.value(0), builder_.select(takes_part, source(1), builder_.select(any, value, source(0))));
     machine_.write(in_.predicate(0), number(0));
   }
 
@@ -91,12 +92,18 @@ class SyncLifter {
     machine_.write_slot(kBarrierResult, builder_.sync(sync, 32, {vote, kUndefined, id, count}));
   }
 
+  // The operand after the address is its first state.
+  void set_up_mbarrier(std::size_t address) {
+    constexpr std::uint64_t kCountLimit = 1U << 20U;  // the state has the count as its distance from this
+    const Reg count =
+        emit(Op::subtract, number(kCountLimit), emit(Op::shift_right_unsigned, source(address + 1), number(1)));
+    alone(Kind::mbarrier_init, {emit(Op::bit_and, count, number(kCountLimit - 1)), kUndefined, mbarrier_at(address)});
+  }
+
   // In `.A1T0`, A is the arrivals and T the bytes to expect; R means the register, and X that its bytes have come.
   void mbarrier() {
-    constexpr std::uint64_t kCountLimit = 1U << 20U;  // the state has the count as its distance from this
     if (in_.has("EXCH")) {
-      const Reg count = emit(Op::subtract, number(kCountLimit), emit(Op::shift_right_unsigned, source(2), number(1)));
-      alone(Kind::mbarrier_init, {emit(Op::bit_and, count, number(kCountLimit - 1)), kUndefined, mbarrier_at(1)});
+      set_up_mbarrier(1);
     } else if (in_.has("PHASECHK")) {
       machine_.write(in_.predicate(0),
                      alone(Kind::mbarrier_test,
@@ -199,6 +206,7 @@ class SyncLifter {
   }
 
   void elect() {
+    if (site_.runs_for_each_lane) return machine_.write(in_.predicate(0), number(1));
     const Reg leader =
         first_lane_of(among_converged("warp vote", Exchange::ballot, 1, machine_.predicate(in_.predicate(1))));
     machine_.write(in_.value(0), leader);

@@ -143,6 +143,13 @@ PAIR(short_last_copy) {
   }
 }
 
+PAIR(a_copy_for_each_lane) {
+  const Pipeline line = set_up(1, 1);
+  if (threadIdx.x == 0) EXPECT(line.full, 16 * (1 + 2 + 3 + 4) + (kFaulty ? 16 : 0));
+  if (threadIdx.x < 4) ASM(COPY " [%0], [%1], %2, [%3];", "r"(line.tile + 64 * threadIdx.x), "l"(out), "r"(16 * threadIdx.x + 16), "r"(line.full));
+  AWAIT(line.full, 0);  // waits in a_copy_for_each_lane
+}
+
 // Two warps each bring a part, of a size that only the tensor map knows.
 PAIR(tensor_not_copied) {
   const Pipeline line = set_up(1, 32);
