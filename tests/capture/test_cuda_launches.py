@@ -138,10 +138,13 @@ def test_code_that_is_loaded_through_the_driver_is_checked(kind, loadings, launc
     assert_diverges(run(tmp_path / "held", launcher, "data", image, "100!", timeout=1), "hang", 100)
 
 
-def test_ptx_for_another_gpu_than_the_machine_codes_is_named_as_such(launcher, tmp_path):
+def test_machine_code_for_the_device_is_preferred_to_ptx_that_cannot_run_on_it(launcher, tmp_path):
     targets = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=compute_90"]
-    outcome = run(tmp_path, launcher, "data", nvcc(KERNELS, tmp_path / "image", "-x=cu", "-fatbin", *targets), "100")
-    assert "read from the PTX for compute_90" in outcome.text
+    image = nvcc(KERNELS, tmp_path / "image", "-x=cu", "-fatbin", *targets)
+    outcome = run(tmp_path, launcher, "data", image, "100")
+    assert_diverges(outcome, "hazard", 100)
+    assert "read from the PTX" not in outcome.text
+    assert "read from the PTX for compute_90" in execute(WHYHANG, "barriers", image).stdout
 
 
 def test_a_module_that_replaces_another_is_not_taken_for_it(launcher, tmp_path):
@@ -176,6 +179,9 @@ def test_traces_carry_the_code_and_say_so_when_it_is_lost(launcher, tmp_path):
 
     (code,) = folder.glob("code/*.fatbin")
     code.write_bytes(code.read_bytes()[:100])
+    assert_diverges(analyze(folder), "hazard", 100)  # from the machine code
+    for cubin in folder.glob("code/*.cubin"):
+        cubin.unlink()
     assert (analyze(folder).status, codes(analyze(folder))) == (3, ["kernel-not-analysed"])
     code.unlink()
     assert "keep the folder `code`" in analyze(folder).report["findings"][0]["help"]
