@@ -188,7 +188,8 @@ class ListedCubin : public barrier::Program {
 
 void machine_code(std::string_view input) {
   const std::vector<std::string_view> files = split(input, kNextFile, 2);
-  const barrier::Request one_launch{.launch = {{2, 1, 1}, {160, 1, 1}}, .search = false};
+  // With no grid, and as one of very many kernels, it gets the fewest steps.
+  const barrier::Request one_launch{.launch = {.block = {96, 1, 1}}, .search = false};
   try {
     barrier::Result result = barrier::KernelCheck(std::make_shared<ListedCubin>(files.front(), files.back()), 0, {"k"})
                                  .run(lot_of(input, 32) == 0 ? barrier::Request{} : one_launch, SIZE_MAX / 2);
