@@ -146,7 +146,9 @@ PAIR(short_last_copy) {
 PAIR(a_copy_for_each_lane) {
   const Pipeline line = set_up(1, 1);
   if (threadIdx.x == 0) EXPECT(line.full, 16 * (1 + 2 + 3 + 4) + (kFaulty ? 16 : 0));
-  if (threadIdx.x < 4) ASM(COPY " [%0], [%1], %2, [%3];", "r"(line.tile + 64 * threadIdx.x), "l"(out), "r"(16 * threadIdx.x + 16), "r"(line.full));
+  if (threadIdx.x < 4)
+    ASM(COPY " [%0], [%1], %2, [%3];", "r"(line.tile + 64 * threadIdx.x), "l"(out), "r"(16 * threadIdx.x + 16),
+        "r"(line.full));
   AWAIT(line.full, 0);  // waits in a_copy_for_each_lane
 }
 
@@ -159,7 +161,8 @@ PAIR(tensor_not_copied) {
       POST(line.empty);
     } else if (threadIdx.x % 32 == 0) {
       if (WARP == 0) EXPECT(line.full, 1024);
-      if (!kFaulty || i != 4) ASM(COPY_TENSOR " [%0], [%1, {%2}], [%3];", "r"(line.tile), "l"(out), "r"(i), "r"(line.full));
+      if (!kFaulty || i != 4)
+        ASM(COPY_TENSOR " [%0], [%1, {%2}], [%3];", "r"(line.tile), "l"(out), "r"(i), "r"(line.full));
       AWAIT(line.empty, i);
     }
   }
@@ -186,7 +189,8 @@ PAIR(multicast_to_one, __cluster_dims__(2)) {
   if (threadIdx.x == 0) EXPECT(line.full, 512);
   CLUSTER_SYNC();
   if (threadIdx.x == 0 && blockIdx.x == 0)
-    ASM(COPY ".multicast::cluster [%0], [%1], 512, [%2], %3;", "r"(line.tile), "l"(out), "r"(line.full), "h"((short)(kFaulty ? 1 : 3)));
+    ASM(COPY ".multicast::cluster [%0], [%1], 512, [%2], %3;", "r"(line.tile), "l"(out), "r"(line.full),
+        "h"((short)(kFaulty ? 1 : 3)));
   AWAIT(line.full, 0);  // waits in multicast_to_one
   CLUSTER_SYNC();
 }
@@ -195,7 +199,8 @@ PAIR(multicast_to_one, __cluster_dims__(2)) {
 PAIR(shared_stages, __cluster_dims__(2)) {
   __shared__ unsigned long long barriers[4];
   const unsigned full = __cvta_generic_to_shared(barriers), empty = full + 16;
-  if (threadIdx.x < 4) ASM("mbarrier.init.shared.b64 [%0], %1;", "r"(full + 8 * threadIdx.x), "r"(threadIdx.x < 2 ? 1 : 2));
+  if (threadIdx.x < 4)
+    ASM("mbarrier.init.shared.b64 [%0], %1;", "r"(full + 8 * threadIdx.x), "r"(threadIdx.x < 2 ? 1 : 2));
   const unsigned tile = set_up(1, 1).tile;
   CLUSTER_SYNC();
   for (int i = 0; i < n; ++i) {
@@ -203,7 +208,8 @@ PAIR(shared_stages, __cluster_dims__(2)) {
     if (threadIdx.x == 0) {
       AWAIT(empty + stage, i / 2 + 1);  // waits in shared_stages
       EXPECT(full + stage, 1024);
-      ASM(COPY_TENSOR ".multicast::cluster [%0], [%1, {%2}], [%3], %4;", "r"(tile), "l"(out), "r"(i), "r"(full + stage), "h"((short)3));
+      ASM(COPY_TENSOR ".multicast::cluster [%0], [%1, {%2}], [%3], %4;", "r"(tile), "l"(out), "r"(i),
+          "r"(full + stage), "h"((short)3));
     } else if (WARP == 1) {
       AWAIT(full + stage, i / 2);
       __syncwarp();

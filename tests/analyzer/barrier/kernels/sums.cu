@@ -43,6 +43,7 @@ SUM(wide_sums, c - d + a - (c + 8 * d) + (long long)a * b + c * d + __umul64hi(c
 SUM(shifts, (a >> (b & 31)) + ((unsigned)a >> 3) + (c << (b & 63)) + (c >> (b & 63)) + __funnelshift_l(a, b, b))
 SUM(logic, ((a & ~b) | (b ^ (int)c)) + (a | ~b) + (short)a + (signed char)b + __byte_perm(a, b, 0x5243))
 SUM(bits, __popc(a) + 3 * __clz(b) + 5 * __ffs(a) + __brev(b) + __popcll(c) + __clzll(d))
-SUM(comparisons, min(a, b) + max((unsigned)a, (unsigned)b) + min(c, d) + abs(a) + (c < d) + 2 * (c == d) + max(a + b, 9))
+SUM(comparisons,
+    min(a, b) + max((unsigned)a, (unsigned)b) + min(c, d) + abs(a) + (c < d) + 2 * (c == d) + max(a + b, 9))
 SUM(reals, (int)(x * b) + (int)ceilf(x) + (long long)((double)x * 3.5) + (x < a) + (int)fminf(x, b))
 SUM(calls, through_the_stack(a, b) + through_a_switch(a, b))
