@@ -47,7 +47,7 @@ class Module {
   static Module from_file(const std::filesystem::path& path, CodeChoice choice = {});
   static Module from_bytes(std::string bytes, const std::string& name, CodeChoice choice = {});
   // Takes files, and folders such as a compiler's cache, of which it reads the files that hold device code.
-  // check_all() then keeps its results for machine code in the user's cache.
+  // check_all() then keeps its results for machine code and fat binaries in the user's cache.
   static Module from_paths(const std::vector<std::filesystem::path>& paths, CodeChoice choice = {});
 
   // These throw InputError if the code is malformed.

@@ -255,7 +255,8 @@ class Scan {
 
   void recall_or_announce(Part& part) {
     const Image& image = contents_.images[part.image];
-    if (image.kind != Image::Kind::cubin) return;
+    const bool is_ptx_of_library = image.kind == Image::Kind::ptx && image.architecture != 0;
+    if (image.kind != Image::Kind::cubin && !is_ptx_of_library) return;
     std::vector<std::size_t> entries(part.kernels.size());
     std::ranges::transform(part.kernels, entries.begin(),
                            [](const ListedKernel* kernel) { return kernel->address.entry; });
@@ -265,6 +266,10 @@ class Scan {
         saved.size() == entries.size()) {
       part.results = std::move(saved);
       for (const Result& result : part.results) count(result);
+      return;
+    }
+    if (is_ptx_of_library) {
+      if (contents_.keeps_results) part.key = key;
       return;
     }
     const auto program = contents_.open(part.image);

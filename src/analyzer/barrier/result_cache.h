@@ -1,4 +1,4 @@
-// Keeps the results for a cubin on disk, by all that they depend on. Any failure of the cache just means a miss.
+// Keeps the results for an image on disk, by all that they depend on. Any failure of the cache just means a miss.
 #pragma once
 
 #include "analyzer/barrier/check.h"
