@@ -12,6 +12,7 @@
 
 #include <algorithm>
 
+#include "analyzer/barrier/analysis/definitions.h"
 #include "analyzer/barrier/ir/arithmetic.h"
 
 namespace whyhang::barrier {
@@ -24,6 +25,7 @@ Scope scope_of_special(Special special) {
     case Special::unknown_of_thread: return Scope::thread;
     case Special::warp_id: return Scope::warp;
     case Special::block_id:
+    case Special::rank_in_cluster:
     case Special::unknown_of_block: return Scope::block;
     default: return Scope::grid;
   }
@@ -35,6 +37,40 @@ bool may_be_partial(const Kernel& kernel, const Instruction& instruction) {
   const Reg mask = instruction.inputs[kSyncMaskOrId];
   if (mask == kUndefined) return false;
   return !kernel.registers[mask].is_constant || low_bits(~kernel.registers[mask].value, kWarpSize) != 0;
+}
+
+bool may_be_missed(const Kernel& kernel, const Uniformity& uniformity, const Instruction& instruction, BlockId block) {
+  const Sync& sync = kernel.syncs[instruction.detail];
+  const Scope together =
+      std::max(uniformity.of_block[block], uniformity.of_register[instruction.inputs[kSyncMaskOrId]]);
+  switch (sync.kind) {
+    case Sync::Kind::barrier: return together > sync.scope || may_be_partial(kernel, instruction);
+    case Sync::Kind::cluster_arrive:
+    case Sync::Kind::cluster_wait: return together > sync.scope;
+    case Sync::Kind::converged:
+    case Sync::Kind::warpgroup: return false;
+    default: return sync.waits;
+  }
+}
+
+bool comes_from_test(const Kernel& kernel, const std::vector<Definition>& definitions, Reg reg, int depth) {
+  const auto& [block, instruction, phi] = definitions[reg];
+  const auto is_test = [&](Reg input) { return depth > 0 && comes_from_test(kernel, definitions, input, depth - 1); };
+  if (instruction == nullptr)
+    return phi != nullptr && phi->inputs.size() <= 4 && std::ranges::any_of(phi->inputs, is_test);
+  if (instruction->op == Op::sync) return kernel.syncs[instruction->detail].kind == Sync::Kind::mbarrier_test;
+  return is_computable(instruction->op) && std::ranges::any_of(instruction->inputs, is_test);
+}
+
+// A wait for an mbarrier is often one test, and then a loop of others that a replay needs only if that one fails.
+bool is_retry(const Kernel& kernel, const Control& control, const std::vector<Definition>& definitions,
+              const Candidate& candidate) {
+  constexpr int kLongestDetour = 5;
+  return kernel.syncs[candidate.sync].kind == Sync::Kind::mbarrier_test &&
+         std::ranges::any_of(control.deciders[candidate.block], [&](BlockId decider) {
+           return decider < candidate.block &&
+                  comes_from_test(kernel, definitions, kernel.blocks[decider].condition, kLongestDetour);
+         });
 }
 
 class Narrowing {
@@ -66,13 +102,17 @@ class Narrowing {
 
   Scope of_exchange(const Instruction& instruction) const {
     const Sync& sync = kernel_.syncs[instruction.detail];
-    if (may_be_partial(kernel_, instruction)) return Scope::thread;
+    if (sync.is_per_thread() || may_be_partial(kernel_, instruction)) return Scope::thread;
     const Scope members = std::max(sync.scope, Scope::block);
     switch (sync.exchange) {
       case Exchange::read_lane:
         return std::min(of(instruction.inputs[kSyncValue]), std::max(members, of(instruction.inputs[kSyncLane])));
-      case Exchange::ballot:
       case Exchange::reduce:
+        // Whether any or all of some equal votes are true does not depend on who votes.
+        return sync.combine == Op::bit_or || sync.combine == Op::bit_and
+                   ? std::min(of(instruction.inputs[kSyncValue]), members)
+                   : members;
+      case Exchange::ballot:
       case Exchange::opaque: return members;
       default: return Scope::thread;
     }
@@ -128,20 +168,16 @@ Uniformity::Uniformity(const Kernel& kernel, const Control& control, const Alias
   }
 }
 
-std::vector<Candidate> find_candidates(const Kernel& kernel, const Uniformity& uniformity) {
+std::vector<Candidate> find_candidates(const Kernel& kernel, const Control& control, const Uniformity& uniformity) {
   std::vector<Candidate> candidates;
   for (BlockId id = 0; id < kernel.blocks.size(); ++id) {
     for (const Instruction& instruction : kernel.blocks[id].code) {
       if (instruction.op != Op::sync) continue;
-      const Sync& sync = kernel.syncs[instruction.detail];
-      const Scope together =
-          std::max(uniformity.of_block[id], uniformity.of_register[instruction.inputs[kSyncMaskOrId]]);
-      if (sync.spans_cluster && together != Scope::grid) {
-        throw Unsupported("not every block need reach its cluster barrier, and clusters are not modelled");
-      }
-      if (together > sync.scope || may_be_partial(kernel, instruction)) candidates.push_back({instruction.detail, id});
+      if (may_be_missed(kernel, uniformity, instruction, id)) candidates.push_back({instruction.detail, id});
     }
   }
+  const std::vector<Definition> definitions = candidates.empty() ? std::vector<Definition>() : find_definitions(kernel);
+  for (Candidate& candidate : candidates) candidate.is_retry = is_retry(kernel, control, definitions, candidate);
   return candidates;
 }
 

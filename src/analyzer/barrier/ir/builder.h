@@ -37,11 +37,23 @@ class Builder {
   Reg equal(unsigned width, Reg a, Reg b) { return emit_with(Op::compare_unsigned, width, kEqual, a, b); }
   Reg offset(Reg address, std::uint64_t bytes);
   Reg special(Special which, unsigned axis = 0);
+  // The lanes below, at or above a thread's own: any of kLess, kEqual and kGreater.
+  Reg lane_mask(std::uint32_t relations);
   Reg opaque(std::span<const Reg> inputs);
-  Reg load(Reg address, unsigned width, bool is_real, Space space = Space::any);
+  // `flags` are kRealLoad and kVolatileLoad.
+  Reg load(Reg address, unsigned width, std::uint32_t flags, Space space = Space::any);
   void store(Reg address, Reg value, unsigned width, Space space = Space::any);
   Reg atomic(Op combine, unsigned width, Reg address, Reg value, Reg expected, Space space = Space::any);
   Reg sync(const Sync& sync, unsigned width, std::array<Reg, 4> inputs);
+  // One of those at which each thread acts alone.
+  Reg sync(Sync::Kind kind, PlaceId place, std::array<Reg, 4> inputs = {});
+  void wait_for_warpgroup(PlaceId place);
+  // A cluster may ask to take over the work of one that has not begun. In a replay it is always told that there is
+  // none.
+  void find_no_more_work(Reg answer, Reg mbarrier, bool tells_whole_cluster, PlaceId place);
+  // A copy for pairs of blocks reports to that block of each pair which is as odd or even as its mbarrier's.
+  Reg one_of_each_pair(Reg ranks, Reg mbarrier);
+  Reg blocks_in_cluster();
 
   BlockId new_block();
   BlockId block_of(Label& label) { return label.block != 0 ? label.block : label.block = new_block(); }
