@@ -2,7 +2,7 @@
 //
 //   m communicator   n new communicator   q request, or N of them   x status, or one for each   f flag
 //   c, t count and type; C, T those of a receive or of the root     o operation   r root
-//   d, g destination and tag   s, G source and tag   i index, or k of them
+//   d, g destination and tag   s, G source and tag   i index, or k of them   e error code
 #pragma once
 
 // clang-format off
@@ -67,7 +67,7 @@
   HANDLED(free_communicator, "Comm_free",         "n") \
   HANDLED(free_communicator, "Comm_disconnect",   "n") \
   HANDLED(finalize,          "Finalize",          "") \
-  HANDLED(abort_job,         "Abort",             "") \
+  HANDLED(abort_job,         "Abort",             ".e") \
   HANDLED(peek,              "Iprobe",            "...f") \
   HANDLED(peek,              "Request_get_status", ".f") \
   HANDLED(try_to_take,       "Improbe",           "..mf.x") \

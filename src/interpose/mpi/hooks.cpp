@@ -69,7 +69,7 @@ void peek(trace::Writer& writer, RedirectedCall& call) {
 // The launcher then kills every rank alike. Without a site, mpi4py is exiting after an exception that is known already.
 void abort_job(trace::Writer& writer, RedirectedCall& call) {
   const trace::Ref site = find_caller_at(writer, call.return_address).python.site;
-  if (site == 0) return;
+  if (site == 0 || call.get<int>('e') == kSuccess) return;
   const std::uint64_t order = trace::load(writer.header().records_begun);
   make_room(writer);
   writer.add(trace::ExceptionEntry{.first_order = order,

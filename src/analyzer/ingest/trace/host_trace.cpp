@@ -84,6 +84,8 @@ void read_host_state(TraceRefs& refs, Process& process) {
     process.exceptions.push_back({refs.text(entry.type), refs.site(entry.site), entry.first_order, entry.latest_order,
                                   entry.raises, entry.uncaught != 0, cause_of(entry, trace),
                                   trace::device_error_numbered(entry.device_error)});
+    // MPICH exits with status 0 if the launcher is slow to kill it.
+    if (process.exceptions.back().type == "MPI_Abort" && process.ended_well()) process.life = Life::dead;
   }
   read_sampled_lines(refs, process);
   for (const auto& [ref, first] : trace.all<trace::SignalEntry>()) {
