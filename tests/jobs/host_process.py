@@ -58,6 +58,6 @@ def compiles():
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 globals()[sys.argv[1]]()
-# A worker of Gloo takes the GIL to free the last call of a backward, and aborts if Python is already finalizing.
+# Gloo's workers may still hold the last call, and a C++ thread that takes the GIL while Python finalizes can abort.
 time.sleep(0.2)
 print("done")
