@@ -34,6 +34,7 @@ GROUPS = {
         "libxml2-16 ==2.15.4",
         "libzlib ==1.3.2",
         "lz4-c ==1.10.0",
+        "mimalloc ==3.4.1",
         "nlohmann_json ==3.12.0",
         "openssl ==3.6.5",
         "pugixml ==1.15",

@@ -14,7 +14,7 @@ MAX_FILES_IN_A_FOLDER = 30
 
 # A folder may use those of earlier rows under the same top folder, and the top folders beside its rows.
 LAYERS = {
-    "trace": ([], [[""]]),
+    "trace": ([], [[""], ["snapshots"]]),
     "inspect": (["trace"], [[""]]),
     "interpose": (
         ["trace", "inspect"],
@@ -42,7 +42,7 @@ LAYERS = {
     "attach": (["trace", "inspect", "analyzer"], [["os"], ["python"], ["torch"], ["look"], ["to_trace"], [""]]),
     "report": (["trace", "analyzer"], [[""], ["html"]]),
     "monitor": (["trace", "analyzer", "report"], [["launch"], [""]]),
-    "cli": (["trace", "analyzer", "attach", "report", "monitor"], [["selftest"], [""]]),
+    "cli": (["trace", "analyzer", "attach", "report", "monitor"], [["allocator", "selftest"], [""]]),
 }
 
 

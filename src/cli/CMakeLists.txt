@@ -5,6 +5,12 @@ embed_text(${CMAKE_CURRENT_BINARY_DIR}/selftest_job_files.h VARIABLE kSelftestJo
 file(GLOB sources CONFIGURE_DEPENDS *.cpp selftest/*.cpp)
 add_executable(whyhang ${sources})
 target_include_directories(whyhang PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(whyhang PRIVATE whyhang_attach whyhang_monitor CLI11::CLI11 nvidia_headers ${CMAKE_DL_LIBS})
+target_link_libraries(whyhang PRIVATE whyhang_attach whyhang_monitor whyhang_trace_writer CLI11::CLI11 nvidia_headers ${CMAKE_DL_LIBS})
+# The analysis of a wide job takes half as long with it. A sanitizer has an allocator of its own.
+if(NOT WHYHANG_SANITIZE)
+  add_library(whyhang_allocator OBJECT allocator/new_and_delete.cpp)
+  target_link_libraries(whyhang_allocator PUBLIC mimalloc)
+  target_link_libraries(whyhang PRIVATE whyhang_allocator)
+endif()
 set_target_properties(whyhang PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 compile_by_folder(whyhang)

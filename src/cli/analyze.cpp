@@ -25,13 +25,20 @@ int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOp
   choose_jobs(evidence);
   const Seconds timeout = std::min(job.timeout.value_or(kRunTimeout), evidence.longest_timeout);
   const RuleLog to_stderr = [](const std::string& line) { std::cerr << line + "\n"; };
-  Report report{diagnose(evidence.jobs, timeout, job.allowances, options.verbose ? to_stderr : nullptr), options.paths};
+  const auto judge = [&] {
+    return diagnose(evidence.jobs, timeout, job.allowances, options.verbose ? to_stderr : nullptr);
+  };
+  Report report{judge(), options.paths};
+  if (read_histories_behind(report.diagnosis.findings, evidence)) report.diagnosis = judge();
   std::vector<std::string>& remarks = report.diagnosis.remarks;
   remarks.insert(remarks.end(), evidence.remarks.begin(), evidence.remarks.end());
   report.kind_of_sources = evidence.kind;
   report.skipped = evidence.skipped;
   if (options.buckets) report.buckets = list_buckets(evidence.jobs);
-  return ReportSink(report_options).deliver(std::move(report), evidence.jobs);
+  const int exit_code = ReportSink(report_options).deliver(std::move(report), evidence.jobs);
+  // Freeing a wide job piece by piece takes a tenth of the whole time, and the process is about to end.
+  [[maybe_unused]] static const auto* const volatile left_to_the_exit = new std::vector(std::move(evidence.jobs));
+  return exit_code;
 }
 
 }  // namespace whyhang::cli

@@ -23,7 +23,8 @@ class Check {
   Check(const JobOptions& options, const ReportOptions& report_options)
       : options_(options),
         sink_(report_options),
-        job_(options, kCheckTimeout, {.stdout_to_stderr = sink_.needs_stdout_alone(), .ends_with_us = true}) {}
+        job_(options, kCheckTimeout, {.stdout_to_stderr = sink_.needs_stdout_alone(), .ends_with_us = true},
+             HistoryRequests::When::always) {}
 
   // The verdict is taken before the kill, since the kill is no part of the job's story.
   int judge() {

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "analyzer/ingest/trace/process_trace.h"
+#include "analyzer/ingest/trace/trace_location.h"
 #include "cli/options.h"
 #include "cli/selftest/checks.h"
 #include "doctor_probe_source.h"
@@ -24,7 +25,7 @@
 #include "trace/ddp_entries.h"
 #include "trace/device_entries.h"
 #include "trace/entries.h"
-#include "trace/reader.h"
+#include "trace/snapshots/round.h"
 
 namespace whyhang::cli {
 namespace {
@@ -112,11 +113,11 @@ std::optional<trace::Trace> read_trace(const fs::path& folder) {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (entry.path().extension() != trace::kExtension) continue;
-    // A probe that was killed leaves its live file, which is newer than the snapshot.
-    const fs::path live = trace::live_file_behind(entry.path(), trace::read_header(entry.path()));
-    const bool has_live_file = fs::exists(live, error);
-    trace::Trace trace(has_live_file ? live : entry.path());
-    if (has_live_file) fs::remove(live, error);
+    const TraceLocation location = list_traces_in(entry.path()).at(0);
+    trace::Trace trace = location.read();
+    // A probe that was killed leaves its live file.
+    if (location.host() != nullptr)
+      trace::save_ended_traces(location.live_file().parent_path().c_str(), folder.native());
     return trace;
   }
   return std::nullopt;
@@ -185,8 +186,9 @@ Result judge_storage(const Examination& seen, const fs::path& directory) {
   }
   const trace::Header& header = seen.trace->header();
   const fs::path live(trace::text_of(header.live_path));
-  return {kWorks, fmt::format("{}, {:.1f} MB a rank{}", folder, static_cast<double>(header.file_bytes()) / 1e6,
-                              live.empty() ? "" : ", as snapshots of a file in " + live.parent_path().string())};
+  return {kWorks,
+          fmt::format("{}, {:.1f} MB a rank{}", folder, static_cast<double>(header.file_bytes()) / 1e6,
+                      live.empty() ? "" : ", as snapshots of a file in " + live.parent_path().parent_path().string())};
 }
 
 Result judge_pytorch(const Examination& seen) {
@@ -254,7 +256,7 @@ Result judge_feature(const Examination& seen, std::string_view name, std::string
   if (!seen.trace) return result;
   const auto features = latest_features(*seen.trace);
   if (!features.contains(name)) return result;
-  const trace::FeatureEntry& latest = features.at(name);
+  const trace::FeatureEntry& latest = value_at(features, name);
   std::string state(seen.trace->text(latest.state));
   if (latest.works != 0) return {kWorks, std::move(state)};
   return {kLimited, std::move(state), std::move(unseen), std::move(help)};

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "analyzer/ingest/trace/trace_location.h"
 #include "cli/options.h"
 #include "cli/trace_fields.h"
-#include "trace/reader.h"
 
 namespace whyhang::cli {
 namespace {
@@ -147,22 +147,25 @@ std::string as_text(const Node& node) {
   return text;
 }
 
+void print(const Node& whole, bool wants_json) {
+  if (wants_json) {
+    std::cout << as_json(whole) << '\n';
+    return;
+  }
+  std::cout << "header " << as_text(whole["header"]) << '\n';
+  for (const auto& [kind, entries] : whole["tables"].items()) {
+    for (const Node& entry : entries) std::cout << kind << ' ' << as_text(entry) << '\n';
+  }
+  for (const Node& record : whole["records"]) std::cout << "record " << as_text(record) << '\n';
+  if (whole["torn_records"] != 0) std::cout << "torn_records " << whole["torn_records"] << '\n';
+}
+
 }  // namespace
 
 int dump(const std::filesystem::path& path, bool wants_json) {
   if (std::filesystem::is_directory(path))
     throw UsageError(fmt::format("{} is a folder; name one of the *{} files in it", path.string(), trace::kExtension));
-  const Node whole = Describer(trace::Trace(path)).whole();
-  if (wants_json) {
-    std::cout << as_json(whole) << '\n';
-  } else {
-    std::cout << "header " << as_text(whole["header"]) << '\n';
-    for (const auto& [kind, entries] : whole["tables"].items()) {
-      for (const Node& entry : entries) std::cout << kind << ' ' << as_text(entry) << '\n';
-    }
-    for (const Node& record : whole["records"]) std::cout << "record " << as_text(record) << '\n';
-    if (whole["torn_records"] != 0) std::cout << "torn_records " << whole["torn_records"] << '\n';
-  }
+  for (const TraceLocation& location : list_traces_in(path)) print(Describer(location.read()).whole(), wants_json);
   if (!std::cout.flush()) throw UsageError("cannot write to standard output; check the disk or the pipe");
   return kNothingFound;
 }

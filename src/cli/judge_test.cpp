@@ -53,6 +53,17 @@ void end_jobs(const JobMonitor& monitor) {
   kill_with_descendants(tops);
 }
 
+// A host file may also have workers that a fixture keeps.
+bool has_only_last_snapshots(const fs::path& host_file) {
+  try {
+    return std::ranges::all_of(list_traces_in(host_file), [](const TraceLocation& location) {
+      return location.host() != nullptr && location.host()->condition(location.slot()).is_final;
+    });
+  } catch (const trace::ReadError&) {
+    return false;
+  }
+}
+
 void move_ended_traces(const TestOptions& test) {
   for (const JobFiles& paths :
        find_trace_files({&test.live_folder, 1}, std::string(trace::kInvocationSetting.read())).jobs) {
@@ -61,7 +72,10 @@ void move_ended_traces(const TestOptions& test) {
     if (job.has_live_process()) continue;
     rescue_live_traces(job, paths);
     std::error_code error;
-    for (const fs::path& path : paths) fs::rename(path, test.own_folder / path.filename(), error);
+    for (const TraceLocation& location : paths) {
+      if (location.host() == nullptr || has_only_last_snapshots(location.file()))
+        fs::rename(location.file(), test.own_folder / location.file().filename(), error);
+    }
   }
 }
 
@@ -69,8 +83,8 @@ void move_ended_traces(const TestOptions& test) {
 
 int judge_test(const TestOptions& test, const JobOptions& job) {
   constexpr std::chrono::milliseconds kShortestPause{200};
-  JobMonitor monitor(
-      {[&] { return find_active_jobs(test); }, job.timeout.value_or(kCheckTimeout), job.allowances, true});
+  JobMonitor monitor({[&](const TraceFiles&) { return find_active_jobs(test); }, job.timeout.value_or(kCheckTimeout),
+                      job.allowances, true});
   const auto tell = [&](const Diagnosis& diagnosis) {
     if (has_alarm(diagnosis)) std::cout << render_text({diagnosis, {test.own_folder}}) << std::flush;
   };

@@ -11,6 +11,7 @@
 #include <sstream>
 #include <thread>
 
+#include "analyzer/ingest/io/cursor.h"
 #include "cli/options.h"
 #include "monitor/job_monitor.h"
 #include "monitor/live_traces.h"
@@ -29,19 +30,6 @@ namespace fs = std::filesystem;
 constexpr unsigned kLongestLookSeconds = 120;
 constexpr std::chrono::milliseconds kTimeBetweenLooks{300};
 constexpr int kCalmLooksBeforeLeaving = 20;
-
-// The newest of this machine's processes with that id.
-std::optional<fs::path> find_trace_of(const fs::path& directory, const std::string& pid) {
-  std::string host = own_host();
-  std::ranges::replace(host, '/', '_');
-  std::optional<fs::path> found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
-    const fs::path& path = entry.path();
-    if (path.extension() == trace::kExtension && path.filename().string().starts_with(fmt::format("{}-{}-", host, pid)))
-      found = std::max(found.value_or(path), path);
-  }
-  return found;
-}
 
 // Released when this process ends. A file system without locks only costs some needless reading.
 bool become_the_watcher(const fs::path& lock_path, bool must_look) {
@@ -78,14 +66,20 @@ bool has_lasting_wait(const Process& process) {
           std::ranges::any_of(process.members, [](const Member& member) { return member.head.lasting; }));
 }
 
-void report_on_job_of(const fs::path& own_trace, const fs::path& directory) {
-  const JobFiles first_files = find_job_of(own_trace);
+void report_on_job_of(std::uint32_t pid, const fs::path& directory) {
+  const TraceFiles first = find_job_of(directory, own_host(), pid);
+  if (first.jobs.empty()) return;
   // Claims are filed under one trace, which must be the same for as long as the job runs.
-  if (first_files.empty()) return;
-  JobMonitor monitor({[&] { return TraceFiles{.jobs = {find_job_of(own_trace)}, .lowest_rank = first_files.front()}; },
-                      readable_timeout(), readable_allowances()});
+  const auto find_traces = [&](const TraceFiles& earlier) {
+    TraceFiles files = find_job_of(directory, own_host(), pid, earlier);
+    files.jobs.resize(1);
+    files.lowest_rank = first.lowest_rank;
+    return files;
+  };
+  JobMonitor monitor({find_traces, readable_timeout(), readable_allowances()});
   VerdictPrinter printer(directory);
-  for (int calm_looks = 0; calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first_files.front(), kFinalReport);) {
+  for (int calm_looks = 0;
+       calm_looks < kCalmLooksBeforeLeaving && !is_claimed(first.lowest_rank.name(), kFinalReport);) {
     const Diagnosis diagnosis = monitor.look();
     if (diagnosis.verdict == Verdict::healthy) printer.tell_all_clear();
     if (!diagnosis.running) {
@@ -118,7 +112,7 @@ int verdict(const fs::path& directory, const std::string& pid, const std::string
   if (!become_the_watcher(lock, has_ended)) return kNothingFound;
   int status = kNothingFound;
   try {
-    if (const auto trace = find_trace_of(directory, pid)) report_on_job_of(*trace, directory);
+    report_on_job_of(parse_number<std::uint32_t>(pid).value_or(0), directory);
   } catch (const std::runtime_error&) {
     status = kBadInput;  // the folder may be gone by now, and the job's stderr is no place to say so
   }

@@ -36,8 +36,8 @@ struct Look {
 };
 
 // A job that starts later takes the place of the one that is shown.
-TraceFiles find_newest_job(const std::filesystem::path& directory) {
-  TraceFiles files = find_trace_files({&directory, 1}, "");
+TraceFiles find_newest_job(const std::filesystem::path& directory, const TraceFiles& earlier) {
+  TraceFiles files = find_trace_files({&directory, 1}, "", earlier);
   if (!files.jobs.empty()) files.jobs.erase(files.jobs.begin(), files.jobs.end() - 1);
   return files;
 }
@@ -110,10 +110,12 @@ int watch(const JobOptions& options, bool once) {
     throw UsageError(options.directory.string() +
                      " is no folder; give the one that the job records into, its WHYHANG_DIR or -o");
   }
-  JobMonitor monitor({.find_traces = [&] { return find_newest_job(options.directory); },
-                      .timeout = options.timeout.value_or(kRunTimeout),
-                      .allowances = options.allowances,
-                      .only_reads = true});
+  JobMonitor monitor(
+      {.find_traces = [&](const TraceFiles& earlier) { return find_newest_job(options.directory, earlier); },
+       .timeout = options.timeout.value_or(kRunTimeout),
+       .allowances = options.allowances,
+       .only_reads = true,
+       .asks = HistoryRequests::When::always});
   std::string shown_gist;
   std::ptrdiff_t shown_lines = 0;
   // It takes two reads to tell who is alive.

@@ -29,7 +29,7 @@ void FindingHook::run_for(const Diagnosis& diagnosis, const JobMonitor& monitor)
         fmt::format("{} {} {}", finding.job, name_of(finding.code), ranges_of(finding.culprit_ranks));
     const bool is_stall = finding.basis == Basis::stall;
     if (reported_stalls_.contains(key) || !(is_stall ? reported_stalls_ : reported_).insert(key).second) continue;
-    const std::filesystem::path& trace = monitor.files_of(*job).front();
+    const std::filesystem::path trace = monitor.files_of(*job).front().name();
     trace::Hash claim = trace::Hash().add(key);
     if (is_stall) claim.add(static_cast<std::uint64_t>(finding.time.value_or(0)));
     jobs_with_errors_.insert(finding.job);
@@ -54,14 +54,14 @@ void FindingHook::catch_up(const JobMonitor& monitor, const Diagnosis* last) {
   for (const auto& [job, past] : monitor.past_jobs()) report_job(job, past.first_trace, past.findings);
   if (last == nullptr) return;
   for (const Job& job : monitor.jobs())
-    report_job(job.started_unix_time_ns, monitor.files_of(job).front(), last->findings);
+    report_job(job.started_unix_time_ns, monitor.files_of(job).front().name(), last->findings);
 }
 
 void FindingHook::note_all_clear(const JobMonitor& monitor) {
   if (std::exchange(reported_stalls_, {}).empty()) return;
   for (const Job& job : monitor.jobs()) {
     if (jobs_with_errors_.erase(job.started_unix_time_ns) != 0)
-      withdraw_claim(monitor.files_of(job).front(), kHookHasRun);
+      withdraw_claim(monitor.files_of(job).front().name(), kHookHasRun);
   }
 }
 

@@ -36,11 +36,21 @@ std::string gist_of(const Finding& finding) {
 }
 
 Diagnosis JobMonitor::look(Jobs which) {
+  Diagnosis diagnosis = look_once(which);
+  const auto lacks_histories = [&](const Job& job) {
+    return watcher_.want_histories_behind(diagnosis.findings, {&job, 1}, {&files_of(job), 1});
+  };
+  if (std::ranges::count_if(jobs_, lacks_histories) != 0) diagnosis = look_once(which);
+  if (!jobs_.empty()) requests_.update(jobs_.back(), files_of(jobs_.back()));
+  return diagnosis;
+}
+
+Diagnosis JobMonitor::look_once(Jobs which) {
   constexpr int kRestPerReadingTime = 10;
   const auto started = Clock::now();
   jobs_.clear();
   files_of_jobs_.clear();
-  files_ = options_.find_traces();
+  files_ = options_.find_traces(files_);
   const std::vector<LoggedRun> kernel_logs = read_kernel_logs(files_);
   for (const JobFiles& files : files_.jobs) {
     DamagedFiles damaged;  // a rank may be creating its file just now
@@ -73,7 +83,7 @@ void JobMonitor::set_past_jobs_aside() {
     past->second.was_restarted = role_of(job, jobs_) == JobRole::restarted;
     if (!is_new) continue;
     job.attempt = attempt_of(job, jobs_);
-    past->second.first_trace = files_of(job).front();
+    past->second.first_trace = files_of(job).front().name();
     past->second.findings = diagnose({&job, 1}, options_.timeout, options_.allowances).findings;
   }
   std::vector<Job> current;
@@ -102,11 +112,16 @@ Diagnosis JobMonitor::try_to_look(Jobs which) {
 
 bool JobMonitor::confirms(const Diagnosis& diagnosis) {
   constexpr Seconds kLongestWaitForLateRanks = 1;
+  constexpr Seconds kLongestWaitForBusyHosts = 20;
   const Finding* root = root_cause_in(diagnosis);
   const std::string before = std::exchange(gist_, root == nullptr || root->is_latent() ? "" : gist_of(*root));
   if (before.empty()) first_seen_ = Clock::now();
   if (root == nullptr || before.empty() || before != gist_) return false;
-  return !root->may_sharpen || age_of_error() >= kLongestWaitForLateRanks;
+  const Job* job = job_of(*root);
+  const bool has_busy_hosts = job != nullptr && std::ranges::any_of(job->processes, [](const Process& process) {
+                                return process.outdated_for.has_value();
+                              });
+  return !root->may_sharpen || age_of_error() >= (has_busy_hosts ? kLongestWaitForBusyHosts : kLongestWaitForLateRanks);
 }
 
 bool JobMonitor::is_past_recovery(const Finding& finding, bool is_running) const {
@@ -146,18 +161,18 @@ bool JobMonitor::claim_report_of(const Finding& root) const {
   if (root.basis != Basis::stall) return claim_final_report();
   trace::Hash stall = trace::Hash().add(gist_of(root));
   try {
-    stall.add(trace::read_header(files_.lowest_rank).records_begun);
+    stall.add(files_.lowest_rank.read(0).header().records_begun);
   } catch (const trace::ReadError&) {
     return true;
   }
-  return claim_to_tell(files_.lowest_rank, fmt::format("stall-{:x}", stall.value()));
+  return claim_to_tell(files_.lowest_rank.name(), fmt::format("stall-{:x}", stall.value()));
 }
 
 bool JobMonitor::claim_note(const Finding& note) const {
-  return claim_to_tell(files_.lowest_rank,
+  return claim_to_tell(files_.lowest_rank.name(),
                        fmt::format("note-{:x}", trace::Hash().add(ranges_of(note.culprit_ranks)).value()));
 }
 
-bool JobMonitor::claim_final_report() const { return claim_to_tell(files_.lowest_rank, kFinalReport); }
+bool JobMonitor::claim_final_report() const { return claim_to_tell(files_.lowest_rank.name(), kFinalReport); }
 
 }  // namespace whyhang

@@ -8,6 +8,7 @@
 
 #include "analyzer/diagnose/allowance.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
+#include "monitor/history_requests.h"
 #include "monitor/state_printer.h"
 
 namespace whyhang {
@@ -18,15 +19,16 @@ std::string gist_of(const Finding& finding);
 class JobMonitor {
  public:
   struct Options {
-    std::function<TraceFiles()> find_traces;
+    std::function<TraceFiles(const TraceFiles& earlier)> find_traces;
     Seconds timeout = 0;
     Allowances allowances;
     bool only_reads = false;  // it is no part of the job, so it prints no state lines and moves no traces
+    HistoryRequests::When asks = HistoryRequests::When::hosts_disagree;
   };
   // A job that has ended and been followed by another is no longer what the command is doing.
   enum class Jobs : std::uint8_t { all, current };
 
-  explicit JobMonitor(Options options) : options_(std::move(options)) {}
+  explicit JobMonitor(Options options) : options_(std::move(options)), requests_(options_.asks) {}
 
   // Reads the traces. Throws if it cannot.
   Diagnosis look(Jobs which = Jobs::current);
@@ -72,10 +74,12 @@ class JobMonitor {
  private:
   using Clock = std::chrono::steady_clock;
 
+  Diagnosis look_once(Jobs which);
   void set_past_jobs_aside();
 
   Options options_;
-  TraceWatcher watcher_;
+  TraceWatcher watcher_{TraceOpener::Memory::unchanged_parts};
+  HistoryRequests requests_;
   TraceFiles files_;
   std::vector<Job> jobs_;
   std::vector<const JobFiles*> files_of_jobs_;

@@ -49,7 +49,8 @@ std::vector<LoggedRun> read_kernel_logs(const TraceFiles& files) {
   std::vector<LoggedRun> logs;
   if (files.jobs.empty()) return logs;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(files.lowest_rank.parent_path() / kFolderOfKernelLogs, error), end;
+  for (std::filesystem::directory_iterator entry(files.lowest_rank.file().parent_path() / kFolderOfKernelLogs, error),
+       end;
        !error && entry != end; entry.increment(error)) {
     if (!files.invocations.contains(entry->path().stem()) || !entry->is_regular_file(error)) continue;
     MachineLines lines;

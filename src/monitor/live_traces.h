@@ -16,6 +16,10 @@ std::string own_host();
 // lose. This moves those of this machine into the folder. `job` was read from `files`. A failure loses nothing.
 void rescue_live_traces(const Job& job, const JobFiles& files);
 
+// Whether this machine's ranks make snapshots, and have lately neither stalled nor been asked for their histories. It
+// does not touch the trace folder.
+bool is_own_host_calm(const std::filesystem::path& trace_folder);
+
 // Says in the traces that this invocation ends its ranks, or their peers' errors would make them look like the cause.
 void record_own_kill(const Job& job, const JobFiles& files, std::string_view invocation);
 

@@ -1,5 +1,6 @@
-// The lease is a file: "HOLDER RENEWALS PAUSE_MS" and the invocations that it covers. It has lapsed once it has not
-// changed for some pauses, by the reader's own clock. If two take it at once, the later write stands.
+// The lease is a file: "HOLDER RENEWALS PAUSE_MS DIGEST" and the invocations that it covers, with that digest. It has
+// lapsed once it has not changed for some pauses, by the reader's own clock. If two take it at once, the later write
+// stands.
 #include "monitor/shared_watch.h"
 
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 #include <utility>
 
 #include "analyzer/ingest/io/cursor.h"
+#include "trace/hash.h"
 #include "trace/private_files.h"
 
 namespace whyhang {
@@ -21,11 +23,12 @@ std::filesystem::path marker_of(const std::filesystem::path& trace, std::string_
   return trace.parent_path() / fmt::format(".{}.{}", trace.stem().string(), what);
 }
 
-std::optional<std::string> read_hidden_file(const std::filesystem::path& path) {
-  constexpr off_t kLargestFile = 256 << 20;
+constexpr off_t kLargestFile = 256 << 20;
+
+std::optional<std::string> read_hidden_file(const std::filesystem::path& path, off_t most_bytes = kLargestFile) {
   const trace::Descriptor file = trace::FilePlace(path.c_str()).open(O_RDONLY);
   if (!file) return std::nullopt;
-  std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, kLargestFile), '\0');
+  std::string text(std::clamp<off_t>(lseek(file.get(), 0, SEEK_END), 0, most_bytes), '\0');
   text.resize(std::max<ssize_t>(file.read_at(text.data(), text.size()), 0));
   return text;
 }
@@ -61,7 +64,11 @@ bool is_claimed(const std::filesystem::path& trace, std::string_view what) {
   return is_regular_file(symlink_status(marker_of(trace, what), error));
 }
 
-std::string WatchLease::read() const { return read_hidden_file(path_).value_or(""); }
+// The list of a large job is long, and seldom changes.
+std::string WatchLease::read() const {
+  constexpr off_t kBytesOfTheStart = 128;
+  return read_hidden_file(path_, kBytesOfTheStart).value_or("");
+}
 
 bool WatchLease::is_covered() {
   constexpr std::chrono::seconds kShortestLease{5};
@@ -75,13 +82,17 @@ bool WatchLease::is_covered() {
   fields.word();
   const std::chrono::milliseconds pause(std::min(fields.number().value_or(0), kLongestPauseMs));
   is_free_ = text.empty() || is_own(text) || now - last_change_ > kShortestLease + (kPausesOfALease * pause);
-  return !is_free_ && fields.has(invocation_);
+  if (is_free_) return false;
+  if (const std::string digest(fields.word()); std::exchange(digest_of_list_, digest) != digest)
+    is_listed_ = Cursor(read_hidden_file(path_).value_or("")).has(invocation_);
+  return is_listed_;
 }
 
 void WatchLease::offer(const std::set<std::string>& invocations, std::chrono::milliseconds next_read) {
   if (!is_free_ || invocations.size() < 2) return;
-  const std::string text =
-      fmt::format("{} {} {} {}\n", invocation_, ++renewals_, next_read.count(), fmt::join(invocations, " "));
+  const std::string list = fmt::format("{}", fmt::join(invocations, " "));
+  const std::string text = fmt::format("{} {} {} {:x} {}\n", invocation_, ++renewals_, next_read.count(),
+                                       trace::Hash().add(list).value(), list);
   trace::FilePlace(path_.c_str())
       .replace([&](const trace::Descriptor& file) { return file.write_at(text.data(), text.size()); },
                "." + invocation_);

@@ -47,6 +47,8 @@ class WatchLease {
   std::string invocation_;
   std::string last_text_;
   std::chrono::steady_clock::time_point last_change_;
+  std::string digest_of_list_;
+  bool is_listed_ = false;
   bool is_free_ = true;
   std::uint64_t renewals_ = 0;
 };

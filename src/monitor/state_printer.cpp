@@ -40,7 +40,7 @@ void StatePrinter::update(const Job& job, const JobFiles& files, Seconds timeout
     const std::uint64_t calls = process.calls.empty() ? 0 : process.calls.back().order;
     const bool is_notable =
         process.has_ended() ? !process.ended_well() : still_for >= timeout || process.life == Life::stopped;
-    auto printed = printed_.find(files[index]);
+    auto printed = printed_.find(files[index].key());
     // What a rank was doing when it stalled says more than how it was then ended.
     if (printed != printed_.end() && (!is_notable || (process.has_ended() && calls != printed->second))) {
       print_whole(make_cleared_line(process));
@@ -48,7 +48,7 @@ void StatePrinter::update(const Job& job, const JobFiles& files, Seconds timeout
     }
     if (is_notable && printed == printed_.end()) {
       for (const std::string& line : make_state_lines(files[index], process, still_for)) print_whole(line);
-      printed_[files[index]] = calls;
+      printed_[files[index].key()] = calls;
     }
     is_open_ = is_open_ || (is_notable && !process.has_ended());
   }

@@ -2,7 +2,6 @@
 // the log that a cluster collects anyway.
 #pragma once
 
-#include <filesystem>
 #include <map>
 
 #include "analyzer/ingest/trace/trace_files.h"
@@ -18,7 +17,7 @@ class StatePrinter {
   bool has_open_state() const { return is_open_; }
 
  private:
-  std::map<std::filesystem::path, std::uint64_t> printed_;  // with the number of calls by then
+  std::map<std::uint64_t, std::uint64_t> printed_;  // by the key of the trace, with the number of calls by then
   bool is_open_ = false;
 };
 

@@ -19,9 +19,10 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr auto kShortestPause = 200ms;  // two heartbeats
-constexpr auto kPauseAmongSnapshots = 1000ms;
+constexpr auto kShortestPause = 200ms;    // two heartbeats
+constexpr auto kPauseAmongHosts = 500ms;  // the fastest beat
 constexpr auto kPauseOfAFollower = 1000ms;
+constexpr auto kRestOfAFollower = 60s;
 
 std::string make_invocation_id() {
   std::random_device random;
@@ -38,22 +39,28 @@ ProcessTree::Options recording(ProcessTree::Options options, const JobOptions& j
 
 }  // namespace
 
-WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options)
+WatchedJob::WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options,
+                       HistoryRequests::When asks)
     : directory_(options.directory),
       invocation_(make_invocation_id()),
       timeout_(options.timeout.value_or(default_timeout)),
       kernel_log_(directory_, invocation_),
       tree_(options.command, recording(std::move(tree_options), options, invocation_)),
-      monitor_({[this] {
-                  return fs::is_directory(directory_) ? find_trace_files({&directory_, 1}, invocation_) : TraceFiles{};
+      monitor_({[this](const TraceFiles& earlier) {
+                  return fs::is_directory(directory_) ? find_trace_files({&directory_, 1}, invocation_, earlier)
+                                                      : TraceFiles{};
                 },
-                timeout_, options.allowances}),
+                timeout_, options.allowances, false, asks}),
       lease_(directory_, invocation_),
       pause_(kShortestPause) {}
 
 std::optional<Diagnosis> WatchedJob::poll() {
   kernel_log_.save_news();
   calm_diagnosis_.reset();
+  const auto now = std::chrono::steady_clock::now();
+  is_resting_ = is_follower_ && now - lease_read_ < kRestOfAFollower && is_own_host_calm(directory_);
+  if (is_resting_) return std::nullopt;
+  lease_read_ = now;
   is_follower_ = lease_.is_covered();
   if (is_follower_) {
     pause_ = kPauseOfAFollower;
@@ -67,8 +74,7 @@ std::optional<Diagnosis> WatchedJob::poll() {
   const std::chrono::milliseconds rest = monitor_.rest();
   pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
 
-  // A wait counts as lasting only if its heartbeat has moved, so each read must find every machine's next snapshot.
-  if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongSnapshots);
+  if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongHosts);
   lease_.offer(monitor_.files().invocations, std::max(pause_, rest));
 
   is_clear_ = !has_error && (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard);
@@ -115,7 +121,7 @@ std::set<fs::path> WatchedJob::end_ranks_of(const Job& job) {
 void WatchedJob::save_ended_traces() {
   for (const JobFiles& files : monitor_.files().jobs) {
     DamagedFiles damaged;
-    if (is_shared()) rescue_live_traces(TraceWatcher().read(files, {&damaged, {}}), files);
+    if (files.front().host() != nullptr) rescue_live_traces(TraceWatcher().read(files, {&damaged, {}}), files);
   }
 }
 

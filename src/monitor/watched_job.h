@@ -15,7 +15,8 @@ namespace whyhang {
 
 class WatchedJob {
  public:
-  WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options);
+  WatchedJob(const JobOptions& options, double default_timeout, ProcessTree::Options tree_options,
+             HistoryRequests::When asks = HistoryRequests::When::hosts_disagree);
 
   ProcessTree& tree() { return tree_; }
   JobMonitor& monitor() { return monitor_; }
@@ -26,12 +27,14 @@ class WatchedJob {
   // That of the latest poll, if it had no error. None either where another invocation does the reading.
   const std::optional<Diagnosis>& calm_diagnosis() const { return calm_diagnosis_; }
   bool is_follower() const { return is_follower_; }
+  // Whether the latest poll has left the trace folder alone, as a follower on a calm host mostly does.
+  bool is_resting() const { return is_resting_; }
   // Whether the latest read showed a job with all its ranks in good health.
   bool is_clear() const { return is_clear_; }
   // Equal for as long as the command is at one attempt of one job.
   std::filesystem::path latest_job() const {
     const std::vector<JobFiles>& jobs = monitor_.files().jobs;
-    return jobs.empty() ? std::filesystem::path() : jobs.back().front();
+    return jobs.empty() ? std::filesystem::path() : jobs.back().front().name();
   }
   // Once the command has ended or was killed.
   Diagnosis conclude();
@@ -63,6 +66,8 @@ class WatchedJob {
   WatchLease lease_;
   std::optional<Diagnosis> calm_diagnosis_;
   bool is_follower_ = false;
+  bool is_resting_ = false;
+  std::chrono::steady_clock::time_point lease_read_;
   std::chrono::milliseconds pause_;
   bool is_clear_ = false;
 };

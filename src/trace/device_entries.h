@@ -42,6 +42,12 @@ struct TimelineEntry {
   }
 };
 
+// `timeline` is that of the record's end, if it has one.
+inline bool is_unfinished(const Record& record, const TimelineEntry* timeline) {
+  return record.progress() == Progress::pending || record.progress() == Progress::failed ||
+         (timeline != nullptr && !is_at_least(timeline->progress, record.end.value));
+}
+
 // One end of a network connection of NCCL's. Its messages are called steps, and pair first in, first out. So the
 // network holds a step up if both ends have been ready for more of them than have been received.
 struct ConnectionEntry {

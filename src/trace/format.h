@@ -142,7 +142,9 @@ enum class EntryKind : std::uint16_t {
   training,
   attachment,
   sampled_line,
+  range,
 };
+inline constexpr EntryKind kLastEntryKind = EntryKind::range;
 
 // Every table entry is an array of elements behind this head, padded to 8 bytes.
 struct alignas(8) EntryHead {
@@ -158,6 +160,16 @@ static_assert(sizeof(EntryHead) == 8);
 struct OrderEntry {
   std::uint64_t serial;         // from one
   std::uint64_t records_begun;  // an earlier record that has its Ref means an entry that was dropped
+};
+
+// In a summary, this stands for `numbers` that are evenly spaced.
+struct RangeEntry {
+  static constexpr EntryKind kKind = EntryKind::range;
+  std::uint32_t first;
+  std::uint32_t step;
+  std::uint32_t count;
+
+  auto operator<=>(const RangeEntry&) const = default;
 };
 
 template <typename Element>

@@ -1,107 +1,17 @@
 #include "trace/reader.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <bit>
-#include <cerrno>
+#include <numeric>
 #include <string>
 #include <unordered_set>
 
 #include "trace/device_entries.h"
 
 namespace whyhang::trace {
-namespace {
-
-[[noreturn]] void fail(const std::filesystem::path& path, const std::string& problem) {
-  throw ReadError(path, problem);
-}
-
-[[noreturn]] void fail_damaged(const std::filesystem::path& path, const std::string& where) {
-  fail(path, "is damaged in its " + where + "; copy it again");
-}
-
-class File {
- public:
-  explicit File(const std::filesystem::path& path)
-      : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (descriptor_ < 0) fail_with_errno();
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File() { close(descriptor_); }
-
-  std::vector<std::byte> read(std::uint64_t offset, std::uint64_t size) const {
-    std::vector<std::byte> bytes(size);
-    for (std::uint64_t done = 0; done < size;) {
-      const ssize_t got = pread(descriptor_, bytes.data() + done, size - done, static_cast<off_t>(offset + done));
-      if (got < 0 && errno == EINTR) continue;
-      if (got < 0) fail_with_errno();
-      if (got == 0) fail_truncated(offset + size);
-      done += got;
-    }
-    return bytes;
-  }
-
-  Header header() const {
-    const auto start = read(0, std::min<std::uint64_t>(size(), sizeof(Header)));
-    Header header{};
-    std::ranges::copy(start, reinterpret_cast<std::byte*>(&header));
-    if (std::memcmp(header.magic.data(), kMagic.data(), std::min(start.size(), kMagic.size())) != 0) {
-      fail(path_, "is not a whyhang trace; give the folder that WHYHANG_DIR or -o named");
-    }
-    if (start.size() < sizeof(Header)) fail_truncated(kHeaderBytes);
-    if (header.oldest_reader > kVersion) {
-      fail(path_, "needs a reader of trace format " + std::to_string(header.oldest_reader) + " and this one reads " +
-                      std::to_string(kVersion) + "; upgrade whyhang");
-    }
-    if (header.version < kFirstReleasedVersion)
-      fail(path_,
-           "is of trace format " + std::to_string(header.version) + ", which no release wrote; record the job again");
-    if (header.tables_offset < sizeof(Header) || header.record_bytes < kMinRecordBytes ||
-        header.record_bytes % 8 != 0 || !std::has_single_bit(header.ring_records) ||
-        header.tables_used > header.tables_bytes ||
-        std::uint64_t{header.tables_offset} + header.tables_bytes > header.ring_offset) {
-      fail_damaged(path_, "header");
-    }
-    if (size() < header.file_bytes()) fail_truncated(header.file_bytes());
-    if (header.is_in_exec != 0 && header.state == ProcessState::recording && !locked())
-      header.state = ProcessState::exited;
-    return header;
-  }
-
-  bool locked() const {
-    struct flock lock{};
-    lock.l_type = F_RDLCK;
-    return fcntl(descriptor_, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  }
-
- private:
-  std::uint64_t size() const {
-    struct stat status{};
-    if (fstat(descriptor_, &status) != 0) fail_with_errno();
-    return status.st_size;
-  }
-  [[noreturn]] void fail_with_errno() const {
-    fail(path_, std::string("cannot be read: ") + std::strerror(errno) + "; check the path and its permissions");
-  }
-  [[noreturn]] void fail_truncated(std::uint64_t expected) const {
-    fail(path_,
-         "is truncated (" + std::to_string(size()) + " of " + std::to_string(expected) + " bytes); copy it again");
-  }
-
-  std::filesystem::path path_;
-  int descriptor_;
-};
-
-}  // namespace
 
 Header read_header(const std::filesystem::path& path) { return File(path).header(); }
 
-std::vector<std::pair<Ref, WorldEntry>> read_worlds(const std::filesystem::path& path, const Header& header) {
-  if (header.latest_world == 0) return {};
-  const File file(path);
+std::vector<std::pair<Ref, WorldEntry>> read_worlds(const File& file, const Header& header) {
   std::vector<std::pair<Ref, WorldEntry>> worlds;
   struct Stored {
     EntryHead head;
@@ -121,30 +31,48 @@ std::vector<std::pair<Ref, WorldEntry>> read_worlds(const std::filesystem::path&
   return worlds;
 }
 
-std::filesystem::path live_file_behind(const std::filesystem::path& path, const Header& header) {
-  std::filesystem::path live(text_of(header.live_path));
-  return live.filename() == path.filename() && live != path ? live : std::filesystem::path();
-}
-
-Trace::Trace(const std::filesystem::path& path, std::uint64_t wanted_records) {
+Trace::Trace(const File& file, std::uint64_t wanted_records) {
   constexpr int kMaxTries = 16;
-  for (int tries = 1; !copy_once(path, wanted_records, tries == kMaxTries); ++tries) {
+  for (int tries = 1; !copy_once(file, wanted_records, tries == kMaxTries); ++tries) {
     records_.clear();
     torn_records_ = 0;
   }
 }
 
+std::optional<Trace> Trace::from_parts(const Header& header, std::span<const std::byte> refs,
+                                       std::span<const std::byte> entries, std::span<const std::byte> records) {
+  std::optional<Trace> trace(Trace{});
+  trace->header_ = header;
+  trace->is_snapshot_ = true;
+  trace->tables_.assign(entries.begin(), entries.end());
+  if (!trace->index_tables(refs) || !std::ranges::is_sorted(trace->entries_, {}, &Entry::ref)) return std::nullopt;
+  const auto is_code = [](const Entry& entry) {
+    return entry.head.kind == EntryKind::frames || entry.head.kind == EntryKind::jumps;
+  };
+  if (std::ranges::any_of(trace->entries_, is_code)) return std::nullopt;
+  trace->records_.reserve(records.size() / header.record_bytes);
+  trace->keep_whole_records(records);
+  trace->put_records_in_order();
+  return trace;
+}
+
+void Trace::follow(const Header& later) {
+  header_.heartbeat_ns = later.heartbeat_ns;
+  header_.resumed_ns = later.resumed_ns;
+  header_.state = later.state;
+  header_.termination = later.termination;
+}
+
 // The header is read first, so a process that it shows as exited has final counters. The ring is read last, so it has
 // the calls that the counters count. False if the writer was dropping entries or reusing their space meanwhile.
-bool Trace::copy_once(const std::filesystem::path& path, std::uint64_t wanted_records, bool is_last_try) {
-  const File file(path);
-  locked_by_writer_ = file.locked();
+bool Trace::copy_once(const File& file, std::uint64_t wanted_records, bool is_last_try) {
+  locked_by_writer_ = file.is_locked();
   header_ = file.header();
-  is_snapshot_ = !text_of(header_.live_path).empty() && path != text_of(header_.live_path);
+  is_snapshot_ = !text_of(header_.live_path).empty() && file.path() != text_of(header_.live_path);
   tables_ = file.read(header_.tables_offset, header_.tables_used);
-  const bool is_indexed = index_tables();
+  const bool is_indexed = index_tables({});
   const Header later = file.header();
-  if (!is_indexed && (later.sweeps == 0 || is_last_try)) fail_damaged(path, "tables");
+  if (!is_indexed && (later.sweeps == 0 || is_last_try)) file.fail_damaged("tables");
   if (!is_indexed || (later.sweeps != header_.sweeps && !is_last_try)) return false;
   header_.records_begun = later.records_begun;
   const std::uint64_t held = std::min<std::uint64_t>(header_.records_begun, header_.ring_records);
@@ -165,24 +93,27 @@ bool Trace::copy_once(const std::filesystem::path& path, std::uint64_t wanted_re
       break;
   }
 
+  put_records_in_order();
+  return header_.sweeps == 0 || is_last_try || file.header().sweeps == header_.sweeps;
+}
+
+void Trace::put_records_in_order() {
   if (!std::ranges::is_sorted(records_, {}, &Record::stamp)) std::ranges::sort(records_, {}, &Record::stamp);
-  if (header_.sweeps == 0) return true;
+  if (header_.sweeps == 0) return;
   for (Record& record : records_) forget_dropped_entries(record);
-  return is_last_try || file.header().sweeps == header_.sweeps;
 }
 
 void Trace::forget_dropped_entries(Record& record) const {
   for (Ref* ref : {&record.subject, &record.site, &record.function, &record.model, &record.detail}) {
     const auto entry = std::ranges::lower_bound(entries_, *ref, {}, &Entry::ref);
-    if (entry != entries_.end() && entry->ref == *ref && entry->records_before > record.sequence()) *ref = 0;
+    if (entry != entries_.end() && entry->ref == *ref && entry->order.records_begun > record.sequence()) *ref = 0;
   }
   record.checksum = record.checksum_for(record.sequence());
 }
 
 bool Trace::is_unfinished(const Record& record) const {
-  if (record.progress() == Progress::pending || record.progress() == Progress::failed) return true;
   const std::optional<TimelineEntry> timeline = get<TimelineEntry>(record.end.timeline);
-  return timeline && !is_at_least(timeline->progress, record.end.value);
+  return trace::is_unfinished(record, timeline ? &*timeline : nullptr);
 }
 
 std::string Trace::excerpt(std::span<const Record> records, std::string_view live_path) const {
@@ -202,39 +133,61 @@ std::string Trace::excerpt(std::span<const Record> records, std::string_view liv
   return bytes;
 }
 
-bool Trace::index_tables() {
+// Without `refs`, each entry is named by its place.
+bool Trace::index_tables(std::span<const std::byte> refs) {
   entries_.clear();
-  in_order_.clear();
+  entries_.reserve(refs.size() / sizeof(Ref));
+  first_of_kind_ = {};
   OrderEntry order{};
   for (std::uint64_t offset = 0; offset < tables_.size();) {
     EntryHead head{};
     std::memcpy(&head, &tables_[offset], std::min<std::size_t>(sizeof head, tables_.size() - offset));
     if (head.element_bytes == 0 || offset + head.entry_bytes() > tables_.size()) return false;
-    const Entry entry{static_cast<Ref>(header_.tables_offset + offset), head, order.records_begun};
+    Entry entry{static_cast<Ref>(header_.tables_offset + offset), static_cast<std::uint32_t>(offset), head, order};
+    if (!refs.empty()) {
+      std::memcpy(&entry.ref, refs.data(), sizeof(Ref));
+      refs = refs.subspan(sizeof(Ref));
+    }
     offset += head.entry_bytes();
+    order = {};
     if (head.kind == EntryKind::order) {
       std::memcpy(&order, payload(entry), std::min<std::size_t>(sizeof order, head.payload_bytes));
-      continue;
+    } else if (head.kind <= kLastEntryKind) {
+      entries_.push_back(entry);
+      ++first_of_kind_[static_cast<std::size_t>(head.kind)];
     }
-    entries_.push_back(entry);
-    in_order_.push_back({head.kind, std::exchange(order, {}).serial, entry.ref});
   }
-  std::ranges::sort(in_order_);
+  // A counting sort by kind.
+  std::partial_sum(first_of_kind_.begin(), first_of_kind_.end(), first_of_kind_.begin());
+  in_order_.resize(entries_.size());
+  for (std::uint32_t index = entries_.size(); index-- > 0;)
+    in_order_[--first_of_kind_[static_cast<std::size_t>(entries_[index].head.kind)]] = index;
+  if (header_.sweeps != 0) {
+    std::ranges::stable_sort(in_order_, {}, [&](std::uint32_t index) {
+      return std::pair(entries_[index].head.kind, entries_[index].order.serial);
+    });
+  }
   return true;
 }
 
 void Trace::keep_whole_records(std::span<const std::byte> ring) {
-  if (ring.empty()) return;
-  // A record of an earlier format is padded with zeros. One of a later format is checked whole, and then cut.
-  std::vector<std::uint64_t> words(std::max<std::size_t>(header_.record_bytes, sizeof(Record)) / 8);
-  for (std::size_t slot = 0; slot < ring.size() / header_.record_bytes; ++slot) {
-    std::memcpy(words.data(), &ring[slot * header_.record_bytes], header_.record_bytes);
+  for (; ring.size() >= header_.record_bytes; ring = ring.subspan(header_.record_bytes)) {
+    // A record of an earlier format is padded with zeros. One of a later format is checked whole, and then cut.
     Record record{};
-    std::memcpy(static_cast<void*>(&record), words.data(), sizeof record);
-    if (record.stamp == 0 || record.checksum != Record::checksum_of(words, record.sequence())) {
+    std::memcpy(static_cast<void*>(&record), ring.data(), std::min<std::size_t>(header_.record_bytes, sizeof record));
+    std::uint32_t checksum = record.checksum_for(record.sequence());
+    if (header_.record_bytes > sizeof record) {
+      std::vector<std::uint64_t> words(header_.record_bytes / 8);
+      std::memcpy(words.data(), ring.data(), header_.record_bytes);
+      if (record.checksum == Record::checksum_of(words, record.sequence())) {
+        record.checksum = checksum;
+      } else {
+        checksum = ~record.checksum;
+      }
+    }
+    if (record.stamp == 0 || record.checksum != checksum) {
       ++torn_records_;
     } else if (record.kind != RecordKind::unknown && record.kind <= kLastRecordKind) {
-      if (header_.record_bytes > sizeof record) record.checksum = record.checksum_for(record.sequence());
       records_.push_back(record);
     }
   }

@@ -7,36 +7,34 @@
 #include <filesystem>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "trace/entries.h"
+#include "trace/file.h"
 
 namespace whyhang::trace {
 
-// what() is one line that names the file, the cause and the remedy.
-struct ReadError : std::runtime_error {
-  ReadError(const std::filesystem::path& path, const std::string& what_is_wrong)
-      : std::runtime_error(path.string() + " " + what_is_wrong), problem(what_is_wrong) {}
-
-  std::string problem;  // what() without the name
-};
-
 Header read_header(const std::filesystem::path& path);
 // Oldest first, and without a read of the other tables.
-std::vector<std::pair<Ref, WorldEntry>> read_worlds(const std::filesystem::path& path, const Header& header);
-// Where the writer of a snapshot keeps its live file, on its own host. Empty if `path` is no snapshot.
-std::filesystem::path live_file_behind(const std::filesystem::path& path, const Header& header);
+std::vector<std::pair<Ref, WorldEntry>> read_worlds(const File& file, const Header& header);
 
 class Trace {
  public:
   static constexpr std::uint64_t kAllRecords = ~std::uint64_t{0};
 
   // Reads the latest `wanted_records`, and earlier ones for as long as their calls are unfinished.
-  explicit Trace(const std::filesystem::path& path, std::uint64_t wanted_records = kAllRecords);
+  explicit Trace(const File& file, std::uint64_t wanted_records = kAllRecords);
+  explicit Trace(const std::filesystem::path& path, std::uint64_t wanted_records = kAllRecords)
+      : Trace(File(path), wanted_records) {}
+  // Of some entries, with the Ref of each, and some records. None if they are damaged, or have frames or jumps.
+  static std::optional<Trace> from_parts(const Header& header, std::span<const std::byte> refs,
+                                         std::span<const std::byte> entries, std::span<const std::byte> records);
+
+  // For a snapshot: takes over what its host has told of the process since.
+  void follow(const Header& later);
 
   const Header& header() const { return header_; }
   // A copy, made for a network file system, of a file that is mapped elsewhere.
@@ -54,6 +52,11 @@ class Trace {
   // A Ref that names no finished entry of the asked kind gives nothing.
   std::string_view text(Ref ref) const;
   template <typename Element>
+  bool has(Ref ref) const {
+    constexpr auto kKind = static_cast<std::size_t>(kKindOf<Element>);
+    return first_of_kind_[kKind] != first_of_kind_[kKind + 1] && find(ref, kKindOf<Element>) != nullptr;
+  }
+  template <typename Element>
   std::vector<Element> array(Ref ref) const {
     const Entry* entry = find(ref, kKindOf<Element>);
     if (entry == nullptr) return {};
@@ -68,18 +71,17 @@ class Trace {
   template <typename Element>
   std::optional<Element> get(Ref ref) const {
     const Entry* entry = find(ref, kKindOf<Element>);
-    if (entry == nullptr || entry->head.payload_bytes < entry->head.element_bytes) return std::nullopt;
-    Element element{};
-    std::memcpy(static_cast<void*>(&element), payload(*entry),
-                std::min<std::size_t>(entry->head.element_bytes, sizeof element));
-    return element;
+    return entry != nullptr && entry->has_an_element() ? std::optional(first_element<Element>(*entry)) : std::nullopt;
   }
-  // Every entry of one kind, in the order of writing.
+  // Every entry of one kind, in the order of writing, each as its Ref and its first element.
   template <typename Element>
   std::vector<std::pair<Ref, Element>> all() const {
+    constexpr auto kKind = static_cast<std::size_t>(kKindOf<Element>);
     std::vector<std::pair<Ref, Element>> found;
-    for (const auto& [kind, serial, ref] : std::ranges::equal_range(in_order_, kKindOf<Element>, {}, &Place::kind)) {
-      if (const auto element = get<Element>(ref)) found.emplace_back(ref, *element);
+    found.reserve(first_of_kind_[kKind + 1] - first_of_kind_[kKind]);
+    for (std::size_t place = first_of_kind_[kKind]; place < first_of_kind_[kKind + 1]; ++place) {
+      const Entry& entry = entries_[in_order_[place]];
+      if (entry.has_an_element()) found.emplace_back(entry.ref, first_element<Element>(entry));
     }
     return found;
   }
@@ -87,24 +89,31 @@ class Trace {
  private:
   struct Entry {
     Ref ref;
+    std::uint32_t offset;  // in `tables_`
     EntryHead head;
-    std::uint64_t records_before;
-  };
-  struct Place {
-    EntryKind kind;
-    std::uint64_t serial;
-    Ref ref;
+    OrderEntry order;
 
-    auto operator<=>(const Place&) const = default;
+    bool has_an_element() const { return head.payload_bytes >= head.element_bytes; }
   };
 
-  bool copy_once(const std::filesystem::path& path, std::uint64_t wanted_records, bool is_last_try);
-  bool index_tables();
-  void forget_dropped_entries(Record& record) const;
+  Trace() = default;
+
+  bool copy_once(const File& file, std::uint64_t wanted_records, bool is_last_try);
+  bool index_tables(std::span<const std::byte> refs);
   void keep_whole_records(std::span<const std::byte> ring);
+  void put_records_in_order();
+  void forget_dropped_entries(Record& record) const;
   const Entry* find(Ref ref, EntryKind kind) const;
-  const std::byte* payload(const Entry& entry) const {
-    return tables_.data() + (entry.ref - header_.tables_offset) + sizeof(EntryHead);
+  const std::byte* payload(const Entry& entry) const { return tables_.data() + entry.offset + sizeof(EntryHead); }
+  template <typename Element>
+  Element first_element(const Entry& entry) const {
+    Element element{};
+    if (entry.head.element_bytes >= sizeof element) {
+      std::memcpy(static_cast<void*>(&element), payload(entry), sizeof element);
+    } else {
+      std::memcpy(static_cast<void*>(&element), payload(entry), entry.head.element_bytes);
+    }
+    return element;
   }
 
   Header header_{};
@@ -113,7 +122,8 @@ class Trace {
 
   std::vector<std::byte> tables_;
   std::vector<Entry> entries_;
-  std::vector<Place> in_order_;
+  std::vector<std::uint32_t> in_order_;  // the places in `entries_`, kind by kind
+  std::array<std::uint32_t, static_cast<std::size_t>(kLastEntryKind) + 2> first_of_kind_{};
   std::vector<Record> records_;
   std::size_t torn_records_ = 0;
 };

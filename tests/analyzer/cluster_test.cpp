@@ -30,8 +30,8 @@ std::set<int> newest_job_of(const std::vector<NodeStart>& starts) {
   }
   const TraceFiles found = find_trace_files(paths, "");
   std::set<int> positions;
-  for (const auto& path : found.jobs.at(0))
-    positions.insert(static_cast<int>(std::ranges::find(paths, path) - paths.begin()));
+  for (const TraceLocation& location : found.jobs.at(0))
+    positions.insert(static_cast<int>(std::ranges::find(paths, location.file()) - paths.begin()));
   return positions;
 }
 

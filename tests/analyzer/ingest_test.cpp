@@ -32,8 +32,8 @@ std::vector<std::vector<int>> jobs_of(const std::vector<Start>& starts) {
   std::vector<std::vector<int>> jobs;
   for (const JobFiles& job : find_trace_files(paths, "").jobs) {
     jobs.emplace_back();
-    for (const auto& path : job)
-      jobs.back().push_back(static_cast<int>(std::ranges::find(paths, path) - paths.begin()));
+    for (const TraceLocation& location : job)
+      jobs.back().push_back(static_cast<int>(std::ranges::find(paths, location.file()) - paths.begin()));
   }
   return jobs;
 }
@@ -83,8 +83,8 @@ Jobs jobs_of_joiners(const std::vector<Joiner>& joiners) {
   Jobs jobs;
   for (const JobFiles& job : find_trace_files(paths, "ours").jobs) {
     jobs.emplace_back();
-    for (const auto& path : job)
-      jobs.back().push_back(static_cast<int>(std::ranges::find(paths, path) - paths.begin()));
+    for (const TraceLocation& location : job)
+      jobs.back().push_back(static_cast<int>(std::ranges::find(paths, location.file()) - paths.begin()));
   }
   return jobs;
 }

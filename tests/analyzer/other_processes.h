@@ -45,7 +45,7 @@ class OtherProcesses {
     if (traits.has_step_per_rank) trace::set_text(process.file().header().job, "step " + std::to_string(rank));
   }
 
-  JobFiles files;
+  std::vector<std::filesystem::path> files;
 
  private:
   static constexpr std::uint64_t kOrderOfRanks = 10;

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "other_processes.h"
+#include "support/host_files.h"
 
 namespace whyhang::testing {
 namespace {
@@ -31,7 +32,7 @@ class Trial {
     TraceWatcher watcher;
     std::vector<Job> jobs;
     for (int read = 0; read < 2; ++read) {
-      JobFiles files = others_.files;
+      std::vector<std::filesystem::path> files = others_.files;
       for (int rank = 0; rank < size(); ++rank) {
         run(program.between(0, moves));
         model_[rank].beat();
@@ -41,6 +42,33 @@ class Trial {
       for (const JobFiles& job : sort_trace_files(files, kInvocation).jobs) jobs.push_back(watcher.read(job));
     }
     return diagnose(jobs, kStallTimeout);
+  }
+
+  // As a wide job is read: from host files, with only the histories of those whom the summaries blame.
+  Diagnosis read_from_summaries() {
+    constexpr int kRanksOfAHost = 3;
+    HostFiles hosts;
+    TraceWatcher watcher(TraceOpener::Memory::unchanged_parts, 0);
+    TraceFiles files;
+    Diagnosis diagnosis;
+    for (int read = 0; read < 3; ++read) {
+      for (int first = 0; first < size(); first += kRanksOfAHost) {
+        std::vector<TraceFile*> traces;
+        for (int rank = first; rank < std::min(size(), first + kRanksOfAHost); ++rank) {
+          model_[rank].beat();
+          traces.push_back(&model_[rank].file());
+        }
+        hosts.save(first / kRanksOfAHost, traces);
+      }
+      std::vector<std::filesystem::path> paths = others_.files;
+      paths.insert(paths.end(), hosts.paths().begin(), hosts.paths().end());
+      files = sort_trace_files(paths, kInvocation, files);
+      std::vector<Job> jobs;
+      for (const JobFiles& job : files.jobs) jobs.push_back(watcher.read(job));
+      diagnosis = diagnose(jobs, kStallTimeout);
+      watcher.want_histories_behind(diagnosis.findings, jobs, files.jobs);
+    }
+    return diagnosis;
   }
 
   void run(int moves) {
@@ -131,6 +159,30 @@ TEST(Property, WholeTracesGiveTheFaultAndItsRank) {
   }
   fmt::print("{} programs, {} with a fault: {} right, {} of those in a tie\n", seeds().size(), faults, right, ties);
   EXPECT_GE(right * 100, faults * 99);
+}
+
+TEST(Property, SummariesLeadToTheSameRanks) {
+  int faults = 0;
+  int same = 0;
+  const auto blame_in = [](const std::vector<Finding>& alarms) {
+    return alarms.empty() ? ""
+                          : fmt::format("{} {}", name_of(alarms.front().code), ranges_of(alarms.front().culprit_ranks));
+  };
+  for (const std::uint32_t seed : seeds()) {
+    Trial trial(seed, kWholeHistory);
+    const bool hangs = trial.run_to_the_end();
+    const std::vector<Finding> whole = alarms_in(trial.read_twice(0), trial.program.traits);
+    const std::vector<Finding> alarms = alarms_in(trial.read_from_summaries(), trial.program.traits);
+    EXPECT_TRUE(blames_no_innocent(trial.program, alarms)) << describe(seed, trial.program, alarms);
+    EXPECT_FALSE(hangs && alarms.empty()) << describe(seed, trial.program, whole);
+    if (whole.empty()) continue;
+    ++faults;
+    same += blame_in(alarms) == blame_in(whole) ? 1 : 0;
+    if (blame_in(alarms) != blame_in(whole))
+      fmt::print("not {}, {}\n", blame_in(whole), describe(seed, trial.program, alarms));
+  }
+  fmt::print("{} of {} faults get the same code and ranks\n", same, faults);
+  EXPECT_GE(same * 100, faults * 95);
 }
 
 TEST(Property, RanksThatAreReadAtDifferentMomentsRaiseNoFalseAlarm) {

@@ -116,7 +116,7 @@ def test_in_chromium_a_bucket_opens_to_its_parameters(browser, scheme, width, tm
 def test_in_chromium_16384_ranks_make_a_short_page(browser, tmp_path):
     traces, file = tmp_path / "traces", tmp_path / "report.html"
     traces.mkdir()
-    culprit = execute(ROOT / "build/bench/make_traces", traces, 16384).stdout.strip()
+    culprit = execute(ROOT / "build/bench/make_traces", traces, 16384, "stuck").stdout.strip()
     report("html", traces, "--report", file)
     shutil.rmtree(traces)
     assert file.stat().st_size < 5e6

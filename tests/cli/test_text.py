@@ -11,10 +11,11 @@ pytestmark = pytest.mark.quick
 
 
 def test_a_wide_pipeline_folds_its_transfers_and_names_the_call_that_is_missed(tmp_path):
-    culprit = execute(ROOT / "build/bench/make_traces", tmp_path, 256).stdout.strip()
+    culprit = execute(ROOT / "build/bench/make_traces", tmp_path, 256, "stuck").stdout.strip()
     text = report("text", tmp_path).stdout
     assert_reads_well(text)
-    assert f'rank {culprit} has not reached all_gather in group "tensor"' in text.splitlines()[0]
+    assert f"rank {culprit} has made no call" in text.splitlines()[0]
+    assert "waited 600 s in all_gather" in text.splitlines()[1]
     (transfers,) = [place for place in analyze(tmp_path).root["locations"] if "recv" in place["label"]]
     assert (transfers["label"], len(transfers["ranks"])) == ("recv from various ranks", 15 * 8)
 

@@ -117,7 +117,7 @@ std::string with_checksums_mended(std::string bytes) {
 void traces(std::string_view input) {
   const InputFolder folder;
   TraceWatcher watcher;
-  JobFiles paths;
+  std::vector<fs::path> paths;
   std::vector<Job> jobs;
   for (std::uint64_t beats = 0; beats <= lot_of(input, 2); ++beats) {
     paths.clear();

@@ -34,7 +34,7 @@ def test_an_end_without_exit_handlers_is_no_kill(how, tmp_path):
 
 def test_the_snapshot_says_so_too(tmp_path):
     run = unchanged(tmp_path, "ends_without_exit_handlers", "execv", WHYHANG_SNAPSHOTS="always")
-    for live in (run.folder / "local").iterdir():
+    for live in (run.folder / "local").glob("*/*"):
         live.unlink()
     run.assert_whole()
 

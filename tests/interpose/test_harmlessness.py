@@ -63,7 +63,7 @@ def test_the_trace_is_whole_after_sigkill_and_untouched_by_forked_children(snaps
 def test_the_last_snapshot_replaces_the_live_file(tmp_path):
     (tmp_path / "local").mkdir()
     preloaded(tmp_path / "traces", *host("trains"), WHYHANG_SNAPSHOTS="always", TMPDIR=tmp_path / "local")
-    assert list((tmp_path / "local").glob("*.whyhang")) == []
+    assert list((tmp_path / "local").glob("whyhang*")) == []
     analyze(tmp_path / "traces").assert_healthy()
 
 

@@ -56,15 +56,15 @@ def test_the_folder_and_the_traces_are_private(tmp_path):
     folder = tmp_path / "parent" / "traces"
     (tmp_path / "local").mkdir()
     record(folder)
-    record(folder, "stat -c %a $TMPDIR/* >$TMPDIR/../live", WHYHANG_SNAPSHOTS="always", TMPDIR=tmp_path / "local")
+    record(folder, "stat -c %a $TMPDIR/* $TMPDIR/*/* >$TMPDIR/../live", WHYHANG_SNAPSHOTS="always", TMPDIR=tmp_path / "local")
     assert (modes_in(tmp_path)["parent"], modes_in(folder.parent)) == (0o775, {"traces": 0o700})
-    assert (list(modes_in(folder).values()), (tmp_path / "live").read_text()) == ([0o600] * 2, "600\n")
+    assert (list(modes_in(folder).values()), (tmp_path / "live").read_text()) == ([0o600] * 3, "700\n600\n600\n")
 
 
 def test_so_is_a_trace_that_is_rescued(tmp_path):
     job = [WHYHANG, "run", "-o", tmp_path / "traces", "--", UNRULY_JOB, "runs", "kill -9 $PPID"]
     execute(*WITHOUT_UMASK, *job, WHYHANG_SNAPSHOTS="always", TMPDIR=tmp_path)
-    assert (modes_in(tmp_path), list(modes_in(tmp_path / "traces").values())) == ({"traces": 0o700}, [0o600])
+    assert (modes_in(tmp_path), list(modes_in(tmp_path / "traces").values())) == ({"traces": 0o700}, [0o600] * 2)
 
 
 def test_so_are_the_lease_and_the_claims(tmp_path):

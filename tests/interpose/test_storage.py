@@ -36,7 +36,7 @@ FILL = "cat /dev/zero >traces/filling"
 
 @pytest.mark.parametrize("snapshots", SNAPSHOTS)
 def test_a_disk_that_fills_up_later(snapshots, tmp_path):
-    command = f"{FILL}; ls traces/*.whyhang local/*.whyhang >kept"
+    command = f"{FILL}; ls traces/*.whyhang local/*/*.whyhang >kept"
     run = unchanged(tmp_path, "runs", command, prefix=mounted("size=80m"), WHYHANG_SNAPSHOTS=snapshots)
     assert (run.lines, ".whyhang" in (run.folder / "kept").read_text()) == ([], True)
     assert len(list((run.folder / "local").iterdir())) == (snapshots == "always")  # it has what the folder lacks
@@ -48,10 +48,10 @@ def test_a_full_disk_that_has_not_kept_its_promise_of_space(scenario, tmp_path):
     assert "is full or has failed" in unchanged(tmp_path, scenario, command, prefix=mounted("size=80m")).line
 
 
-@pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local", "always")])
+@pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local/*", "always")])
 def test_a_rank_whose_disk_has_failed_is_not_taken_for_dead(folder, snapshots, tmp_path):
     # Readers go by the header, which a truncation at 5 MiB leaves as a failed disk would.
-    run = unchanged(tmp_path, "runs", f"truncate --no-create --size=5M {folder}/*", WHYHANG_SNAPSHOTS=snapshots)
+    run = unchanged(tmp_path, "runs", f"truncate --no-create --size=5M {folder}/*.whyhang", WHYHANG_SNAPSHOTS=snapshots)
     os.truncate(run.traces[0], 9 << 20)
     outcome = analyze(run.folder / "traces")
     assert (outcome.alarms, "recording stopped early" in str(outcome.report)) == ([], True), outcome
@@ -67,10 +67,10 @@ def test_snapshots_resume_in_a_folder_that_is_made_anew(tmp_path):
     unchanged(tmp_path, "runs", "rm -rf traces; mkdir traces", WHYHANG_SNAPSHOTS="always").assert_whole()
 
 
-@pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local", "always")])
+@pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local/*", "always")])
 @pytest.mark.parametrize(("size", "then"), [("0", "true"), ("0", "sleep 0.7"), ("5M", "true")])
 def test_a_trace_that_is_truncated(size, then, folder, snapshots, tmp_path):
-    command = f"truncate --no-create --size={size} {folder}/*; {then}"
+    command = f"truncate --no-create --size={size} {folder}/*.whyhang; {then}"
     assert "truncated" in unchanged(tmp_path, "runs", command, WHYHANG_SNAPSHOTS=snapshots).line
 
 

@@ -227,7 +227,7 @@ std::optional<StepFault> find_fault_under_other_wrapper(const Root& root, SiteOr
     std::vector<Stepping> ranks;
     for (const Participants* participants : {&root.callers, &root.absent}) {
       for (const Participant& participant : *participants) {
-        const std::deque<Replica>& own = participant.process->other_wrappers;
+        const std::list<Replica>& own = participant.process->other_wrappers;
         const auto replica = std::ranges::find(own, model.identity, &Replica::identity);
         if (replica != own.end() && (participant.call != nullptr || root.is_absence_for_good()))
           ranks.push_back({&participant, &*replica, steps_before(participant, *replica), {}});

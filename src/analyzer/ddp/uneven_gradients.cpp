@@ -134,7 +134,7 @@ std::optional<UnevenGradients> of_a_whole_unit(const Root& root) {
 std::optional<UnevenGradients> of_the_latest_step(const Root& root, const Replica& model) {
   std::vector<RankGradients> ranks;
   for (const Participant& participant : root.callers) {
-    const std::deque<Replica>& own = participant.process->other_wrappers;
+    const std::list<Replica>& own = participant.process->other_wrappers;
     const auto replica = std::ranges::find(own, model.identity, &Replica::identity);
     if (replica == own.end() || replica->steps != model.steps || replica->round.state < trace::RoundState::in_backward)
       return std::nullopt;

@@ -41,7 +41,9 @@ bool is_at(const Finding& finding, const Location& location, Role role, const Si
 
 // A location of several ranks keeps only the host, and only if they share it.
 void add_rank(Location& location, GlobalRank rank, const std::string& host) {
-  if (!location.ranks.insert(rank).second) return;
+  const std::size_t before = location.ranks.size();
+  location.ranks.insert(location.ranks.end(), rank);
+  if (location.ranks.size() == before) return;
   location.pid = 0;
   if (location.host != host) location.host.clear();
 }
@@ -148,7 +150,7 @@ bool add_conditions(Finding& finding, const Blame& blame) {
 
 void add_waiting(Finding& finding, const Participant& participant) {
   if (finding.culprit_ranks.contains(participant.rank())) return;
-  if (!is_over(participant)) finding.waiting_ranks.insert(participant.rank());
+  if (!is_over(participant)) finding.waiting_ranks.insert(finding.waiting_ranks.end(), participant.rank());
   add_call(finding, Role::waiting, participant);
   add_host(finding, participant);
 }

@@ -49,7 +49,7 @@ void attach_launch(Finding& finding, const KernelLaunch& launch) {
 
 void name_kernels(Finding& finding, const Participants& stalled, Role role) {
   for (const Participant& participant : stalled) {
-    const std::optional<KernelLaunch>& kernel = participant.process->oldest_unfinished_kernel;
+    const KernelLaunch* kernel = participant.process->oldest_unfinished_kernel.get();
     if (!kernel) continue;
     if (kernel->site != nullptr)
       add_location(finding, launch_location(role), kernel->site, *participant.process, participant.rank());

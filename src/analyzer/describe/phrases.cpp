@@ -42,7 +42,7 @@ std::string name_phase_of_checkpoint(const Call& call) {
 
 std::string name_purpose(const Call& call) {
   if (call.replayed && call.channel == nullptr) return " in a CUDA graph";
-  const std::deque<Replica>& replicas = call.member->process->replicas;
+  const std::list<Replica>& replicas = call.member->process->replicas;
   const std::string_view wrapper = replicas.empty() ? "DDP" : terms_of(replicas.front()).wrapper;
   switch (call.purpose) {
     case trace::Purpose::bucket: return fmt::format(" of bucket {}", call.bucket);

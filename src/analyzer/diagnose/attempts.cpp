@@ -101,9 +101,9 @@ void note_progress(const Job& job, Diagnosis& diagnosis) {
     std::optional<std::uint32_t> step;
     if (process.training.source != trace::StepSource::none) step = process.training.step;
     if (!process.replicas.empty()) step = process.replicas.front().round.step;
-    if (step) diagnosis.step = std::min(diagnosis.step.value_or(*step), *step);
+    if (step && !process.outdated_for) diagnosis.step = std::min(diagnosis.step.value_or(*step), *step);
     if (process.started == 0 || process.calls.empty()) continue;
-    const Seconds quiet = std::max(0.0, process.heard_until - process.calls.back().time);
+    const Seconds quiet = process.outdated_for ? 0 : std::max(0.0, process.heard_until - process.calls.back().time);
     // A rank whose heartbeat has ceased has been quiet for longer than its trace says.
     if (process.life == Life::running || !is_running)
       diagnosis.seconds_since_progress = std::min(diagnosis.seconds_since_progress.value_or(quiet), quiet);

@@ -90,14 +90,24 @@ Verdict verdict_without_findings(const Job& job, bool has_every_rank) {
 }
 
 void remark_on_waits(const std::vector<Root>& roots, Diagnosis& diagnosis) {
+  Ranks outdated;
   for (const Root& root : roots) {
     if (root.kind != RootKind::absence) continue;
+    if (const Participants doubtful = absent_by_old_snapshots(root); !doubtful.empty()) {
+      if (longest_wait(root.callers) > 0) outdated.merge(ranks_of(doubtful));
+      continue;
+    }
     const Participants alike = callers_of_main_call(root.callers);
     const Participant& longest = *std::ranges::max_element(alike, {}, &Participant::waited);
     diagnosis.remarks.push_back(fmt::format("when last seen, {} had waited {:.1f} s for {} in {}{}",
                                             name_ranks(ranks_of(alike)), longest.waited(),
                                             name_ranks(ranks_of(root.absent)), name_call(longest),
                                             longest.site() == nullptr ? "" : " at " + name_site(*longest.site())));
+  }
+  if (!outdated.empty()) {
+    diagnosis.remarks.push_back(
+        fmt::format("others wait, but {} had made further calls since the last snapshot, so nobody is blamed",
+                    name_ranks(outdated)));
   }
 }
 
@@ -182,6 +192,11 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
   diagnosis.running = diagnosis.running || std::ranges::count(job.processes, Life::running, &Process::life) != 0;
   if (decides) {
     remark_on_lives(job, diagnosis);
+    if (const auto summaries = std::ranges::count(job.processes, true, &Process::is_summary); summaries != 0) {
+      diagnosis.remarks.push_back(
+          fmt::format("the histories of {} ranks were read, and only the summaries of the other {}",
+                      std::ssize(job.processes) - summaries, summaries));
+    }
     note_progress(job, diagnosis);
     diagnosis.attempt = attempt;
   }

@@ -13,9 +13,30 @@
 #include "analyzer/ingest/dumps/dump_set.h"
 #include "analyzer/ingest/logs/log_runs.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
+#include "analyzer/load/machine_events.h"
 #include "analyzer/model/words.h"
 
 namespace whyhang {
+
+struct TracedEvidence {
+  ScratchFolder scratch;
+  std::vector<std::filesystem::path> paths;
+  TraceFiles files;
+  TraceWatcher watcher;
+
+  std::vector<Job> read(const ShowProgress& show_progress) {
+    files = sort_trace_files(paths, "", files);
+    std::vector<Job> jobs;
+    std::erase_if(files.jobs, [&](const JobFiles& job) {
+      jobs.push_back(watcher.read(job, {&files.damaged, show_progress}));
+      const bool is_empty = jobs.back().processes.empty();
+      if (is_empty) jobs.pop_back();
+      return is_empty;
+    });
+    return jobs;
+  }
+};
+
 namespace {
 
 bool any_may_be_alive(const std::vector<Job>& jobs) {
@@ -25,29 +46,37 @@ bool any_may_be_alive(const std::vector<Job>& jobs) {
   });
 }
 
-void add_traces(const std::vector<std::filesystem::path>& paths, const ScratchFolder& scratch, Evidence& evidence,
-                const ShowProgress& show_progress, std::chrono::milliseconds time_between_reads) {
-  const TraceFiles files = sort_trace_files(paths, "");
-  TraceWatcher watcher;
-  std::map<std::filesystem::path, std::string> damaged;
-  const auto read = [&] {
-    evidence.jobs.clear();
-    damaged = files.damaged;
-    for (const JobFiles& job : files.jobs) evidence.jobs.push_back(watcher.read(job, {&damaged, show_progress}));
-    std::erase_if(evidence.jobs, [](const Job& job) { return job.processes.empty(); });
-  };
+// The stalled hosts of a large job beat seldom, and each must be seen to.
+std::chrono::milliseconds time_for_stalled_hosts(const TraceFiles& files) {
+  std::optional<std::uint16_t> shortest;
+  for (const auto& [path, host] : files.host_files) {
+    for (std::size_t slot = 0; slot < host->size(); ++slot) {
+      if (host->condition(slot).is_current) shortest = std::min(shortest.value_or(UINT16_MAX), host->beat().period_ms);
+    }
+  }
+  return std::chrono::milliseconds(shortest.value_or(0) * 5 / 4);
+}
+
+void add_traces(Evidence& evidence, const ShowProgress& show_progress, std::chrono::milliseconds time_between_reads) {
+  TracedEvidence& traced = *evidence.traced;
+  const TraceFiles& files = traced.files;
   const auto started = std::chrono::steady_clock::now();
-  read();
+  evidence.jobs = traced.read(show_progress);
   if (any_may_be_alive(evidence.jobs)) {
     std::this_thread::sleep_until(started + time_between_reads);
-    if (std::ranges::any_of(files.jobs, [&](const JobFiles& job) { return watcher.has_news(job); })) read();
+    if (std::ranges::any_of(files.jobs, [&](const JobFiles& job) { return traced.watcher.has_news(job); })) {
+      std::this_thread::sleep_until(started + std::min(time_for_stalled_hosts(files), 30 * time_between_reads));
+      evidence.jobs.clear();
+      evidence.jobs = traced.read(show_progress);
+    }
   }
   for (const Job& job : evidence.jobs) {
     for (const Process& process : job.processes) {
       if (process.is_attached()) evidence.longest_timeout = std::min(evidence.longest_timeout, *process.attach_timeout);
     }
   }
-  for (const auto& [path, problem] : damaged) evidence.skipped.push_back({scratch.name_of(path), problem, true});
+  for (const auto& [path, problem] : files.damaged)
+    evidence.skipped.push_back({traced.scratch.name_of(path), problem, true});
   if (files.older_files > 0)
     evidence.remarks.push_back(fmt::format("left out {} of earlier runs", count_of(files.older_files, "trace")));
 }
@@ -158,10 +187,11 @@ void add_observed_jobs(Inputs& inputs, Evidence& evidence) {
 
 Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress,
                          std::chrono::milliseconds time_between_reads) {
-  ScratchFolder scratch;
-  Inputs inputs = read_inputs(paths, scratch, show_progress);
-  Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall};
-  add_traces(inputs.traces, scratch, evidence, show_progress, time_between_reads);
+  const auto traced = std::make_shared<TracedEvidence>();
+  Inputs inputs = read_inputs(paths, traced->scratch, show_progress);
+  traced->paths = inputs.traces;
+  Evidence evidence{.skipped = inputs.skipped, .longest_timeout = inputs.shortest_stall, .traced = traced};
+  add_traces(evidence, show_progress, time_between_reads);
   add_observed_jobs(inputs, evidence);
   evidence.logs = std::move(inputs.torch_logs);
   const bool has_events =
@@ -180,6 +210,17 @@ Evidence gather_evidence(std::span<const std::filesystem::path> paths, const Sho
     throw InputError(fmt::format("{} {}{}", file->name, file->reason,
                                  file->is_damaged ? "" : "; docs/post-mortem.md lists what is read"));
   return evidence;
+}
+
+bool read_histories_behind(std::span<const Finding> findings, Evidence& evidence) {
+  TracedEvidence& traced = *evidence.traced;
+  if (evidence.kind != "traces" || evidence.jobs.size() != traced.files.jobs.size() ||
+      !traced.watcher.want_histories_behind(findings, evidence.jobs, traced.files.jobs))
+    return false;
+  evidence.jobs.clear();
+  evidence.jobs = traced.read({});
+  for (Job& job : evidence.jobs) add_machine_events(evidence.logs, job);
+  return true;
 }
 
 }  // namespace whyhang

@@ -9,8 +9,11 @@
 
 #include "analyzer/load/input_files.h"
 #include "analyzer/load/observed_job.h"
+#include "analyzer/model/finding.h"
 
 namespace whyhang {
+
+struct TracedEvidence;
 
 struct Evidence {
   std::vector<Job> jobs;                   // of the traces
@@ -19,7 +22,8 @@ struct Evidence {
   std::string kind = "traces";             // of the files that the jobs come from
   std::vector<Skipped> skipped;
   std::vector<std::string> remarks;
-  Seconds longest_timeout = 0;  // ranks that print their state have passed their job's own
+  Seconds longest_timeout = 0;             // ranks that print their state have passed their job's own
+  std::shared_ptr<TracedEvidence> traced;  // for another read
 };
 
 // Long enough for a heartbeat, and for a snapshot of one.
@@ -29,5 +33,9 @@ inline constexpr std::chrono::milliseconds kTimeBetweenReads{700};
 // given path cannot be read, or if the only evidence is damaged.
 Evidence gather_evidence(std::span<const std::filesystem::path> paths, const ShowProgress& show_progress,
                          std::chrono::milliseconds time_between_reads = kTimeBetweenReads);
+
+// Of a wide job most ranks are known only by their summaries. If the findings blame such ranks, this reads the jobs
+// again with their histories, and returns true.
+bool read_histories_behind(std::span<const Finding> findings, Evidence& evidence);
 
 }  // namespace whyhang

@@ -1,21 +1,25 @@
 #include "analyzer/match/graph.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace whyhang {
 
-std::vector<std::vector<NodeId>> reversed(const std::vector<Node>& graph) {
-  std::vector<std::vector<NodeId>> sources(graph.size());
-  for (NodeId node = 0; node < graph.size(); ++node) {
-    for (const NodeId target : graph[node].edges) sources[target].push_back(node);
+Sources::Sources(const std::vector<Node>& graph) : first_(graph.size() + 1) {
+  for (const Node& node : graph) {
+    for (const NodeId target : node.edges) ++first_[target];
   }
-  return sources;
+  std::partial_sum(first_.begin(), first_.end(), first_.begin());
+  sources_.resize(first_.back());
+  for (NodeId node = graph.size(); node-- > 0;) {
+    for (const NodeId target : graph[node].edges) sources_[--first_[target]] = node;
+  }
 }
 
 // Assume that everything is stuck, free what needs nothing, and let that spread against the edges.
-std::vector<bool> find_stuck(const std::vector<Node>& graph) {
-  std::vector<std::size_t> lacking(graph.size());
+std::vector<bool> find_stuck(const std::vector<Node>& graph, const Sources& sources) {
+  std::vector<std::uint32_t> lacking(graph.size());
   std::vector<NodeId> freed;
   for (NodeId node = 0; node < graph.size(); ++node) {
     const std::size_t edges = graph[node].edges.size();
@@ -27,7 +31,6 @@ std::vector<bool> find_stuck(const std::vector<Node>& graph) {
     }
     if (lacking[node] == 0) freed.push_back(node);
   }
-  const auto sources = reversed(graph);
   std::vector<bool> stuck(graph.size(), true);
   while (!freed.empty()) {
     const NodeId node = freed.back();
@@ -44,14 +47,15 @@ std::vector<bool> find_stuck(const std::vector<Node>& graph) {
 // Kosaraju's algorithm, without recursion, since a chain of waits can be as long as the job is wide. The node that a
 // search of the reversed graph finishes last lies in a sink, and a search forwards from it covers exactly its
 // component.
-std::vector<std::vector<NodeId>> find_sinks(const std::vector<Node>& graph, const std::vector<bool>& included) {
-  const auto sources = reversed(graph);
+std::vector<std::vector<NodeId>> find_sinks(const std::vector<Node>& graph, const Sources& sources,
+                                            const std::vector<bool>& included) {
   std::vector<NodeId> by_finish;
   std::vector<bool> open = included;
+  std::vector<std::pair<NodeId, std::size_t>> path;
   for (NodeId start = 0; start < graph.size(); ++start) {
     if (!open[start]) continue;
     open[start] = false;
-    for (std::vector<std::pair<NodeId, std::size_t>> path{{start, 0}}; !path.empty();) {
+    for (path.emplace_back(start, 0); !path.empty();) {
       auto& [node, next] = path.back();
       if (next == sources[node].size()) {
         by_finish.push_back(node);
@@ -67,10 +71,11 @@ std::vector<std::vector<NodeId>> find_sinks(const std::vector<Node>& graph, cons
   const NodeId unassigned = graph.size();
   std::vector<NodeId> component_of(graph.size(), unassigned);
   std::ranges::reverse(by_finish);
+  std::vector<NodeId> component;
   for (const NodeId leader : by_finish) {
     if (component_of[leader] != unassigned) continue;
     component_of[leader] = leader;
-    std::vector<NodeId> component{leader};
+    component.assign(1, leader);
     bool is_sink = true;
     for (std::size_t next = 0; next < component.size(); ++next) {
       for (const NodeId target : graph[component[next]].edges) {
@@ -82,7 +87,7 @@ std::vector<std::vector<NodeId>> find_sinks(const std::vector<Node>& graph, cons
         is_sink = is_sink && component_of[target] == leader;
       }
     }
-    if (is_sink) sinks.push_back(std::move(component));
+    if (is_sink) sinks.push_back(component);
   }
   return sinks;
 }

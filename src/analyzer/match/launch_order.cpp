@@ -91,7 +91,7 @@ class BlockingReplay {
         if (has_yet_to_reach(user, *call)) graph.back().edges.push_back(user);
       }
     }
-    for (const std::vector<NodeId>& knot : find_sinks(graph, std::vector<bool>(graph.size(), true))) {
+    for (const std::vector<NodeId>& knot : find_sinks(graph)) {
       Participants participants;
       for (const NodeId node : knot) {
         if (const Call* call = node < launchers_.size() ? next_of(node) : nullptr)

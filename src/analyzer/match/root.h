@@ -35,7 +35,7 @@ using Participants = std::vector<Participant>;
 
 inline Ranks ranks_of(const Participants& participants) {
   Ranks ranks;
-  for (const Participant& participant : participants) ranks.insert(participant.rank());
+  for (const Participant& participant : participants) ranks.insert(ranks.end(), participant.rank());
   return ranks;
 }
 

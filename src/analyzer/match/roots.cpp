@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <set>
-#include <tuple>
-#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -13,18 +10,19 @@
 #include "analyzer/match/group_conflicts.h"
 #include "analyzer/match/launch_order.h"
 #include "analyzer/match/wait_graph.h"
+#include "analyzer/model/parallel.h"
 #include "analyzer/model/recovery.h"
 
 namespace whyhang {
 namespace {
 
 using Kind = WaitGraph::Kind;
-using Processes = std::unordered_set<const Process*>;
+using Processes = PointerMap<Process, bool>;
 
 Processes processes_of(const Root& root) {
   Processes processes;
   for (const Participants* participants : {&root.callers, &root.absent}) {
-    for (const Participant& participant : *participants) processes.insert(participant.process);
+    for (const Participant& participant : *participants) processes[participant.process] = true;
   }
   return processes;
 }
@@ -51,21 +49,20 @@ class RootFinder {
  public:
   explicit RootFinder(const Job& job)
       : graph_(job),
-        sources_(reversed(graph_.nodes())),
+        sources_(graph_.nodes()),
         open_(graph_.nodes().size(), true),
-        stuck_(find_stuck(graph_.nodes())) {
-    for (NodeId node = 0; node < open_.size(); ++node) {
-      if (kind(node) != Kind::meeting) nodes_of_[participant(node).process].push_back(node);
-    }
-  }
+        stuck_(find_stuck(graph_.nodes(), sources_)) {}
 
   void add_mismatch(Root root) {
     std::vector<NodeId> own;
-    for (const Process* process : processes_of(root))
-      own.insert(own.end(), nodes_of_[process].begin(), nodes_of_[process].end());
+    for (const Participants* participants : {&root.callers, &root.absent}) {
+      for (const Participant& one : *participants) append_nodes_of(one.process, own);
+    }
     // Where a caller waits in the very call, its wait says for how long and whether that failed.
     for (Participant& caller : root.callers) {
-      for (const NodeId node : nodes_of_[caller.process]) {
+      std::vector<NodeId> nodes;
+      append_nodes_of(caller.process, nodes);
+      for (const NodeId node : nodes) {
         if (caller.call != nullptr && participant(node).call == caller.call) caller.wait = participant(node).wait;
       }
     }
@@ -81,7 +78,7 @@ class RootFinder {
       if (at_a_mismatch(*process)) continue;
       root.absent.push_back({process});
       for (const Member& member : process->members) affected.insert(member.communicator);
-      nodes.insert(nodes.end(), nodes_of_[process].begin(), nodes_of_[process].end());
+      append_nodes_of(process, nodes);
     }
     if (root.absent.empty()) return;
     for (NodeId node = 0; node < open_.size(); ++node) {
@@ -116,7 +113,7 @@ class RootFinder {
     std::vector<NodeId> own;
     for (const Member* member : communicator.members) {
       root.callers.push_back({member->process, member, first_call_not_passed(*member)});
-      own.insert(own.end(), nodes_of_[member->process].begin(), nodes_of_[member->process].end());
+      append_nodes_of(member->process, own);
     }
     add(std::move(root), own);
   }
@@ -158,6 +155,22 @@ class RootFinder {
   Kind kind(NodeId node) const { return graph_.meaning(node).kind; }
   const Participant& participant(NodeId node) const { return graph_.meaning(node).participant; }
 
+  // The nodes of a process are chained. Most jobs never need that.
+  void append_nodes_of(const Process* process, std::vector<NodeId>& nodes) {
+    const NodeId none = open_.size();
+    if (next_of_process_.empty()) {
+      next_of_process_.resize(none);
+      for (NodeId node = none; node-- > 0;) {
+        if (kind(node) != Kind::meeting)
+          next_of_process_[node] =
+              std::exchange(first_of_process_.try_emplace(participant(node).process, none).first, node);
+      }
+    }
+    const NodeId* first = first_of_process_.find(process);
+    for (NodeId node = first != nullptr ? *first : none; node != none; node = next_of_process_[node])
+      nodes.push_back(node);
+  }
+
   bool at_a_mismatch(const Process& process) const {
     return std::ranges::any_of(roots_, [&](const Root& root) {
       return std::ranges::count(root.callers, &process, &Participant::process) != 0;
@@ -182,7 +195,7 @@ class RootFinder {
   void add_sinks(const std::vector<bool>& included, bool proven) {
     std::map<GlobalRank, std::vector<NodeId>> issuers_of;
     std::vector<NodeId> busy;
-    for (const std::vector<NodeId>& sink : find_sinks(graph_.nodes(), included)) {
+    for (const std::vector<NodeId>& sink : find_sinks(graph_.nodes(), sources_, included)) {
       const NodeId first = sink.front();
       if (sink.size() > 1) {
         add({.kind = RootKind::cycle, .proven = proven, .callers = participants(sink, Kind::waiter)}, sink);
@@ -226,10 +239,9 @@ class RootFinder {
   bool join_root_of_its_launch(NodeId sink) {
     if (kind(sink) != Kind::meeting) return false;
     for (const NodeId waiter : sources_[sink]) {
-      const auto holder =
-          is_running_call(waiter) ? root_holding_.find(participant(waiter).process) : root_holding_.end();
-      if (holder == root_holding_.end()) continue;
-      const std::size_t root = holder->second;
+      const std::size_t* holder = is_running_call(waiter) ? root_holding_.find(participant(waiter).process) : nullptr;
+      if (holder == nullptr) continue;
+      const std::size_t root = *holder;
       add_bystanders(root, close({sink}));
       return true;
     }
@@ -254,25 +266,58 @@ class RootFinder {
   }
 
   std::vector<NodeId> sources_of(const std::vector<NodeId>& nodes) const {
-    std::set<NodeId> found;
-    for (const NodeId node : nodes) found.insert(sources_[node].begin(), sources_[node].end());
-    std::erase_if(found, [&](NodeId node) { return !open_[node]; });
-    return {found.begin(), found.end()};
+    std::vector<NodeId> found;
+    for (const NodeId node : nodes)
+      std::ranges::copy_if(sources_[node], std::back_inserter(found), [&](NodeId source) { return open_[source]; });
+    std::ranges::sort(found);
+    found.erase(std::ranges::unique(found).begin(), found.end());
+    return found;
   }
 
   // A rank may wait at several depths: its host for a queued call, and that for a running one. It shows at the deepest.
-  Participants participants(const std::vector<NodeId>& nodes, Kind wanted) const {
-    Participants found;
+  Participants participants(std::span<const NodeId> nodes, Kind wanted) const {
+    struct Candidate {
+      std::uint64_t depth;  // with the rank above it
+      std::uint64_t order;
+      std::uint32_t place;
+      NodeId node;
+
+      auto operator<=>(const Candidate&) const = default;
+    };
+    std::vector<Candidate> candidates;
     for (const NodeId node : nodes) {
-      if (kind(node) == wanted) found.push_back(participant(node));
+      if (kind(node) == wanted) candidates.push_back({0, 0, static_cast<std::uint32_t>(candidates.size()), node});
     }
-    std::ranges::stable_sort(found, {}, [](const Participant& one) {
-      const int height = one.call == nullptr ? 3 : one.call->stage == Stage::queued ? 2 : one.wait == nullptr ? 1 : 0;
-      return std::tuple(one.rank(), one.is_in_background(), height, one.call == nullptr ? 0 : one.call->order);
-    });
-    const auto repeats =
-        std::ranges::unique(found, {}, [](const Participant& one) { return std::pair(one.rank(), one.process); });
-    found.erase(repeats.begin(), repeats.end());
+    // In the order of the nodes, the parts of a process lie together in memory.
+    std::ranges::sort(candidates, {}, &Candidate::node);
+    for (Candidate& candidate : candidates) {
+      const Participant& one = participant(candidate.node);
+      const unsigned height = one.call == nullptr                ? 3
+                              : one.call->stage == Stage::queued ? 2
+                              : one.wait == nullptr              ? 1
+                                                                 : 0;
+      const auto rank = static_cast<std::uint64_t>(static_cast<std::int64_t>(one.rank()) - INT32_MIN);
+      candidate.depth = (rank << 3U) | (one.is_in_background() ? 4 : 0) | height;
+      candidate.order = one.call == nullptr ? 0 : one.call->order;
+    }
+    const auto drop_repeats = [&] {
+      const auto is_same_rank = [&](const Candidate& left, const Candidate& right) {
+        return left.depth >> 3U == right.depth >> 3U &&
+               participant(left.node).process == participant(right.node).process;
+      };
+      std::size_t kept = 0;
+      for (const Candidate& candidate : candidates) {
+        if (kept == 0 || !is_same_rank(candidates[kept - 1], candidate)) candidates[kept++] = candidate;
+        candidates[kept - 1] = std::min(candidates[kept - 1], candidate);
+      }
+      candidates.resize(kept);
+    };
+    drop_repeats();
+    std::ranges::sort(candidates);
+    drop_repeats();
+    Participants found;
+    found.reserve(candidates.size());
+    for (const Candidate& candidate : candidates) found.push_back(participant(candidate.node));
     return found;
   }
 
@@ -289,7 +334,7 @@ class RootFinder {
     return reached;
   }
 
-  Participants waiters_outside(const std::vector<NodeId>& nodes, const Processes& own) const {
+  Participants waiters_outside(std::span<const NodeId> nodes, const Processes& own) const {
     Participants waiters = participants(nodes, Kind::waiter);
     std::erase_if(waiters, [&](const Participant& waiter) { return own.contains(waiter.process); });
     return waiters;
@@ -298,11 +343,17 @@ class RootFinder {
   void add_bystanders(std::size_t index, const std::vector<NodeId>& reached) {
     Root& root = roots_[index];
     Processes listed = processes_of(root);
-    for (const Participant& bystander : root.bystanders) listed.insert(bystander.process);
+    for (const Participant& bystander : root.bystanders) listed[bystander.process] = true;
     std::ranges::copy(waiters_outside(reached, listed), std::back_inserter(root.bystanders));
+    account_for(index, reached);
+  }
+
+  void account_for(std::size_t index, const std::vector<NodeId>& reached) {
+    const Root& root = roots_[index];
     if (root.kind == RootKind::no_progress) return;
-    accounted_for_.insert(listed.begin(), listed.end());
-    for (const Participant& bystander : root.bystanders) accounted_for_.insert(bystander.process);
+    for (const Participants* participants : {&root.callers, &root.absent, &root.bystanders}) {
+      for (const Participant& one : *participants) accounted_for_[one.process] = true;
+    }
     for (const NodeId node : reached) {
       if (is_running_call(node)) root_holding_.try_emplace(participant(node).process, index);
     }
@@ -334,29 +385,36 @@ class RootFinder {
     if (own.empty()) return;
     root.bystanders = waiters_outside(reached, own);
     const bool is_passing = root.kind == RootKind::busy_device || root.kind == RootKind::no_progress;
-    if (is_passing && is_younger_than_its_effects(root)) {
-      if (Root absence = absence_of(own, reached); !absence.callers.empty()) root = std::move(absence);
+    if (Root absence = is_passing && is_younger_than_its_effects(root) ? absence_of(own, reached) : Root{};
+        !absence.callers.empty()) {
+      roots_.push_back(std::move(absence));
+      return add_bystanders(roots_.size() - 1, reached);
     }
     roots_.push_back(std::move(root));
-    add_bystanders(roots_.size() - 1, reached);
+    account_for(roots_.size() - 1, reached);
   }
 
   WaitGraph graph_;
-  std::vector<std::vector<NodeId>> sources_;
+  Sources sources_;
   std::vector<bool> open_;
   std::vector<bool> stuck_;
-  std::unordered_map<const Process*, std::vector<NodeId>> nodes_of_;
+  PointerMap<Process, NodeId> first_of_process_;
+  std::vector<NodeId> next_of_process_;
   std::vector<NodeId> unexplained_;
   Processes accounted_for_;
-  std::unordered_map<const Process*, std::size_t> root_holding_;  // one of its running calls
+  PointerMap<Process, std::size_t> root_holding_;  // one of its running calls
   std::vector<Root> roots_;
 };
 
 }  // namespace
 
 std::vector<Root> find_roots(const Job& job, const Tolerated& tolerated) {
-  RootFinder finder(job);
-  for (Root& mismatch : find_mismatches(job, tolerated)) finder.add_mismatch(std::move(mismatch));
+  std::optional<RootFinder> graph;
+  std::vector<Root> mismatches;
+  run_side_by_side(
+      job.processes.size(), [&] { graph.emplace(job); }, [&] { mismatches = find_mismatches(job, tolerated); });
+  RootFinder& finder = graph.value();
+  for (Root& mismatch : mismatches) finder.add_mismatch(std::move(mismatch));
   if (auto conflict = find_group_conflict(job)) finder.add_mismatch(std::move(*conflict));
   finder.add_deaths(job);
   finder.add_proven_sinks();

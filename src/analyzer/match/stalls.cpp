@@ -99,8 +99,20 @@ bool may_resolve(const Root& root) {
   }
 }
 
+// Its host has yet to answer. A host that has vanished never will, and is a cause of its own.
+Participants absent_by_old_snapshots(const Root& root) {
+  const Seconds waited = std::max(longest_wait(root.callers), longest_wait(root.bystanders));
+  Participants doubtful;
+  for (const Participant& participant : root.absent) {
+    const Process& process = *participant.process;
+    if (process.has_fallen_silent()) return {};
+    if (process.outdated_for && *process.outdated_for + process.unheard_for >= waited) doubtful.push_back(participant);
+  }
+  return doubtful;
+}
+
 bool has_stalled(const Root& root, Seconds timeout) {
-  if (is_only_unretired(root)) return false;
+  if (is_only_unretired(root) || !absent_by_old_snapshots(root).empty()) return false;
   const auto was_cut_off = [](const Participant& participant) {
     return participant.member != nullptr && has_ended_at_a_remote_error(*participant.member);
   };

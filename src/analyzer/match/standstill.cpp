@@ -103,7 +103,7 @@ std::optional<Standstill> find_standstill(const Job& job, std::span<const Job> j
     return std::nullopt;
 
   std::vector<int> dependence(still.size(), std::numeric_limits<int>::max());
-  for (const std::vector<NodeId>& sink : find_sinks(link_waiters_to_holders(still), std::vector(still.size(), true))) {
+  for (const std::vector<NodeId>& sink : find_sinks(link_waiters_to_holders(still))) {
     standstill.is_cycle = standstill.is_cycle || sink.size() > 1;
     for (const NodeId node : sink) dependence[node] = sink.size() > 1 ? -1 : dependence_of(still[node]);
   }

@@ -42,7 +42,7 @@ class SerialDevices {
   }
 
   Participants find_cycle() const {
-    for (const std::vector<NodeId>& knot : find_sinks(graph_, std::vector<bool>(graph_.size(), true))) {
+    for (const std::vector<NodeId>& knot : find_sinks(graph_)) {
       Participants participants;
       for (const NodeId node : knot) {
         if (const Call* call = node < devices_.size() ? devices_[node].shown : nullptr)
@@ -111,7 +111,7 @@ std::optional<Root> find_unstarted_launches(const Job& job, const Participants& 
 
   Root root{.kind = RootKind::busy_device};
   std::ranges::copy_if(stuck, std::back_inserter(root.absent), [&](const Participant& participant) {
-    const std::optional<KernelLaunch>& kernel = participant.process->oldest_unfinished_kernel;
+    const KernelLaunch* kernel = participant.process->oldest_unfinished_kernel.get();
     return kernel && kernel->is_clear_of_calls && std::min(kernel->unfinished_seconds, participant.waited()) >= least &&
            !participant.process->has_unrecorded_waits();
   });

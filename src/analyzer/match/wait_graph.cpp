@@ -107,10 +107,21 @@ WaitGraph::WaitGraph(const Job& job) {
       if (member->process->life != Life::unrecorded) first_unmet = std::min(first_unmet, member->issued());
     }
   }
+  constexpr std::size_t kUsualNodesOfARank = 8;
+  nodes_.reserve(job.processes.size() * kUsualNodesOfARank);
+  meanings_.reserve(nodes_.capacity());
   for (const Process& process : job.processes) add_waiters(process);
   for (NodeId node = 0; node < nodes_.size(); ++node) {
     if (meanings_[node].kind == Kind::issuer) link_issuer(node, *meanings_[node].participant.member);
   }
+}
+
+std::span<const WaitGraph::Waiter> WaitGraph::waiters_of(const Process& process) const {
+  const std::uint32_t* first = first_waiters_.find(&process);
+  const std::span rest = std::span(waiters_).subspan(first != nullptr ? *first : waiters_.size());
+  return {rest.begin(), std::ranges::find_if(rest, [&](const Waiter& waiter) {
+            return meanings_[waiter.node].participant.process != &process;
+          })};
 }
 
 NodeId WaitGraph::add(Meaning meaning, Node node) {
@@ -121,6 +132,7 @@ NodeId WaitGraph::add(Meaning meaning, Node node) {
 
 void WaitGraph::add_waiters(const Process& process) {
   if (process.life == Life::unrecorded) return;
+  first_waiters_[&process] = waiters_.size();
   const bool waits_in_a_call = std::ranges::any_of(process.threads, [](const Thread& thread) {
     return thread.wait && !thread.wait->in_background &&
            (thread.wait->kind == trace::WaitKind::call || thread.wait->kind == trace::WaitKind::creation ||
@@ -165,7 +177,7 @@ void WaitGraph::add_thread(const Process& process, const Thread& thread) {
           (wait.kind != trace::WaitKind::enqueue || is_connecting(wait)) && wait.lasting && !wait.has_timeout &&
               unfinished);
   }
-  waiters_[&process].push_back({node, thread.slot});
+  waiters_.push_back({node, thread.slot});
 }
 
 // Of a wait for all, only the calls that lack somebody count, and it shows in the first of them. That it lasts shows
@@ -207,7 +219,7 @@ void WaitGraph::add_head(const Member& member) {
     if (running) {
       await(node, member, call->channel, call->index(),
             (head.lasting || has_ended_at_a_remote_error(member)) && (!only_sends(*call) || runs_alone(*call)));
-      waiters_[member.process].push_back({node, std::nullopt});
+      waiters_.push_back({node, std::nullopt});
     } else {
       await_device(node, head.behind, head.lasting);
     }
@@ -226,7 +238,7 @@ void WaitGraph::await_device(NodeId waiter, const Predecessors& behind, bool is_
   }
   if (node.edges.empty()) {
     node.needs = Needs::nothing;
-    for (const Waiter& other : waiters_[meanings_[waiter].participant.process]) {
+    for (const Waiter& other : waiters_of(*meanings_[waiter].participant.process)) {
       if (!other.thread) node.edges.push_back(other.node);
     }
   }
@@ -261,8 +273,8 @@ std::optional<NodeId> WaitGraph::obstacle_to(const Call* call) {
 
 NodeId WaitGraph::head_of(const Member& member) {
   const auto [known, is_new] = heads_.try_emplace(&member);
-  if (is_new) known->second = add({Kind::head, {member.process, &member}}, {Needs::all, {}});
-  return known->second;
+  if (is_new) known = add({Kind::head, {member.process, &member}}, {Needs::all, {}});
+  return known;
 }
 
 // Nobody is seen to wait for these, since the wait is on the device, in a future or in a polling loop.
@@ -277,7 +289,7 @@ void WaitGraph::add_open_calls(const Member& member) {
     const bool is_past = call != nullptr && call->progress == trace::Progress::finished && !member.process->has_ended();
     if (is_past || (call != nullptr ? call->was_given_up : member.has_failed_call)) return;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
-    waiters_[member.process].push_back({node, std::nullopt});
+    waiters_.push_back({node, std::nullopt});
     await(node, member, channel, index, has_ended_at_a_remote_error(member));
   };
   const std::uint64_t first_unmet = first_unmet_[member.communicator];
@@ -359,7 +371,7 @@ void WaitGraph::link_issuer(NodeId issuer, const Member& member) {
 
   Node& node = nodes_[issuer];
   node.needs = !a_user_is_busy && (users_are_known || has_single_thread) ? Needs::any : Needs::nothing;
-  for (const Waiter& waiter : waiters_[&process]) {
+  for (const Waiter& waiter : waiters_of(process)) {
     // No call comes from a member that has been closed, however its teardown ends.
     if (member.state == trace::CommunicatorState::closed && meanings_[waiter.node].participant.is_in_teardown())
       continue;

@@ -19,6 +19,7 @@
 
 #include "analyzer/match/graph.h"
 #include "analyzer/match/root.h"
+#include "analyzer/model/pointer_map.h"
 
 namespace whyhang {
 
@@ -41,6 +42,7 @@ class WaitGraph {
     std::optional<std::uint8_t> thread;  // none for a call
   };
 
+  std::span<const Waiter> waiters_of(const Process& process) const;
   NodeId add(Meaning meaning, Node node = {});
   void add_waiters(const Process& process);
   void add_thread(const Process& process, const Thread& thread);
@@ -61,9 +63,10 @@ class WaitGraph {
   std::vector<Meaning> meanings_;
   std::map<std::pair<const Communicator*, std::uint64_t>, NodeId> meetings_;
   std::unordered_map<const Member*, NodeId> issuers_;
-  std::unordered_map<const Member*, NodeId> heads_;
-  std::unordered_map<const Process*, std::vector<Waiter>> waiters_;
-  std::unordered_map<const Communicator*, std::uint64_t> first_unmet_;
+  PointerMap<Member, NodeId> heads_;
+  std::vector<Waiter> waiters_;  // process by process
+  PointerMap<Process, std::uint32_t> first_waiters_;
+  PointerMap<Communicator, std::uint64_t> first_unmet_;
 };
 
 }  // namespace whyhang

@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <list>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "analyzer/model/backend.h"
@@ -44,40 +48,41 @@ enum class Stage : std::uint8_t { unknown, queued, running };
 // The members whose unfinished launches come first on the device.
 using Predecessors = std::vector<const Member*>;
 
+// A wide job has millions, so the small fields stand together.
 struct Call {
   const Member* member = nullptr;
   const Channel* channel = nullptr;  // of a send or recv
   trace::Position position;          // in the communicator or channel
   std::uint64_t order = 0;           // in the process, from one
   trace::Signature signature;
-  trace::Progress progress{};
-  std::uint8_t thread = 0;
   Seconds age = 0;
   Seconds time = 0;  // since its process began; known from traces alone
   const Site* site = nullptr;
   std::string_view function;  // of torch.distributed
-  trace::Purpose purpose{};
   const Replica* replica = nullptr;
+  const std::string_view* module = nullptr;  // for which FSDP made it, or else in whose forward it was made
+  const CodeStack* stack = nullptr;
+  const ShardedUnit* unit = nullptr;
+  const ParameterIndices* missing = nullptr;  // by their places in that unit: those that its reduction leaves out
+  const std::string_view* shape = nullptr;
   std::uint32_t step = 0;
   std::uint32_t bucket = 0;
-  bool replayed = false;  // by the launch of a CUDA graph
+  std::int32_t tag = 0;
+  std::int32_t partner = trace::kNoPeer;  // as `attach` has read it: a member with which it has exchanged data
+  trace::PipelinePlace place{};
+  trace::Progress progress{};
+  std::uint8_t thread = 0;
+  trace::Purpose purpose{};
   Stage stage{};          // known for the calls of a member's head
+  bool replayed = false;  // by the launch of a CUDA graph
   bool in_backward = false;
   bool in_handler = false;  // of a Python exception
   bool grouped = false;     // by ncclGroupStart
   bool follows_in_batch = false;
-  bool is_contended = false;                 // see trace::kContendedRecord
-  const std::string_view* module = nullptr;  // for which FSDP made it, or else in whose forward it was made
-  std::int32_t tag = 0;
+  bool is_contended = false;   // see trace::kContendedRecord
   bool in_background = false;  // by another thread than a main one that communicates too
-  const CodeStack* stack = nullptr;
-  bool was_given_up = false;  // it never finished, and its process has gone on without it
+  bool was_given_up = false;   // it never finished, and its process has gone on without it
   bool has_step = false;
-  trace::PipelinePlace place{};
-  const ShardedUnit* unit = nullptr;
-  const ParameterIndices* missing = nullptr;  // by their places in that unit: those that its reduction leaves out
-  const std::string_view* shape = nullptr;
-  std::int32_t partner = trace::kNoPeer;  // as `attach` has read it: a member with which it has exchanged data
 
   bool is_of_fsdp() const { return trace::is_of_fsdp(purpose); }
   // Of its step, for a transfer between the stages of a pipeline. Otherwise zero.
@@ -121,12 +126,22 @@ struct Channel {
 class Channels {
  public:
   Channel& emplace_back(Channel channel) {
-    if (!channel.shared_digest) places_.try_emplace({channel.operation, channel.peer, channel.tag}, all_.size());
-    return all_.emplace_back(std::move(channel));
+    constexpr std::size_t kLongestSearch = 8;
+    Channel& added = all_.emplace_back(std::move(channel));
+    if (all_.size() > kLongestSearch && !index_) {
+      index_ = std::make_unique<std::map<Key, const Channel*>>();
+      for (const Channel& earlier : all_) add_to_index(earlier);
+    } else if (index_) {
+      add_to_index(added);
+    }
+    return added;
   }
   const Channel* find(trace::Operation operation, std::optional<MemberRank> peer, std::int32_t tag) const {
-    const auto place = places_.find({operation, peer, tag});
-    return place == places_.end() ? nullptr : &all_[place->second];
+    const Key key{operation, peer, tag};
+    if (index_) return index_->contains(key) ? index_->at(key) : nullptr;
+    const auto found = std::ranges::find_if(
+        all_, [&](const Channel& channel) { return !channel.shared_digest && key_of(channel) == key; });
+    return found == all_.end() ? nullptr : &*found;
   }
 
   auto begin() { return all_.begin(); }
@@ -135,8 +150,15 @@ class Channels {
   auto end() const { return all_.end(); }
 
  private:
-  std::deque<Channel> all_;
-  std::map<std::tuple<trace::Operation, std::optional<MemberRank>, std::int32_t>, std::size_t> places_;
+  using Key = std::tuple<trace::Operation, std::optional<MemberRank>, std::int32_t>;
+
+  static Key key_of(const Channel& channel) { return {channel.operation, channel.peer, channel.tag}; }
+  void add_to_index(const Channel& channel) {
+    if (!channel.shared_digest) index_->try_emplace(key_of(channel), &channel);
+  }
+
+  std::list<Channel> all_;
+  std::unique_ptr<std::map<Key, const Channel*>> index_;  // once there are many
 };
 
 // A communicator runs its launches in order, so the first that the device has not passed holds up all the others.
@@ -252,6 +274,9 @@ enum class Life : std::uint8_t {
   silent,      // named in its peers' dumps or logs, and left none itself
 };
 
+// The waits of two ranks are compared over periods between ticks, at which no snapshot was older than this.
+inline constexpr Seconds kOldestSnapshotAtATick = 20;
+
 struct Process {
   GlobalRank rank{};
   std::string host;
@@ -260,27 +285,30 @@ struct Process {
   int exit_status = 0;
   std::vector<Thread> threads;
   std::vector<Call> calls;  // in order
-  std::deque<Member> members;
-  std::deque<Replica> replicas;
-  std::deque<Replica> other_wrappers;  // of FSDP, DeepSpeed and Megatron-Core
-  std::deque<ShardedUnit> units;
+  std::list<Member> members;
+  std::list<Replica> replicas;
+  std::list<Replica> other_wrappers;  // of FSDP, DeepSpeed and Megatron-Core
+  std::list<ShardedUnit> units;
   trace::TrainingEntry training{};
   bool device_is_followed = false;
   bool kernels_are_followed = false;
-  std::optional<KernelLaunch> oldest_unfinished_kernel;
+  std::unique_ptr<const KernelLaunch> oldest_unfinished_kernel;
   std::vector<KernelLaunch> distinct_launches;  // under --barriers
   bool wants_barriers_checked = false;
   std::vector<ConnectionEnd> connections;  // under --nccl-profiler
-  std::string trace_folder;                // from which the code of its kernels is named
+  std::string_view trace_folder;           // from which the code of its kernels is named
   trace::Termination termination{};
-  Seconds unheard_for = 0;  // without news: by how much its snapshot is older than the job's newest file
+  Seconds unheard_for = 0;              // without news: by how much its snapshot is older than the job's newest file
+  Seconds news_period = 10;             // how often its host writes at the least, if it is alive
+  std::optional<Seconds> outdated_for;  // if it has made calls since its snapshot: for how long it had gone on
+  bool is_summary = false;              // of its calls only the latest and the first unfinished ones are known
   std::vector<Exception> exceptions;
   std::vector<HandledSignal> signals;
   std::vector<Stack> other_threads;  // of those that do not communicate
   std::vector<Stack> children;
   Activity activity;
-  std::deque<ProcessGroup> groups;
-  std::deque<Creation> creations;
+  std::list<ProcessGroup> groups;
+  std::list<Creation> creations;
   std::vector<Wrapping> wrappings;
   std::uint32_t parent_pid = 0;
   std::uint32_t arguments_digest = 0;
@@ -299,6 +327,11 @@ struct Process {
 
   bool is_attached() const { return attach_timeout.has_value(); }
   bool has_ended() const { return life == Life::exited || life == Life::dead; }
+  bool has_fallen_silent() const {
+    constexpr Seconds kShortestSilence = 15;
+    constexpr Seconds kLongestDelayOfNews = 5;
+    return life == Life::no_news && unheard_for > std::max(kShortestSilence, news_period + kLongestDelayOfNews);
+  }
   // The time since its last call.
   Seconds quiet_for() const {
     Seconds quiet = calls.empty() ? 0 : calls.back().age;
@@ -307,6 +340,12 @@ struct Process {
   }
   bool has_unrecorded_waits() const { return std::ranges::any_of(members, &Member::has_unrecorded_waits); }
   bool ended_well() const { return life == Life::exited && exit_status == 0; }
+};
+
+struct HashOfRange {
+  std::size_t operator()(const trace::RangeEntry& range) const {
+    return trace::Hash().add(range.first).add(range.step).add(range.count).value();
+  }
 };
 
 struct Job {
@@ -332,15 +371,32 @@ struct Job {
     });
   }
 
-  std::string_view keep(std::string_view text) { return *texts_.emplace(text).first; }
-  const std::string_view* keep_module(std::string_view name) { return &*modules_.insert(keep(name)).first; }
-  const Site* keep(const Site& site) { return &*sites_.insert(site).first; }
-  const Jumps* keep_jumps(Jumps jumps) { return &*jumps_.insert(std::move(jumps)).first; }
-  const ParameterIndices* keep_indices(ParameterIndices indices) { return &*indices_.insert(std::move(indices)).first; }
+  // Any thread may call these.
+  std::string_view keep(std::string_view text) { return *intern(texts_, std::string(text)); }
+  const std::string_view* keep_module(std::string_view name) { return intern(modules_, keep(name)); }
+  const Site* keep(const Site& site) { return intern(sites_, site); }
+  const Jumps* keep_jumps(Jumps jumps) { return intern(jumps_, std::move(jumps)); }
+  const ParameterIndices* keep_indices(ParameterIndices indices) { return intern(indices_, std::move(indices)); }
+  std::shared_ptr<const std::vector<GlobalRank>> keep_range(const trace::RangeEntry& range) {
+    const std::scoped_lock lock(*mutex_);
+    const auto [known, is_new] = ranges_.try_emplace(range, std::make_shared<std::vector<GlobalRank>>());
+    for (std::uint32_t place = 0; is_new && place < range.count; ++place)
+      known->second->push_back(static_cast<GlobalRank>(range.first + (place * range.step)));
+    return known->second;
+  }
+
   // Empty until a trace has filled it.
   CodeStack& stack_with_digest(std::uint64_t digest) { return stacks_[digest]; }
 
  private:
+  template <typename Value>
+  const Value* intern(std::set<Value>& values, Value value) {
+    const std::scoped_lock lock(*mutex_);
+    return &*values.insert(std::move(value)).first;
+  }
+
+  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
+  std::unordered_map<trace::RangeEntry, std::shared_ptr<std::vector<GlobalRank>>, HashOfRange> ranges_;
   std::map<std::uint64_t, CodeStack> stacks_;
   std::set<std::string> texts_;
   std::set<Site> sites_;

@@ -10,6 +10,11 @@
 #include <vector>
 
 namespace whyhang {
+namespace {
+
+constexpr std::size_t kRanksWorthAThread = 1024;
+
+}  // namespace
 
 void run_on_cores(std::size_t most, const std::function<void()>& work) {
   constexpr std::size_t kMaxThreads = 16;  // a login node is shared, and each may hold an unpacked module of 100 MB
@@ -37,6 +42,20 @@ void for_each_in_parallel(std::size_t count, const std::function<void(std::size_
   };
   run_on_cores(count, take_turns);
   if (failure) std::rethrow_exception(failure);
+}
+
+void for_each_rank(std::size_t count, const std::function<void(std::size_t)>& work) {
+  for_each_in_parallel((count + kRanksWorthAThread - 1) / kRanksWorthAThread, [&](std::size_t run) {
+    for (std::size_t index = run * kRanksWorthAThread; index < std::min(count, (run + 1) * kRanksWorthAThread); ++index)
+      work(index);
+  });
+}
+
+void run_side_by_side(std::size_t ranks, const std::function<void()>& first, const std::function<void()>& second) {
+  if (ranks >= kRanksWorthAThread)
+    return for_each_in_parallel(2, [&](std::size_t index) { (index == 0 ? first : second)(); });
+  first();
+  second();
 }
 
 }  // namespace whyhang

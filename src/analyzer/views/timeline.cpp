@@ -81,7 +81,7 @@ class TimelineBuilder {
   // A step begins with its forward where that is recorded, and otherwise with its first call.
   void add_steps(RankTimeline& timeline, const Process& process, std::span<const Call> calls, Seconds end) const {
     std::map<Seconds, std::uint32_t> marks;
-    const std::deque<Replica>& replicas = process.replicas.empty() ? process.other_wrappers : process.replicas;
+    const std::list<Replica>& replicas = process.replicas.empty() ? process.other_wrappers : process.replicas;
     if (!replicas.empty()) {
       for (const Forward& forward : replicas.front().forwards) {
         if (calls.size() == process.calls.size() || forward.time >= calls.front().time)

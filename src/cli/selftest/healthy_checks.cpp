@@ -63,8 +63,8 @@ std::string inspect_traces(const JobRequest& job, const Outcome& outcome, std::o
   const TraceFiles files = find_trace_files({&folder, 1}, "");
   if (files.jobs.size() != 1 || std::ssize(files.jobs.front()) != job.ranks)
     return "expected the traces of one job, with one for each rank";
-  for (const std::filesystem::path& file : files.jobs.front()) {
-    const trace::Trace trace(file);
+  for (const TraceLocation& location : files.jobs.front()) {
+    const trace::Trace trace = location.read();
     if (const std::string missing = inspect_trace(trace, job.devices > 0, sign, recorded); !missing.empty())
       return fmt::format("the trace of rank {} shows no {}", trace.header().rank, missing);
   }

@@ -15,8 +15,8 @@
 #include "interpose/os/latch.h"
 #include "interpose/os/unnoticed.h"
 #include "interpose/recorder/mapping_guard.h"
+#include "interpose/recorder/snapshots.h"
 #include "interpose/recorder/thread_state.h"
-#include "interpose/recorder/trace_file.h"
 #include "interpose/watchdog/reporter.h"
 #include "interpose/watchdog/watchdog.h"
 #include "trace/termination.h"
@@ -57,6 +57,7 @@ void open_trace(bool has_no_calls) {
     header->has_no_calls = has_no_calls;
     on_file_thread([&] { header->oom_kills = trace::count_oom_kills(); });
     auto* file = new TraceFile(*header);
+    if (file->needs_snapshots()) make_first_snapshot(*file);
     set_opened_trace(file->writer());
     record_signals_in(file->writer());
     start_watchdog(file->writer());

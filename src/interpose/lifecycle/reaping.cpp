@@ -14,7 +14,7 @@
 #include "interpose/os/unnoticed.h"
 #include "interpose/recorder/file_server.h"
 #include "interpose/watchdog/reporter.h"
-#include "trace/termination.h"
+#include "trace/snapshots/deaths.h"
 
 namespace whyhang::interpose {
 namespace {

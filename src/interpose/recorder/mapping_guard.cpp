@@ -55,6 +55,13 @@ void pass_on(int number, siginfo_t* signal, void* context) {
   }
 }
 
+// A trace whose heartbeat just ends would accuse its rank of having stopped. One that cannot be marked is removed.
+void mark_as_given_up(const char* path) {
+  constexpr trace::ProcessState kGaveUp = trace::ProcessState::gave_up;
+  const trace::FilePlace place(path);
+  if (!place.open(O_WRONLY).write_at(&kGaveUp, sizeof kGaveUp, offsetof(trace::Header, state))) place.remove();
+}
+
 void on_bus_error(int number, siginfo_t* signal, void* context) {
   if (const Unnoticed unnoticed; concerns_the_mapping(*signal)) {
     abandon_mapping();
@@ -65,12 +72,6 @@ void on_bus_error(int number, siginfo_t* signal, void* context) {
 }
 
 }  // namespace
-
-void mark_as_given_up(const char* path) {
-  constexpr trace::ProcessState kGaveUp = trace::ProcessState::gave_up;
-  const trace::FilePlace place(path);
-  if (!place.open(O_WRONLY).write_at(&kGaveUp, sizeof kGaveUp, offsetof(trace::Header, state))) place.remove();
-}
 
 void guard_mapping(void* memory, std::size_t bytes, const char* path) {
   *mapping = {static_cast<char*>(memory), bytes, path};

@@ -8,8 +8,6 @@ namespace whyhang::interpose {
 
 // Every other SIGBUS goes where it went before. The path must last as long as the process.
 void guard_mapping(void* memory, std::size_t bytes, const char* path);
-// A trace whose heartbeat just ends would accuse its rank of having stopped. One that cannot be marked is removed.
-void mark_as_given_up(const char* path);
 bool is_mapping_lost();
 // For a forked child, which may yet return through a hook that holds pointers into its parent's trace.
 void abandon_mapping();

@@ -1,17 +1,21 @@
-// Keeps the folder's copy of a live trace up to date. This has its own thread because a file server can block for good.
+// Every rank has a thread for this, so that the host's file is kept up for as long as any of them runs. It is a thread
+// of its own because a file server can block for good.
+#include "interpose/recorder/snapshots.h"
+
 #include "interpose/os/file_thread.h"
 #include "interpose/os/fork_local.h"
 #include "interpose/os/latch.h"
 #include "interpose/os/own_threads.h"
 #include "interpose/recorder/file_server.h"
 #include "interpose/recorder/mapping_guard.h"
-#include "interpose/recorder/trace_file.h"
+#include "trace/snapshots/round.h"
 
 namespace whyhang::interpose {
 namespace {
 
-constexpr std::uint64_t kSnapshotCheckNs = kSecondNs / 2;
-constexpr unsigned kChecksBetweenBusySnapshots = 20;
+using trace::LiveFolder;
+using trace::RoundResult;
+
 constexpr unsigned kPollingPeriodUs = 1000;
 
 struct Snapshots {
@@ -20,50 +24,117 @@ struct Snapshots {
   Latch wakes;
   std::uint32_t asked;
   std::uint32_t answered;
-  std::uint64_t busy_since_ns;  // zero between snapshots
+  std::uint64_t busy_since_ns;  // zero between rounds
+  bool is_alone;
+  trace::HostState own_state;  // once it is
 };
 ForkLocal<Snapshots> snapshots;
 
-// Changes whenever a call is recorded or an entry changes, as it does when a wait begins or ends.
-std::uint64_t fingerprint(const trace::Writer& writer) {
-  const trace::Header& header = writer.header();
-  const auto* words = reinterpret_cast<const std::uint64_t*>(writer.memory() + header.tables_offset);
-  trace::Hash hash;
-  for (std::size_t index = 0; index < trace::load(header.tables_used) / 8; ++index) hash.add(trace::load(words[index]));
-  return hash.add(trace::load(header.records_begun)).add(trace::load(header.is_in_exec)).value();
-}
+// For one thread, which has left the job's descriptors.
+class Rounds {
+ public:
+  explicit Rounds(const TraceFile& file)
+      : file_(file),
+        folder_(file.live_folder().c_str()),
+        own_{&file.live_path()[file.live_path().rfind('/') + 1], file.mapping()} {}
 
-// A busy process is copied now and then, and one that has gone quiet at once: that is when it may be hung.
+  void make_one_if_due() {
+    own_.is_wanted_now = false;
+    const std::uint64_t latest = (snapshots->is_alone ? snapshots->own_state : folder_.read_state()).round_ns;
+    if (now_ns() - latest >= trace::kRoundPeriodNs * 3 / 4) try_round();
+  }
+
+  // If it fails, errno says why.
+  bool copy_own_trace() {
+    constexpr int kTriesAmongSweeps = 4;
+    own_.is_wanted_now = true;
+    for (int tries = 1;; ++tries) {
+      std::optional<RoundResult> result = try_round();
+      for (; !result; result = try_round()) usleep(kPollingPeriodUs);
+      if (result == RoundResult::done || errno != EAGAIN || tries == kTriesAmongSweeps)
+        return result == RoundResult::done;
+    }
+  }
+
+ private:
+  bool has_ended() const {
+    return reinterpret_cast<const trace::Header*>(file_.mapping().data())->state != trace::ProcessState::recording;
+  }
+
+  // None while another process has the lock.
+  std::optional<RoundResult> try_round() {
+    if (snapshots->is_alone) return trace::make_round_alone(snapshots->own_state, file_.folder(), own_, now_ns());
+    if (has_ended() && trace::has_last_snapshot(own_)) return RoundResult::done;
+    const LiveFolder::Lock lock = folder_.try_lock();
+    if (lock == LiveFolder::Lock::busy && !is_lock_stuck()) return std::nullopt;
+    busy_since_ns_ = 0;
+    if (lock == LiveFolder::Lock::taken) {
+      const RoundResult result = trace::make_round(folder_, file_.folder(), own_, now_ns());
+      const int error = errno;
+      folder_.unlock();
+      errno = error;
+      if (result != RoundResult::folder_lost) return result;
+    }
+    if (has_ended() && trace::has_last_snapshot(own_)) return RoundResult::done;
+    snapshots->is_alone = true;
+    return std::nullopt;
+  }
+
+  // A holder that waits for the file server is no reason to leave the others, but one that has been stopped is. If this
+  // process was stopped too, the time starts again.
+  bool is_lock_stuck() {
+    constexpr std::uint64_t kLongestRoundNs = 3 * kSecondNs;
+    const std::uint64_t now = now_ns();
+    const std::uint64_t latest_round = folder_.read_state().round_ns;
+    if (busy_since_ns_ == 0 || now - std::exchange(tried_ns_, now) > kSecondNs ||
+        std::exchange(round_seen_ns_, latest_round) != latest_round)
+      busy_since_ns_ = now;
+    if (now - busy_since_ns_ < kLongestRoundNs) return false;
+    busy_since_ns_ = now;
+    return trace::has_stopped_process(folder_, own_, now);
+  }
+
+  const TraceFile& file_;
+  LiveFolder folder_;
+  trace::OwnTrace own_;
+  std::uint64_t busy_since_ns_ = 0;
+  std::uint64_t tried_ns_ = 0;
+  std::uint64_t round_seen_ns_ = 0;
+};
+
 void* copy_snapshots(void* argument) {
   leave_the_jobs_descriptors();
   auto& file = *static_cast<TraceFile*>(argument);
-  while (is_trace_folder_overdue()) usleep(kSnapshotCheckNs / 1000);  // that work may be the first snapshot
-  std::uint64_t copied = 0;
-  std::uint64_t previous = 0;
-  for (unsigned check = 1; trace::load(file.writer().header().state) == trace::ProcessState::recording; ++check) {
+  while (is_trace_folder_overdue()) usleep(trace::kRoundPeriodNs / 1000);  // that work may be the first snapshot
+  Rounds rounds(file);
+  while (trace::load(file.writer().header().state) == trace::ProcessState::recording) {
     trace::store(snapshots->busy_since_ns, now_ns());
     const std::uint32_t asked = trace::load(snapshots->asked);
-    const bool is_asked = asked != snapshots->answered;
-    const std::uint64_t current = fingerprint(file.writer());
-    const bool is_up_to_date = !is_asked && current == copied && file.refresh_snapshot_header();
-    if (!is_up_to_date && (is_asked || current == previous || check % kChecksBetweenBusySnapshots == 0) &&
-        file.write_snapshot())
-      copied = current;
-    previous = current;
+    if (asked != snapshots->answered) {
+      rounds.copy_own_trace();
+    } else {
+      rounds.make_one_if_due();
+    }
     trace::store(snapshots->busy_since_ns, 0);
     trace::store(snapshots->answered, asked);
-    if (snapshots->wakes.wait_for(kSnapshotCheckNs)) snapshots->wakes.close();
+    if (snapshots->wakes.wait_for(trace::kRoundPeriodNs)) snapshots->wakes.close();
   }
   trace::store(snapshots->busy_since_ns, now_ns());
-  const bool is_copied = !is_mapping_lost() && file.write_snapshot();
-  if (is_mapping_lost()) mark_as_given_up(file.path().c_str());
-  if (is_copied || is_mapping_lost()) file.remove_live_file();
+  // The last round of a process that is alone leaves the live file, and one whose mapping is lost tells of that.
+  if (is_mapping_lost()) file.remove_live_file();
+  if ((!is_mapping_lost() || snapshots->is_alone) && rounds.copy_own_trace() && snapshots->is_alone)
+    file.remove_live_file();
   trace::store(snapshots->has_ended, true);
   // The last thread to end runs the job's exit handlers, and those need the job's descriptors.
   while (true) pause();
 }
 
 }  // namespace
+
+void make_first_snapshot(TraceFile& file) {
+  snapshots->is_alone = file.live_folder().empty();
+  file.make_first_snapshot([&file] { return Rounds(file).copy_own_trace(); });
+}
 
 void start_snapshots(TraceFile& file) {
   start_thread("whyhang-copy", copy_snapshots, &file);

@@ -20,13 +20,13 @@
 #include "interpose/recorder/file_server.h"
 #include "interpose/recorder/mapping_guard.h"
 #include "trace/settings.h"
+#include "trace/snapshots/round.h"
 
 namespace whyhang::interpose {
 namespace {
 
 // As much as a container's whole /dev/shm, where NCCL and data loaders need every byte.
 constexpr std::uint64_t kSpareMiB = 64;
-constexpr trace::Setting kTemporarySetting{"TMPDIR", "/tmp"};
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
@@ -36,7 +36,7 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
       "cannot write a trace in " + folder_of(path) + " (" + trace::describe_file_error(error) +
       (error == ENOSPC ? ", beyond " + std::to_string(kSpareMiB) + " MiB that are left to the job); " : "); ") +
       (is_full ? "free some space or point " : "point ") +
-      (is_live_copy ? kTemporarySetting.variable + std::string(" at another local folder")
+      (is_live_copy ? trace::kTemporarySetting.variable + std::string(" at another local folder")
                     : trace::kDirectorySetting.variable + std::string(" or -o at another folder")));
 }
 
@@ -59,8 +59,9 @@ std::string make_path(const trace::Header& header) {
          std::to_string(header.started_unix_time_ns / 1000) + std::string(trace::kExtension);
 }
 
-// Makes the folder too. One that does not answer is taken for a file server's.
-std::string choose_live_path(const std::string& path) {
+// Empty if the trace can be mapped where it is. Makes the trace folder too. One that does not answer is taken for a
+// file server's.
+std::string choose_local_folder(const std::string& path) {
   constexpr int kOnNetwork = -1;
   const std::optional<int> answer = run_in_trace_folder([folder = folder_of(path)] {
     if (!trace::PathWalk().open_folder(folder, true)) return errno;
@@ -68,11 +69,11 @@ std::string choose_live_path(const std::string& path) {
   });
   const std::string_view mode = trace::kSnapshotsSetting.read();
   if (answer > 0 || (!answer && mode == "never")) fail(path, answer.value_or(ETIMEDOUT), false);
-  if (mode == "never" || (mode != "always" && answer == 0)) return path;
-  const std::string temporary(kTemporarySetting.read());
+  if (mode == "never" || (mode != "always" && answer == 0)) return {};
+  const std::string temporary(trace::kTemporarySetting.read());
   const bool is_local =
       temporary.front() == '/' && run_with_time_limit([temporary] { return is_on_network(temporary) ? 1 : 0; }) == 0;
-  return (is_local ? temporary : "/dev/shm") + path.substr(path.rfind('/'));
+  return is_local ? temporary : trace::kFolderInMemory;
 }
 
 int obstacle_to(const trace::Descriptor& file, std::uint64_t bytes) {
@@ -100,79 +101,84 @@ bool allocate(const trace::Descriptor& file, std::uint64_t bytes) {
   return errno == 0;
 }
 
-TraceFile::TraceFile(const trace::Header& header)
-    : path_(make_path(header)), live_path_(choose_live_path(path_)), writer_(create(header)) {
-  if (!needs_snapshots()) {
+TraceFile::TraceFile(const trace::Header& header) {
+  const std::string path = make_path(header);
+  const std::string name = path.substr(path.rfind('/'));
+  const std::string local = choose_local_folder(path);
+  folder_ = folder_of(path);
+  if (local.empty()) {
+    live_path_ = path;
+    if (const int error = create(header)) fail(path, error, false);
     note_time_of_filing();
     return;
   }
-  trace::set_text(writer_.header().live_path, live_path_);
-  const std::optional<int> error = run_in_trace_folder([this, folder = folder_of(path_)] {
-    if (obstacle_to(trace::PathWalk().open_folder(folder, false), 0) != 0) return ENOSPC;
-    return write_snapshot() ? 0 : errno;
-  });
-  if (!error) say(folder_of(path_) + " does not answer; until it does, the trace is only in " + folder_of(live_path_));
-  if (error.value_or(0) == 0) return;
-  on_file_thread([&] { remove_live_file(); });
-  fail(path_, *error, false);
+
+  // The last process of an earlier job removes the live folder, perhaps just now. And anyone can take its name.
+  constexpr int kTries = 3;
+  live_folder_ = local + "/" + trace::name_live_folder(folder_, trace::text_of(header.host));
+  live_path_ = live_folder_ + name;
+  int error = ENOENT;
+  for (int tries = 0; tries < kTries && error == ENOENT; ++tries) {
+    bool is_made = false;
+    on_file_thread([&] { is_made = trace::make_live_folder(live_folder_.c_str()); });
+    if (is_made) error = create(header);
+  }
+  if (error != 0) {
+    on_file_thread([&] { rmdir(live_folder_.c_str()); });
+    live_folder_.clear();
+    live_path_ = local + name;
+    error = create(header);
+  }
+  if (error != 0) fail(live_path_, error, true);
+  needs_snapshots_ = true;
 }
 
-void TraceFile::note_time_of_filing() const {
-  std::uint64_t& time = writer_.header().filed_unix_time_ns;
-  if (struct stat status{}; trace::load(time) == 0 && stat(path_.c_str(), &status) == 0) {
-    const std::uint64_t delay_ns = now_ns() - writer_.header().started_ns;  // long if the folder did not answer
-    trace::store(time, (status.st_mtim.tv_sec * kSecondNs) + status.st_mtim.tv_nsec - delay_ns);
+void TraceFile::note_time_of_filing() {
+  trace::Header& header = writer().header();
+  if (struct stat status{}; stat(live_path_.c_str(), &status) == 0) {
+    const std::uint64_t delay_ns = now_ns() - header.started_ns;
+    trace::store(header.filed_unix_time_ns, (status.st_mtim.tv_sec * kSecondNs) + status.st_mtim.tv_nsec - delay_ns);
   }
 }
 
 // The space is allocated up front, since a store into a hole on a full disk faults.
-trace::Writer TraceFile::create(const trace::Header& header) const {
-  std::optional<trace::Writer> writer;
+int TraceFile::create(const trace::Header& header) {
+  const bool is_in_trace_folder = folder_of(live_path_) == folder_;
   const auto fill = [&](trace::Descriptor& file) {
     if (!allocate(file, header.file_bytes())) return false;
     void* memory = mmap(nullptr, header.file_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
     if (memory == MAP_FAILED) return false;
     guard_mapping(memory, header.file_bytes(), live_path_.c_str());
-    writer.emplace(static_cast<std::byte*>(memory), header);
+    mapping_ = {static_cast<std::byte*>(memory), header.file_bytes()};
+    trace::Writer& writer = writer_.emplace(mapping_.data(), header);
+    if (!is_in_trace_folder) trace::set_text(writer.header().live_path, live_path_);
     // The descriptor stays open for this lock, which ends with the process and so tells "stopped" from "dead".
     struct flock lock{};
     lock.l_type = F_WRLCK;
     fcntl(file.release(), F_SETLK, &lock);
     return true;
   };
-  std::optional<int> error;
+  int error = 0;
   on_file_thread([&] {
     if (!trace::FilePlace(live_path_.c_str()).replace(fill)) error = errno;
   });
-  if (error) fail(live_path_, *error, needs_snapshots());
-  return *writer;  // NOLINT(bugprone-unchecked-optional-access): set unless there is an error
+  return error;
 }
 
-// Copies in the order in which a reader reads, and leaves the unused parts as holes.
-bool TraceFile::write_snapshot() const {
-  const bool is_written = trace::FilePlace(path_.c_str()).replace([&](const trace::Descriptor& file) {
-    trace::Header header = writer_.header();
-    const auto copy = [&](std::uint32_t offset, std::size_t size) {
-      return file.write_at(writer_.memory() + offset, size, offset);
-    };
-    if (!copy(header.tables_offset, header.tables_used)) return false;
-    header.records_begun = trace::load(writer_.header().records_begun);
-    const std::uint64_t records = std::min<std::uint64_t>(header.records_begun, header.ring_records);
-    return copy(header.ring_offset, records * header.record_bytes) && file.write_at(&header, sizeof header) &&
-           ftruncate(file.get(), static_cast<off_t>(header.file_bytes())) == 0 && !is_mapping_lost() &&
-           trace::load(writer_.header().sweeps) == header.sweeps;
+void TraceFile::make_first_snapshot(const std::function<bool()>& make) const {
+  const std::optional<int> error = run_in_trace_folder([this, make] {
+    if (obstacle_to(trace::PathWalk().open_folder(folder_, false), 0) != 0) return ENOSPC;
+    return make() ? 0 : errno;
   });
-  if (is_written) note_time_of_filing();
-  return is_written;
+  if (!error) say(folder_ + " does not answer; until it does, the trace is only in " + folder_of(live_path_));
+  if (error.value_or(0) == 0) return;
+  on_file_thread([&] { remove_live_file(); });
+  fail(folder_ + "/", *error, false);
 }
 
-bool TraceFile::refresh_snapshot_header() const {
-  constexpr std::size_t kFirst = offsetof(trace::Header, heartbeat_ns);
-  return trace::FilePlace(path_.c_str())
-      .open(O_WRONLY)
-      .write_at(writer_.memory() + kFirst, offsetof(trace::Header, state) - kFirst, kFirst);
+void TraceFile::remove_live_file() const {
+  trace::FilePlace(live_path_.c_str()).remove();
+  if (!live_folder_.empty()) trace::save_ended_traces(live_folder_.c_str(), folder_);
 }
-
-void TraceFile::remove_live_file() const { trace::FilePlace(live_path_.c_str()).remove(); }
 
 }  // namespace whyhang::interpose

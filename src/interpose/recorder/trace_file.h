@@ -3,6 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
 #include <string>
 
 #include "trace/private_files.h"
@@ -20,27 +23,31 @@ class TraceFile {
   // Needs the file thread. Throws std::runtime_error with the cause and the remedy. It must never be freed.
   explicit TraceFile(const trace::Header& header);
 
-  const std::string& path() const { return path_; }
-  trace::Writer& writer() { return writer_; }
-  bool needs_snapshots() const { return live_path_ != path_; }
-  // For one thread, which has left the job's descriptors.
-  bool write_snapshot() const;
-  bool refresh_snapshot_header() const;
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the constructor sets it or throws
+  trace::Writer& writer() { return *writer_; }
+  std::span<std::byte> mapping() const { return mapping_; }
+  const std::string& folder() const { return folder_; }
+  const std::string& live_path() const { return live_path_; }
+  // Empty unless it has a place among the other live traces of its host.
+  const std::string& live_folder() const { return live_folder_; }
+  bool needs_snapshots() const { return needs_snapshots_; }
+
+  // Has another thread call `make`, which sets errno if it fails. Throws like the constructor.
+  void make_first_snapshot(const std::function<bool()>& make) const;
+  // For a thread that has left the job's descriptors.
   void remove_live_file() const;
 
  private:
-  trace::Writer create(const trace::Header& header) const;
-  void note_time_of_filing() const;
+  // Returns an errno.
+  int create(const trace::Header& header);
+  void note_time_of_filing();
 
-  std::string path_;
+  std::string folder_;
+  std::string live_folder_;
   std::string live_path_;
-  trace::Writer writer_;
+  std::span<std::byte> mapping_;
+  std::optional<trace::Writer> writer_;
+  bool needs_snapshots_ = false;
 };
-
-// Throws std::runtime_error.
-void start_snapshots(TraceFile& file);
-// For a snapshot of the trace as it is now, which is the last if its state is final. False if the folder does not
-// answer within some seconds. It is safe in a signal handler.
-bool await_snapshot();
 
 }  // namespace whyhang::interpose

@@ -231,10 +231,10 @@ class JobBuilder {
                .position = position_at(is_lone ? 0 : seen.index),
                .order = static_cast<std::uint64_t>(&seen - observation.calls.data()) + 1,
                .signature = seen.signature,
+               .age = waited_,
                .progress = !is_open       ? Progress::finished
                            : is_on_device ? Progress::unknown
-                                          : Progress::pending,
-               .age = waited_});
+                                          : Progress::pending});
       if (seen.stack != SeenCall::kNoStack) {
         call.site = sites[seen.stack];
         call.function = job_.keep(observation.stacks[seen.stack].function);

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "analyzer/ingest/trace/communicators.h"
+#include "analyzer/model/parallel.h"
 
 namespace whyhang {
 namespace {
@@ -86,7 +87,8 @@ bool has_got_over_its_failure(const Process& process, const Thread& thread) {
 }  // namespace
 
 void note_background_work(Job& job) {
-  for (Process& process : job.processes) {
+  for_each_rank(job.processes.size(), [&](std::size_t index) {
+    Process& process = job.processes[index];
     const Thread* main = communicating_main_thread(process);
     for (Call& call : process.calls) call.in_background = main != nullptr && call.thread != main->slot;
     process.still_for = time_still(process, main);
@@ -98,7 +100,7 @@ void note_background_work(Job& job) {
       thread.wait->duration = std::min(thread.wait->duration, time_needed(process, *main, thread));
       if (thread.wait->failed && has_peer_that_ended_well(thread.wait->member)) thread.wait.reset();
     }
-  }
+  });
 }
 
 }  // namespace whyhang

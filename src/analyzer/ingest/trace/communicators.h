@@ -10,18 +10,29 @@
 
 namespace whyhang {
 
+// See trace::CommunicatorEntry.
 struct Membership {
   Member* member;
-  trace::CommunicatorEntry entry;
-  std::string group_name;  // empty when unknown
+  std::uint64_t identity;
+  std::uint64_t alias;
+  trace::Ref world;
+  MemberRank place;
+  std::int32_t size;
+  trace::Backend backend;
+  bool has_weak_identity;
+  bool is_of_a_group;
+  std::string_view name;  // of that group, or its own; empty when unknown
+  std::string_view description;
   std::string_view backend_name;
 };
 
-void join_communicators(const std::vector<Membership>& memberships, Job& job);
+using Memberships = std::vector<std::vector<Membership>>;  // by process
+
+void join_communicators(const Memberships& memberships, Job& job);
 
 // Also sets the job's size, and makes what each process has named by its own worlds comparable with the others'.
 // `traced` has the job's processes in their order.
-void number_ranks(Job& job, std::span<const TracedProcess> traced, std::vector<Membership>& memberships);
+void number_ranks(Job& job, std::span<const TracedProcess> traced, Memberships& memberships);
 
 // Gives each tag in the history of a shared channel a channel of its own, numbered as the peer's is. Where the traces
 // do not allow that, the channels concerned say so in their `pairing`.

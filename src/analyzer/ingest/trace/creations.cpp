@@ -35,6 +35,16 @@ std::string name_new_group(const ProcessGroup* group) {
   return group->has_whole_world && group->name == "0" ? "the default group" : fmt::format("group \"{}\"", group->name);
 }
 
+JobReader::Members read_members(TraceRefs& refs, trace::Ref ref) {
+  if (ref == 0) return refs.reader().members({});
+  if (const auto range = refs.trace().get<trace::RangeEntry>(ref))
+    return refs.reader().members({range->first, range->step, std::min<std::uint32_t>(range->count, kMaxRanks)});
+  const auto members = std::make_shared<std::vector<GlobalRank>>();
+  for (const std::uint32_t rank : refs.trace().array<std::uint32_t>(ref))
+    members->push_back(GlobalRank{static_cast<std::int32_t>(rank)});
+  return members;
+}
+
 class Former {
  public:
   explicit Former(Job& job) : job_(job) {
@@ -147,29 +157,25 @@ class Former {
 
 GroupsByRef read_groups(TraceRefs& refs, Process& process) {
   GroupsByRef groups;
-  std::map<std::string_view, const ProcessGroup*> latest_named;
+  FlatMap<std::string_view, const ProcessGroup*> latest_named;
   std::uint32_t default_groups = 0;  // format 2 has no worlds, and each of these began one
   for (const auto& [ref, entry] : refs.trace().all<trace::GroupEntry>()) {
     const std::string_view name = refs.text(entry.name);
     // The others only repeat, from NCCL's side, the name of one of these.
     if (entry.site != 0 || process.is_attached()) {
       if (entry.ranks == 0) ++default_groups;
-      const auto members = std::make_shared<std::vector<GlobalRank>>();
-      for (const std::uint32_t rank : refs.trace().array<std::uint32_t>(entry.ranks))
-        members->push_back(GlobalRank{static_cast<std::int32_t>(rank)});
       latest_named[name] = &process.groups.emplace_back(
-          ProcessGroup{name, members, entry.world != 0 ? entry.world : default_groups, refs.site(entry.site),
-                       entry.ranks == 0, mesh_dimension_in(refs.text(entry.description))});
+          ProcessGroup{name, read_members(refs, entry.ranks), entry.world != 0 ? entry.world : default_groups,
+                       refs.site(entry.site), entry.ranks == 0, mesh_dimension_in(refs.text(entry.description))});
     }
     groups[ref] = value_at(latest_named, name);
   }
   return groups;
 }
 
-std::unordered_map<trace::Ref, const Creation*> read_creations(
-    TraceRefs& refs, Process& process, const GroupsByRef& groups,
-    const std::function<const Member*(trace::Ref)>& member_at) {
-  std::unordered_map<trace::Ref, const Creation*> creations;
+FlatMap<trace::Ref, const Creation*> read_creations(TraceRefs& refs, Process& process, const GroupsByRef& groups,
+                                                    const std::function<const Member*(trace::Ref)>& member_at) {
+  FlatMap<trace::Ref, const Creation*> creations;
   for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
     creations[ref] = &process.creations.emplace_back(
         Creation{entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent),
@@ -181,10 +187,11 @@ std::unordered_map<trace::Ref, const Creation*> read_creations(
 }
 
 void add_forming_communicators(Job& job) {
-  Former former(job);
+  std::optional<Former> former;
   for (Process& process : job.processes) {
     for (Thread& thread : process.threads) {
-      if (thread.wait && thread.wait->creation != nullptr) former.place(process, *thread.wait);
+      if (thread.wait && thread.wait->creation != nullptr)
+        (former ? *former : former.emplace(job)).place(process, *thread.wait);
     }
   }
 }

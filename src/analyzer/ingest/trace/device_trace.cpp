@@ -19,8 +19,8 @@ bool is_echo_of_a_refusal(const Member& member) {
 
 }  // namespace
 
-std::map<std::string_view, trace::FeatureEntry> latest_features(const trace::Trace& trace) {
-  std::map<std::string_view, trace::FeatureEntry> features;
+FlatMap<std::string_view, trace::FeatureEntry> latest_features(const trace::Trace& trace) {
+  FlatMap<std::string_view, trace::FeatureEntry> features;
   for (const auto& [ref, feature] : trace.all<trace::FeatureEntry>()) features[trace.text(feature.name)] = feature;
   return features;
 }
@@ -38,7 +38,8 @@ DeviceReader::DeviceReader(TraceRefs& refs, Process& process, std::function<Memb
   }
   for (const auto& [ref, connection] : refs.trace().all<trace::ConnectionEntry>())
     process.connections.push_back({connection, age_of(refs.trace().header(), connection.changed_ns)});
-  process.oldest_unfinished_kernel = read_oldest_unfinished_launch(refs);
+  if (auto launch = process.outdated_for ? std::nullopt : read_oldest_unfinished_launch(refs))
+    process.oldest_unfinished_kernel = std::make_unique<KernelLaunch>(std::move(*launch));
   process.distinct_launches = read_distinct_launches(refs);
 }
 
@@ -79,7 +80,7 @@ void DeviceReader::finish_heads() {
     const bool is_aborted = member.state == trace::CommunicatorState::aborted || aborted_.contains(&member);
     const bool has_survived = !process_.has_ended() && !member.live_graph;  // a graph keeps an abort from returning
     const bool is_over = process_.ended_well() || (is_aborted && (has_survived || was_replaced(member)));
-    if (process_.device_is_followed && !is_over && !in_doubt_.contains(&member)) continue;
+    if (process_.device_is_followed && !is_over && !process_.outdated_for && !in_doubt_.contains(&member)) continue;
     for (const Call* call : member.head.calls) process_.calls[call - process_.calls.data()].stage = Stage::unknown;
     member.head = {};
   }

@@ -93,6 +93,7 @@ void read_host_state(TraceRefs& refs, Process& process) {
       if (signal.time_ns != 0) process.signals.push_back({signal.number, signal.order});
     }
   }
+  if (process.outdated_for) return;
   const std::uint64_t records = trace.header().records_begun;
   for (const auto& [ref, entry] : trace.all<trace::StackEntry>()) {
     if (entry.sample.records_begun != records || entry.checksum != entry.sample.checksum()) continue;

@@ -6,7 +6,6 @@
 #include <map>
 #include <utility>
 
-#include "analyzer/ingest/common/torch_names.h"
 #include "analyzer/ingest/trace/trace_refs.h"
 
 namespace whyhang {
@@ -16,15 +15,14 @@ namespace {
 constexpr Seconds kLastingWait = 0.15;
 constexpr std::chrono::seconds kSilenceOfStoppedProcess{2};
 
-std::string name_traced_group(const trace::Trace& trace, trace::Ref ref) {
-  const auto group = trace.get<trace::GroupEntry>(ref);
-  return group ? name_group(trace.text(group->name), trace.text(group->description)) : "";
+bool has(const std::vector<std::uint64_t>& values, std::uint64_t value) {
+  return std::ranges::count(values, value) != 0;
 }
 
 class ProcessReader {
  public:
-  ProcessReader(const trace::Trace& trace, Job& job)
-      : trace_(trace), header_(trace.header()), refs_(trace, job), process_(job.processes.emplace_back()) {
+  ProcessReader(const trace::Trace& trace, JobReader& reader, Process& process)
+      : trace_(trace), header_(trace.header()), refs_(trace, reader), process_(process) {
     process_.host = trace::text_of(header_.host);
     process_.pid = header_.pid;
     process_.exit_status = header_.exit_status;
@@ -36,15 +34,19 @@ class ProcessReader {
     process_.heard_until = since_start(header_.heartbeat_ns);
   }
 
-  void read_life(PreviousRead& previous) {
+  void read_life(const std::optional<HostReport>& report, PreviousRead& previous) {
     const auto now = std::chrono::steady_clock::now();
     // A lock is only seen on the writer's host, whose clock is then ours.
     const bool is_overdue =
         previous.heartbeat_ns == header_.heartbeat_ns &&
         now.time_since_epoch() > std::chrono::nanoseconds(header_.heartbeat_ns) + kSilenceOfStoppedProcess;
     heartbeat_advanced_ = previous.heartbeat_ns != 0 && header_.heartbeat_ns != previous.heartbeat_ns;
-    if (std::exchange(previous.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns)
+    if (std::exchange(previous.heartbeat_ns, header_.heartbeat_ns) != header_.heartbeat_ns) {
       previous.heartbeat_changed = now;
+      std::swap(previous.waits_at_earlier_heartbeat, previous.waits);
+    }
+    previous.waits.since_ns.clear();
+    previous.waits.head_orders.clear();
     previous.has_beaten = previous.has_beaten || heartbeat_advanced_;
     const bool has_no_beat = now - previous.heartbeat_changed > kSilenceOfStoppedProcess;
     const bool is_snapshot = trace_.is_snapshot();
@@ -65,15 +67,26 @@ class ProcessReader {
       process_.life = has_no_beat || is_overdue ? Life::stopped : Life::running;
     } else if (header_.termination.signal != 0) {
       process_.life = Life::dead;
+    } else if (report) {
+      process_.life = !report->condition.exists ? Life::dead
+                      : !report->host_is_alive  ? Life::no_news
+                      : report->condition.beats ? Life::running
+                                                : Life::stopped;
     } else if (heartbeat_advanced_ || (is_snapshot && previous.has_beaten && !has_no_beat)) {
       process_.life = Life::running;
     } else {
       process_.life = is_snapshot ? Life::no_news : Life::dead;
     }
+    if (!report) return;
+    // A host may beat more seldom than it is read.
+    heartbeat_advanced_ = previous.has_beaten && process_.life == Life::running;
+    process_.news_period = report->news_period;
+    process_.is_summary = report->is_summary;
+    if (report->condition.has_moved_on) process_.outdated_for = report->outdated_for;
   }
 
   // Without a launcher's word, a rank is what it is in its first communicator, and each device of a process is one.
-  void read_members(std::vector<Membership>& memberships) {
+  std::vector<Membership> read_members() {
     groups_ = read_groups(refs_, process_);
     auto entries = trace_.all<trace::CommunicatorEntry>();
     for (auto& [ref, entry] : entries) {
@@ -85,7 +98,11 @@ class ProcessReader {
                                : entries.empty() ? 0
                                                  : std::max(entries.front().second.rank, 0)};
     std::map<std::uint64_t, int> own_members;
-    for (const auto& [ref, entry] : entries) ++own_members[entry.identity];
+    for (const auto& [ref, entry] : entries) {
+      if (!has_rank) ++own_members[entry.identity];
+    }
+    std::vector<Membership> memberships;
+    memberships.reserve(entries.size());
     for (const auto& [ref, entry] : entries) {
       const bool is_one_of_several = !has_rank && entry.identity != 0 && own_members[entry.identity] > 1;
       Member& member = process_.members.emplace_back(
@@ -106,10 +123,20 @@ class ProcessReader {
       if (entry.has_live_graph != 0)
         member.live_graph = {refs_.site(entry.graph_site), refs_.site(entry.graph_call_site)};
       subjects_[ref] = {&member, nullptr};
+      const auto group = trace_.get<trace::GroupEntry>(entry.group);
       memberships.push_back(
-          {&member, entry,
-           entry.group != 0 ? name_traced_group(trace_, entry.group) : std::string(trace_.text(entry.name)),
-           refs_.text(entry.backend_name)});
+          {.member = &member,
+           .identity = entry.identity,
+           .alias = entry.alias,
+           .world = entry.world,
+           .place = member.place,
+           .size = entry.size,
+           .backend = entry.backend,
+           .has_weak_identity = entry.weak_identity != 0,
+           .is_of_a_group = group.has_value(),
+           .name = refs_.text(entry.group != 0 ? group.value_or(trace::GroupEntry{}).name : entry.name),
+           .description = refs_.text(group.value_or(trace::GroupEntry{}).description),
+           .backend_name = refs_.text(entry.backend_name)});
     }
     for (const auto& [ref, entry] : trace_.all<trace::ChannelEntry>()) {
       Member* member = value_at(subjects_, entry.communicator).member;
@@ -125,6 +152,7 @@ class ProcessReader {
       }
       subjects_[ref] = {member, &member->channels.emplace_back(std::move(channel))};
     }
+    return memberships;
   }
 
   void read_replicas() {
@@ -151,14 +179,14 @@ class ProcessReader {
   }
 
   void read_heads(DeviceReader& device, PreviousRead& previous) {
-    const std::set<std::uint64_t> seen_before = std::exchange(previous.head_orders, {});
     device.finish_heads();
     for (Member& member : process_.members) {
       if (member.head.calls.empty()) continue;
       const std::uint64_t order = member.head.calls.front()->order;
-      previous.head_orders.insert(order);
+      previous.waits.head_orders.push_back(order);
       member.head.lasting = member.head.duration >= kLastingWait &&
-                            (process_.has_ended() || (heartbeat_advanced_ && seen_before.contains(order)));
+                            (process_.has_ended() ||
+                             (heartbeat_advanced_ && has(previous.waits_at_earlier_heartbeat.head_orders, order)));
       // From outside, the order of the calls on a device is only presumed.
       if (process_.is_attached()) member.head.lasting = member.head.duration >= *process_.attach_timeout;
     }
@@ -202,27 +230,27 @@ class ProcessReader {
                    .position = record.position,
                    .order = record.sequence() + 1,
                    .signature = record.signature,
-                   .progress = record.progress(),
-                   .thread = record.thread,
                    .age = age_of(header_, record.time_ns),
                    .time = since_start(record.time_ns),
                    .site = refs_.site(record.site),
                    .function = refs_.text(record.function),
-                   .purpose = record.purpose,
                    .replica = replica,
+                   .module = record.model == 0 ? nullptr : value_at(modules_, record.model),
+                   .stack = refs_.stack(record.site),
                    .step = sends_buffers_of_step ? replica->forwards.back().step : record.step,
                    .bucket = record.bucket,
+                   .tag = channel == nullptr       ? 0
+                          : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
+                                                   : channel->tag,
+                   .progress = record.progress(),
+                   .thread = record.thread,
+                   .purpose = record.purpose,
                    .replayed = (record.flags & trace::kReplayedRecord) != 0,
                    .in_backward = (record.flags & trace::kInBackwardRecord) != 0,
                    .in_handler = (record.flags & trace::kInHandlerRecord) != 0,
                    .grouped = (record.flags & trace::kGroupedRecord) != 0,
                    .follows_in_batch = record.batch != 0,
-                   .is_contended = (record.flags & trace::kContendedRecord) != 0,
-                   .module = record.model == 0 ? nullptr : value_at(modules_, record.model),
-                   .tag = channel == nullptr       ? 0
-                          : channel->shared_digest ? static_cast<std::int32_t>(record.end.value)
-                                                   : channel->tag,
-                   .stack = refs_.stack(record.site)}));
+                   .is_contended = (record.flags & trace::kContendedRecord) != 0}));
       if (record.progress() == trace::Progress::awaited) {
         process_.calls.back().progress = trace::Progress::pending;
         awaited_.push_back(&process_.calls.back());
@@ -243,7 +271,6 @@ class ProcessReader {
   }
 
   void read_threads(const DeviceReader& device, PreviousRead& previous) {
-    const std::set<std::uint64_t> seen_before = std::exchange(previous.waits_since_ns, {});
     if (process_.life == Life::unrecorded) return;
     const auto creations =
         read_creations(refs_, process_, groups_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
@@ -252,7 +279,7 @@ class ProcessReader {
                                                             entry.id != 0,
                                                             entry.only_python_thread != 0,
                                                             {},
-                                                            refs_.job().keep(trace::text_of(entry.name)),
+                                                            refs_.reader().text(trace::text_of(entry.name)),
                                                             entry.id});
       for (Member& member : process_.members) {
         if (entry.is_reused != 0 && member.is_used_by(entry.slot)) member.users |= 1ULL << trace::kPassingThreadSlot;
@@ -261,15 +288,17 @@ class ProcessReader {
           process_.has_ended() && !process_.ended_well() && entry.first_failed_wait.kind != trace::WaitKind::none;
       const trace::Wait& wait = failed ? entry.first_failed_wait : entry.wait_at(header_.heartbeat_ns);
       thread.is_polling = &wait == &entry.polled_wait;
-      if (wait.kind == trace::WaitKind::none || process_.ended_well()) continue;
+      if (wait.kind == trace::WaitKind::none || process_.ended_well() || process_.outdated_for) continue;
       if (wait.kind == trace::WaitKind::creation && !creations.contains(wait.subject)) continue;  // only by damage
-      previous.waits_since_ns.insert(wait.since_ns);
+      previous.waits.since_ns.push_back(wait.since_ns);
       const Seconds age = age_of(header_, wait.since_ns);
       const bool awaits_device = wait.kind == trace::WaitKind::device || trace::is_teardown(wait.kind);
       const Seconds duration = awaits_device ? std::min(age, device.idle_for()) : age;
-      const bool lasting = process_.has_ended()
-                               ? failed || age >= kLastingWait
-                               : process_.is_attached() || (heartbeat_advanced_ && seen_before.contains(wait.since_ns));
+      const bool lasting =
+          process_.has_ended()
+              ? failed || age >= kLastingWait
+              : process_.is_attached() ||
+                    (heartbeat_advanced_ && has(previous.waits_at_earlier_heartbeat.since_ns, wait.since_ns));
       const auto [member, channel] = value_at(subjects_, wait.subject);
       thread.wait = Wait{wait.kind,
                          member,
@@ -308,15 +337,17 @@ class ProcessReader {
   // A rank may turn slow after days, so waits are also measured since some earlier reads. Each scale keeps two, and
   // lets the older go at four times the interval of the scale before.
   void recall_earlier_waiting(PreviousRead& previous, std::optional<std::uint64_t> tick) {
+    constexpr std::size_t kScales = 4;
     std::uint64_t ticks_apart = 1;
-    for (std::deque<EarlierWaiting>& kept : previous.earlier_waiting) {
+    if (tick) previous.earlier_waiting.resize(kScales);
+    for (std::vector<EarlierWaiting>& kept : previous.earlier_waiting) {
       if (tick && *tick % ticks_apart == 0) {
         EarlierWaiting& now =
             kept.emplace_back(EarlierWaiting{process_.calls.empty() ? 0 : process_.calls.back().time, {}});
         for (const auto& [ref, subject] : subjects_) {
           if (subject.channel == nullptr) now.by_communicator[ref] = subject.member->waiting;
         }
-        if (kept.size() > 2) kept.pop_front();
+        if (kept.size() > 2) kept.erase(kept.begin());
       }
       ticks_apart *= 4;
       if (kept.size() < 2) continue;
@@ -360,8 +391,8 @@ class ProcessReader {
   bool heartbeat_advanced_ = false;
   GroupsByRef groups_;
   std::vector<const Call*> awaited_;
-  std::unordered_map<trace::Ref, Subject> subjects_;
-  std::unordered_map<trace::Ref, Replica*> replicas_;
+  FlatMap<trace::Ref, Subject> subjects_;
+  FlatMap<trace::Ref, Replica*> replicas_;
   std::unordered_map<trace::Ref, const std::string_view*> modules_;
   std::unordered_map<trace::Ref, const ShardedUnit*> units_;
   std::unordered_map<trace::Ref, std::pair<const ParameterIndices*, const std::string_view*>> details_;
@@ -369,11 +400,12 @@ class ProcessReader {
 
 }  // namespace
 
-void add_process(const trace::Trace& trace, PreviousRead& previous, std::optional<std::uint64_t> tick, Job& job,
-                 std::vector<Membership>& memberships) {
-  ProcessReader reader(trace, job);
-  reader.read_life(previous);
-  reader.read_members(memberships);
+std::vector<Membership> read_process(const trace::Trace& trace, const std::optional<HostReport>& report,
+                                     PreviousRead& previous, std::optional<std::uint64_t> tick, JobReader& job,
+                                     Process& process) {
+  ProcessReader reader(trace, job, process);
+  reader.read_life(report, previous);
+  std::vector<Membership> memberships = reader.read_members();
   reader.read_replicas();
   DeviceReader device = reader.read_device();
   reader.read_calls(device);
@@ -384,6 +416,7 @@ void add_process(const trace::Trace& trace, PreviousRead& previous, std::optiona
     if (feature.works == 0) job.notices.insert(fmt::format("{} is off: {}", name, trace.text(feature.state)));
   }
   for (const auto& [ref, notice] : trace.all<trace::NoticeEntry>()) job.notices.emplace(trace.text(notice.text));
+  return memberships;
 }
 
 }  // namespace whyhang

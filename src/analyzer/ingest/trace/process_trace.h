@@ -19,6 +19,7 @@
 #include "analyzer/model/replica.h"
 #include "trace/device_entries.h"
 #include "trace/reader.h"
+#include "trace/snapshots/host_file.h"
 
 namespace whyhang {
 
@@ -29,20 +30,38 @@ struct EarlierWaiting {
 
 // What the previous read of a trace showed.
 struct PreviousRead {
+  struct Waits {
+    std::vector<std::uint64_t> since_ns;
+    std::vector<std::uint64_t> head_orders;
+  };
+
   std::uint64_t heartbeat_ns = 0;
   std::chrono::steady_clock::time_point heartbeat_changed;
   bool has_beaten = false;
-  std::set<std::uint64_t> waits_since_ns;
-  std::set<std::uint64_t> head_orders;
-  std::array<std::deque<EarlierWaiting>, 4> earlier_waiting;  // from the finest scale
-  // For the first trace of a job.
-  std::chrono::steady_clock::time_point last_tick;
-  std::uint64_t ticks = 0;
+  Waits waits;
+  Waits waits_at_earlier_heartbeat;
+  std::vector<std::vector<EarlierWaiting>> earlier_waiting;  // from the finest scale
+};
+
+struct Ticks {
+  std::optional<std::chrono::steady_clock::time_point> last;
+  std::uint64_t count = 0;
+  bool has_old_snapshots = false;
+};
+
+// What a host file says of a snapshot.
+struct HostReport {
+  trace::Condition condition{};
+  bool host_is_alive = false;
+  bool is_summary = false;
+  Seconds news_period = 0;
+  Seconds outdated_for = 0;
 };
 
 // If the read has a `tick`, later ones can tell how long the process has waited since.
-void add_process(const trace::Trace& trace, PreviousRead& previous, std::optional<std::uint64_t> tick, Job& job,
-                 std::vector<Membership>& memberships);
+std::vector<Membership> read_process(const trace::Trace& trace, const std::optional<HostReport>& report,
+                                     PreviousRead& previous, std::optional<std::uint64_t> tick, JobReader& job,
+                                     Process& process);
 
 // After the process's threads.
 void read_host_state(TraceRefs& refs, Process& process);
@@ -64,18 +83,17 @@ Replica read_replica(TraceRefs& refs, const ModelParts& parts, trace::Ref ref, c
 
 std::vector<Wrapping> read_wrappings(TraceRefs& refs);
 
-using GroupsByRef = std::unordered_map<trace::Ref, const ProcessGroup*>;
+using GroupsByRef = FlatMap<trace::Ref, const ProcessGroup*>;
 
 // These fill in the process's groups, and its creations.
 GroupsByRef read_groups(TraceRefs& refs, Process& process);
-std::unordered_map<trace::Ref, const Creation*> read_creations(
-    TraceRefs& refs, Process& process, const GroupsByRef& groups,
-    const std::function<const Member*(trace::Ref)>& member_at);
+FlatMap<trace::Ref, const Creation*> read_creations(TraceRefs& refs, Process& process, const GroupsByRef& groups,
+                                                    const std::function<const Member*(trace::Ref)>& member_at);
 
 // Gives each creation that a thread waits in a communicator of its own, so that it is matched like any other call.
 void add_forming_communicators(Job& job);
 
-std::map<std::string_view, trace::FeatureEntry> latest_features(const trace::Trace& trace);
+FlatMap<std::string_view, trace::FeatureEntry> latest_features(const trace::Trace& trace);
 
 class DeviceReader {
  public:
@@ -93,8 +111,8 @@ class DeviceReader {
   TraceRefs& refs_;
   Process& process_;
   std::function<Member*(trace::Ref)> member_at_;
-  std::unordered_map<trace::Ref, trace::TimelineEntry> timelines_;
-  std::unordered_map<const Member*, std::uint64_t> head_batches_;
+  FlatMap<trace::Ref, trace::TimelineEntry> timelines_;
+  FlatMap<const Member*, std::uint64_t> head_batches_;
   std::unordered_set<const Member*> in_doubt_;
   std::unordered_set<const Member*> aborted_;
   Seconds idle_for_;

@@ -11,6 +11,7 @@
 #include "analyzer/ingest/io/limits.h"
 #include "analyzer/ingest/trace/communicators.h"
 #include "analyzer/ingest/trace/trace_refs.h"
+#include "analyzer/model/parallel.h"
 
 namespace whyhang {
 namespace {
@@ -77,7 +78,7 @@ class RankNumberer {
     for (const WorldMember& member : world.members) {
       Process& process = job_.processes[index_of(member)];
       if (!is_numbered(member)) process.rank = first_rank_of(member, numbering);
-      numbering.known[member.rank] = process.rank;
+      if (!numbering.offset) numbering.known[member.rank] = process.rank;
       worlds_of_[index_of(member)][member.entry] = &numbering;
     }
     if (!numbering.offset && repeats_main_world(world, numbering)) numbering.offset = 0;
@@ -86,33 +87,32 @@ class RankNumberer {
     numbering.everyone = numbering.of(std::move(own_ranks));
   }
 
-  void finish(std::vector<Membership>& memberships) {
+  void finish(Memberships& memberships) {
     job_.world_size = size_;
     for (const TracedProcess& process : traced_) {
       if (size_ == 0) job_.world_size = std::max(job_.world_size, process.world_size);
     }
-    for (std::size_t index = 0; index < traced_.size(); ++index) {
+    for_each_rank(traced_.size(), [&](std::size_t index) {
       job_.processes[index].is_candidate = traced_[index].is_candidate() && traced_.size() > 1;
       if (!worlds_of_[index].empty()) renumber(job_.processes[index], traced_[index], worlds_of_[index]);
-    }
-    // NCCL's identities come from its ids, and Gloo's and MPI's from names that each world uses again.
-    std::unordered_map<const Process*, const WorldsByEntry*> worlds;
-    for (std::size_t index = 0; index < traced_.size(); ++index) worlds[&job_.processes[index]] = &worlds_of_[index];
-    for (Membership& membership : memberships) {
-      if (!traits_of(membership.entry.backend).is_identified_by_name) continue;
-      if (const ProcessGroup* group = membership.member->group) {
-        membership.entry.identity = within(group->world, membership.entry.identity);
-      } else if (const Numbering* world = value_at(*worlds.at(membership.member->process), membership.entry.world)) {
-        membership.entry.identity = within(world->world, membership.entry.identity);
-      }
-    }
+      for (Membership& membership : memberships[index]) identify_within_world(membership, worlds_of_[index]);
+    });
   }
 
  private:
-  using WorldsByEntry = std::unordered_map<trace::Ref, const Numbering*>;
+  using WorldsByEntry = FlatMap<trace::Ref, const Numbering*>;
 
   static std::uint64_t within(std::uint32_t world, std::uint64_t identity) {
     return trace::Hash().add(identity).add(world).value();
+  }
+  // NCCL's identities come from its ids, and Gloo's and MPI's from names that each world uses again.
+  static void identify_within_world(Membership& membership, const WorldsByEntry& worlds) {
+    if (!traits_of(membership.backend).is_identified_by_name) return;
+    if (const ProcessGroup* group = membership.member->group) {
+      membership.identity = within(group->world, membership.identity);
+    } else if (const Numbering* world = value_at(worlds, membership.world)) {
+      membership.identity = within(world->world, membership.identity);
+    }
   }
   std::size_t index_of(const WorldMember& member) const { return member.process - traced_.data(); }
   bool is_numbered(const WorldMember& member) const { return !worlds_of_[index_of(member)].empty(); }
@@ -132,7 +132,9 @@ class RankNumberer {
   }
 
   void renumber(Process& process, const TracedProcess& traced, const WorldsByEntry& worlds) const {
-    const auto number_of = [&](trace::Ref entry) { return worlds.contains(entry) ? worlds.at(entry)->world : 0; };
+    const auto number_of = [&](trace::Ref entry) {
+      return worlds.contains(entry) ? value_at(worlds, entry)->world : 0;
+    };
     for (Member& member : process.members) member.rank = process.rank;
     for (Replica& replica : process.replicas)
       replica.identity = within(replica.world = number_of(replica.world), replica.identity);
@@ -158,7 +160,7 @@ class RankNumberer {
 
 }  // namespace
 
-void number_ranks(Job& job, std::span<const TracedProcess> traced, std::vector<Membership>& memberships) {
+void number_ranks(Job& job, std::span<const TracedProcess> traced, Memberships& memberships) {
   std::vector<World> worlds = gather_worlds(traced);
   put_main_world_first(worlds);
   RankNumberer numberer(job, traced);

@@ -93,9 +93,8 @@ std::string state_id_of(const Process& process) {
 
 }  // namespace
 
-std::vector<std::string> make_state_lines(const std::filesystem::path& path, const Process& process,
-                                          Seconds still_for) {
-  const trace::Trace trace(path);
+std::vector<std::string> make_state_lines(const TraceLocation& location, const Process& process, Seconds still_for) {
+  const trace::Trace trace = location.read();
   // Without a live path a trace reads as that of a process which has ended, and with any other as one without news.
   const std::string_view live_path = process.life == Life::running ? kLivePathOfAStalledRank
                                      : process.has_ended()         ? ""

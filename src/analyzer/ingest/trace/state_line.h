@@ -2,12 +2,12 @@
 // tables and a few calls, so it gives the same verdict as the file.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "analyzer/ingest/trace/trace_location.h"
 #include "analyzer/model/job.h"
 
 namespace whyhang {
@@ -15,8 +15,7 @@ namespace whyhang {
 inline constexpr std::string_view kLivePathOfAStalledRank = "(a state line)";
 
 // Each is short enough to be written to a pipe in one piece, so a large state takes several. Throws trace::ReadError.
-std::vector<std::string> make_state_lines(const std::filesystem::path& trace, const Process& process,
-                                          Seconds still_for);
+std::vector<std::string> make_state_lines(const TraceLocation& location, const Process& process, Seconds still_for);
 // Withdraws them.
 std::string make_cleared_line(const Process& process);
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <set>
 #include <unordered_set>
 
 #include "analyzer/ingest/trace/worlds.h"
@@ -18,7 +17,7 @@ namespace fs = std::filesystem;
 
 // The traces of some processes, each once, from the oldest.
 struct Traces {
-  std::vector<fs::path> paths;
+  std::vector<TraceLocation> locations;
   std::vector<TracedProcess> processes;
 };
 
@@ -39,41 +38,87 @@ std::vector<fs::path> list_traces(const fs::path& path) {
   return found;
 }
 
-Traces read_processes(std::span<const fs::path> files, DamagedFiles& damaged) {
-  struct File {
-    const fs::path* path = nullptr;
-    TracedProcess process;
-    std::string problem;
-  };
-  std::vector<File> read(files.size());
-  for_each_in_parallel(files.size(), [&](std::size_t index) {
-    read[index].path = &files[index];
-    try {
-      const trace::Header header = trace::read_header(files[index]);
-      read[index].process = describe_traced_process(header, trace::read_worlds(files[index], header));
-    } catch (const trace::ReadError& error) {
-      read[index].problem = error.problem;
-    }
-  });
-  std::unordered_set<std::string> launchers;
-  for (const File& file : read) launchers.insert(file.process.launcher);
+struct FileContents {
+  std::shared_ptr<const trace::HostFile> host;
+  std::vector<TracedProcess> processes;
+  std::string problem;
+};
 
-  // Of the copies of a file, the latest counts.
-  std::ranges::stable_sort(read, std::greater{}, [](const File& file) { return file.process.heartbeat_ns; });
-  std::set<std::pair<std::uint64_t, std::string>> seen;
-  std::erase_if(read, [&](const File& file) {
-    if (!file.problem.empty()) damaged[*file.path] = file.problem;
-    const std::string name = file.process.host + " " + std::to_string(file.process.pid);
-    // A process that has never communicated, and has started others that did, was a launcher.
-    return !file.problem.empty() || (file.process.has_no_calls && launchers.contains(name)) ||
-           !seen.emplace(file.process.started_unix_time_ns, name).second;
+FileContents read_contents(const fs::path& path, const TraceFiles& earlier) {
+  const auto known = earlier.host_files.find(path.native());
+  const auto read = [](const trace::File& file, std::optional<trace::HostFile> host) {
+    FileContents contents;
+    if (!host) {
+      const trace::Header header = file.header();
+      contents.processes.push_back(describe_traced_process(header, trace::read_worlds(file, header)));
+      return contents;
+    }
+    contents.processes.reserve(host->size());
+    for (std::size_t slot = 0; slot < host->size(); ++slot) {
+      const trace::ListedProcess& listed = host->process(slot);
+      std::vector<std::pair<trace::Ref, trace::WorldEntry>> worlds;
+      worlds.reserve(listed.entry().worlds);
+      for (std::size_t index = 0; index < listed.entry().worlds; ++index)
+        worlds.emplace_back(listed.world(index).ref, listed.world(index).world);
+      contents.processes.push_back(describe_traced_process(host->header(slot), std::move(worlds)));
+    }
+    contents.host = std::make_shared<const trace::HostFile>(std::move(*host));
+    return contents;
+  };
+  try {
+    return trace::with_latest_host_file(path, known == earlier.host_files.end() ? nullptr : known->second.get(), read);
+  } catch (const trace::ReadError& error) {
+    return {.problem = error.problem};
+  }
+}
+
+Traces read_processes(std::span<const fs::path> files, const TraceFiles& earlier, TraceFiles& found) {
+  std::vector<FileContents> contents(files.size());
+  for_each_in_parallel(files.size(),
+                       [&](std::size_t index) { contents[index] = read_contents(files[index], earlier); });
+
+  struct Listed {
+    std::uint64_t filed;
+    std::uint64_t started_unix_time_ns;
+    std::uint32_t file;
+    std::uint32_t slot;
+    TracedProcess* process;
+  };
+  std::vector<Listed> listed;
+  std::unordered_set<std::uint64_t> launchers;
+  for (std::uint32_t file = 0; file < files.size(); ++file) {
+    if (!contents[file].problem.empty()) found.damaged[files[file]] = contents[file].problem;
+    if (contents[file].host) found.host_files[files[file].native()] = contents[file].host;
+    for (std::uint32_t slot = 0; TracedProcess& process : contents[file].processes) {
+      listed.push_back({process.filed, process.started_unix_time_ns, file, slot++, &process});
+      launchers.insert(process.launcher);
+    }
+  }
+  // A process that has never communicated, and has started others that did, was a launcher.
+  std::erase_if(listed, [&](const Listed& one) {
+    return one.process->has_no_calls && launchers.contains(name_process(one.process->host, one.process->pid));
   });
-  std::ranges::sort(read, {},
-                    [](const File& file) { return std::pair(file.process.filed, file.process.started_unix_time_ns); });
+  // Of the copies of a trace, the latest counts.
+  const auto identity_of = [](const Listed& one) {
+    return std::tuple(one.started_unix_time_ns, one.process->host, one.process->pid);
+  };
+  std::ranges::sort(listed, [&](const Listed& left, const Listed& right) {
+    if (left.started_unix_time_ns != right.started_unix_time_ns)
+      return left.started_unix_time_ns < right.started_unix_time_ns;
+    return std::tuple(identity_of(left), right.process->heartbeat_ns, left.file) <
+           std::tuple(identity_of(right), left.process->heartbeat_ns, right.file);
+  });
+  listed.erase(std::ranges::unique(listed, {}, identity_of).begin(), listed.end());
+  std::ranges::sort(listed, {}, [](const Listed& one) {
+    return std::tuple(one.filed, one.started_unix_time_ns, one.file, one.slot);
+  });
   Traces traces;
-  for (File& file : read) {
-    traces.paths.push_back(*file.path);
-    traces.processes.push_back(std::move(file.process));
+  traces.locations.reserve(listed.size());
+  traces.processes.reserve(listed.size());
+  for (const Listed& one : listed) {
+    const auto& host = contents[one.file].host;
+    traces.locations.push_back(host ? TraceLocation(host, one.slot) : TraceLocation(files[one.file]));
+    traces.processes.push_back(std::move(*one.process));
   }
   return traces;
 }
@@ -88,28 +133,38 @@ std::vector<JobIndices> sort_into_jobs(const std::vector<TracedProcess>& process
     while (leaders[index] != index) index = leaders[index] = leaders[leaders[index]];
     return index;
   };
-  std::set<std::size_t> placed;
+  std::vector<bool> is_placed(processes.size());
   for (const World& world : worlds) {
     for (const WorldMember& member : world.members) {
       const std::size_t index = member.process - processes.data();
       const std::size_t leader = leader_of(world.members.front().process - processes.data());
       leaders[leader_of(index)] = leader;
-      placed.insert(index);
+      is_placed[index] = true;
     }
   }
   std::vector<JobIndices> jobs;
   std::map<std::size_t, std::size_t> job_of_leader;
-  for (const std::size_t index : placed) {
+  for (std::size_t index = 0; index < processes.size(); ++index) {
+    if (!is_placed[index]) continue;
     const auto [job, is_new] = job_of_leader.try_emplace(leader_of(index), jobs.size());
     (is_new ? jobs.emplace_back() : jobs[job->second]).push_back(index);
   }
   return jobs;
 }
 
-JobFiles paths_of(const JobIndices& job, const Traces& traces) {
-  JobFiles paths;
-  for (const std::size_t index : job) paths.push_back(traces.paths[index]);
-  return paths;
+JobFiles locations_of(const JobIndices& job, const Traces& traces) {
+  std::unordered_map<const trace::HostFile*, std::size_t> first_of_host;
+  std::vector<std::pair<std::size_t, std::size_t>> order;
+  order.reserve(job.size());
+  for (const std::size_t index : job) {
+    const trace::HostFile* host = traces.locations[index].host();
+    order.emplace_back(host == nullptr ? index : first_of_host.try_emplace(host, index).first->second, index);
+  }
+  std::ranges::sort(order);
+  JobFiles locations;
+  locations.reserve(job.size());
+  for (const auto& [first, index] : order) locations.push_back(traces.locations[index]);
+  return locations;
 }
 
 // Whether a rank of `parent` has started the job.
@@ -125,24 +180,30 @@ bool is_started_by(const JobIndices& job, const JobIndices& parent, const std::v
 
 }  // namespace
 
-JobFiles find_job_of(const fs::path& trace) {
-  DamagedFiles ignored;
-  const Traces traces = read_processes(list_traces(trace.parent_path()), ignored);
-  for (const JobIndices& job : sort_into_jobs(traces.processes)) {
-    if (JobFiles paths = paths_of(job, traces); std::ranges::count(paths, trace) != 0) return paths;
+TraceFiles find_job_of(const fs::path& folder, const std::string& host, std::uint32_t pid, const TraceFiles& earlier) {
+  TraceFiles found;
+  const Traces traces = read_processes(list_traces(folder), earlier, found);
+  const auto newest =
+      std::find_if(traces.processes.rbegin(), traces.processes.rend(),
+                   [&](const TracedProcess& process) { return process.pid == pid && process.host == name_host(host); });
+  for (const JobIndices& job :
+       newest == traces.processes.rend() ? std::vector<JobIndices>{} : sort_into_jobs(traces.processes)) {
+    if (!std::ranges::binary_search(job, static_cast<std::size_t>(&*newest - traces.processes.data()))) continue;
+    found.jobs = {locations_of(job, traces)};
+    found.lowest_rank = traces.locations[job.front()];
   }
-  return {};
+  return found;
 }
 
-TraceFiles find_trace_files(std::span<const fs::path> paths, const std::string& invocation) {
+TraceFiles find_trace_files(std::span<const fs::path> paths, const std::string& invocation, const TraceFiles& earlier) {
   std::vector<fs::path> files;
   for (const fs::path& path : paths) std::ranges::move(list_traces(path), std::back_inserter(files));
-  return sort_trace_files(files, invocation);
+  return sort_trace_files(files, invocation, earlier);
 }
 
-TraceFiles sort_trace_files(std::span<const fs::path> files, const std::string& invocation) {
+TraceFiles sort_trace_files(std::span<const fs::path> files, const std::string& invocation, const TraceFiles& earlier) {
   TraceFiles found;
-  const Traces traces = read_processes(files, found.damaged);
+  const Traces traces = read_processes(files, earlier, found);
   const std::vector<TracedProcess>& processes = traces.processes;
   const std::vector<JobIndices> jobs = sort_into_jobs(processes);
   if (jobs.empty()) return found;
@@ -169,9 +230,9 @@ TraceFiles sort_trace_files(std::span<const fs::path> files, const std::string& 
       found.older_files += job->size();
       continue;
     }
-    found.jobs.push_back(paths_of(*job, traces));
+    found.jobs.push_back(locations_of(*job, traces));
     found.lowest_rank =
-        traces.paths[std::ranges::min(*job, {}, [&](std::size_t index) { return processes[index].rank; })];
+        traces.locations[std::ranges::min(*job, {}, [&](std::size_t index) { return processes[index].rank; })];
     found.invocations.clear();
     for (const std::size_t index : *job) found.invocations.insert(processes[index].invocation);
   }

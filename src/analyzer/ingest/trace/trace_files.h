@@ -6,11 +6,12 @@
 #include <set>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-namespace whyhang {
+#include "analyzer/ingest/trace/trace_location.h"
 
-using JobFiles = std::vector<std::filesystem::path>;
+namespace whyhang {
 
 using DamagedFiles = std::map<std::filesystem::path, std::string>;  // with what is wrong
 
@@ -18,18 +19,22 @@ struct TraceFiles {
   std::vector<JobFiles> jobs;  // those that ranks have started, and then the others; each from the oldest
   std::size_t older_files = 0;
   DamagedFiles damaged;
+  std::unordered_map<std::string, std::shared_ptr<const trace::HostFile>> host_files;  // all, by path
   // Of the last job:
-  std::filesystem::path lowest_rank;
+  TraceLocation lowest_rank;
   std::set<std::string> invocations;
 };
 
 // With an invocation, the jobs that it started. Without, those of the newest invocation, or else the newest job and
-// what its ranks have started.
-TraceFiles sort_trace_files(std::span<const std::filesystem::path> files, const std::string& invocation);
+// what its ranks have started. What has not changed since an `earlier` listing is not read again.
+TraceFiles sort_trace_files(std::span<const std::filesystem::path> files, const std::string& invocation,
+                            const TraceFiles& earlier = {});
 // Likewise, of the traces in these folders. Throws trace::ReadError.
-TraceFiles find_trace_files(std::span<const std::filesystem::path> paths, const std::string& invocation);
+TraceFiles find_trace_files(std::span<const std::filesystem::path> paths, const std::string& invocation,
+                            const TraceFiles& earlier = {});
 
-// The traces in its folder that are of one job with this one, oldest first.
-JobFiles find_job_of(const std::filesystem::path& trace);
+// Only the job of the newest process with that id on that host, if the folder has one.
+TraceFiles find_job_of(const std::filesystem::path& folder, const std::string& host, std::uint32_t pid,
+                       const TraceFiles& earlier = {});
 
 }  // namespace whyhang

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "analyzer/ingest/io/limits.h"
+#include "analyzer/model/flat_map.h"
 #include "analyzer/model/job.h"
 #include "analyzer/source/native_symbols.h"
 #include "trace/reader.h"
@@ -28,35 +31,78 @@ inline Seconds age_of(const trace::Header& header, std::uint64_t time_ns) {
   return since >= header.heartbeat_ns ? 0 : static_cast<Seconds>(header.heartbeat_ns - since) / 1e9;
 }
 
+// Interns for one thread. All ranks have much the same texts and sites, so it seldom needs the Job and its lock.
+class JobReader {
+ public:
+  explicit JobReader(Job& job) : job_(&job) {}
+
+  Job& job() const { return *job_; }
+  std::string_view text(std::string_view text) {
+    const auto known = texts_.find(text);
+    return known != texts_.end() ? *known : *texts_.insert(job_->keep(text)).first;
+  }
+  // Both are interned.
+  std::string_view path(std::string_view directory, std::string_view file) {
+    const auto [known, is_new] = paths_.try_emplace({directory.data(), file.data()}, file);
+    if (is_new && !file.starts_with('<'))
+      known->second = job_->keep((std::filesystem::path(directory) / file).lexically_normal().string());
+    return known->second;
+  }
+  // Its texts are interned.
+  const Site* site(const Site& site) {
+    const auto [known, is_new] = sites_.try_emplace({site.line, site.caller, site.file.data(), site.function.data()});
+    if (is_new) known->second = job_->keep(site);
+    return known->second;
+  }
+  using Members = std::shared_ptr<const std::vector<GlobalRank>>;
+  const Members& members(const trace::RangeEntry& range) {
+    const auto [known, is_new] = ranges_.try_emplace(range);
+    if (is_new) known->second = job_->keep_range(range);
+    return known->second;
+  }
+
+  std::set<std::string> notices;
+
+ private:
+  Job* job_;
+  std::unordered_set<std::string_view> texts_;
+  std::map<std::pair<const char*, const char*>, std::string_view> paths_;
+  std::map<std::tuple<std::uint32_t, const Site*, const char*, const char*>, const Site*> sites_;
+  std::unordered_map<trace::RangeEntry, Members, HashOfRange> ranges_;
+};
+
 class TraceRefs {
  public:
-  TraceRefs(const trace::Trace& trace, Job& job) : trace_(trace), job_(job) {
+  TraceRefs(const trace::Trace& trace, JobReader& reader)
+      : trace_(trace),
+        reader_(reader),
+        job_(reader.job()),
+        directory_(reader.text(trace::text_of(trace.header().working_directory))) {
     for (const auto& [ref, entry] : trace.all<trace::SiteEntry>()) {
-      if (entry.frames != 0) read_stack(ref, entry);
+      if (trace.has<trace::FrameEntry>(entry.frames)) read_stack(ref, entry);
       if (entry.function == 0 && entry.line == 0 && entry.offset != 0) {
-        sites_[ref] = find_native_site(trace.text(entry.file), entry.offset, trace.header().started_unix_time_ns, job);
+        sites_[ref] = find_native_site(trace.text(entry.file), entry.offset, trace.header().started_unix_time_ns, job_);
         continue;
       }
-      const Site* kept = sites_[ref] =
-          job.keep(Site{path(trace.text(entry.file)), text(entry.function), entry.line, site(entry.caller)});
-      if (kept->jumps != nullptr || entry.jumps == 0) continue;
+      const Site* kept = reader.site(
+          {reader.path(directory_, text(entry.file)), text(entry.function), entry.line, site(entry.caller)});
+      sites_[ref] = kept;
+      if (!trace.has<trace::JumpEntry>(entry.jumps) || kept->jumps != nullptr) continue;
       kept->jumps = jumps(entry.jumps);
       kept->offset = entry.offset;
     }
   }
 
   Job& job() const { return job_; }
-  std::string_view path(std::string_view file) const {
-    const std::filesystem::path directory(trace::text_of(trace_.header().working_directory));
-    return file.starts_with('<') ? job_.keep(file) : job_.keep((directory / file).lexically_normal().string());
-  }
+  JobReader& reader() const { return reader_; }
+  std::string_view path(std::string_view file) const { return reader_.path(directory_, reader_.text(file)); }
 
   const trace::Trace& trace() const { return trace_; }
   const Site* site(trace::Ref ref) const { return value_at(sites_, ref); }
   const CodeStack* stack(trace::Ref site) const { return value_at(stacks_, site); }
   std::string_view text(trace::Ref ref) {
     const auto [known, is_new] = texts_.try_emplace(ref);
-    if (is_new) known->second = job_.keep(trace_.text(ref));
+    if (is_new) known->second = reader_.text(trace_.text(ref));
     return known->second;
   }
 
@@ -81,11 +127,13 @@ class TraceRefs {
   }
 
   const trace::Trace& trace_;
+  JobReader& reader_;
   Job& job_;
-  std::unordered_map<trace::Ref, const Site*> sites_;
-  std::unordered_map<trace::Ref, const CodeStack*> stacks_;
-  std::unordered_map<trace::Ref, std::string_view> texts_;
-  std::unordered_map<trace::Ref, const Jumps*> jumps_;
+  std::string_view directory_;
+  FlatMap<trace::Ref, const Site*> sites_;
+  FlatMap<trace::Ref, const CodeStack*> stacks_;
+  FlatMap<trace::Ref, std::string_view> texts_;
+  FlatMap<trace::Ref, const Jumps*> jumps_;
 };
 
 }  // namespace whyhang

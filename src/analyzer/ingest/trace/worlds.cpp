@@ -9,8 +9,6 @@
 // each other's ranks and were alive together are merged, from the most alike to the least.
 #include "analyzer/ingest/trace/worlds.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <ranges>
 #include <set>
@@ -30,7 +28,7 @@ struct Joining {
   WorldMember member;
   std::int32_t size;
   std::uint64_t store;
-  std::string name;  // all that is known of the world
+  std::uint64_t name;  // all that is known of the world
 
   bool is_first() const { return member.entry == 0 || member.entry == member.process->worlds.front().first; }
 };
@@ -39,6 +37,19 @@ bool started_after_end_of(const TracedProcess& process, const TracedProcess& ear
   return process.host == earlier.host &&
          process.started_ns > earlier.heartbeat_ns + (earlier.has_exited ? 0 : kLongestSilenceNs);
 }
+
+// Bits in words, since the ranks of a world lie close together.
+class RankSet {
+ public:
+  void insert(std::int32_t rank) { words_[word_of(rank)] |= bit_of(rank); }
+  bool contains(std::int32_t rank) const { return (value_at(words_, word_of(rank)) & bit_of(rank)) != 0; }
+
+ private:
+  static std::uint32_t word_of(std::int32_t rank) { return static_cast<std::uint32_t>(rank) / 64; }
+  static std::uint64_t bit_of(std::int32_t rank) { return 1ULL << (static_cast<std::uint32_t>(rank) % 64); }
+
+  std::unordered_map<std::uint32_t, std::uint64_t> words_;
+};
 
 // Some or all of a world.
 class WorldPart {
@@ -50,9 +61,7 @@ class WorldPart {
   bool admits(const Joining& joining) const {
     const TracedProcess& process = *joining.member.process;
     const TracedProcess& earliest = *first().member.process;
-    const auto attempt = attempts_.find(process.launcher);
-    if ((attempt != attempts_.end() && attempt->second != process.attempt) || processes_.contains(&process))
-      return false;
+    if (has_other_attempt_than(process) || processes_.contains(&process)) return false;
     const bool is_of_another_command = process.host == earliest.host && process.invocation != earliest.invocation;
     // A process with no rank is a job of its own, or one of several whose communicators have unique ids.
     if (joining.member.rank == trace::kNoRank || first().member.rank == trace::kNoRank)
@@ -71,7 +80,7 @@ class WorldPart {
     const TracedProcess& process = *joining.member.process;
     joinings_.push_back(&joining);
     ranks_.insert(joining.member.rank);
-    processes_.insert(&process);
+    if (process.worlds.size() > 1) processes_.insert(&process);
     attempts_[process.launcher] = process.attempt;
     begin_ = std::min(begin_, process.filed);
     end_ = std::max(end_, process.folder_time(process.heartbeat_ns));
@@ -81,12 +90,16 @@ class WorldPart {
   }
 
  private:
+  bool has_other_attempt_than(const TracedProcess& process) const {
+    const auto attempt = attempts_.find(process.launcher);
+    return attempt != attempts_.end() && attempt->second != process.attempt;
+  }
   bool began_after_end(std::uint64_t time, std::uint64_t slack) const { return time > end_ && time - end_ > slack; }
 
   std::vector<const Joining*> joinings_;
-  std::unordered_set<std::int32_t> ranks_;
-  std::unordered_set<const TracedProcess*> processes_;
-  std::unordered_map<std::string_view, std::uint32_t> attempts_;  // by launcher
+  RankSet ranks_;
+  std::unordered_set<const TracedProcess*> processes_;         // those that have joined more than one world
+  std::unordered_map<std::uint64_t, std::uint32_t> attempts_;  // by launcher
   std::uint64_t begin_ = ~std::uint64_t{0};
   std::uint64_t end_ = 0;
 };
@@ -95,34 +108,46 @@ Joining by_environment(const TracedProcess& process) {
   return {{&process, 0, trace::WorldKind::default_group, process.rank, process.filed},
           process.world_size,
           0,
-          fmt::format("{} {}", process.job_name, process.world_size)};
+          trace::Hash().add(process.job_name).add(process.world_size).value()};
 }
 
 std::vector<Joining> list_joinings(std::span<const TracedProcess> processes) {
   std::vector<Joining> joinings;
+  joinings.reserve(processes.size());
   for (const TracedProcess& process : processes) {
     if (process.worlds.empty() && !process.has_no_calls) joinings.push_back(by_environment(process));
-    std::map<std::pair<std::uint64_t, std::int32_t>, int> times_joined;
+    std::map<std::pair<std::uint64_t, std::int32_t>, int> counts;
     for (const auto& [ref, world] : process.worlds) {
+      const int times_joined = process.worlds.size() == 1 ? 0 : counts[{world.store, world.size}]++;
       joinings.push_back({{&process, ref, world.kind, world.rank, process.folder_time(world.since_ns)},
                           world.size,
                           world.store,
-                          fmt::format("{} {} {} {} {}", process.job_name, world.size, world.store, world.address,
-                                      times_joined[{world.store, world.size}]++)});
+                          trace::Hash()
+                              .add(process.job_name)
+                              .add(world.size)
+                              .add(world.store)
+                              .add(world.address)
+                              .add(times_joined)
+                              .value()});
     }
   }
-  std::ranges::stable_sort(joinings, {}, [](const Joining& joining) {
-    return std::pair(joining.member.joined, joining.member.process->started_unix_time_ns);
+  std::ranges::stable_sort(joinings, [](const Joining& left, const Joining& right) {
+    if (left.member.joined != right.member.joined) return left.member.joined < right.member.joined;
+    return left.member.process->started_unix_time_ns < right.member.process->started_unix_time_ns;
   });
   return joinings;
 }
 
 std::vector<WorldPart> sort_into_launches(const std::vector<Joining>& joinings) {
   std::vector<WorldPart> launches;
-  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, std::size_t> latest_launch;
+  std::unordered_map<std::uint64_t, std::size_t> latest_launch;
   for (const Joining& joining : joinings) {
     const TracedProcess& process = *joining.member.process;
-    const auto [latest, is_first] = latest_launch.try_emplace({process.invocation, joining.name, process.launcher});
+    const auto [latest, is_first] = latest_launch.try_emplace(trace::Hash()
+                                                                  .add(std::hash<std::string>{}(process.invocation))
+                                                                  .add(joining.name)
+                                                                  .add(process.launcher)
+                                                                  .value());
     if (is_first || !launches[latest->second].admits(joining)) {
       latest->second = launches.size();
       launches.emplace_back();
@@ -133,7 +158,7 @@ std::vector<WorldPart> sort_into_launches(const std::vector<Joining>& joinings) 
 }
 
 std::vector<WorldPart> gather_launches(const std::vector<WorldPart>& launches) {
-  std::map<std::string_view, std::map<std::int32_t, std::size_t>> starts;
+  std::map<std::uint64_t, std::unordered_map<std::int32_t, std::size_t>> starts;
   std::vector<std::size_t> ordinals;
   for (const WorldPart& launch : launches) {
     auto& of_rank = starts[launch.first().name];
@@ -148,9 +173,9 @@ std::vector<WorldPart> gather_launches(const std::vector<WorldPart>& launches) {
   });
 
   std::vector<WorldPart> parts;
-  std::map<std::pair<std::string_view, std::size_t>, std::size_t> latest_part;
+  std::map<std::pair<std::uint64_t, std::size_t>, std::size_t> latest_part;
   for (std::size_t index = 0; index < launches.size(); ++index) {
-    const std::string_view name = launches[index].first().name;
+    const std::uint64_t name = launches[index].first().name;
     const auto [latest, is_first] = latest_part.try_emplace({name, starts.contains(name) ? ordinals[index] : 0});
     if (is_first || !parts[latest->second].admits(launches[index])) {
       latest->second = parts.size();
@@ -167,13 +192,12 @@ enum class Likeness : std::uint8_t { store_and_environment, store, environment }
 std::vector<WorldPart> merge_parts(std::vector<WorldPart> parts, Likeness likeness) {
   constexpr std::size_t kMaxPartsTried = 16;
   std::vector<WorldPart> merged;
-  std::map<std::tuple<std::int32_t, std::uint64_t, std::string_view>, std::vector<std::size_t>> alike;
+  std::map<std::tuple<std::int32_t, std::uint64_t, std::uint64_t>, std::vector<std::size_t>> alike;
   for (WorldPart& part : parts) {
     const Joining& first = part.first();
     if (part.lacks_ranks() && (likeness != Likeness::environment || first.is_first())) {
-      std::vector<std::size_t>& others =
-          alike[{first.size, likeness == Likeness::environment ? 0 : first.store,
-                 likeness == Likeness::store ? std::string_view() : first.member.process->job_name}];
+      std::vector<std::size_t>& others = alike[{first.size, likeness == Likeness::environment ? 0 : first.store,
+                                                likeness == Likeness::store ? 0 : first.member.process->job_name}];
       auto latest = others | std::views::reverse | std::views::take(kMaxPartsTried);
       const auto found = std::ranges::find_if(
           latest, [&](std::size_t other) { return merged[other].overlaps(part) && merged[other].admits(part); });
@@ -192,9 +216,9 @@ std::vector<WorldPart> merge_parts(std::vector<WorldPart> parts, Likeness likene
 struct OpenWorld {
   World* world;
   std::set<std::int32_t> ranks;
-  std::map<std::string_view, std::uint32_t> attempts;  // by launcher
-  std::set<std::string_view> job_names;
-  std::map<std::string_view, const TracedProcess*> last_on_host;
+  std::map<std::uint64_t, std::uint32_t> attempts;  // by launcher
+  std::set<std::uint64_t> job_names;
+  std::map<std::uint64_t, const TracedProcess*> last_on_host;
   std::uint64_t begin = ~std::uint64_t{0};
   std::uint64_t end = 0;
 
@@ -230,6 +254,9 @@ struct OpenWorld {
 
 }  // namespace
 
+std::uint64_t name_host(std::string_view host) { return std::hash<std::string_view>{}(host); }
+std::uint64_t name_process(std::uint64_t host, std::uint32_t pid) { return trace::Hash().add(host).add(pid).value(); }
+
 bool TracedProcess::is_candidate() const {
   const auto is_of_one = [](const auto& world) { return world.second.size == 1; };
   return has_no_calls ||
@@ -245,13 +272,13 @@ TracedProcess describe_traced_process(const trace::Header& header,
   std::erase_if(worlds, [](const auto& world) {
     return world.second.rank < 0 || world.second.rank >= plausible_size(world.second.size);
   });
-  const std::string_view host = trace::text_of(header.host);
-  return {.host = std::string(host),
+  const std::uint64_t host = name_host(trace::text_of(header.host));
+  return {.host = host,
           .pid = header.pid,
           .ancestor_pid = header.ancestor_pid,
-          .launcher = fmt::format("{} {}", host, header.parent_pid),
+          .launcher = name_process(host, header.parent_pid),
           .invocation = std::string(trace::text_of(header.invocation)),
-          .job_name = std::string(trace::text_of(header.job)),
+          .job_name = std::hash<std::string_view>{}(trace::text_of(header.job)),
           .attempt = header.attempt,
           .rank = header.rank,
           .world_size = plausible_size(header.world_size),

@@ -11,15 +11,19 @@
 
 namespace whyhang {
 
+// Texts are only compared, and a wide job has many, so hashes stand for them.
+std::uint64_t name_host(std::string_view host);
+std::uint64_t name_process(std::uint64_t host, std::uint32_t pid);
+
 // What a trace says of where its process belongs.
 struct TracedProcess {
-  std::string host;
+  std::uint64_t host = 0;
   std::uint32_t pid = 0;
   std::uint32_t ancestor_pid = 0;
-  std::string launcher;  // host and parent process
+  std::uint64_t launcher = 0;  // host and parent process
   std::string invocation;
-  std::string job_name;       // by the environment
-  std::uint32_t attempt = 0;  // nodes count their restarts apart, so this compares only within a launcher
+  std::uint64_t job_name = 0;  // by the environment
+  std::uint32_t attempt = 0;   // nodes count their restarts apart, so this compares only within a launcher
   std::int32_t rank = 0;
   std::int32_t world_size = 0;
   bool has_no_calls = false;

@@ -1,4 +1,4 @@
-// A rank's snapshots go on for as long as its host runs and reaches the folder. Where they ceased long before the
+// A host beats for as long as it runs and reaches the folder. Where its beats ceased long before the
 // others stopped waiting, that is the cause, whatever the rank was last seen to do. Both lengths are on their own
 // clocks.
 #include <fmt/format.h>
@@ -11,9 +11,6 @@
 
 namespace whyhang {
 namespace {
-
-// A rank that keeps making calls is copied every ten seconds.
-constexpr Seconds kLongestGapOfSnapshots = 15;
 
 Seconds time_seen_standing(const Process& process) {
   Seconds longest = process.quiet_for();
@@ -32,8 +29,7 @@ Outcome host_vanished(const Root& root) {
     for (const Participant& participant : *participants) waited = std::max(waited, participant.waited());
   }
   const auto has_vanished = [&](const Process& process) {
-    return process.life == Life::no_news && process.unheard_for > kLongestGapOfSnapshots &&
-           time_seen_standing(process) < waited / 2;
+    return process.has_fallen_silent() && time_seen_standing(process) < waited / 2;
   };
   std::set<std::string> hosts;
   for (const Participant& participant : root.absent.empty() ? root.callers : root.absent) {

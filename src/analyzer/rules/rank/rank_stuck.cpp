@@ -50,7 +50,7 @@ Outcome rank_stuck(const Root& root) {
       fmt::format("{} {} made no call for {:.0f} s", name_ranks(ranks),
                   blame.culprits.front().process->has_ended() ? "had" : agree(ranks, "has", "have"), stack.quiet_for);
   finding.summary += describe_common_state(blame.culprits);
-  finding.details.push_back(describe_waiters(root.callers));
+  finding.details.push_back(describe_waiters(callers_of_main_call(root.callers)));
   if (const Ranks pollers = ranks_of(polling); !pollers.empty())
     finding.details.push_back(fmt::format("{} {} for a message, and may be waiting for its sender", name_ranks(pollers),
                                           agree(pollers, "polls", "poll")));

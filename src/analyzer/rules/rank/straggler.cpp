@@ -153,15 +153,24 @@ std::optional<Finding> find_straggler(const Job& job, const Communicator& commun
   std::ranges::sort(members, {}, [&](const Member* member) { return period.usual_beats(*member); });
   const Member& typical = *members[members.size() / 2];
   const double waited = period.usual_beats(typical);
+  // A rank may have waited all the time since its snapshot, and the period of another may have begun at an old one.
+  const bool may_span_more = typical.process->outdated_for && period.index < typical.earlier_waiting.size();
   const auto is_late = [&](const Member* member) {
-    const double lead = waited - period.beats_in_all_groups(*member);
+    const Seconds unseen =
+        (member->process->outdated_for ? *member->process->outdated_for + member->process->unheard_for : 0) +
+        (may_span_more ? kOldestSnapshotAtATick : 0);
+    const double lead = waited - period.beats_in_all_groups(*member) - (unseen / kBeatSeconds);
     return lead >= std::max({10.0, 3 * std::sqrt(waited), waited / 2}) && !named.contains(member->rank);
   };
   const trace::Waiting usual = period.waiting_of(typical);
   if (usual.waits < kMinWaits || std::ranges::none_of(members, is_late)) return std::nullopt;
   // Within a step or two, the stages of a pipeline wait for each other by design.
-  const std::optional<Pace> pace = pace_of(*typical.process);
-  if (typical.process->training.source == trace::StepSource::pipeline && (!pace || !pace->has_steps))
+  const auto is_read = [](const Member* member) { return !member->process->is_summary; };
+  const Member& witness =
+      **std::min(std::find_if(members.begin() + (std::ssize(members) / 2), members.end(), is_read), members.end() - 1);
+  const std::optional<Pace> pace = pace_of(*witness.process);
+  if (is_read(&witness) && typical.process->training.source == trace::StepSource::pipeline &&
+      (!pace || !pace->has_steps))
     return std::nullopt;
 
   Finding finding{.code = Code::straggler, .severity = Severity::note, .verdict = Verdict::healthy};
@@ -181,7 +190,7 @@ std::optional<Finding> find_straggler(const Job& job, const Communicator& commun
   finding.details.push_back(fmt::format("{} waited at least {} times, {:.1f} s in all; {} waited {:.1f} s",
                                         name_ranks({typical.rank}), usual.waits, usual.beats * kBeatSeconds,
                                         name_ranks({latest.rank}), own_wait));
-  const Site* line = compare_steps(finding, late, typical, period);
+  const Site* line = compare_steps(finding, late, witness, period);
   finding.help = fmt::format("{} with other ranks'; then check the hardware and load of {}",
                              line != nullptr ? "compare its work at " + name_site(*line)
                                              : "compare the batches and extra work, such as logging,",

@@ -49,7 +49,7 @@ Outcome device_stall(const Root& root) {
       fmt::format("look for {} in dmesg on {}", finding.kernel && finding.kernel->is_sycl ? "GPU resets" : "Xid errors",
                   list_some(finding.hosts));
   const auto named = std::ranges::find_if(root.absent, [](const Participant& participant) {
-    return participant.process->oldest_unfinished_kernel.has_value();
+    return participant.process->oldest_unfinished_kernel != nullptr;
   });
   if (named != root.absent.end()) {
     finding.help = advise_on_kernel(*named->process) + "; then " + hardware;

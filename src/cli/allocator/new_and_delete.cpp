@@ -1,0 +1,2 @@
+// This header defines them.
+#include <mimalloc-new-delete.h>
