@@ -133,30 +133,34 @@ def tell_callgrind(job: Job, command: str) -> None:
     subprocess.run(["vgdb", f"--pid={job.process.pid}", *command.split()], check=True, capture_output=True)
 
 
-def compare_instructions(workload: Workload, rounds: int) -> None:
+def compare_instructions(workload: Workload, launches: int, rounds: int) -> None:
+    """Python's cache of type attributes is left out. Its collisions depend on addresses, and cost one process some
+    100,000 instructions a step more than the next. So are the threads that poll, since Callgrind stretches a step's time.
+    """
     if shutil.which("valgrind") is None:
         sys.exit("valgrind is not on PATH; install it, or leave --instructions out")
     counts: dict[str, list[float]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        tool = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", f"--callgrind-out-file={folder}/%p"]
-        with started_jobs(workload, tool) as jobs:
-            for name, job in jobs.items():
-                tell_callgrind(job, "instrumentation on")
-                for number in range(1, rounds + 1):
-                    job.run_block()
-                    tell_callgrind(job, "dump")
-                    (total,) = re.findall(
-                        r"^totals: (\d+)", Path(folder, f"{job.process.pid}.{number}").read_text(), re.M
-                    )
-                    counts.setdefault(name, []).append(int(total) / workload.units_in_a_block / 1000)
-    show(counts, f"thousands of instructions for each {workload.unit}, in all threads of rank 0")
+    for _ in range(launches):
+        with tempfile.TemporaryDirectory() as folder:
+            tool = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--separate-threads=yes"]
+            tool += ["--toggle-collect=_PyType_Lookup*", "--collect-atstart=yes", f"--callgrind-out-file={folder}/%p"]
+            with started_jobs(workload, tool) as jobs:
+                for name, job in jobs.items():
+                    tell_callgrind(job, "instrumentation on")
+                    for number in range(1, rounds + 1):
+                        job.run_block()
+                        tell_callgrind(job, "dump")
+                        dump = Path(folder, f"{job.process.pid}.{number}-01").read_text()
+                        (total,) = re.findall(r"^totals: (\d+)", dump, re.M)
+                        counts.setdefault(name, []).append(int(total) / workload.units_in_a_block / 1000)
+    show(counts, f"thousands of instructions for each {workload.unit}, in the main thread of rank 0")
 
 
 def main(workload: Workload, on_a_gpu: Workload, description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--instructions", action="store_true", help="count them with Callgrind, in place of time")
     parser.add_argument("--gpu", action="store_true", help="run one rank over NVIDIA's NCCL")
-    parser.add_argument("--launches", type=int, default=10, help="when timing")
+    parser.add_argument("--launches", type=int, help="default: 10 when timing, 3 when counting")
     parser.add_argument("--rounds", type=int, help="in each launch; default: 100 when timing, 15 when counting")
     parser.add_argument("--serve", type=int, nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -164,6 +168,6 @@ def main(workload: Workload, on_a_gpu: Workload, description: str | None) -> Non
     if options.serve:
         serve(workload, [socket.socket(fileno=descriptor) for descriptor in options.serve])
     elif options.instructions:
-        compare_instructions(workload, options.rounds or 15)
+        compare_instructions(workload, options.launches or 3, options.rounds or 15)
     else:
-        compare_times(workload, options.launches, options.rounds or 100)
+        compare_times(workload, options.launches or 10, options.rounds or 100)

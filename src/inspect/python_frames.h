@@ -87,15 +87,6 @@ struct BasicPythonLine {
         .value();
   }
   std::uint64_t line_key() const { return trace::Hash().add(code_key()).add(offset).value(); }
-  // What line_key() covers, in one step of the hash, since each step waits for the one before.
-  void add_to(trace::Hash& hash) const {
-    constexpr unsigned kAddressBits = 47;
-    const std::uint64_t names =
-        field<std::uintptr_t>(code, layout->code_file) + field<unsigned>(code, layout->code_first_line) +
-        std::rotl(field<std::uint64_t>(code, layout->code_file + sizeof(void*)), kAddressBits / 2);
-    hash.add(reinterpret_cast<std::uintptr_t>(code) ^ std::rotl<std::uint64_t>(offset, kAddressBits) ^
-             trace::Hash().add(names).value());
-  }
 
   std::string file() const { return python_text(*layout, field<const char*>(code, layout->code_file), memory); }
   std::string function() const {
@@ -140,8 +131,33 @@ class BasicPythonFrame {
     return {layout_, code, static_cast<int>(instruction - first), memory_};
   }
 
+  // A hash of what line_key() covers, for this frame and so many of its callers. It runs at every call, so each frame
+  // takes one step of the hash, and the layout is read once.
+  std::uint64_t key_of_stack(int depth) const {
+    const PythonLayout layout = *layout_;
+    // Where a frame holds an index, the field after it is none of our business.
+    const std::uint64_t instruction_bits = layout.code_instructions == kAbsent ? UINT32_MAX : UINT64_MAX;
+    const std::size_t owner = layout.frame_owner == kAbsent ? 0 : layout.frame_owner;
+    const unsigned first_internal = layout.frame_owner == kAbsent ? UINT32_MAX : kFirstInternalOwner;
+    const auto word = [&](const char* object, std::size_t field) {
+      return python_field<std::uint64_t>(object, field, memory_);
+    };
+    trace::Hash key;
+    for (const char* frame = frame_; frame != nullptr && depth-- > 0;
+         frame = python_field<const char*>(frame, layout.frame_previous, memory_)) {
+      if (python_field<unsigned char>(frame, owner, memory_) >= first_internal) continue;
+      const char* code = python_pointer(frame, layout.frame_code, memory_);
+      const std::uint64_t names = word(code, layout.code_file) +
+                                  python_field<unsigned>(code, layout.code_first_line, memory_) +
+                                  std::rotl(word(code, layout.code_file + sizeof(void*)), 23);
+      key.add(std::rotl(word(frame, layout.frame_instruction) & instruction_bits, 41) +
+              reinterpret_cast<std::uintptr_t>(code) + (names * 0xff51afd7ed558ccdU));
+    }
+    return key.value();
+  }
+
   // Or the cell that holds it, if an inner function uses it.
-  const char* first_argument() const { return pointer(layout_->frame_locals); }
+  const char* argument(std::size_t index) const { return pointer(layout_->frame_locals + (index * sizeof(void*))); }
 
  private:
   BasicPythonFrame(const PythonLayout* layout, const char* frame, const Memory& memory)

@@ -52,6 +52,7 @@ inline constexpr std::size_t kTypeName = 24;
 inline constexpr std::size_t kTypeDestructor = 48;
 inline constexpr std::size_t kTypeBase = 256;
 inline constexpr std::size_t kContextAfterTrace = 8;  // in an exception
+inline constexpr std::size_t kCauseAfterTrace = 16;
 inline constexpr std::size_t kCellContent = 16;
 inline constexpr std::size_t kTracebackNext = 16;
 inline constexpr std::size_t kTracebackFrame = 24;

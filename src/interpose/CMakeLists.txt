@@ -33,7 +33,7 @@ if(NOT WHYHANG_SANITIZE)  # ASan's constructors do not link after -flto
   set_source_files_properties(calls/calls.cpp calls/channels.cpp python/frames.cpp python/stack.cpp calls/threads.cpp calls/training.cpp cuda/batch.cpp
                               cuda/dependencies.cpp cuda/driver.cpp cuda/event_markers.cpp cuda/timeline.cpp cuda/marker_method.cpp recorder/recorder.cpp nccl/communicators.cpp
                               nccl/operations.cpp torch/autograd.cpp torch/reducer.cpp replica/replica.cpp
-                              PROPERTIES COMPILE_OPTIONS "-flto;-O3")
+                              PROPERTIES COMPILE_OPTIONS "-flto;-O3;-fno-plt")
 endif()
 # The job's libstdc++ may be older or newer than ours. libgcc_s stays shared: the job's exceptions unwind our frames.
 target_link_options(whyhang_shim PRIVATE -flto $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one> -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,defs

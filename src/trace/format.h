@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 #include "trace/hash.h"
@@ -298,16 +299,20 @@ struct Record {
   }
   // Covers the sequence number and every field except the progress, which changes later.
   std::uint32_t checksum_for(std::uint64_t sequence) const {
-    return checksum_of(std::bit_cast<std::array<std::uint64_t, sizeof(Record) / 8>>(*this), sequence);
+    return checksum_of({reinterpret_cast<const std::byte*>(this), sizeof *this}, sequence);
   }
   // Words of zero add nothing, so a shorter record keeps its checksum when it is padded.
-  template <typename Words>
-  static std::uint32_t checksum_of(const Words& words, std::uint64_t sequence) {
+  static std::uint32_t checksum_of(std::span<const std::byte> bytes, std::uint64_t sequence) {
+    const auto word = [&](std::size_t index) {
+      std::uint64_t value = 0;
+      std::memcpy(&value, &bytes[index * sizeof value], sizeof value);
+      return value;
+    };
     // Rotating tells the words apart, at a fraction of the cost of hashing each.
-    std::uint64_t sum = words[1] >> 32U;
-    const std::size_t count = words.size();
+    std::uint64_t sum = word(1) >> 32U;
+    const std::size_t count = bytes.size() / sizeof sum;
 #pragma GCC unroll 16
-    for (std::size_t index = 2; index < count; ++index) sum += std::rotl(words[index], static_cast<int>(index * 5));
+    for (std::size_t index = 2; index < count; ++index) sum += std::rotl(word(index), static_cast<int>(index * 5));
     return static_cast<std::uint32_t>(Hash().add(sequence).add(sum).value());
   }
 };

@@ -175,19 +175,13 @@ void Trace::keep_whole_records(std::span<const std::byte> ring) {
     // A record of an earlier format is padded with zeros. One of a later format is checked whole, and then cut.
     Record record{};
     std::memcpy(static_cast<void*>(&record), ring.data(), std::min<std::size_t>(header_.record_bytes, sizeof record));
-    std::uint32_t checksum = record.checksum_for(record.sequence());
-    if (header_.record_bytes > sizeof record) {
-      std::vector<std::uint64_t> words(header_.record_bytes / 8);
-      std::memcpy(words.data(), ring.data(), header_.record_bytes);
-      if (record.checksum == Record::checksum_of(words, record.sequence())) {
-        record.checksum = checksum;
-      } else {
-        checksum = ~record.checksum;
-      }
-    }
+    const std::uint32_t checksum = header_.record_bytes > sizeof record
+                                       ? Record::checksum_of(ring.first(header_.record_bytes), record.sequence())
+                                       : record.checksum_for(record.sequence());
     if (record.stamp == 0 || record.checksum != checksum) {
       ++torn_records_;
     } else if (record.kind != RecordKind::unknown && record.kind <= kLastRecordKind) {
+      if (header_.record_bytes > sizeof record) record.checksum = record.checksum_for(record.sequence());
       records_.push_back(record);
     }
   }

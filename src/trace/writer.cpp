@@ -7,12 +7,6 @@
 #include "trace/recycler.h"
 
 namespace whyhang::trace {
-namespace {
-
-constexpr std::uint64_t kClaimedStamp = 1;  // of no sequence number, so a reader takes the record for torn
-
-}  // namespace
-
 Header make_header(std::uint32_t tables_bytes, std::uint32_t ring_records) {
   Header header{};
   header.magic = kMagic;
@@ -62,33 +56,6 @@ void* Writer::add_entry(EntryKind kind, std::size_t element_bytes, std::span<con
   head.kind = kind;
   if (place != nullptr) store(*place, head);
   return copy;
-}
-
-// A thread may stand still in the middle of a record while the others go round the ring. They then pass its slot by,
-// and if it had yet to claim the slot, it takes a later one.
-std::uint64_t Writer::claim_slot() {
-  for (std::uint64_t passed = 0;; ++passed) {
-    const std::uint64_t sequence = fetch_add(header().records_begun, 1);
-    std::uint64_t& stamp = slot(sequence).stamp;
-    for (std::uint64_t found = load(stamp); found != kClaimedStamp && found >> 8U <= sequence;) {
-      if (compare_exchange(stamp, found, kClaimedStamp)) return sequence;
-    }
-    if (passed > ring_mask_) return sequence;  // someone has scribbled over the ring
-  }
-}
-
-std::uint64_t Writer::append(const Record& record, Progress progress) {
-  const std::uint64_t sequence = claim_slot();
-  Record& place = slot(sequence);
-  constexpr std::size_t kBody = offsetof(Record, checksum);
-  std::memcpy(reinterpret_cast<std::byte*>(&place) + kBody, reinterpret_cast<const std::byte*>(&record) + kBody,
-              sizeof(Record) - kBody);
-  place.checksum = record.checksum_for(sequence);
-  store(place.stamp, Record::stamp_for(sequence, progress));
-  // The next atomic operation would otherwise wait for these lines.
-  __builtin_prefetch(&slot(sequence + 2).stamp, 1);
-  __builtin_prefetch(&slot(sequence + 2).end, 1);
-  return sequence;
 }
 
 void Writer::conclude(std::uint64_t sequence, Progress outcome) {

@@ -2,8 +2,10 @@
 // takes a lock, and a writer killed between any two instructions leaves a trace that opens.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -72,6 +74,38 @@ class Writer {
   std::uint64_t ring_mask_;
   Recycler* recycler_ = nullptr;  // from its first sweep on
 };
+
+// A thread may stand still in the middle of a record while the others go round the ring. They then pass its slot by,
+// and if it had yet to claim the slot, it takes a later one. The claim is no atomic swap, which would be an eighth of a
+// recorded call. So a thread that stands still for a whole round between these two instructions costs the history one
+// record.
+inline std::uint64_t Writer::claim_slot() {
+  constexpr std::uint64_t kClaimedStamp = 1;  // of no sequence number, so a reader takes the record for torn
+  for (std::uint64_t passed = 0;; ++passed) {
+    const std::uint64_t sequence = fetch_add(header().records_begun, 1);
+    std::uint64_t& stamp = slot(sequence).stamp;
+    if (const std::uint64_t found = load(stamp); found != kClaimedStamp && found >> 8U <= sequence) {
+      store(stamp, kClaimedStamp);
+      std::atomic_thread_fence(std::memory_order_release);
+      return sequence;
+    }
+    if (passed > ring_mask_) return sequence;  // someone has scribbled over the ring
+  }
+}
+
+inline std::uint64_t Writer::append(const Record& record, Progress progress) {
+  const std::uint64_t sequence = claim_slot();
+  Record& place = slot(sequence);
+  constexpr std::size_t kBody = offsetof(Record, checksum);
+  std::memcpy(reinterpret_cast<std::byte*>(&place) + kBody, reinterpret_cast<const std::byte*>(&record) + kBody,
+              sizeof(Record) - kBody);
+  place.checksum = record.checksum_for(sequence);
+  store(place.stamp, Record::stamp_for(sequence, progress));
+  // The next atomic operation would otherwise wait for these lines.
+  __builtin_prefetch(&slot(sequence + 4).stamp, 1);
+  __builtin_prefetch(&slot(sequence + 4).end, 1);
+  return sequence;
+}
 
 // Counts a call on a communicator or channel, and returns the position before it.
 inline Position advance(Position& position, const Signature& signature) {

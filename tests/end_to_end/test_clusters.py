@@ -34,7 +34,7 @@ def start_torchrun(nodes, log, *arguments, flags=(), rendezvous=("--master-addr=
         node.start(
             *whyhang_run(node.folder, *flags), sys.executable, "-m", "torch.distributed.run", "--nnodes=2",
             f"--node-rank={number}", f"--nproc-per-node={ranks}", f"--local-addr=10.0.0.{number + 1}", *rendezvous,
-            *SCRIPT, *arguments, log=log, **ON_THE_LINK, **variables,
+            *SCRIPT, *arguments, log=log, **{**ON_THE_LINK, **variables},
         )
         for number, node in enumerate(nodes)
     ]  # fmt: skip
@@ -62,6 +62,77 @@ def test_a_host_that_vanishes_is_reported_as_such(fate, nodes, log, tmp_path):
     nodes[0].power_off()
     root = analyze(tmp_path / "shared", "--timeout=2").root
     assert (root["culprit_ranks"], root["waiting_ranks"], root["hosts"]) == ([1], [0], ["node-b"])
+
+
+def start_two_on_each(nodes, log, scenario, **variables):
+    """Nothing watches them, and no launcher reaps them."""
+    for rank in range(4):
+        nodes[rank // 2].start(
+            "env", f"LD_PRELOAD={SHIM}", sys.executable, *SCRIPT, scenario, log=log, RANK=rank, WORLD_SIZE=4,
+            MASTER_ADDR="10.0.0.1", MASTER_PORT=29500, **{"WHYHANG_DIR": nodes[0].folder, **ON_THE_LINK, **variables},
+        )  # fmt: skip
+    wait_until(lambda: log.read_text().count("is training") == 4)
+    return re.search(r"rank 3 is training, as process (\d+)", log.read_text())[1]
+
+
+def first_blame(folder):
+    return next(((found["code"], found["culprit_ranks"]) for found in analyze(folder, "--timeout=2").alarms), None)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("signal", "code"), [("STOP", "rank-stopped"), ("KILL", "rank-died")])
+def test_a_neighbour_tells_the_fate_of_a_rank(signal, code, nodes, log, tmp_path):
+    pid = start_two_on_each(nodes, log, "endless")
+    nodes[1].run("sh", "-c", f"sleep 3; kill -{signal} {pid}")
+    assert wait_until(lambda: first_blame(tmp_path / "shared")) == (code, [3])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("scenario", "code"), [("stuck", "rank-stuck"), ("busy_elsewhere", "stall-unexplained")])
+def test_one_file_for_each_host_keeps_the_verdict_after_a_power_cut(scenario, code, nodes, log, tmp_path):
+    start_two_on_each(nodes, log, scenario)
+    wait_until(lambda: first_blame(tmp_path / "shared") == (code, [3]))
+    for node in nodes:
+        node.power_off()
+    assert first_blame(tmp_path / "shared") == (code, [3])
+    assert sorted(path.name[:6] for path in (tmp_path / "shared").glob("*.whyhang")) == ["node-a", "node-b"]
+
+
+@pytest.mark.long
+def test_a_host_whose_only_rank_is_busy_answers_those_that_wait(nodes, log, tmp_path):
+    start_ranks(nodes, log, ["env", f"LD_PRELOAD={SHIM}", f"WHYHANG_DIR={nodes[0].folder}"], *SCRIPT, "busy_elsewhere")
+    assert wait_until(lambda: first_blame(tmp_path / "shared")) == ("stall-unexplained", [1])
+
+
+def mount_glusterfs(nodes, tmp_path):
+    """The server is on the first node, and each has a client of its own."""
+    server = nodes[0]
+    for node in nodes:
+        for folder in ("/var/lib/glusterd", "/var/log/glusterfs", "/run"):
+            node.run("mount", "-t", "tmpfs", "private", folder)
+    server.start("glusterd", "--no-daemon", log=tmp_path / "glusterd.log")
+    wait_until(lambda: execute(*server.inside("gluster", "pool", "list")).returncode == 0)
+    server.run("gluster", "volume", "create", "traces", f"10.0.0.1:{tmp_path}/brick", "force")
+    server.run("gluster", "volume", "start", "traces")
+    for node in nodes:
+        node.run("glusterfs", "--volfile-server=10.0.0.1", "--volfile-id=traces", node.folder)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("scenario", "verdict"), [("healthy", "healthy"), ("stuck", "error[rank-stuck]"), ("other_group", "error[coll")]
+)
+def test_on_a_real_network_file_system(scenario, verdict, nodes, log, tmp_path):
+    require("glusterd", "glusterfs")
+    mount_glusterfs(nodes, tmp_path)
+    for node in start_torchrun(
+        nodes, log, scenario, flags=["--timeout=20", "--on-hang=kill"], ranks=2, WHYHANG_SNAPSHOTS="auto"
+    ):
+        finish(node)
+    assert [said[: len(verdict)] for said in verdicts(log)] == [verdict], log.read_text()
+    assert len(nodes[1].run("ls", nodes[1].folder).split()) == 2
+    outcome = outcome_of(execute(*nodes[0].inside(WHYHANG, "analyze", "--format=json", "--timeout=5", nodes[0].folder)))
+    assert [found["culprit_ranks"] for found in outcome.alarms] == ([] if scenario == "healthy" else [[3]])
 
 
 @pytest.mark.long

@@ -1,9 +1,12 @@
 """Storage that is full, read-only, tiny or gone costs the job at most one line."""
 
+import fcntl
+import json
 import os
+import signal
 
 import pytest
-from harness import WHYHANG, analyze, execute
+from harness import SHIM, WHYHANG, analyze, execute, finish, start, wait_until
 from unruly import UNRULY_JOB, in_namespace, unchanged
 
 SNAPSHOTS = ["never", "always"]
@@ -65,6 +68,46 @@ def test_a_folder_that_goes_away(command, snapshots, tmp_path):
 
 def test_snapshots_resume_in_a_folder_that_is_made_anew(tmp_path):
     unchanged(tmp_path, "runs", "rm -rf traces; mkdir traces", WHYHANG_SNAPSHOTS="always").assert_whole()
+
+
+def test_snapshots_go_on_after_the_local_folder_was_cleaned(tmp_path):
+    unchanged(tmp_path, "runs", "rm -rf local/*; sleep 0.6", WHYHANG_SNAPSHOTS="always").assert_whole()
+
+
+def test_a_limit_on_the_size_of_files_stops_the_snapshots_and_not_the_job(tmp_path):
+    run = unchanged(tmp_path, "runs", "prlimit --pid $PPID --fsize=9000", WHYHANG_SNAPSHOTS="always")
+    assert (run.lines, len(list((run.folder / "local").glob("*/*.whyhang")))) == ([], 1)
+
+
+def start_in_one_local_folder(tmp_path, name):
+    command = f"touch {name}; until [ -e go ]; do sleep 0.1; done"
+    settings = {"WHYHANG_DIR": "traces", "WHYHANG_SNAPSHOTS": "always", "TMPDIR": tmp_path}
+    process = start(UNRULY_JOB, "runs", command, cwd=tmp_path, LD_PRELOAD=SHIM, **settings)
+    wait_until((tmp_path / name).exists)
+    return process
+
+
+def test_the_processes_of_a_host_share_one_file(tmp_path):
+    processes = [start_in_one_local_folder(tmp_path, name) for name in "abc"]
+    (tmp_path / "go").touch()
+    assert [finish(process).returncode for process in processes] == [0] * 3
+    (file,) = (tmp_path / "traces").glob("*.whyhang")
+    headers = [json.loads(line)["header"] for line in execute(WHYHANG, "dump", "--format=json", file).stdout.splitlines()]
+    assert {header["pid"]: header["state"] for header in headers} == {process.pid: "exited" for process in processes}
+    assert list(tmp_path.glob("whyhang-*")) == []
+
+
+def test_a_process_that_is_stopped_during_its_turn_holds_no_other_up(tmp_path):
+    stopped, other = (start_in_one_local_folder(tmp_path, name) for name in "ab")
+    with next(tmp_path.glob("whyhang-*/state")).open() as state:
+        fcntl.flock(state, fcntl.LOCK_EX)  # as the stopped one would have
+        stopped.send_signal(signal.SIGSTOP)
+        wait_until(lambda: len(list((tmp_path / "traces").glob("*.whyhang"))) == 2)
+        (tmp_path / "go").touch()
+        assert finish(other).returncode == 0
+    stopped.send_signal(signal.SIGCONT)
+    assert finish(stopped).returncode == 0
+    assert analyze(tmp_path / "traces").verdict == "healthy"
 
 
 @pytest.mark.parametrize(("folder", "snapshots"), [("traces", "never"), ("local/*", "always")])

@@ -34,6 +34,17 @@ def slow():
     endless()
 
 
+def busy_elsewhere():
+    alone = dist.new_group([world - 1])
+    for _ in range(100):
+        dist.all_reduce(torch.ones(4))
+        time.sleep(0.05)
+    while odd:
+        dist.all_reduce(torch.ones(4), group=alone)
+        time.sleep(0.05)
+    dist.all_reduce(torch.ones(4))
+
+
 def other_group():
     group = dist.new_group()
     dist.all_reduce(torch.ones(4), group=group if odd else None)
@@ -55,6 +66,6 @@ odd = rank == world - 1
 dist.init_process_group("gloo", rank=rank, world_size=world)
 for _ in range(3):
     dist.all_reduce(torch.ones(4))
-print(f"rank {rank} is training", flush=True)
+print(f"rank {rank} is training, as process {os.getpid()}", flush=True)
 globals()[sys.argv[1]]()
 dist.destroy_process_group()

@@ -111,7 +111,7 @@ TEST(Format, RecordsOfALaterFormatAreCheckedWholeAndThenCut) {
   for (const Record& record : written.records()) {
     std::memcpy(longer.data(), &record, sizeof record);
     longer.back() = 7;
-    const std::uint32_t checksum = Record::checksum_of(longer, record.sequence());
+    const std::uint32_t checksum = Record::checksum_of(std::as_bytes(std::span(longer)), record.sequence());
     if (record.step == 1) longer.back() = 8;
     std::byte* slot = &file.bytes()[header.ring_offset + (record.sequence() * sizeof longer)];
     std::memcpy(slot, longer.data(), sizeof longer);
@@ -127,7 +127,7 @@ TEST(Format, PaddingKeepsTheChecksumOfARecord) {
   const Record record{.kind = RecordKind::call, .step = 5};
   std::array<std::uint64_t, (sizeof(Record) / 8) + 1> padded{};
   std::memcpy(padded.data(), &record, sizeof record);
-  EXPECT_EQ(Record::checksum_of(padded, 3), record.checksum_for(3));
+  EXPECT_EQ(Record::checksum_of(std::as_bytes(std::span(padded)), 3), record.checksum_for(3));
 }
 
 TEST(Format, ATraceThatNeedsANewerReaderNamesBothVersions) {

@@ -34,6 +34,20 @@ def test_a_ddp_hang_over_gloo(version, tmp_path):
     assert [replicas["buckets"][0]["launched"] for replicas in outcome.report["models"][0]["replicas"]] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("name", "code"), [("ddp", "output-not-in-loss"), ("device", "device-stall"), ("host", "rank-failed")]
+)
+def test_the_snapshots_of_format_2(name, code, tmp_path):
+    """Each process had one of its own, which was its trace with the path of the live file in the header."""
+    live_path_offset = 1408
+    for trace in unpack(f"v2-{name}.tar.xz", tmp_path).iterdir():
+        with trace.open("r+b") as file:
+            file.seek(live_path_offset)
+            file.write(f"/gone/{trace.name}\0".encode())
+    outcome = analyze(tmp_path, "--timeout=0.1")
+    assert (outcome.root["code"], outcome.root["culprit_ranks"]) == (code, [1])
+
+
 @pytest.mark.parametrize("version", [2])
 def test_a_stuck_kernel_on_the_emulator(version, tmp_path):
     """tests/jobs/device_faults.py stuck_kernel on two ranks, with --kernels."""

@@ -31,7 +31,8 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
 RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, trace::Record& record,
                          trace::Progress progress, std::int32_t tag, const Caller& caller) {
   const std::uint64_t user = std::uint64_t{1} << caller.slot();
-  if (const std::uint64_t users = trace::load(communicator.users); users != user) [[unlikely]] {
+  const std::uint64_t users = trace::load(communicator.users);
+  if (users != user) [[unlikely]] {
     if ((users & user) == 0) std::atomic_ref(communicator.users).fetch_or(user);
     if (is_awaited_by_another(writer.ref_of(&communicator), caller.slot())) record.flags |= trace::kContendedRecord;
   }
@@ -68,13 +69,19 @@ RecordedCall record_call(trace::Writer& writer, trace::CommunicatorEntry& commun
     record.position = count_transfer(*channel, record.signature, tag);
   } else if (communicator.backend == trace::Backend::mpi) [[unlikely]] {
     record.position = trace::advance(communicator.position, in_bytes(record.signature));
+  } else if (communicator.backend == trace::Backend::nccl && users == user && caller.thread != nullptr &&
+             (record.flags & trace::kInBackwardRecord) == 0) {
+    // No other thread has used it, and NCCL forbids one to begin just now. So this needs no atomic operation.
+    record.position = {trace::load(communicator.position.word)};
+    trace::store(communicator.position.word, record.position.after(record.signature).word);
   } else {
     record.position = trace::advance(communicator.position, record.signature);
   }
   return {writer.append(record, progress), record.position, record.subject, channel, is_counted};
 }
 
-void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator, const RecordedCall& call) {
+[[gnu::cold, gnu::noinline]] void withdraw_call(trace::Writer& writer, trace::CommunicatorEntry& communicator,
+                                                const RecordedCall& call) {
   writer.conclude(call.sequence, trace::Progress::rejected);
   if (!call.is_counted) return;
   std::uint64_t& word = (call.channel != nullptr ? call.channel->position : communicator.position).word;

@@ -56,7 +56,7 @@ trace::ThreadEntry* take_over_ended_thread(const trace::ThreadEntry& own) {
 }
 
 // Slots are reused only once all are taken, since a communicator's users then lose some of their meaning.
-void register_thread(trace::Writer& writer) {
+[[gnu::cold, gnu::noinline]] void register_thread(trace::Writer& writer) {
   trace::ThreadEntry entry{};
   prctl(PR_GET_NAME, entry.name);
   entry.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
@@ -102,7 +102,7 @@ std::span<const KnownThread> known_threads() {
   return std::span(state->known).first(std::min<std::size_t>(trace::load(state->slots_taken), state->known.size()));
 }
 
-bool is_awaited_by_another(trace::Ref communicator, std::uint8_t slot) {
+[[gnu::noinline]] bool is_awaited_by_another(trace::Ref communicator, std::uint8_t slot) {
   return std::ranges::any_of(known_threads(), [&](const KnownThread& thread) {
     const trace::ThreadEntry* entry = trace::load(thread.entry);
     return entry != nullptr && entry->slot != slot && trace::load(entry->wait.kind) == trace::WaitKind::call &&

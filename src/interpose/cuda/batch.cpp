@@ -35,11 +35,12 @@ void Batch::finish_launching(const trace::CommunicatorEntry& communicator) {
 }
 
 // Returns the capture that takes the call, if one does.
-std::optional<Capture> Batch::join_timeline(const DeviceCall& call, CUstream stream, trace::Record& record) {
-  CUcontext context = is_default(stream) ? primary_context(call.device) : nullptr;
+[[gnu::noinline]] std::optional<Capture> Batch::join_timeline(const trace::CommunicatorEntry& communicator, int device,
+                                                              CUstream stream, trace::Record& record) {
+  CUcontext context = is_default(stream) ? primary_context(device) : nullptr;
   const ScopedContext scope(context);
   if (const auto capture = capture_on(stream)) return capture->graph != nullptr ? capture : std::nullopt;
-  Timeline* timeline = Timeline::find(*writer_, writer_->ref_of(call.communicator), stream, context);
+  Timeline* timeline = Timeline::find(*writer_, writer_->ref_of(&communicator), stream, context);
   if (timeline == nullptr) return std::nullopt;
   if (std::ranges::find(timelines_, timeline) == timelines_.end()) timelines_.push_back(timeline);
   record.end = {timeline->ref(), 2 * (timeline->launches + 1)};
@@ -58,11 +59,13 @@ void Batch::add(trace::Writer& writer, const DeviceCall& call, CUstream stream, 
   record.end = {};
   record.behind = {};
   record.batch = calls_.empty() ? 0 : calls_.front().recorded.sequence + 1;
-  const auto capture = is_dropped || driver() == nullptr ? std::nullopt : join_timeline(call, stream, record);
+  const auto capture =
+      is_dropped || driver() == nullptr ? std::nullopt : join_timeline(*call.communicator, call.device, stream, record);
   if (capture) record.kind = trace::RecordKind::captured_call;
 
   calls_.emplace_back(writer, *call.communicator, record);
-  if (capture) add_to_graph(*capture, call, record);
+  // A copy, so that `call` can stay in registers.
+  if (capture) add_to_graph(*capture, {call.communicator, record.signature, call.device, call.is_grouped}, record);
   if (calls_.size() > 1) return;
   first_call_.since_ns = record.time_ns;
   first_call_.index = record.position.calls();
@@ -80,6 +83,10 @@ void Batch::begin() {
   if (calls_.empty()) return;
   has_begun_ = true;
   if (first_call_.kind != trace::WaitKind::none) enqueueing_.emplace(calling_thread(*writer_), first_call_);
+  if (!timelines_.empty()) mark_starts();
+}
+
+[[gnu::noinline]] void Batch::mark_starts() {
   for (Timeline* timeline : timelines_) {
     const std::uint32_t previous_end = 2 * timeline->launches++;
     if (timeline->entry().marked != previous_end) timeline->skip(previous_end);  // the job never polled for that launch
@@ -87,7 +94,7 @@ void Batch::begin() {
   }
 }
 
-void Batch::mark_ends(Outcome outcome) {
+[[gnu::noinline]] void Batch::mark_ends(Outcome outcome) {
   for (Timeline* timeline : timelines_) {
     const std::uint32_t end = 2 * timeline->launches;
     std::erase_if(launching_, [&](const Unmarked& unmarked) { return unmarked.timeline == timeline; });

@@ -54,8 +54,10 @@ class Batch {
     std::uint32_t end;
   };
 
-  std::optional<Capture> join_timeline(const DeviceCall& call, CUstream stream, trace::Record& record);
+  std::optional<Capture> join_timeline(const trace::CommunicatorEntry& communicator, int device, CUstream stream,
+                                       trace::Record& record);
 
+  void mark_starts();
   void mark_ends(Outcome outcome);
 
   trace::Writer* writer_ = nullptr;

@@ -275,15 +275,18 @@ bool ask(const char* query, ncclComm_t handle, int& answer) {
   return real != nullptr && forward(real, handle, &answer) == ncclSuccess;
 }
 
-CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle) {
-  if (handle == nullptr) return nullptr;
-  if (CommunicatorEntry* entry = state->by_handle.get(key_of(handle))) [[likely]]
-    return entry;
-  // The program may have watched its variable instead of polling.
+// The program may have watched its variable instead of polling.
+[[gnu::cold, gnu::noinline]] static CommunicatorEntry* find_new_communicator(trace::Writer& writer, ncclComm_t handle) {
   settle_children([&](const ExpectedChild& child) { return child.is(handle); }, true);
   if (CommunicatorEntry* entry = state->by_handle.get(key_of(handle))) return entry;
   record_notice("calls on an NCCL communicator whose creation was not seen are not matched");
   return &adopt(writer, handle, {.rank = trace::kNoRank});
+}
+
+CommunicatorEntry* communicator_of(trace::Writer& writer, ncclComm_t handle) {
+  if (handle == nullptr) return nullptr;
+  CommunicatorEntry* entry = state->by_handle.get(key_of(handle));
+  return entry != nullptr ? entry : find_new_communicator(writer, handle);
 }
 
 void note_unrecorded_waits(ncclComm_t handle) {

@@ -12,12 +12,15 @@ namespace {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local unsigned group_depth = 0;
 
+constexpr int kUntold = -1;
+
+[[gnu::cold, gnu::noinline]] void learn_device(trace::CommunicatorEntry& communicator, ncclComm_t handle) {
+  int device = 0;
+  communicator.device = ask("ncclCommCuDevice", handle, device) ? device + 1 : kUntold;
+}
+
 int device_of(trace::CommunicatorEntry& communicator, ncclComm_t handle) {
-  constexpr int kUntold = -1;
-  if (communicator.device == 0) [[unlikely]] {
-    int device = 0;
-    communicator.device = ask("ncclCommCuDevice", handle, device) ? device + 1 : kUntold;
-  }
+  if (communicator.device == 0) learn_device(communicator, handle);
   return communicator.device == kUntold ? kUntold : communicator.device - 1;
 }
 
@@ -57,7 +60,8 @@ bool leave_outermost_group() {
 
 }  // namespace
 
-[[gnu::hot]] cuda::Batch* record(const Arguments& arguments) {
+// Flat, since the calls between its dozen parts would take a third of its time. What is rare is marked noinline.
+[[gnu::hot, gnu::flatten]] cuda::Batch* record(const Arguments& arguments) {
   trace::Writer* writer = inside_nccl ? nullptr : recorder();
   trace::CommunicatorEntry* communicator =
       writer == nullptr ? nullptr : communicator_of(*writer, arguments.communicator);
@@ -72,7 +76,7 @@ bool leave_outermost_group() {
   return &batch;
 }
 
-ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result) {
+[[gnu::hot, gnu::flatten]] ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result) {
   if (outcome_of(result) == cuda::Outcome::failed) note_error(batch.last_communicator(), result);
   if (group_depth == 0) {
     batch.end(outcome_of(result));

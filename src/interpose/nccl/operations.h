@@ -26,7 +26,8 @@ ncclResult_t conclude(cuda::Batch& batch, ncclResult_t result);
 void abandon(cuda::Batch& batch);
 
 template <typename... Args>
-ncclResult_t issue(const Arguments& arguments, Real<Args...> real, std::type_identity_t<Args>... forwarded) {
+[[gnu::always_inline]] inline ncclResult_t issue(const Arguments& arguments, Real<Args...> real,
+                                                 std::type_identity_t<Args>... forwarded) {
   cuda::Batch* batch = record(arguments);
   if (batch == nullptr) return forward(real, forwarded...);
   OnLeave leave([batch](bool has_raised) {

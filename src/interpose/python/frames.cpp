@@ -15,7 +15,7 @@ struct Interpreter {
   std::string_view notice;  // for a Python whose layout is unknown
 };
 
-Interpreter find_interpreter() {
+[[gnu::cold, gnu::noinline]] Interpreter find_interpreter() {
   auto* get_version = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "Py_GetVersion"));
   if (get_version == nullptr) {
     dlerror();

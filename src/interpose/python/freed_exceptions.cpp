@@ -23,6 +23,8 @@ struct Wrapping {
   void (*observer)(const char*);
   std::array<WrappedType, 96> types;
   std::size_t count;
+  std::size_t traceback_field;
+  WrappedType latest;  // the built-in type behind the latest exception
 
   std::span<WrappedType> all() { return std::span(types).first(count); }
 };
@@ -32,9 +34,11 @@ Destructor*& destructor_of(const char* type) {
   return *reinterpret_cast<Destructor**>(const_cast<char*>(type) + kTypeDestructor);
 }
 
+void free_exception(const char* exception);
+
 // Python limits the depth at which it frees a long chain of exceptions only while a type has its own destructor. A type
 // that an extension has derived since may have inherited this one.
-void free_exception(const char* exception) {
+[[gnu::noinline]] void observe_and_free(const char* exception) {
   try {
     wrapping.observer(exception);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the exception is only not recorded
@@ -45,10 +49,22 @@ void free_exception(const char* exception) {
     if (wrapped == nullptr && destructor_of(type) == free_exception) wrapped = type;
     const auto built_in = std::ranges::find(wrapping.all(), type, &WrappedType::type);
     if (built_in == wrapping.all().end()) continue;
+    wrapping.latest = *built_in;
     const ScopedValue unwrapped(destructor_of(wrapped != nullptr ? wrapped : type), built_in->real);
     built_in->real(exception);
     return;
   }
+}
+
+// Each failing hasattr() comes here. Such an exception was never raised through a frame, and is no link of a chain.
+void free_exception(const char* exception) {
+  const auto field = [&](std::size_t offset) {
+    return python_field<std::uintptr_t>(exception, wrapping.traceback_field + offset);
+  };
+  const bool is_bare = (field(0) | field(kContextAfterTrace) | field(kCauseAfterTrace)) == 0;
+  if (is_bare && python_field<const char*>(exception, kObjectType) == wrapping.latest.type)
+    return wrapping.latest.real(exception);
+  observe_and_free(exception);
 }
 
 bool is_derived_from(const char* type, PythonObject* base) {
@@ -81,6 +97,7 @@ void wrap_with_subclasses(PythonObject* object) {
 
 void observe_freed_exceptions(void (*observer)(const char*)) {
   wrapping.observer = observer;
+  wrapping.traceback_field = python_layout()->exception_trace;
   wrap_with_subclasses(*python().PyExc_Exception);
 }
 

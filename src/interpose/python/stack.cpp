@@ -84,9 +84,9 @@ CodeFacts facts_of(trace::Writer& writer, const PythonLine& place) {
   return site;
 }
 
-const char* first_argument_at(PythonFrame frame, int depth) {
+[[gnu::noinline]] const char* first_argument_at(PythonFrame frame, int depth) {
   while (frame && depth-- > 0) frame = frame.caller();
-  const char* object = frame ? frame.first_argument() : nullptr;
+  const char* object = frame ? frame.argument(0) : nullptr;
   const bool is_cell = object != nullptr && std::string_view(type_name_of(object)) == "cell";
   return is_cell ? python_pointer(object, kCellContent) : object;
 }
@@ -202,12 +202,9 @@ PythonCall read_whole_python_stack(trace::Writer& writer) {
   const char* thread = python_thread();
   const PythonFrame innermost = innermost_frame_of(thread);
   if (!innermost) return {};
-  trace::Hash key;
-  int depth = 0;
-  for (PythonFrame frame = innermost; frame && depth < kDeepestFrame; frame = frame.caller(), ++depth)
-    frame.place().add_to(key);
-  const KnownStack* known = stacks.find(key.value());
-  return complete(writer, known != nullptr ? *known : learn_stack(writer, key.value(), innermost), thread, innermost);
+  const std::uint64_t key = innermost.key_of_stack(kDeepestFrame);
+  const KnownStack* known = stacks.find(key);
+  return complete(writer, known != nullptr ? *known : learn_stack(writer, key, innermost), thread, innermost);
 }
 
 bool is_called_from(std::string_view end_of_path) {

@@ -58,7 +58,7 @@ void refresh_trace(Refresh occasion) {
   if (auto* refresh = trace::load(state->refresher)) refresh(occasion);
 }
 
-void record_notice(std::string_view text) {
+[[gnu::cold, gnu::noinline]] void record_notice(std::string_view text) {
   trace::Writer* writer = recorder();
   const std::uint64_t key = trace::Hash().add(text).value();
   if (writer != nullptr && !state->notices.get(key) && state->notices.set(key, true))

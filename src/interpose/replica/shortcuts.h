@@ -66,6 +66,13 @@ struct BackwardShortcut {
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ForwardShortcut forward_shortcut;
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local BackwardShortcut backward_shortcut;
 
+// Spares the caller its test for null.
+template <typename Function>
+Function* never_null(Function* function) {
+  if (function == nullptr) __builtin_unreachable();
+  return function;
+}
+
 // Each returns the real function if it has done the hook's work, and otherwise null.
 
 inline AccumulatorLookup* shorten_use(const Tensor* leaf) {
@@ -76,7 +83,7 @@ inline AccumulatorLookup* shorten_use(const Tensor* leaf) {
   if (guess->entry->use_site == 0) return nullptr;
   guess->entry->used_until_step = open.steps;
   trace::store(shortcuts->used_last, guess);
-  return open.real;
+  return never_null(open.real);
 }
 
 inline ReducerHook* shorten_gradient_hook(void* reducer, std::size_t parameter) {
@@ -87,7 +94,7 @@ inline ReducerHook* shorten_gradient_hook(void* reducer, std::size_t parameter) 
   entry.hook_round = open.round;
   open.hooked = parameter;
   open.unmarked = &entry;
-  return open.real_hook;
+  return never_null(open.real_hook);
 }
 
 // DDP marks a parameter only from within a gradient hook. That has since waited for a lock, perhaps behind another
@@ -100,7 +107,7 @@ inline ReducerHook* shorten_marking(void* /*reducer*/, std::size_t parameter) {
   if (open.epoch != trace::load(shortcuts->epoch) || entry->ready_round == open.round) return nullptr;
   entry->mark = open.mark;
   trace::store(entry->ready_round, open.round);
-  return open.real_marking;
+  return never_null(open.real_marking);
 }
 
 }  // namespace whyhang::interpose

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "interpose/calls/training.h"
+#include "interpose/python/frames.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/torch/wrappers.h"
 #include "torch_modules.h"  // generated
@@ -44,12 +45,29 @@ Object* on_notice(Object*, Object* const* arguments, ssize_t count) {
   return new_none();
 }
 
+// Of a nearby frame of that code, which must have two arguments. Otherwise None. A frame's f_locals costs twenty times
+// as much.
+Object* second_argument_in(Object*, Object* const* arguments, ssize_t count) {
+  constexpr int kNearestFrames = 3;
+  PythonFrame frame = innermost_frame_of(count == 1 ? python_thread() : nullptr);
+  for (int depth = 0; frame && depth < kNearestFrames; frame = frame.caller(), ++depth) {
+    if (frame.place().code != reinterpret_cast<const char*>(arguments[0])) continue;
+    auto* argument = reinterpret_cast<Object*>(const_cast<char*>(frame.argument(1)));
+    if (argument == nullptr) break;
+    python().Py_IncRef(argument);
+    return argument;
+  }
+  return new_none();
+}
+
 bool connect(Object* module) {
+  static constexpr MethodDefinition kSecondArgument{"whyhang_second_argument_in", second_argument_in};
   static constexpr MethodDefinition kOnEvent{"whyhang_on_event", on_event};
   static constexpr MethodDefinition kOnNotice{"whyhang_on_notice", on_notice};
   const PythonApi& api = python();
-  return api.PyObject_CallMethod(module, "connect", "NN", api.PyCFunction_NewEx(&kOnEvent, nullptr, nullptr),
-                                 api.PyCFunction_NewEx(&kOnNotice, nullptr, nullptr)) != nullptr;
+  return api.PyObject_CallMethod(module, "connect", "NNN", api.PyCFunction_NewEx(&kOnEvent, nullptr, nullptr),
+                                 api.PyCFunction_NewEx(&kOnNotice, nullptr, nullptr),
+                                 api.PyCFunction_NewEx(&kSecondArgument, nullptr, nullptr)) != nullptr;
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ namespace whyhang::interpose {
 template <>
 inline constexpr auto kShortcutOf<torch::grad_accumulator> = shorten_use;
 template <>
+inline constexpr auto kShortcutOf<torch::accumulate_gradient> = torch::shorten_accumulation;
+template <>
 inline constexpr auto kShortcutOf<torch::ddp::autograd_hook> = shorten_gradient_hook;
 template <>
 inline constexpr auto kShortcutOf<torch::ddp::mark_variable_ready> = shorten_marking;

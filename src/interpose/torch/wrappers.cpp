@@ -217,7 +217,8 @@ void note_wrapped_use(const Tensor& leaf, const void* accumulator) {
   if (found.entry->use_site == 0) found.entry->use_site = read_python_stack(*writer).site;
 }
 
-Returned<3> accumulate_gradient(Returned<3> (*real)(void*, void*), void* accumulator, void* gradients) {
+Returned<3> accumulate_gradient(Accumulation* real, void* accumulator, void* gradients) {
+  if (trace::load(unwatched_accumulation) == nullptr) trace::store(unwatched_accumulation, real);
   const Leaf found = trace::load(watches_wrapped_parameters) ? accumulators.get(key_of(accumulator)) : Leaf{};
   if (found.model != nullptr) {
     trace::Writer* writer = found.model->is_in_this_backward ? nullptr : recorder();

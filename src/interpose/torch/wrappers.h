@@ -21,7 +21,13 @@ void end_wrapped_backward(bool raised);
 
 [[gnu::visibility("hidden")]] inline constinit bool watches_wrapped_parameters = false;
 void note_wrapped_use(const Tensor& leaf, const void* accumulator);
-Returned<3> accumulate_gradient(Returned<3> (*real)(void*, void*), void* accumulator, void* gradients);
+using Accumulation = Returned<3>(void*, void*);
+Returned<3> accumulate_gradient(Accumulation* real, void* accumulator, void* gradients);
+// The real function, for as long as no parameters are watched.
+[[gnu::visibility("hidden")]] inline constinit Accumulation* unwatched_accumulation = nullptr;
+inline Accumulation* shorten_accumulation(void* /*accumulator*/, void* /*gradients*/) {
+  return trace::load(watches_wrapped_parameters) ? nullptr : trace::load(unwatched_accumulation);
+}
 
 // Of FSDP2's group of parameters. Its name is none for any other object.
 trace::ModuleEntry describe_unit(trace::Writer& writer, const void* object);

@@ -237,9 +237,10 @@ bool TraceWatcher::want_histories_behind(std::span<const Finding> findings, std:
   constexpr std::size_t kFindingsOfInterest = 4;
   TraceKeys lacking;
   for (const Finding& finding : findings.first(std::min(findings.size(), kFindingsOfInterest))) {
-    const auto job = std::ranges::find(jobs, finding.job, &Job::started_unix_time_ns);
-    if (job == jobs.end() || job->processes.size() <= 2 * histories_) continue;
-    lacking.merge(find_lacking_histories(*job, files[job - jobs.begin()], finding.culprit_ranks));
+    for (std::size_t job = 0; job < jobs.size(); ++job) {
+      if (jobs[job].started_unix_time_ns == finding.job && jobs[job].processes.size() > 2 * histories_)
+        lacking.merge(find_lacking_histories(jobs[job], files[job], finding.culprit_ranks));
+    }
   }
   if (lacking.empty()) return false;
   if (wanted_.size() > 2 * kHistoriesOfAWideJob) wanted_.clear();

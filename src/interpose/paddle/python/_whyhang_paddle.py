@@ -76,7 +76,5 @@ def after_backward(key: int, finished: int) -> Answer | None:
     if key not in trackers:
         return None
     tracker, reference = trackers[key]
-    if finished:
-        return tracker.after_finished_backward(loss_edges())
     wrapper = reference()
-    return None if wrapper is None else tracker.after_unfinished_backward(loss_edges(), wrapper._layers)
+    return tracker.after_backward(loss_edges(), bool(finished), None if wrapper is None else wrapper._layers)

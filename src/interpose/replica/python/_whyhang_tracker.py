@@ -86,6 +86,12 @@ class Tracker:
                 hidden.append(OutputReport(*place, UNKNOWN, sorted(behind)))
         return hidden
 
+    def after_backward(self, roots: Sequence[Edge], finished: bool, model: object | None) -> Answer | None:
+        """`model` is none once its wrapper is gone."""
+        if finished:
+            return self.after_finished_backward(roots)
+        return None if model is None else self.after_unfinished_backward(roots, model)
+
     def after_unfinished_backward(self, roots: Sequence[Edge], model: object) -> Answer:
         present = set(map(self.autograd.identity_of, self.autograd.stored_parameters(model)))
         bypassing = self.bypassing_outputs(roots)

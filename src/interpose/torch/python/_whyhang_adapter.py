@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -28,7 +28,9 @@ set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 # The weak reference drops the tracker, and its hold on the parameters, along with the wrapper.
 trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
 
-# The code that holds a forward's output, once it has been found.
+# Given by the library.
+second_argument_in: list[Callable[[object], object]] = []
+# The code whose second argument is a forward's output, once it has been found.
 ending_forward: list[CodeType | None] = [None]
 
 
@@ -163,7 +165,8 @@ def name_modules() -> list[tuple[int, str]]:
     return [*running_modules(), *modules_of_fully_shard(), *(modules_of_wrapper(found["state"]) if found else ())]
 
 
-def connect(listener: Callable[..., None], reporter: Callable[[str], None]) -> None:
+def connect(listener: Callable[..., None], reporter: Callable[[str], None], reader: Callable[[object], object]) -> None:
+    second_argument_in.append(reader)
     _whyhang_patches.listeners.append(listener)
     _whyhang_guard.reporters.append(reporter)
 
@@ -211,19 +214,24 @@ skips_reduction = for_each_kind(lambda key: not wrappers.reduces(key), kind_of_k
 
 @entry_point
 def after_forward(key: int, joins_earlier_forwards: int) -> Answer | None:
-    caller = sys._getframe(1).f_back  # beyond the entry point's own frame
-    if caller is not None and caller.f_code is ending_forward[0]:
-        found: Mapping[str, Any] | None = caller.f_locals
-    elif (found := locals_of("nn/parallel/distributed.py", "output", due_in="_post_forward")) and caller:
-        code = caller.f_code
-        if code.co_name == "_post_forward" and code.co_filename.endswith("nn/parallel/distributed.py"):
-            ending_forward[0] = code
-    if found is None or key not in trackers:
+    output = second_argument_in[0](ending_forward[0])
+    if output is None:
+        found = locals_of("nn/parallel/distributed.py", "output", due_in="_post_forward")
+        if found is None:
+            return None
+        output = found["output"]
+        if caller := sys._getframe(1).f_back:  # beyond the entry point's own frame
+            note_ending_of_forward(caller.f_code)
+    if key not in trackers:
         return None
     tracker, wrapper = trackers[key]
-    return tracker.after_forward(
-        found["output"], bool(joins_earlier_forwards), getattr(wrapper(), "static_graph", False)
-    )
+    return tracker.after_forward(output, joins_earlier_forwards != 0, getattr(wrapper(), "static_graph", False))
+
+
+def note_ending_of_forward(code: CodeType) -> None:
+    has_output = code.co_varnames[: code.co_argcount][1:2] == ("output",) and "output" not in code.co_cellvars
+    if has_output and code.co_name == "_post_forward" and code.co_filename.endswith("nn/parallel/distributed.py"):
+        ending_forward[0] = code
 
 
 def loss_edges() -> list[Edge]:
@@ -238,7 +246,5 @@ def after_backward(key: int, finished: int) -> Answer | None:
     if key not in trackers:
         return None
     tracker, reference = trackers[key]
-    if finished:
-        return tracker.after_finished_backward(loss_edges())
     wrapper = reference()
-    return None if wrapper is None else tracker.after_unfinished_backward(loss_edges(), wrapper.module)
+    return tracker.after_backward(loss_edges(), bool(finished), None if wrapper is None else wrapper.module)
