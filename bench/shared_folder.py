@@ -68,7 +68,9 @@ def measure(build: Path, step_s: float) -> tuple[Counter[str], int]:
         served, mount = folder / "served", folder / "mount"
         served.mkdir()
         mount.mkdir()
-        server = subprocess.Popen([sys.executable, Path(__file__).with_name("counting_file_system.py"), served, mount], stdout=log)
+        server = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("counting_file_system.py"), served, mount], stdout=log
+        )
         wait_until(mount.is_mount)
         job = {**rendezvous(RANKS + 1), "STEP": str(step_s)}
         host = start_host(build, folder, mount, range(RANKS), job)
@@ -104,7 +106,9 @@ def main() -> None:
     builds = [BUILD, *options.builds]
     with ThreadPoolExecutor() as pool:
         for build, (kinds, written) in zip(builds, pool.map(lambda build: measure(build, options.step), builds)):
-            print(f"{build}: {sum(kinds.values()) / MINUTES:.0f} requests and {written / MINUTES:.0f} bytes written a minute")
+            print(
+                f"{build}: {sum(kinds.values()) / MINUTES:.0f} requests and {written / MINUTES:.0f} bytes written a minute"
+            )
             print("  " + ", ".join(f"{kind} {count / MINUTES:.0f}" for kind, count in kinds.most_common()))
 
 

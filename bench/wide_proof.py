@@ -17,7 +17,7 @@ from forked_ranks import rendezvous, run_ranks
 from measure import BUILD
 
 RANKS = 64
-CALLS_ALONE = 17_000
+CALLS_ALONE = 5000
 CALLS_TOGETHER = 10
 
 

@@ -23,7 +23,7 @@ void HangKiller::end_ranks(const Finding& hang) {
 }
 
 void HangKiller::follow_requests() {
-  if (job_.is_resting()) return;
+  if (job_.is_resting() && job_.is_follower()) return;
   const std::optional<std::string> request = job_.is_shared() || job_.is_follower()
                                                  ? read_message(directory_, job_.invocation(), kRequestToKill)
                                                  : std::nullopt;

@@ -46,8 +46,7 @@ Diagnosis JobMonitor::look(Jobs which) {
 }
 
 Diagnosis JobMonitor::look_once(Jobs which) {
-  constexpr int kRestPerReadingTime = 10;
-  const auto started = Clock::now();
+  schedule_.begin_look();
   jobs_.clear();
   files_of_jobs_.clear();
   files_ = options_.find_traces(files_);
@@ -57,6 +56,7 @@ Diagnosis JobMonitor::look_once(Jobs which) {
     Job& job = jobs_.emplace_back(watcher_.read(files, {options_.only_reads ? &damaged : nullptr, {}}));
     files_of_jobs_.push_back(&files);
     add_machine_events(kernel_logs, job);
+    schedule_.follow(job, files);
     if (!options_.only_reads) {
       state_printer_.update(job, files, options_.timeout);
       rescue_live_traces(job, files);
@@ -70,7 +70,7 @@ Diagnosis JobMonitor::look_once(Jobs which) {
     for (const auto& [job, past] : past_jobs_) std::ranges::copy(past.findings, std::back_inserter(earlier));
     for (Finding& finding : diagnosis.findings) mention_earlier_failures(finding, earlier);
   }
-  rest_ = std::chrono::duration_cast<std::chrono::milliseconds>((Clock::now() - started) * kRestPerReadingTime);
+  schedule_.end_look();
   return diagnosis;
 }
 

@@ -9,6 +9,7 @@
 #include "analyzer/diagnose/allowance.h"
 #include "analyzer/ingest/trace/trace_watcher.h"
 #include "monitor/history_requests.h"
+#include "monitor/look_schedule.h"
 #include "monitor/state_printer.h"
 
 namespace whyhang {
@@ -50,7 +51,9 @@ class JobMonitor {
   const TraceFiles& files() const { return files_; }
   bool has_open_state_lines() const { return state_printer_.has_open_state(); }
   // A pause that keeps the reading to about a tenth of one core.
-  std::chrono::milliseconds rest() const { return rest_; }
+  std::chrono::milliseconds rest() const { return schedule_.rest(); }
+  // Whether that is over, or there is reason to cut it short.
+  bool is_look_due() { return schedule_.is_due() || has_error(); }
 
   // Ranks are read one after another, so only what two looks agree on is sure to have been true of all at once. This
   // takes each diagnosis in turn, and is true if it begins with an error that more waiting would not change.
@@ -85,7 +88,7 @@ class JobMonitor {
   std::vector<const JobFiles*> files_of_jobs_;
   std::map<std::uint64_t, PastJob> past_jobs_;
   StatePrinter state_printer_;
-  std::chrono::milliseconds rest_{};
+  LookSchedule schedule_;
   std::string gist_;
   Clock::time_point first_seen_;
 };

@@ -58,7 +58,8 @@ std::optional<Diagnosis> WatchedJob::poll() {
   kernel_log_.save_news();
   calm_diagnosis_.reset();
   const auto now = std::chrono::steady_clock::now();
-  is_resting_ = is_follower_ && now - lease_read_ < kRestOfAFollower && is_own_host_calm(directory_);
+  is_resting_ =
+      is_follower_ ? now - lease_read_ < kRestOfAFollower && is_own_host_calm(directory_) : !monitor_.is_look_due();
   if (is_resting_) return std::nullopt;
   lease_read_ = now;
   is_follower_ = lease_.is_covered();
@@ -71,11 +72,8 @@ std::optional<Diagnosis> WatchedJob::poll() {
   Diagnosis diagnosis = monitor_.try_to_look();
   const bool is_confirmed = monitor_.confirms(diagnosis);
   const bool has_error = monitor_.has_error();
-  const std::chrono::milliseconds rest = monitor_.rest();
-  pause_ = has_error ? kShortestPause : std::max<std::chrono::milliseconds>(kShortestPause, rest);
-
-  if (is_shared()) pause_ = std::max<std::chrono::milliseconds>(pause_, kPauseAmongHosts);
-  lease_.offer(monitor_.files().invocations, std::max(pause_, rest));
+  pause_ = is_shared() ? kPauseAmongHosts : kShortestPause;
+  lease_.offer(monitor_.files().invocations, std::max(pause_, monitor_.rest()));
 
   is_clear_ = !has_error && (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard);
   if (!has_error) calm_diagnosis_ = diagnosis;

@@ -20,14 +20,14 @@ class WatchedJob {
 
   ProcessTree& tree() { return tree_; }
   JobMonitor& monitor() { return monitor_; }
-  // Long enough to keep the reading of traces a small share of one core.
+  // Between two polls.
   std::chrono::milliseconds pause() const { return pause_; }
-  // Reads the traces, and returns the diagnosis if it has an error that more waiting would not change.
+  // Reads the traces if that is due, and returns the diagnosis if it has an error that more waiting would not change.
   std::optional<Diagnosis> poll();
   // That of the latest poll, if it had no error. None either where another invocation does the reading.
   const std::optional<Diagnosis>& calm_diagnosis() const { return calm_diagnosis_; }
   bool is_follower() const { return is_follower_; }
-  // Whether the latest poll has left the trace folder alone, as a follower on a calm host mostly does.
+  // Whether the latest poll has left the trace folder alone. A follower on a calm host mostly does.
   bool is_resting() const { return is_resting_; }
   // Whether the latest read showed a job with all its ranks in good health.
   bool is_clear() const { return is_clear_; }

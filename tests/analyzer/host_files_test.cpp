@@ -8,6 +8,8 @@
 #include <random>
 
 #include "monitor/history_requests.h"
+#include "monitor/live_traces.h"
+#include "monitor/look_schedule.h"
 #include "scenario.h"
 #include "trace/snapshots/requests.h"
 
@@ -182,6 +184,30 @@ TEST(HostFiles, DamageAnywhereIsRefusedOrSurvived) {
     ASSERT_FALSE(files.damaged.contains(original.files.paths()[1]));
   }
   EXPECT_GT(refused, 100);
+}
+
+TEST(LookSchedule, AStallCutsALongRestShortAndAUsualPauseDoesNot) {
+  Scenario scenario(1);
+  trace::set_text(scenario[0].file().header().host, own_host());
+  const JobFiles files{scenario[0].file().save()};
+  Job job = TraceWatcher().read(files);
+  job.processes[0].life = Life::running;
+  LookSchedule schedule;
+  schedule.begin_look();
+  schedule.follow(job, files);
+  schedule.end_look();
+  auto now = LookSchedule::Clock::now() - 1h;  // so that the rest is not over
+  const auto looks_in_a_step_of = [&](std::chrono::milliseconds step) {
+    scenario[0].call(scenario.world, all_reduce()).file().save();
+    int looks = 0;
+    for (const auto end = now + step; now < end; now += 200ms) looks += schedule.is_due(now) ? 1 : 0;
+    return looks;
+  };
+  EXPECT_EQ(looks_in_a_step_of(200ms), 0);
+  EXPECT_THAT(looks_in_a_step_of(100s), ::testing::AllOf(::testing::Ge(3), ::testing::Le(6)));
+  for (int step = 0; step < 5; ++step) looks_in_a_step_of(4s);
+  EXPECT_EQ(looks_in_a_step_of(4s), 0);
+  EXPECT_GE(looks_in_a_step_of(20s), 3);
 }
 
 class Requests : public ::testing::Test {

@@ -179,8 +179,7 @@ TEST(Property, SummariesLeadToTheSameRanks) {
     ++faults;
     same += blame_in(alarms) == blame_in(whole) ? 1 : 0;
     if (blame_in(alarms) != blame_in(whole))
-      fmt::print("not {}, {}\n", blame_in(whole),
-                 describe(seed, trial.program, alarms));
+      fmt::print("not {}, {}\n", blame_in(whole), describe(seed, trial.program, alarms));
   }
   fmt::print("{} of {} faults get the same code and ranks\n", same, faults);
   EXPECT_GE(same * 100, faults * 99);

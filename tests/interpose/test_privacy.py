@@ -56,7 +56,12 @@ def test_the_folder_and_the_traces_are_private(tmp_path):
     folder = tmp_path / "parent" / "traces"
     (tmp_path / "local").mkdir()
     record(folder)
-    record(folder, "stat -c %a $TMPDIR/* $TMPDIR/*/* >$TMPDIR/../live", WHYHANG_SNAPSHOTS="always", TMPDIR=tmp_path / "local")
+    record(
+        folder,
+        "stat -c %a $TMPDIR/* $TMPDIR/*/* >$TMPDIR/../live",
+        WHYHANG_SNAPSHOTS="always",
+        TMPDIR=tmp_path / "local",
+    )
     assert (modes_in(tmp_path)["parent"], modes_in(folder.parent)) == (0o775, {"traces": 0o700})
     assert (list(modes_in(folder).values()), (tmp_path / "live").read_text()) == ([0o600] * 3, "700\n600\n600\n")
 

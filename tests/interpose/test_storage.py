@@ -92,7 +92,9 @@ def test_the_processes_of_a_host_share_one_file(tmp_path):
     (tmp_path / "go").touch()
     assert [finish(process).returncode for process in processes] == [0] * 3
     (file,) = (tmp_path / "traces").glob("*.whyhang")
-    headers = [json.loads(line)["header"] for line in execute(WHYHANG, "dump", "--format=json", file).stdout.splitlines()]
+    headers = [
+        json.loads(line)["header"] for line in execute(WHYHANG, "dump", "--format=json", file).stdout.splitlines()
+    ]
     assert {header["pid"]: header["state"] for header in headers} == {process.pid: "exited" for process in processes}
     assert list(tmp_path.glob("whyhang-*")) == []
 

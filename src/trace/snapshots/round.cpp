@@ -100,7 +100,9 @@ class Round final : TraceSources {
     if (copy.is_abandoned) return;
     if (state_.file_name[0] == '\0') name_file(header);
     if (copy.progress_ns == 0 || header.records_begun != copy.records_seen) {
-      if (copy.records_seen != 0) copy.pauses.add(since(copy.progress_ns), now_);
+      // The round before may be long ago, if it had to wait for the file server.
+      if (copy.records_seen != 0)
+        copy.pauses.add(state_.round_ns - std::min(state_.round_ns, copy.progress_ns) + kRoundPeriodNs, now_);
       copy.records_seen = header.records_begun;
       copy.progress_ns = now_;
       copy.asked_after_ns = 0;

@@ -15,6 +15,7 @@ namespace {
 
 // Counters and digests tell of the rest, so the history of a wide job is read only in part.
 constexpr std::uint64_t kRecordsOfAJob = 1 << 20;
+constexpr std::uint64_t kRecordsOfAWatchedJob = 1 << 18;  // it has seen the earlier ones go by
 constexpr std::uint64_t kRecordsBesideSummaries = 1 << 17;
 constexpr std::uint64_t kMinRecordsOfARank = 64;
 
@@ -197,7 +198,9 @@ Job TraceWatcher::read(const JobFiles& files, const Options& options) {
   std::vector<bool> is_chosen = choose_histories(files, histories_, wanted_);
   choose_own_host(files, is_chosen);
   const auto histories = static_cast<std::size_t>(std::ranges::count(is_chosen, true));
-  const std::uint64_t records = histories == files.size() ? kRecordsOfAJob : kRecordsBesideSummaries;
+  const std::uint64_t records = histories < files.size() ? kRecordsBesideSummaries
+                                : is_watching_           ? kRecordsOfAWatchedJob
+                                                         : kRecordsOfAJob;
   Ticks& ticks = ticks_[files.front().key()];
   const auto tick = tick_if_due(ticks);
   opener_.note_beats(files);

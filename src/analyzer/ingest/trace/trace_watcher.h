@@ -25,7 +25,7 @@ class TraceWatcher {
 
   explicit TraceWatcher(TraceOpener::Memory memory = TraceOpener::Memory::none,
                         std::size_t histories = kHistoriesOfAWideJob)
-      : opener_(memory), histories_(histories) {}
+      : opener_(memory), is_watching_(memory != TraceOpener::Memory::none), histories_(histories) {}
 
   // Host files are taken as they were listed, so another read needs another listing.
   Job read(const JobFiles& files, const Options& options = {});
@@ -40,6 +40,7 @@ class TraceWatcher {
   class Reading;
 
   TraceOpener opener_;
+  bool is_watching_;
   std::size_t histories_;
   TraceKeys wanted_;
   std::unordered_map<std::uint64_t, PreviousRead> previous_reads_;
