@@ -134,8 +134,10 @@ def tell_callgrind(job: Job, command: str) -> None:
 
 
 def compare_instructions(workload: Workload, launches: int, rounds: int) -> None:
-    """Python's cache of type attributes is left out. Its collisions depend on addresses, and cost one process some
-    100,000 instructions a step more than the next. So are the threads that poll, since Callgrind stretches a step's time.
+    """Only the main thread counts, since Callgrind stretches the time in which the others poll.
+
+    Python's cache of type attributes is left out. Its collisions depend on addresses, and can cost one process 100,000
+    instructions a step more than the next.
     """
     if shutil.which("valgrind") is None:
         sys.exit("valgrind is not on PATH; install it, or leave --instructions out")

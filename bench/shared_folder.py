@@ -106,9 +106,8 @@ def main() -> None:
     builds = [BUILD, *options.builds]
     with ThreadPoolExecutor() as pool:
         for build, (kinds, written) in zip(builds, pool.map(lambda build: measure(build, options.step), builds)):
-            print(
-                f"{build}: {sum(kinds.values()) / MINUTES:.0f} requests and {written / MINUTES:.0f} bytes written a minute"
-            )
+            requests = sum(kinds.values())
+            print(f"{build}: {requests / MINUTES:.0f} requests and {written / MINUTES:.0f} bytes written a minute")
             print("  " + ", ".join(f"{kind} {count / MINUTES:.0f}" for kind, count in kinds.most_common()))
 
 

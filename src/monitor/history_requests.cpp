@@ -59,7 +59,7 @@ bool HistoryRequests::is_one_rank_always_late(const JobFiles& files) {
   return std::ranges::any_of(late, [&](std::uint64_t key) { return std::ranges::binary_search(late_, key); });
 }
 
-bool HistoryRequests::update(const Job& job, const JobFiles& files, Clock::time_point now) {
+bool HistoryRequests::update(const Job& job, const JobFiles& files, bool has_alarm, Clock::time_point now) {
   const auto is_outdated = [](const Process& process) { return process.outdated_for.has_value(); };
   if (std::ranges::none_of(job.processes, is_outdated)) return false;
   if (when_ == When::hosts_disagree && now >= next_comparison_) {
@@ -67,7 +67,8 @@ bool HistoryRequests::update(const Job& job, const JobFiles& files, Clock::time_
     const bool has_mismatch = mismatch_.goes_on(do_digests_differ(files, now), 1min, now);
     is_inquiring_ = straggler_.goes_on(is_one_rank_always_late(files), 4min, now) || has_mismatch;
   }
-  if (now < next_request_ || (when_ == When::hosts_disagree && !is_inquiring_)) return false;
+  const bool is_wanted = alarm_.goes_on(has_alarm, 2min, now) || is_inquiring_ || when_ == When::always;
+  if (now < next_request_ || !is_wanted) return false;
   next_request_ = now + (when_ == When::always ? 5s : 55s);
   trace::write_request((files.front().file().parent_path() / trace::kRequestFile).c_str());
   return true;

@@ -1,4 +1,5 @@
-// Healthy hosts keep their histories to themselves. This asks for them where the hosts' counters disagree.
+// Healthy hosts keep their histories to themselves. This asks for them where the hosts' counters disagree, and where a
+// finding may rest on old snapshots.
 #pragma once
 
 #include <chrono>
@@ -18,7 +19,7 @@ class HistoryRequests {
   explicit HistoryRequests(When when) : when_(when) {}
 
   // After each read of the job. Returns whether it has asked.
-  bool update(const Job& job, const JobFiles& files, Clock::time_point now = Clock::now());
+  bool update(const Job& job, const JobFiles& files, bool has_alarm, Clock::time_point now = Clock::now());
 
  private:
   // Each kind of doubt is followed up for a while, and then ever more rarely for as long as it stays.
@@ -38,6 +39,7 @@ class HistoryRequests {
   Clock::time_point next_request_;
   std::deque<std::pair<Clock::time_point, std::unordered_map<std::uint64_t, std::uint32_t>>> digests_;
   std::vector<std::uint64_t> late_;  // the keys of their traces, ascending
+  Inquiry alarm_;
   Inquiry mismatch_;
   Inquiry straggler_;
   bool is_inquiring_ = false;

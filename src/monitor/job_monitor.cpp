@@ -41,7 +41,7 @@ Diagnosis JobMonitor::look(Jobs which) {
     return watcher_.want_histories_behind(diagnosis.findings, {&job, 1}, {&files_of(job), 1});
   };
   if (std::ranges::count_if(jobs_, lacks_histories) != 0) diagnosis = look_once(which);
-  if (!jobs_.empty()) requests_.update(jobs_.back(), files_of(jobs_.back()));
+  if (!jobs_.empty()) requests_.update(jobs_.back(), files_of(jobs_.back()), root_cause_in(diagnosis) != nullptr);
   return diagnosis;
 }
 

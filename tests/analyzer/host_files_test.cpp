@@ -11,6 +11,7 @@
 #include "monitor/live_traces.h"
 #include "monitor/look_schedule.h"
 #include "scenario.h"
+#include "trace/ddp_entries.h"
 #include "trace/snapshots/requests.h"
 
 namespace whyhang::testing {
@@ -148,6 +149,107 @@ TEST(HostFiles, OfAWideJobTheOddRankAndASampleAreReadInFull) {
   EXPECT_GE(std::ranges::count(cluster.jobs[0].processes, true, &Process::is_summary), 70);
 }
 
+TEST(HostFiles, OnlyTheAbsentRanksWithNewSnapshotsAreBlamed) {
+  Cluster cluster(3);
+  cluster.wait_on_first_host(100);
+  cluster.files.move_on(1, 1000 * kSecond);
+  EXPECT_EQ(cluster.blame(), "stall-unexplained 4, 5");
+}
+
+TEST(HostFiles, ARankThatHasGoneOnIsNotSaidToHaveMissedACallOrToHaveAnError) {
+  Cluster cluster(2);
+  for (const int rank : {0, 1})
+    cluster.job[rank]
+        .call(cluster.job.world, all_reduce(), Progress::failed)
+        .call(cluster.job.group({rank}), barrier());
+  cluster.job[2].member_of(cluster.job.world).error = kRemoteError;
+  cluster.save(0);
+  cluster.save(1);
+  cluster.files.move_on(1, 1000 * kSecond);
+  EXPECT_EQ(cluster.blame(), "");
+}
+
+// Eighty ranks, of which about twenty are read in full.
+class WideJob : public ::testing::Test {
+ protected:
+  static constexpr int kRanks = 80;
+
+  std::string blame() {
+    for (int host = 0; host < kRanks / 2; ++host) cluster_.save(host);
+    return cluster_.blame();
+  }
+  // Its backward has left the second of two parameters without a gradient, if `lacks_one`.
+  void add_model(int rank, bool lacks_one) {
+    trace::Writer& writer = cluster_.job[rank].file().writer();
+    const std::array<trace::ParameterEntry, 2> parameters{
+        {{.name = writer.add_text("a"), .first_hook_round = 1, .hook_round = 1, .ready_round = 1},
+         {.name = writer.add_text("b"), .hook_round = lacks_one ? 0U : 1U, .ready_round = lacks_one ? 0U : 1U}}};
+    writer.add(trace::ModelEntry{
+        .identity = 1,
+        .parameters = writer.ref_of(writer.add_array<trace::ParameterEntry>(parameters).data()),
+        .replicas = kRanks,
+        .steps = 2,
+        .round = {.number = 1,
+                  .state = lacks_one ? trace::RoundState::short_of_gradients : trace::RoundState::finished,
+                  .abandoned = lacks_one}});
+  }
+
+  Cluster cluster_{kRanks / 2, 24};
+};
+
+TEST_F(WideJob, AnUnusedParameterOnEveryRankIsBlamedOnAll) {
+  for (int rank = 0; rank < kRanks; ++rank) add_model(rank, true);
+  EXPECT_EQ(blame(), "unused-parameter 0-79");
+  EXPECT_THAT(cluster_.look().findings[0].summary, ::testing::Not(::testing::HasSubstr("alone")));
+}
+
+TEST_F(WideJob, AnUnusedParameterOnOneRankIsBlamedOnThatOne) {
+  for (int rank = 0; rank < kRanks; ++rank) add_model(rank, rank == 41);
+  EXPECT_EQ(blame(), "unused-parameter 41");
+}
+
+TEST_F(WideJob, AnotherModelOnOneRankIsFound) {
+  for (int rank = 0; rank < kRanks; ++rank) {
+    trace::Writer& writer = cluster_.job[rank].file().writer();
+    const trace::ShapeEntry shape{writer.add_text("weight"), writer.add_text(rank == 41 ? "float32[5]" : "float32[4]")};
+    writer.add(trace::WrappingEntry{.identity = 1, .shapes = writer.ref_of(&writer.add(shape)), .replicas = kRanks});
+  }
+  EXPECT_EQ(blame(), "model-mismatch 41");
+}
+
+TEST_F(WideJob, AMismatchThatSummariesNoLongerHaveIsNoTie) {
+  for (int rank = 0; rank < kRanks; ++rank) {
+    cluster_.job[rank].call(cluster_.job.world, all_reduce(rank == 41 ? 5 : 4));
+    for (int call = 0; call < 3; ++call) cluster_.job[rank].call(cluster_.job.world, all_reduce());
+  }
+  EXPECT_EQ(blame(), "collective-mismatch 41");
+}
+
+TEST_F(WideJob, AStandstillOfAllRanksIsSeen) {
+  for (ScriptedRank& rank : cluster_.job.ranks()) {
+    rank.stand_still().idle(100);
+    rank.file().writer().add(trace::ActivityEntry{rank.file().header().records_begun, 100 * kSecond, 100 * kSecond});
+  }
+  EXPECT_EQ(blame(), "rank-stuck 0-79");
+}
+
+TEST_F(WideJob, OnlyTheRankThatHasNotJoinedANewCommunicatorIsBlamed) {
+  for (int rank = 0; rank < kRanks; ++rank) {
+    trace::Writer& writer = cluster_.job[rank].file().writer();
+    if (rank == 41) continue;
+    const auto& creation =
+        writer.add(trace::CreationEntry{.key = 1,
+                                        .rank = rank,
+                                        .size = kRanks,
+                                        .kind = trace::CreationKind::communicator,
+                                        .progress = rank < 2 ? Progress::pending : Progress::finished});
+    if (rank < 2)
+      cluster_.job[rank].idle(100).thread().wait = {.subject = writer.ref_of(&creation),
+                                                    .kind = trace::WaitKind::creation};
+  }
+  EXPECT_EQ(blame(), "init-incomplete 41");
+}
+
 TEST(HostFiles, AWatcherReadsAgainOnlyWhatHasChanged) {
   Cluster cluster(2);
   cluster.look();
@@ -226,7 +328,7 @@ class Requests : public ::testing::Test {
       cluster_.files.move_on(host, 200 * kSecond, counters);
     }
     cluster_.look();
-    return requests_.update(cluster_.jobs[0], cluster_.listed.jobs[0], now_ += 1min);
+    return requests_.update(cluster_.jobs[0], cluster_.listed.jobs[0], false, now_ += 1min);
   }
   int requests_in(int minutes, std::array<std::uint32_t, 2> digests, std::array<std::uint8_t, 4> shares) {
     int count = 0;

@@ -81,7 +81,7 @@ class Rounds : public ::testing::Test {
 
   void start(int count, int world_size = 16) {
     for (int rank = 0; rank < count; ++rank) ranks_.emplace_back(live_, rank, world_size);
-    train(2);
+    train(8);
   }
   void wait(double seconds) {
     for (int round = 0; round < seconds * kRoundsInASecond; ++round) {
@@ -269,6 +269,27 @@ TEST_F(Rounds, AFileThatIsDeletedOrDamagedComesBack) {
   fs::remove(files()[0]);
   now_ += kHealthyBeatPeriodNs;
   wait(0.25);
+  EXPECT_TRUE(has_all_calls_of(0) && has_all_calls_of(1));
+}
+
+TEST_F(Rounds, AFileThatCannotBeReadIsNotReplaced) {
+  start(2);
+  ranks_[1].kill();
+  train(1);
+  const fs::path file = files()[0];
+  const fs::path aside = shared_ / "aside";
+  fs::rename(file, aside);
+  fs::create_directory(file);  // opening it now fails, as it might while a server fails over
+  ranks_[0].call();
+  now_ += kHealthyBeatPeriodNs;
+  LiveFolder folder(live_.c_str());
+  ASSERT_EQ(folder.try_lock(), LiveFolder::Lock::taken);
+  const RoundResult result = make_round(folder, shared_.native(), {}, now_);
+  EXPECT_EQ(std::pair(result, errno), std::pair(RoundResult::failed, EISDIR));
+  folder.unlock();
+  fs::remove(file);
+  fs::rename(aside, file);
+  wait(3);
   EXPECT_TRUE(has_all_calls_of(0) && has_all_calls_of(1));
 }
 

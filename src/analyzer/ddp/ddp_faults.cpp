@@ -70,6 +70,7 @@ std::vector<Model> find_models(const Job& job) {
   std::vector<Model> models;
   std::map<std::uint64_t, std::size_t> position_of;
   for (const Process& process : job.processes) {
+    if (process.is_summary) continue;
     for (const Replica& replica : process.replicas) {
       const auto [position, is_new] = position_of.try_emplace(replica.identity, models.size());
       if (is_new) models.emplace_back();

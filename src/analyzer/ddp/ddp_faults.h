@@ -7,7 +7,7 @@
 
 namespace whyhang {
 
-// The replicas of one model, by rank.
+// The replicas of one model, by rank, as far as their histories were read.
 using Model = std::vector<const Replica*>;
 std::vector<Model> find_models(const Job& job);
 

@@ -179,9 +179,10 @@ std::optional<UnevenGradients> of_ranks_that_raised(const Root& root) {
 
 }  // namespace
 
-std::optional<UnevenGradients> find_uneven_gradients(const Root& root) {
-  if (root.kind == RootKind::death) return of_ranks_that_raised(root);
-  if (root.kind != RootKind::mismatch) return std::nullopt;
+std::optional<UnevenGradients> find_uneven_gradients(const Root& whole) {
+  const Root root = without_summaries(whole);
+  if (root.kind == RootKind::death && !root.absent.empty()) return of_ranks_that_raised(root);
+  if (root.kind != RootKind::mismatch || root.callers.empty()) return std::nullopt;
   if (auto found = within_one_unit(root)) return found;
   if (auto found = of_a_whole_unit(root)) return found;
   for (const Replica& model : root.callers.front().process->other_wrappers) {

@@ -16,6 +16,6 @@ struct UnevenGradients {
   bool were_computed_with = false;  // by the first culprit's forward, so that only its loss leaves them out
 };
 
-std::optional<UnevenGradients> find_uneven_gradients(const Root& root);
+std::optional<UnevenGradients> find_uneven_gradients(const Root& whole);
 
 }  // namespace whyhang

@@ -95,7 +95,9 @@ Finding explain_standstill(const Standstill& standstill, const RuleLog& log) {
 Finding explain_root(const Root& root, const RuleLog& log) {
   WHYHANG_ASSERT(!root.callers.empty() || !root.absent.empty());
   WHYHANG_ASSERT(root.job != nullptr && (root.kind != RootKind::absence || !root.absent.empty()));
-  const std::optional<StepFault> suspected = find_step_fault(root);
+  const Root sample = without_summaries(root);
+  const bool has_both_sides = !sample.callers.empty() && sample.is_absence_for_good() == root.is_absence_for_good();
+  const std::optional<StepFault> suspected = has_both_sides ? find_step_fault(sample) : std::nullopt;
   const std::optional<StepFault> fault = suspected && suspected->is_certain ? suspected : std::nullopt;
   for (const Rule& rule : kRules) {
     RootRule* const* for_root = std::get_if<RootRule*>(&rule.function);
@@ -151,7 +153,7 @@ Findings apply_rules(const Job& job, std::span<const Job> jobs, const std::vecto
   }
   if (findings.empty() && about_ddp.empty() && role_of(job, jobs) == JobRole::main) {
     if (const auto standstill = find_standstill(job, jobs, timeout))
-      findings.push_back(explain_standstill(*standstill, log));
+      findings.emplace_back(explain_standstill(*standstill, log)).rests_on_histories = true;
   }
   const bool is_calm = findings.empty() && about_ddp.empty();
   std::ranges::move(about_ddp, std::back_inserter(findings));

@@ -11,6 +11,7 @@
 #include "analyzer/describe/phrases.h"
 #include "analyzer/diagnose/apply_rules.h"
 #include "analyzer/diagnose/attempts.h"
+#include "analyzer/diagnose/summaries.h"
 #include "analyzer/match/deaths.h"
 #include "analyzer/match/job_roles.h"
 #include "analyzer/match/roots.h"
@@ -93,8 +94,8 @@ void remark_on_waits(const std::vector<Root>& roots, Diagnosis& diagnosis) {
   Ranks outdated;
   for (const Root& root : roots) {
     if (root.kind != RootKind::absence) continue;
-    if (const Participants doubtful = absent_by_old_snapshots(root); !doubtful.empty()) {
-      if (longest_wait(root.callers) > 0) outdated.merge(ranks_of(doubtful));
+    if (root.rests_on_old_snapshots) {
+      if (longest_wait(root.callers) > 0) outdated.merge(ranks_of(root.absent));
       continue;
     }
     const Participants alike = callers_of_main_call(root.callers);
@@ -179,6 +180,7 @@ void add_job(const Job& job, std::span<const Job> jobs, Seconds timeout, const A
   for (Finding& finding : findings) {
     WHYHANG_ASSERT(!finding.summary.empty() && !finding.help.empty());
     WHYHANG_ASSERT(finding.verdict < Verdict::failed || finding.severity == Severity::error);
+    extend_to_summaries(finding, job);
     limit_locations(finding.locations);
     std::ranges::stable_sort(finding.locations, {}, &Location::role);
     quote_source(finding, job.started_unix_time_ns, job.root_folder);

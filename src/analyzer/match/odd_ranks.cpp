@@ -161,7 +161,13 @@ Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard) {
 Blame pick_odd_ranks(const Root& mismatch) {
   const std::size_t heard = mismatch.callers.size();
   const std::size_t members = std::max<std::size_t>(mismatch.callers.front().member->communicator->size, heard);
-  return pick_odd_ranks(split_by_call(mismatch.callers, mismatch.kind), members - heard);
+  // Those that were read in full speak for the ones whose summaries no longer have the call.
+  const std::size_t represented = std::ranges::count_if(mismatch.absent, [&](const Participant& participant) {
+    return participant.process->is_summary && participant.member != nullptr &&
+           participant.member->issued() > mismatch.index;
+  });
+  return pick_odd_ranks(split_by_call(mismatch.callers, mismatch.kind),
+                        members - std::min(members, heard + represented));
 }
 
 }  // namespace whyhang

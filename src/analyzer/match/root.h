@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <iterator>
 #include <string_view>
 #include <vector>
 
@@ -89,11 +90,22 @@ struct Root {
   bool may_resolve = false;  // its shape is proven, but the program may get out of it, so it counts as a stall
   std::array<trace::Signature, 2> sizes{};  // of a transfer with unequal ones: as sent, and as received
   bool is_of_launch_order = false;          // a cycle that exists only if each GPU runs one NCCL kernel at a time
+  bool rests_on_old_snapshots = false;
 
   bool is_certain() const { return proven && !may_resolve; }
   bool is_absence_for_good() const {
     return kind == RootKind::absence && std::ranges::all_of(absent, has_left_the_group);
   }
 };
+
+// A summary says too little of models and steps, so those are compared among the ranks that were read in full.
+inline Root without_summaries(const Root& root) {
+  Root sample{
+      .kind = root.kind, .proven = root.proven, .index = root.index, .job = root.job, .may_resolve = root.may_resolve};
+  const auto is_read = [](const Participant& participant) { return !participant.process->is_summary; };
+  std::ranges::copy_if(root.callers, std::back_inserter(sample.callers), is_read);
+  std::ranges::copy_if(root.absent, std::back_inserter(sample.absent), is_read);
+  return sample;
+}
 
 }  // namespace whyhang

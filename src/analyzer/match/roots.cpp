@@ -425,6 +425,7 @@ std::vector<Root> find_roots(const Job& job, const Tolerated& tolerated) {
   std::vector<Root> roots = finder.take();
   for (Root& root : roots) {
     root.job = &job;
+    set_old_snapshots_aside(root);
     root.may_resolve = root.proven && may_resolve(root);
   }
   return roots;

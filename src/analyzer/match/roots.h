@@ -16,8 +16,9 @@ std::vector<Root> find_roots(const Job& job, const Tolerated& tolerated = {});
 bool has_stalled(const Root& root, Seconds timeout);
 inline bool is_due(const Root& root, Seconds timeout) { return root.is_certain() || has_stalled(root, timeout); }
 
-// Those that may have made the call since: their snapshots are older than the wait, and they have gone on.
-Participants absent_by_old_snapshots(const Root& root);
+// An absent rank may have made the call since, if its snapshot is older than the wait and it has gone on. This takes
+// such ranks from the root, or marks the root if it has no others.
+void set_old_snapshots_aside(Root& root);
 
 // Whether the ranks at a proven root may yet get out of it by themselves.
 bool may_resolve(const Root& root);

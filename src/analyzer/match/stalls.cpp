@@ -100,19 +100,19 @@ bool may_resolve(const Root& root) {
 }
 
 // Its host has yet to answer. A host that has vanished never will, and is a cause of its own.
-Participants absent_by_old_snapshots(const Root& root) {
-  const Seconds waited = std::max(longest_wait(root.callers), longest_wait(root.bystanders));
-  Participants doubtful;
-  for (const Participant& participant : root.absent) {
+void set_old_snapshots_aside(Root& root) {
+  const Seconds waited = root.proven ? 0 : std::max(longest_wait(root.callers), longest_wait(root.bystanders));
+  const auto is_in_doubt = [&](const Participant& participant) {
     const Process& process = *participant.process;
-    if (process.has_fallen_silent()) return {};
-    if (process.outdated_for && *process.outdated_for + process.unheard_for >= waited) doubtful.push_back(participant);
-  }
-  return doubtful;
+    return !root.proven && process.outdated_for && !process.has_fallen_silent() &&
+           *process.outdated_for + process.unheard_for >= waited;
+  };
+  root.rests_on_old_snapshots = !root.absent.empty() && std::ranges::all_of(root.absent, is_in_doubt);
+  if (!root.rests_on_old_snapshots) std::erase_if(root.absent, is_in_doubt);
 }
 
 bool has_stalled(const Root& root, Seconds timeout) {
-  if (is_only_unretired(root) || !absent_by_old_snapshots(root).empty()) return false;
+  if (is_only_unretired(root) || root.rests_on_old_snapshots) return false;
   const auto was_cut_off = [](const Participant& participant) {
     return participant.member != nullptr && has_ended_at_a_remote_error(*participant.member);
   };

@@ -26,8 +26,10 @@ bool stands_still(const Process& process, Seconds timeout) {
   const auto is_native = [](const Frame& frame) { return frame.kind == trace::FrameKind::native; };
   const Stack* stack = leading_stack_of(process);
   return activity.idle_for > 0 && process.life != Life::unrecorded && process.life != Life::stopped &&
-         stack != nullptr && std::ranges::none_of(process.threads, is_in_a_call) &&
-         (stack->runs_users_code() || is_at_its_exit(process) || std::ranges::all_of(stack->frames, is_native));
+         std::ranges::none_of(process.threads, is_in_a_call) &&
+         (stack == nullptr
+              ? process.is_summary
+              : stack->runs_users_code() || is_at_its_exit(process) || std::ranges::all_of(stack->frames, is_native));
 }
 
 // How likely it is to wait for another rank, as in a barrier that the program has made of a store or of files.
@@ -92,7 +94,7 @@ std::optional<Standstill> find_standstill(const Job& job, std::span<const Job> j
   Participants still;
   for (const Process& process : job.processes) {
     if (!has_left(process) && !stands_still(process, timeout)) return std::nullopt;
-    (has_left(process) ? standstill.ended : still).push_back({&process});
+    if (has_left(process) || !process.is_summary) (has_left(process) ? standstill.ended : still).push_back({&process});
   }
   const auto is_at_rest = [&](const Job& other) {
     return std::ranges::all_of(

@@ -301,6 +301,7 @@ struct Process {
   Seconds unheard_for = 0;              // without news: by how much its snapshot is older than the job's newest file
   Seconds news_period = 10;             // how often its host writes at the least, if it is alive
   std::optional<Seconds> outdated_for;  // if it has made calls since its snapshot: for how long it had gone on
+  std::uint64_t state_digest = 0;       // see trace::DirectoryEntry; zero unless its snapshot is up to date
   bool is_summary = false;              // of its calls only the latest and the first unfinished ones are known
   std::vector<Exception> exceptions;
   std::vector<HandledSignal> signals;

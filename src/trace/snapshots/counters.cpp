@@ -63,7 +63,8 @@ std::uint64_t digest_of_structure(const Header& header, const Tables& tables) {
     using enum EntryKind;
     if (std::ranges::count(std::array{notice, feature, world, communicator, model, review, exception}, kind) != 0)
       digest.add(ref);
-    if (const auto* entry = tables.find<CommunicatorEntry>(ref)) digest.add(entry->error).add(entry->has_failed_call);
+    if (const auto* entry = tables.find<CommunicatorEntry>(ref))
+      digest.add(entry->error).add(entry->has_failed_call).add(entry->position.calls() > 1);
     if (const auto* entry = tables.find<ModelEntry>(ref)) {
       for (const Occurrences& odd : {entry->without_backward, entry->bypassed, entry->applied_unreduced})
         digest.add(odd.count != 0);

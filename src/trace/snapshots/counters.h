@@ -25,7 +25,8 @@ class Counters {
   std::pmr::vector<std::uint8_t> shares_;
 };
 
-// Changes when a process gets what a reader needs even while all is well: a new group or model, or a first anomaly.
+// Changes when a process gets what a reader needs even while all is well: a new group and its first calls, a new model,
+// or a first anomaly.
 std::uint64_t digest_of_structure(const Header& header, const Tables& tables);
 
 }  // namespace whyhang::trace

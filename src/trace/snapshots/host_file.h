@@ -87,7 +87,8 @@ struct DirectoryEntry {
   std::uint64_t state_digest;  // equal for processes that have got equally far and wait alike
   std::uint32_t serial;        // of the beat that brought this snapshot
   std::uint32_t summary_bytes;
-  std::array<std::byte, kHeaderStartBytes> header_start;
+  std::uint8_t is_joining;  // a thread waits in a creation, or has failed in one
+  alignas(8) std::array<std::byte, kHeaderStartBytes> header_start;
   std::array<std::byte, sizeof(Header) - kHeaderEndOffset> header_end;
 };
 
@@ -106,7 +107,7 @@ struct SummaryHead {
 };
 
 static_assert(sizeof(Condition) == 1 && sizeof(Beat) == 40 && sizeof(Milestone) == 12 && sizeof(ListedWorld) == 48 &&
-              sizeof(DirectoryEntry) == 232);
+              sizeof(DirectoryEntry) == 240);
 
 constexpr std::size_t padded(std::size_t bytes) { return (bytes + 7) & ~std::size_t{7}; }
 

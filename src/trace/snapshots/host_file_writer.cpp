@@ -93,7 +93,8 @@ class HostFileWriter::Appender {
                             .history_bytes = stored.file_bytes(),
                             .state_digest = summarizer.state_digest(),
                             .serial = serial_,
-                            .summary_bytes = static_cast<std::uint32_t>(summaries_.size() - before)},
+                            .summary_bytes = static_cast<std::uint32_t>(summaries_.size() - before),
+                            .is_joining = summarizer.is_joining()},
                            stored, tables);
     end_ += stored.file_bytes();
     return true;
@@ -166,7 +167,10 @@ HostFileWriter::HostFileWriter(const char* path, Arena& arena)
       conditions_(arena.resource()),
       processes_(arena.resource()) {
   std::array<std::byte, kConditionsOffset + kMaxProcessesOfAHostFile> buffer;
-  const std::span front = std::span(buffer).first(std::max<ssize_t>(file_.read_at(buffer.data(), buffer.size()), 0));
+  const bool is_to_be_replaced = !file_ && (errno == ENOENT || errno == ELOOP || errno == kStrangersLink);
+  const ssize_t size = file_ ? file_.read_at(buffer.data(), buffer.size()) : -1;
+  if (size < 0 && !is_to_be_replaced) error_ = errno;
+  const std::span front = std::span(buffer).first(std::max<ssize_t>(size, 0));
   if (beat_in(front).empty()) return;
   beat_ = value_in<Beat>(front, kBeatOffset);
   for (std::size_t slot = 0; slot < beat_.processes; ++slot)
@@ -176,8 +180,9 @@ HostFileWriter::HostFileWriter(const char* path, Arena& arena)
 std::span<const ListedProcess> HostFileWriter::processes() {
   if (!listed_.empty() || conditions_.empty()) return processes_;
   listed_ = arena_.take<std::byte>(std::size_t{beat_.directory_bytes} + beat_.summaries_bytes);
-  if (file_.read_at(listed_.data(), listed_.size(), static_cast<off_t>(beat_.directory_offset)) != std::ssize(listed_))
-    return {};
+  const ssize_t size = file_.read_at(listed_.data(), listed_.size(), static_cast<off_t>(beat_.directory_offset));
+  if (size < 0) error_ = errno;
+  if (size != std::ssize(listed_)) return {};
   std::uint64_t summaries_bytes = 0;
   for (std::span rest = listed_.first(beat_.directory_bytes); ListedProcess(rest).is_whole();
        rest = rest.subspan(processes_.back().bytes().size()))

@@ -38,6 +38,8 @@ class HostFileWriter {
   // A file that is missing or damaged counts as empty. The path must outlive this.
   HostFileWriter(const char* path, Arena& arena);
 
+  // Why it could not be read so far, or zero. It may then hold what must not be lost, so nothing is to be written.
+  int error() const { return error_; }
   // By slot, as the next beat will have them.
   std::span<Condition> conditions() { return conditions_; }
 
@@ -58,6 +60,7 @@ class HostFileWriter {
   Arena& arena_;
   FilePlace place_;
   Descriptor file_;
+  int error_ = 0;
   Beat beat_{};
   std::pmr::vector<Condition> conditions_;
   std::pmr::vector<ListedProcess> processes_;

@@ -25,6 +25,7 @@ struct HostState {
   std::uint32_t live_traces;
   std::uint16_t period_ms;
   std::uint16_t minute;
+  bool owes_answer;
 };
 
 inline constexpr Setting kTemporarySetting{"TMPDIR", "/tmp"};

@@ -246,7 +246,7 @@ class Round final : TraceSources {
   }
 
   bool write() {
-    const bool are_all_wanted = exchange_requests();
+    const bool are_all_wanted = state_.owes_answer = exchange_requests() || state_.owes_answer;
     if (are_all_wanted || std::ranges::any_of(processes_, &Process::is_stalled)) state_.trouble_ns = now_;
     std::uint64_t time_ns = now_;
     for (Process& process : processes_) {
@@ -256,7 +256,10 @@ class Round final : TraceSources {
     const std::pmr::string path = path_in_trace_folder(text_of(state_.file_name));
     HostFileWriter file(path.c_str(), arena_);
     const bool has_snapshots = std::ranges::any_of(processes_, &Process::is_due);
-    if (file.conditions().empty() || (has_snapshots && file.processes().empty())) start_afresh();
+    const bool is_lost = file.conditions().empty() || (has_snapshots && file.processes().empty());
+    errno = file.error();
+    if (errno != 0) return false;
+    if (is_lost) start_afresh();
     set_conditions(file.conditions());
     const auto ended = static_cast<std::size_t>(
         std::ranges::count_if(file.conditions(), [](Condition condition) { return condition.is_final; }));
@@ -272,6 +275,7 @@ class Round final : TraceSources {
       return false;
     }
     for (Process& process : processes_) process.copy.told = process.condition;
+    state_.owes_answer = false;
     state_.beat_ns = now_;
     state_.period_ms = period_ms();
     state_.live_traces = std::ranges::count(processes_, false, &Process::is_saved);
@@ -325,6 +329,7 @@ class Round final : TraceSources {
       copy.copied_fingerprint = snapshot.fingerprint;
       copy.copied_structure = copy.structure;
       copy.is_waiting = snapshot.is_waiting;
+      if (process.is_stalled) copy.structure_copies = 0;  // it may recover in new groups
     }
     errno = EAGAIN;
     return std::ranges::all_of(snapshots, &Snapshot::is_made);

@@ -27,9 +27,13 @@ Summarizer::Summarizer(const Header& header, const Tables& tables, Arena& arena)
       is_kept_((kHeaderBytes + tables.bytes().size()) / sizeof(EntryHead), false, arena.resource()),
       waits_(arena.resource()),
       subjects_(arena.resource()),
-      records_(arena.resource()) {
+      records_(arena.resource()),
+      records_begun_(header.records_begun) {
   digest_.add(static_cast<std::uint32_t>(header.state)).add(header.exit_status).add(header.has_no_calls);
-  tables.for_each([this](Ref ref, EntryKind kind) { keep_state(ref, kind); });
+  tables.for_each([this](Ref ref, EntryKind kind) {
+    keep_state(ref, kind);
+    note_what_is_left_out(ref);
+  });
 }
 
 // False if it was kept before, or is no entry.
@@ -100,6 +104,27 @@ void Summarizer::keep_state(Ref ref, EntryKind kind) {
     keep(entry->type);
     note_line(entry->site);
   }
+}
+
+// A rank that differs in these must not pass for one of the many.
+void Summarizer::note_what_is_left_out(Ref ref) {
+  const auto note_text = [&](Ref text) {
+    const std::span letters = tables_.array<char>(text);
+    digest_.add({letters.data(), letters.size()});
+  };
+  for (const ShapeEntry& parameter : tables_.array<ShapeEntry>(ref)) {
+    note_text(parameter.name);
+    note_text(parameter.shape);
+  }
+  for (const ParameterEntry& parameter : tables_.array<ParameterEntry>(ref))
+    digest_.add(parameter.ready_round).add(parameter.hook_round).add(parameter.used_until_step).add(parameter.starved);
+  for (const OutputEntry& output : tables_.array<OutputEntry>(ref)) digest_.add(static_cast<std::uint8_t>(output.use));
+  const auto* stack = tables_.find<StackEntry>(ref);
+  if (stack == nullptr || stack->owner != StackOwner::communicating_thread ||
+      stack->sample.records_begun != records_begun_)
+    return;
+  const auto users = std::ranges::find(stack->sample.frames, FrameKind::user, &StackFrame::kind);
+  digest_.add(static_cast<std::uint8_t>(stack->awaited)).add(users != stack->sample.frames.end() ? users->position : 0);
 }
 
 bool Summarizer::is_unfinished(const Record& record) const {

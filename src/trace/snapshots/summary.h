@@ -20,6 +20,7 @@ class Summarizer {
   // These hold once the summary is made.
   std::uint64_t state_digest() const { return digest_.value(); }
   bool is_waiting() const { return is_waiting_; }
+  bool is_joining() const { return std::ranges::count(waits_, WaitKind::creation, &Wait::kind) != 0; }
 
  private:
   struct Subject {
@@ -32,6 +33,7 @@ class Summarizer {
   bool keep(Ref ref);
   void keep_site(Ref ref);
   void keep_state(Ref ref, EntryKind kind);
+  void note_what_is_left_out(Ref ref);
   void note_wait(const Wait& wait);
   void note_line(Ref site);
 
@@ -40,6 +42,7 @@ class Summarizer {
   std::pmr::vector<const Wait*> waits_;
   std::pmr::unordered_map<Ref, Subject> subjects_;
   std::pmr::vector<Record> records_;
+  std::uint64_t records_begun_;
   Hash digest_;
   bool is_waiting_ = false;
 };

@@ -174,9 +174,11 @@ GroupsByRef read_groups(TraceRefs& refs, Process& process) {
 }
 
 FlatMap<trace::Ref, const Creation*> read_creations(TraceRefs& refs, Process& process, const GroupsByRef& groups,
+                                                    bool with_past_ones,
                                                     const std::function<const Member*(trace::Ref)>& member_at) {
   FlatMap<trace::Ref, const Creation*> creations;
   for (const auto& [ref, entry] : refs.trace().all<trace::CreationEntry>()) {
+    if (entry.progress == trace::Progress::finished && !with_past_ones) continue;
     creations[ref] = &process.creations.emplace_back(
         Creation{entry.kind, entry.key, value_at(groups, entry.group), member_at(entry.parent),
                  refs.text(entry.function), MemberRank{entry.rank}, plausible_size(entry.size),

@@ -75,7 +75,8 @@ void DeviceReader::place(Call& call, Member& member, const trace::Record& record
 // After an abort that the job has survived, or at a good end, nothing is stuck any more.
 void DeviceReader::finish_heads() {
   for (Member& member : process_.members) {
-    if (is_echo_of_a_refusal(member)) member.error = 0;
+    // A process that has made further calls may have recovered since.
+    if (is_echo_of_a_refusal(member) || process_.outdated_for) member.error = 0;
     if (member.head.calls.empty()) continue;
     const bool is_aborted = member.state == trace::CommunicatorState::aborted || aborted_.contains(&member);
     const bool has_survived = !process_.has_ended() && !member.live_graph;  // a graph keeps an abort from returning

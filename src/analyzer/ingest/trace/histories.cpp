@@ -49,24 +49,44 @@ std::vector<bool> choose_histories(const JobFiles& files, std::size_t count, con
   return is_chosen;
 }
 
-TraceKeys find_lacking_histories(const Job& job, const JobFiles& files, const Ranks& blamed) {
-  constexpr std::size_t kPeersInAGroup = 16;
-  std::vector<const Process*> lacking;
-  std::size_t read = 0;
-  for (const Process& process : job.processes) {
-    if (!blamed.contains(process.rank)) continue;
-    if (process.is_summary) lacking.push_back(&process);
-    read += process.is_summary ? 0 : 1;
-  }
-  if (read >= kHistoriesOfAKind || files.size() != job.processes.size()) return {};
-  std::unordered_set<const Process*> wanted;
-  take_evenly(lacking, kHistoriesOfAKind, [&](const Process* process) {
-    wanted.insert(process);
-    for (const Member& member : process->members) {
-      take_evenly(member.communicator->members, kPeersInAGroup,
-                  [&](const Member* peer) { wanted.insert(peer->process); });
+void count_replicas_within_sample(Job& job) {
+  if (std::ssize(job.processes) < job.world_size || std::ranges::none_of(job.processes, &Process::is_summary)) return;
+  std::unordered_map<std::uint64_t, std::uint32_t> counts;
+  const auto for_each_read = [&](const auto& visit) {
+    for (Process& process : job.processes) {
+      if (process.is_summary) continue;
+      for (Replica& replica : process.replicas) visit(replica.identity, replica.replicas);
+      for (Wrapping& wrapping : process.wrappings) visit(wrapping.identity, wrapping.replicas);
     }
-  });
+  };
+  for_each_read([&](std::uint64_t identity, std::uint32_t&) { ++counts[identity]; });
+  for_each_read(
+      [&](std::uint64_t identity, std::uint32_t& replicas) { replicas = std::min(replicas, counts[identity]); });
+}
+
+TraceKeys find_lacking_histories(const Job& job, const JobFiles& files, const Finding& finding) {
+  constexpr std::size_t kPeersInAGroup = 32;
+  if (files.size() != job.processes.size()) return {};
+  std::vector<const Process*> read;
+  std::vector<const Process*> unread;
+  for (const Process& process : job.processes) {
+    if (finding.culprit_ranks.contains(process.rank)) (process.is_summary ? unread : read).push_back(&process);
+  }
+  std::unordered_set<const Process*> wanted;
+  const auto want_with_peers = [&](const Process* process) {
+    if (process->is_summary) wanted.insert(process);
+    for (const Member& member : process->members) {
+      const std::vector<const Member*>& peers = member.communicator->members;
+      const auto is_read = [](const Member* peer) { return !peer->process->is_summary; };
+      if (static_cast<std::size_t>(std::ranges::count_if(peers, is_read)) >= std::min(peers.size(), kPeersInAGroup))
+        continue;
+      take_evenly(peers, kPeersInAGroup, [&](const Member* peer) {
+        if (!is_read(peer)) wanted.insert(peer->process);
+      });
+    }
+  };
+  if (read.size() < kHistoriesOfAKind) take_evenly(unread, kHistoriesOfAKind, want_with_peers);
+  if (finding.rests_on_histories && !read.empty()) want_with_peers(read.front());
   TraceKeys keys;
   for (std::size_t index = 0; !wanted.empty() && index < files.size(); ++index) {
     if (wanted.contains(&job.processes[index])) keys.insert(files[index].key());

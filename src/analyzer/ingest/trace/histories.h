@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "analyzer/ingest/trace/trace_location.h"
+#include "analyzer/model/finding.h"
 #include "analyzer/model/job.h"
 
 namespace whyhang {
@@ -16,8 +17,12 @@ using TraceKeys = std::unordered_set<std::uint64_t>;
 // By place in `files`. About `count` are chosen, beside the `wanted` ones and those that have no summary.
 std::vector<bool> choose_histories(const JobFiles& files, std::size_t count, const TraceKeys& wanted);
 
-// Those of some of the blamed ranks and of their peers, unless enough of the former were read. `job` was read from
+// Has each model and wrapping count only the replicas that were read in full, if no rank lacks a trace.
+void count_replicas_within_sample(Job& job);
+
+// Those of some of the blamed ranks and of their peers, unless enough of the former were read. Where the finding rests
+// on histories alone, enough peers are needed too. `job` was read from
 // `files`.
-TraceKeys find_lacking_histories(const Job& job, const JobFiles& files, const Ranks& blamed);
+TraceKeys find_lacking_histories(const Job& job, const JobFiles& files, const Finding& finding);
 
 }  // namespace whyhang

@@ -83,6 +83,8 @@ class ProcessReader {
     process_.news_period = report->news_period;
     process_.is_summary = report->is_summary;
     if (report->condition.has_moved_on) process_.outdated_for = report->outdated_for;
+    if (!report->condition.has_moved_on) process_.state_digest = report->state_digest;
+    needs_past_creations_ = report->needs_past_creations;
   }
 
   // Without a launcher's word, a rank is what it is in its first communicator, and each device of a process is one.
@@ -272,8 +274,8 @@ class ProcessReader {
 
   void read_threads(const DeviceReader& device, PreviousRead& previous) {
     if (process_.life == Life::unrecorded) return;
-    const auto creations =
-        read_creations(refs_, process_, groups_, [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
+    const auto creations = read_creations(refs_, process_, groups_, needs_past_creations_,
+                                          [this](trace::Ref ref) { return value_at(subjects_, ref).member; });
     for (const auto& [ref, entry] : trace_.all<trace::ThreadEntry>()) {
       Thread& thread = process_.threads.emplace_back(Thread{entry.slot,
                                                             entry.id != 0,
@@ -389,6 +391,7 @@ class ProcessReader {
   TraceRefs refs_;
   Process& process_;
   bool heartbeat_advanced_ = false;
+  bool needs_past_creations_ = true;
   GroupsByRef groups_;
   std::vector<const Call*> awaited_;
   FlatMap<trace::Ref, Subject> subjects_;

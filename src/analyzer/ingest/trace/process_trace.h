@@ -56,6 +56,8 @@ struct HostReport {
   bool is_summary = false;
   Seconds news_period = 0;
   Seconds outdated_for = 0;
+  std::uint64_t state_digest = 0;
+  bool needs_past_creations = true;  // a process of the job is waiting to join others
 };
 
 // If the read has a `tick`, later ones can tell how long the process has waited since.
@@ -88,6 +90,7 @@ using GroupsByRef = FlatMap<trace::Ref, const ProcessGroup*>;
 // These fill in the process's groups, and its creations.
 GroupsByRef read_groups(TraceRefs& refs, Process& process);
 FlatMap<trace::Ref, const Creation*> read_creations(TraceRefs& refs, Process& process, const GroupsByRef& groups,
+                                                    bool with_past_ones,
                                                     const std::function<const Member*(trace::Ref)>& member_at);
 
 // Gives each creation that a thread waits in a communicator of its own, so that it is matched like any other call.

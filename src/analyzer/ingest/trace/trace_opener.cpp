@@ -17,6 +17,9 @@ void TraceOpener::note_beats(const JobFiles& files) {
   std::vector<std::pair<const trace::HostFile*, KnownHost*>> hosts;
   std::uint64_t newest = 0;
   bool is_any_alive = false;
+  is_any_joining_ = std::ranges::any_of(files, [](const TraceLocation& location) {
+    return location.host() == nullptr || location.host()->process(location.slot()).entry().is_joining != 0;
+  });
   for (const TraceLocation& location : files) {
     const trace::HostFile* host = location.host();
     if (host == nullptr || (!hosts.empty() && hosts.back().first == host)) continue;
@@ -37,7 +40,7 @@ void TraceOpener::note_beats(const JobFiles& files) {
 
 // Without a file, it takes only what is known already.
 void TraceOpener::take(const trace::HostFile& host, std::size_t slot, const trace::File* file,
-                       std::optional<std::uint64_t> wanted_records, KnownHost& known, OpenedTrace& opened) {
+                       std::optional<std::uint64_t> wanted_records, KnownHost& known, OpenedTrace& opened) const {
   if (wanted_records) {
     known.histories.resize(std::max(known.histories.size(), host.size()));
     KnownHistory& history = known.histories[slot];
@@ -56,8 +59,13 @@ void TraceOpener::take(const trace::HostFile& host, std::size_t slot, const trac
     if (slot < known.histories.size()) known.histories[slot] = {};
     opened.trace = std::make_shared<trace::Trace>(host.summary(known.summaries, slot));
   }
-  opened.report = HostReport{host.condition(slot), known.is_alive, !wanted_records, period_of(host),
-                             static_cast<Seconds>(host.outdated_ns(slot)) / 1e9};
+  opened.report = HostReport{host.condition(slot),
+                             known.is_alive,
+                             !wanted_records,
+                             period_of(host),
+                             static_cast<Seconds>(host.outdated_ns(slot)) / 1e9,
+                             host.process(slot).entry().state_digest,
+                             wanted_records || is_any_joining_};
 }
 
 std::vector<OpenedTrace> TraceOpener::open(const JobFiles& files, std::span<const std::size_t> places,

@@ -50,10 +50,11 @@ class TraceOpener {
     std::vector<KnownHistory> histories;  // by slot
   };
 
-  static void take(const trace::HostFile& host, std::size_t slot, const trace::File* file,
-                   std::optional<std::uint64_t> wanted_records, KnownHost& known, OpenedTrace& opened);
+  void take(const trace::HostFile& host, std::size_t slot, const trace::File* file,
+            std::optional<std::uint64_t> wanted_records, KnownHost& known, OpenedTrace& opened) const;
 
   Memory memory_;
+  bool is_any_joining_ = true;
   std::unordered_map<std::string, KnownHost> hosts_;
 };
 

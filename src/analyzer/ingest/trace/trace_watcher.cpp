@@ -122,6 +122,7 @@ class TraceWatcher::Reading {
     place_calls_on_queues(job_);
     add_forming_communicators(job_);
     note_background_work(job_);
+    count_replicas_within_sample(job_);
   }
 
  private:
@@ -242,7 +243,7 @@ bool TraceWatcher::want_histories_behind(std::span<const Finding> findings, std:
   for (const Finding& finding : findings.first(std::min(findings.size(), kFindingsOfInterest))) {
     for (std::size_t job = 0; job < jobs.size(); ++job) {
       if (jobs[job].started_unix_time_ns == finding.job && jobs[job].processes.size() > 2 * histories_)
-        lacking.merge(find_lacking_histories(jobs[job], files[job], finding.culprit_ranks));
+        lacking.merge(find_lacking_histories(jobs[job], files[job], finding));
     }
   }
   if (lacking.empty()) return false;

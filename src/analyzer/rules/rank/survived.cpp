@@ -39,7 +39,8 @@ void survived_timeout(const Job& job, Findings& findings) {
     if (call == process.calls.end() || !examined.insert(call->member->communicator).second) continue;
     Ranks absent;
     for (const Member* member : call->member->communicator->members) {
-      if (member->issued() <= call->index() && !left_behind.contains(member->process)) absent.insert(member->rank);
+      if (member->issued() <= call->index() && !member->process->outdated_for && !left_behind.contains(member->process))
+        absent.insert(member->rank);
     }
     if (absent.empty()) continue;
     const Participant caller{&process, call->member, &*call};
