@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "analyzer/diagnose/diagnose.h"
+#include "cli/allocator/allocator.h"
 #include "cli/options.h"
 #include "cli/progress_line.h"
 #include "report/report.h"
@@ -21,6 +22,7 @@ Evidence gather_with_progress(const std::vector<std::filesystem::path>& paths) {
 }  // namespace
 
 int analyze(const AnalyzeOptions& options, const JobOptions& job, const ReportOptions& report_options) {
+  prefer_huge_pages();
   Evidence evidence = gather_with_progress(options.paths);
   choose_jobs(evidence);
   const Seconds timeout = std::min(job.timeout.value_or(kRunTimeout), evidence.longest_timeout);

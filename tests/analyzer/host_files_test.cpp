@@ -100,6 +100,19 @@ TEST(HostFiles, AHostHasVanishedOnlyOnceItsBeatIsOverdue) {
   EXPECT_EQ(cluster.blame(), "rank-died 4, 5");
 }
 
+TEST(HostFiles, EveryRankThatWaitsForAVanishedHostIsListed) {
+  Cluster cluster(2);
+  for (const int rank : {0, 1}) {
+    const Group pair = cluster.job.group({rank, rank + 2});
+    cluster.job[rank + 2].call(pair, all_reduce());
+    cluster.job[rank].call(pair, all_reduce()).block_in(pair, all_reduce()).idle(100);
+  }
+  for (const int host : {0, 1}) cluster.save(host);
+  cluster.silence(1, 100s);
+  ASSERT_EQ(cluster.blame(), "rank-died 2, 3");
+  EXPECT_EQ(ranges_of(cluster.look().findings.front().waiting_ranks), "0, 1");
+}
+
 TEST(HostFiles, AWaitThatHasEndedSinceTheSnapshotIsNoStall) {
   Cluster cluster(2);
   for (const int rank : {2, 3}) cluster.job[rank].block_in(cluster.job.world, all_reduce()).idle(100);

@@ -80,6 +80,19 @@ std::set<const Root*> roots_to_report(const std::vector<Root>& roots, Seconds ti
   return due;
 }
 
+// `repeat` gives up its ranks.
+void add_waiting_ranks(Finding& finding, Finding& repeat) {
+  finding.waiting_ranks.merge(repeat.waiting_ranks);
+  const auto key_of = [](const Location& at) { return std::tie(at.file, at.line, at.role, at.label, at.callee); };
+  for (Location& more : repeat.locations) {
+    const auto same = std::ranges::find(finding.locations, key_of(more), key_of);
+    if (same == finding.locations.end()) continue;
+    same->ranks.merge(more.ranks);
+    if (same->host != more.host) same->host.clear();
+    if (same->ranks.size() > 1) same->pid = 0;
+  }
+}
+
 Finding explain_standstill(const Standstill& standstill, const RuleLog& log) {
   write(log, "no rank does any work");
   for (const Rule& rule : kRules) {
@@ -149,7 +162,10 @@ Findings apply_rules(const Job& job, std::span<const Job> jobs, const std::vecto
     const auto says_the_same = [&](const Finding& other) {
       return other.code == finding.code && other.culprit_ranks == finding.culprit_ranks;
     };
-    if (std::ranges::none_of(findings, says_the_same)) findings.push_back(std::move(finding));
+    if (const auto same = std::ranges::find_if(findings, says_the_same); same != findings.end())
+      add_waiting_ranks(*same, finding);
+    else
+      findings.push_back(std::move(finding));
   }
   if (findings.empty() && about_ddp.empty() && role_of(job, jobs) == JobRole::main) {
     if (const auto standstill = find_standstill(job, jobs, timeout))

@@ -1,6 +1,7 @@
 #include "analyzer/views/overview.h"
 
 #include <algorithm>
+#include <future>
 
 #include "analyzer/model/invariant.h"
 #include "analyzer/source/source_lines.h"
@@ -23,7 +24,10 @@ Overview survey(std::span<const Job> jobs, const Diagnosis& diagnosis) {
   if (jobs.empty()) return {};
   const Finding* root = root_cause_in(diagnosis);
   const Job& job = job_in_question(jobs, diagnosis);
-  return {list_buckets({&job, 1}), group_ranks(job, root), list_recent_calls(job, root), find_mesh(job)};
+  auto groups = std::async(group_ranks, std::cref(job), root);  // in a wide job it takes as long as the rest
+  Overview overview{list_buckets({&job, 1}), {}, list_recent_calls(job, root), find_mesh(job)};
+  overview.groups = groups.get();
+  return overview;
 }
 
 Excerpt excerpt_around(const Location& location) {

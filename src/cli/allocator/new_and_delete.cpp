@@ -1,2 +1,0 @@
-// This header defines them.
-#include <mimalloc-new-delete.h>
