@@ -197,6 +197,7 @@ class Host final : TraceSources {
 
   bool save_in(const std::string& folder, std::time_t now) {
     std::vector<Snapshot> snapshots;
+    snapshots.reserve(ranks_.size());
     const Condition condition{
         .exists = true, .beats = true, .is_current = !has_vanished_, .has_moved_on = has_vanished_};
     for (Rank& rank : ranks_)

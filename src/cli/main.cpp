@@ -262,7 +262,7 @@ int dispatch(int argument_count, char** arguments) {
   CLI::App& dump_command = *app.add_subcommand("dump", "Print the header, tables and records of one trace");
   std::filesystem::path trace_file;
   bool dumps_json = false;
-  add_operand(dump_command, "TRACE", trace_file, "One process's file in a folder of traces")->required();
+  add_operand(dump_command, "TRACE", trace_file, "One file in a folder of traces")->required();
   add_choice(dump_command, "--format", dumps_json, {{"text", false}, {"json", true}}, "Format (default: text)");
 
   CLI::App& explain_command = *app.add_subcommand("explain", "Say what a finding means and how to fix it");

@@ -281,7 +281,7 @@ TEST(HostFiles, DamageAnywhereIsRefusedOrSurvived) {
   std::ostringstream whole;
   whole << std::ifstream(path).rdbuf();
   const trace::Beat beat = list_traces_in(path)[0].host()->beat();
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   int refused = 0;
   for (int trial = 0; trial < 1500; ++trial) {
     std::string bytes = whole.str();
@@ -291,6 +291,7 @@ TEST(HostFiles, DamageAnywhereIsRefusedOrSurvived) {
     std::fstream(path).write(bytes.data(), std::ssize(bytes));
     TraceFiles files = sort_trace_files(original.files.paths(), "");
     std::vector<Job> jobs;
+    jobs.reserve(files.jobs.size());
     for (const JobFiles& job : files.jobs)
       jobs.push_back(TraceWatcher(TraceOpener::Memory::none, trial % 3).read(job, {&files.damaged}));
     std::erase_if(jobs, [](const Job& job) { return job.processes.empty(); });

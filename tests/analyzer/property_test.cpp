@@ -64,6 +64,7 @@ class Trial {
       paths.insert(paths.end(), hosts.paths().begin(), hosts.paths().end());
       files = sort_trace_files(paths, kInvocation, files);
       std::vector<Job> jobs;
+      jobs.reserve(files.jobs.size());
       for (const JobFiles& job : files.jobs) jobs.push_back(watcher.read(job));
       diagnosis = diagnose(jobs, kStallTimeout);
       watcher.want_histories_behind(diagnosis.findings, jobs, files.jobs);

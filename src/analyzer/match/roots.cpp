@@ -297,7 +297,7 @@ class RootFinder {
                               : one.wait == nullptr              ? 1
                                                                  : 0;
       const auto rank = static_cast<std::uint64_t>(static_cast<std::int64_t>(one.rank()) - INT32_MIN);
-      candidate.depth = (rank << 3U) | (one.is_in_background() ? 4 : 0) | height;
+      candidate.depth = (rank << 3U) | (one.is_in_background() ? 4U : 0U) | height;
       candidate.order = one.call == nullptr ? 0 : one.call->order;
     }
     const auto drop_repeats = [&] {

@@ -35,8 +35,8 @@ class PointerMap {
   using Slot = std::pair<const Part*, Value>;
 
   std::size_t place_of(const Part* key) const {
-    std::size_t place =
-        (reinterpret_cast<std::uintptr_t>(key) * 0x9e3779b97f4a7c15U) >> (std::countl_zero(slots_.size()) + 1);
+    const unsigned spare_bits = std::countl_zero(slots_.size()) + 1;
+    std::size_t place = (reinterpret_cast<std::uintptr_t>(key) * 0x9e3779b97f4a7c15U) >> spare_bits;
     while (slots_[place].first != nullptr && slots_[place].first != key) place = (place + 1) & (slots_.size() - 1);
     return place;
   }

@@ -175,7 +175,9 @@ class Round final : TraceSources {
     constexpr unsigned kMaxDoublings = 11;
     constexpr std::uint64_t kPartsOfAStall = 8;
     CopyState& copy = process.copy;
-    if (process.is_stalled || copy.tables_seen != header.tables_used || since(copy.structure_ns) >= kMinuteNs) {
+    const std::uint64_t age = since(copy.copied_ns);
+    const bool is_time_to_look = since(copy.structure_ns) >= std::min(age / 2, kMinuteNs);
+    if (process.is_stalled || copy.tables_seen != header.tables_used || is_time_to_look) {
       Arena arena;
       const Tables tables(trace, header, arena);
       if (!tables.is_read()) return;
@@ -184,7 +186,6 @@ class Round final : TraceSources {
       copy.tables_seen = header.tables_used;
       process.condition.is_current = process.is_stalled && fingerprint_of(header, tables) == copy.copied_fingerprint;
     }
-    const std::uint64_t age = since(copy.copied_ns);
     if (process.is_stalled && !process.condition.is_current) {
       process.is_due = process.is_due || process.condition.has_moved_on ||
                        age >= std::clamp(process.quiet_ns / kPartsOfAStall, kFastestBeatNs, kMinuteNs);
