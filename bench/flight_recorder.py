@@ -13,9 +13,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from measure import BUILD, measure
+from measure import BUILD, measure, median_cost
 
 RANKS, TENSOR, ENTRIES, ABSENT = 256, 8, 2000, 77
+REPEATS = 15  # of whyhang, since one run is too short to even out the noise
 TORCH = "/venv/lib/python3.11/site-packages/torch"
 FRAMEWORK_FRAMES = [
     {"name": "all_reduce", "filename": f"{TORCH}/distributed/distributed_c10d.py", "line": 3007},
@@ -64,7 +65,7 @@ def main() -> None:
         for rank in range(RANKS):
             Path(folder, f"trace_{rank}").write_bytes(pickle.dumps(make_dump(rank), protocol=2))
         theirs = measure(Path(sys.executable).parent / "torchfrtrace", folder, "--prefix", "trace_")
-        ours = measure(BUILD / "bin" / "whyhang", "analyze", "--format=json", folder)
+        ours = median_cost(REPEATS, BUILD / "bin" / "whyhang", "analyze", "--format=json", folder)
     if [finding["culprit_ranks"] for finding in json.loads(ours.output)["findings"]] != [[ABSENT]]:
         sys.exit(f"whyhang did not blame rank {ABSENT}:\n{ours.output}")
     if f"{{{ABSENT}}}" not in theirs.output:

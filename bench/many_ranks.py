@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import struct
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import BUILD, Cost, measure
+from measure import BUILD, Cost, median_cost
 
 CODES = {"stuck": "rank-stuck", "mismatch": "collective-mismatch", "vanished": "rank-died"}
 MOST_RANKS = 131_072
@@ -33,9 +32,7 @@ def seconds_to_read_summaries(folder: str) -> float:
 
 
 def analyze(folder: str, report_format: str) -> Cost:
-    command = (BUILD / "bin" / "whyhang", "analyze", f"--format={report_format}", folder)
-    costs = [measure(*command) for _ in range(REPEATS)]
-    return next(cost for cost in costs if cost.wall_s == statistics.median(cost.wall_s for cost in costs))
+    return median_cost(REPEATS, BUILD / "bin" / "whyhang", "analyze", f"--format={report_format}", folder)
 
 
 def run(ranks: int, fault: str) -> None:

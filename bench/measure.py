@@ -57,3 +57,8 @@ def measure(*command: str | Path) -> Cost:
         process.returncode = 0
         output.seek(0)
         return Cost(wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+
+
+def median_cost(repeats: int, *command: str | Path) -> Cost:
+    """That of the run with the median wall time."""
+    return sorted((measure(*command) for _ in range(repeats)), key=lambda cost: cost.wall_s)[repeats // 2]

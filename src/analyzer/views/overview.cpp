@@ -1,9 +1,9 @@
 #include "analyzer/views/overview.h"
 
 #include <algorithm>
-#include <future>
 
 #include "analyzer/model/invariant.h"
+#include "analyzer/model/parallel.h"
 #include "analyzer/source/source_lines.h"
 
 namespace whyhang {
@@ -24,9 +24,10 @@ Overview survey(std::span<const Job> jobs, const Diagnosis& diagnosis) {
   if (jobs.empty()) return {};
   const Finding* root = root_cause_in(diagnosis);
   const Job& job = job_in_question(jobs, diagnosis);
-  auto groups = std::async(group_ranks, std::cref(job), root);  // in a wide job it takes as long as the rest
-  Overview overview{list_buckets({&job, 1}), {}, list_recent_calls(job, root), find_mesh(job)};
-  overview.groups = groups.get();
+  Overview overview{.models = list_buckets({&job, 1}), .mesh = find_mesh(job)};
+  run_side_by_side(
+      job.processes.size(), [&] { overview.groups = group_ranks(job, root); },
+      [&] { overview.calls = list_recent_calls(job, root); });
   return overview;
 }
 

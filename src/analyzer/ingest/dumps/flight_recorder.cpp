@@ -167,6 +167,11 @@ class DumpReader {
     return known->second;
   }
 
+  trace::DataType type_named(std::string_view name) {
+    if (name.data() != last_type_.first) last_type_ = {name.data(), torch_type_named(name)};
+    return last_type_.second;
+  }
+
   // What may legally differ between members stays unknown.
   trace::Signature signature_of(const DumpEntry& entry, const ProfilingName& name) {
     trace::Signature signature{.peer = name.peer, .operation = name.operation};
@@ -175,7 +180,7 @@ class DumpReader {
         operation == Operation::unknown)
       return signature;
     const std::span<const Value> types = document_.items(entry.input_types);
-    if (!types.empty()) signature.type = torch_type_named(types.front().text());
+    if (!types.empty()) signature.type = type_named(types.front().text());
     if (operation == Operation::all_to_all || operation == Operation::gather) return signature;
     const bool scatters = operation == Operation::reduce_scatter;
     const std::span<const Value> own = document_.items(scatters ? entry.output_sizes : entry.input_sizes);
@@ -393,6 +398,7 @@ class DumpReader {
   std::vector<std::uint64_t> frame_hashes_;  // by container
   std::unordered_map<std::uint64_t, std::uint32_t> stack_indices_;
   std::unordered_map<const Value*, std::optional<std::uint64_t>> uneven_sums_;  // a pickle may repeat one list
+  std::pair<const char*, trace::DataType> last_type_{nullptr, trace::DataType::unknown};
   std::int64_t next_record_ = 0;
   std::size_t passed_until_ = 0;
 };

@@ -26,9 +26,9 @@ enum Opcode : std::uint8_t {
 
 class Unpickler {
  public:
-  Unpickler(std::string_view bytes, Document& document) : bytes_(bytes), document_(document) {}
+  Unpickler(std::string_view bytes, Document& document) : bytes_(bytes), rest_(bytes), document_(document) {}
 
-  [[gnu::flatten]] Value run() {
+  Value run() {
     using Type = Value::Type;
     while (true) {
       // clang-format off
@@ -73,21 +73,23 @@ class Unpickler {
   }
 
  private:
-  [[noreturn]] void fail_damaged() const {
-    throw InputError(fmt::format("is damaged near byte {}; copy it again, in binary mode", position_));
+  [[noreturn, gnu::noinline]] static void fail_damaged_at(std::size_t position) {
+    throw InputError(fmt::format("is damaged near byte {}; copy it again, in binary mode", position));
   }
-  [[noreturn]] void fail_truncated() const {
+  [[noreturn]] void fail_damaged() const { fail_damaged_at(bytes_.size() - rest_.size()); }
+  [[noreturn, gnu::noinline]] static void fail_truncated(std::size_t size) {
     throw InputError(
-        fmt::format("is truncated after {} bytes; copy it again, unless the rank died while writing", bytes_.size()));
+        fmt::format("is truncated after {} bytes; copy it again, unless the rank died while writing", size));
   }
   [[noreturn]] static void refuse_code() {
     throw InputError("is a pickle that would import or call code, which is refused; give the dump as PyTorch wrote it");
   }
 
   std::string_view take(std::uint64_t size) {
-    if (size > bytes_.size() - position_) fail_truncated();
-    position_ += size;
-    return {bytes_.data() + position_ - size, size};
+    if (size > rest_.size()) fail_truncated(bytes_.size());
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
   }
   template <typename Number>
   Number read() {
@@ -115,8 +117,8 @@ class Unpickler {
   // Writers number what they remember in order.
   void remember(std::size_t index) {
     if (index > memo_.size() + 1) fail_damaged();
-    Document::check_count(index);
-    if (index >= memo_.size()) memo_.resize(index + 1);
+    if (index > kMaxValuesInDump) Document::check_count(index);
+    while (index >= memo_.size()) memo_.emplace_back();
     memo_[index] = stack_[last(1)];
   }
   Value recall(std::size_t index) const {
@@ -154,7 +156,7 @@ class Unpickler {
   }
 
   std::string_view bytes_;
-  std::size_t position_ = 0;
+  std::string_view rest_;
   Document& document_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
@@ -163,7 +165,8 @@ class Unpickler {
 
 }  // namespace
 
-Value Document::parse_pickle(std::string_view bytes) {
+// Once all is inlined and its address is not taken, the machine stays in registers.
+[[gnu::flatten]] Value Document::parse_pickle(std::string_view bytes) {
   clear();
   return Unpickler(bytes, *this).run();
 }

@@ -62,8 +62,7 @@ class JobBuilder {
     WHYHANG_ASSERT(std::ranges::is_sorted(group.seen_members, {}, &SeenMember::place));
     WHYHANG_ASSERT(group.seen_members.back().place < MemberRank{group.size});
     Communicator& communicator = add_communicator(group.backend, group.name, group.size);
-    const std::uint64_t presumed = presumed_count(group);
-    const std::optional<std::uint64_t> disagreement = first_disagreement(group);
+    std::optional<std::uint64_t> presumed;
     for (std::int32_t index = 0; index < group.size; ++index) {
       const MemberRank place{index};
       const SeenMember* seen_member = group.seen_member_at(place);
@@ -71,12 +70,13 @@ class JobBuilder {
       const bool has_count = seen_member != nullptr && seen_member->issued;
       if (state == nullptr || (!has_count && !counts_as_absent(*state))) continue;
       Member& member = add_member(*state, communicator, place);
-      member.position = position_at(has_count ? *seen_member->issued : presumed);
+      if (!has_count && !presumed) presumed = presumed_count(group);
+      member.position = position_at(has_count ? *seen_member->issued : *presumed);
       if (seen_member == nullptr || seen_member->seen == nullptr) continue;
       member.state = seen_member->seen->state;
       member.error = seen_member->seen->error;
       state->member_of_group[seen_member->seen - seen_member->observation->groups.data()] = &member;
-      if (const SeenCall* odd = disagreement ? seen_member->collective_at(*disagreement) : nullptr)
+      if (const SeenCall* odd = group.disagreement ? seen_member->collective_at(*group.disagreement) : nullptr)
         state->first_trouble = state->first_trouble == nullptr ? odd : std::min(state->first_trouble, odd);
     }
     add_pairs(group);

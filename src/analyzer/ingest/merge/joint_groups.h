@@ -25,7 +25,8 @@ struct JointGroup {
   BackendName backend;
   RankList ranks;  // null if only the seen members are known
   std::int32_t size = 0;
-  std::vector<SeenMember> seen_members;  // by place
+  std::vector<SeenMember> seen_members;       // by place
+  std::optional<std::uint64_t> disagreement;  // see first_disagreement; known once the calls are reconciled
 
   const SeenMember* seen_member_at(MemberRank place) const;
   std::optional<GlobalRank> rank_at(MemberRank place) const;

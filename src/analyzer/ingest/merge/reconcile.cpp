@@ -9,6 +9,8 @@
 #include <ranges>
 #include <span>
 
+#include "analyzer/model/parallel.h"
+
 namespace whyhang {
 namespace {
 
@@ -82,7 +84,8 @@ void infer_collectives(JointGroup& group) {
     if (!seen_member.issued && seen_member.observation->is_whole) seen_member.issued = 0;
     met = std::min(met, seen_member.issued.value_or(kBeyondAllCalls));
   }
-  const std::uint64_t disagreement = first_disagreement(group).value_or(kBeyondAllCalls);
+  group.disagreement = first_disagreement(group);
+  const std::uint64_t disagreement = group.disagreement.value_or(kBeyondAllCalls);
   for (const SeenMember& seen_member : group.seen_members) {
     WHYHANG_ASSERT(std::ranges::is_sorted(seen_member.collectives, {}, &SeenCall::index));
     // Calls that disagree may finish, but a rank that never went on from one is taken to be in it.
@@ -357,8 +360,9 @@ std::uint64_t presumed_count(const JointGroup& group) {
 }
 
 void reconcile(std::vector<JointGroup>& groups, std::vector<Observation>& observations) {
-  std::vector<Links> links;
-  for (JointGroup& group : groups) {
+  std::vector<Links> links(groups.size());
+  for_each_in_parallel(groups.size(), [&](std::size_t index) {
+    JointGroup& group = groups[index];
     if (!is_numbered(group)) {
       renumber(group);
     } else {
@@ -366,8 +370,8 @@ void reconcile(std::vector<JointGroup>& groups, std::vector<Observation>& observ
     }
     complete_vague_calls(group);
     infer_collectives(group);
-    links.push_back(find_links(group));
-  }
+    links[index] = find_links(group);
+  });
   infer_transfers(groups, links, observations);
   if (!observations.empty() && observations.front().source == Source::nccl_log)
     QueueFollower(groups, links).follow(observations);
@@ -386,25 +390,27 @@ std::unordered_map<const Observation*, const SeenCall*> find_overtaken_calls(con
   for (const JointGroup& group : groups) {
     if (!group.backend.runs_on_device || group.size < 2) continue;
     std::vector<std::uint64_t> finished;
+    std::vector<const SeenMember*> waiting;
     for (const SeenMember& seen_member : group.seen_members) {
       const SeenCall* pending = seen_member.first_pending();
+      if (pending != nullptr) waiting.push_back(&seen_member);
       const bool sees_ends = seen_member.observation->source == Source::flight_recorder ||
                              seen_member.observation->source == Source::torch_log;
       if (seen_member.issued && sees_ends)
         finished.push_back(pending != nullptr ? pending->index : *seen_member.issued);
     }
     std::ranges::sort(finished);
-    for (const SeenMember& seen_member : group.seen_members) {
+    for (const SeenMember* seen_member : waiting) {
       std::vector<const SeenCall*> open;
-      for (const SeenCall* call : seen_member.collectives) {
+      for (const SeenCall* call : seen_member->collectives) {
         if (open.size() < 2 && call->progress == Progress::pending && needs_all_members(call->signature.operation))
           open.push_back(call);
       }
       if (open.empty() || finished.empty()) continue;
       const bool by_all = std::ssize(finished) == group.size && finished[1] > open[0]->index;
       if (!by_all && (open.size() < 2 || finished.back() <= open[1]->index)) continue;
-      const SeenCall*& first = overtaken[seen_member.observation];
-      if (first == nullptr || seen_member.first_pending() < first) first = seen_member.first_pending();
+      const SeenCall*& first = overtaken[seen_member->observation];
+      if (first == nullptr || seen_member->first_pending() < first) first = seen_member->first_pending();
     }
   }
   return overtaken;
