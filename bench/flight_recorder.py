@@ -16,7 +16,7 @@ from typing import Any
 from measure import BUILD, measure, median_cost
 
 RANKS, TENSOR, ENTRIES, ABSENT = 256, 8, 2000, 77
-REPEATS = 15  # of whyhang, since one run is too short to even out the noise
+REPEATS = 51  # of whyhang, since one run is too short to even out the noise
 TORCH = "/venv/lib/python3.11/site-packages/torch"
 FRAMEWORK_FRAMES = [
     {"name": "all_reduce", "filename": f"{TORCH}/distributed/distributed_c10d.py", "line": 3007},

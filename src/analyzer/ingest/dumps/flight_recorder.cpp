@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <unordered_map>
 
@@ -37,6 +38,35 @@ struct DumpEntry {
   bool has_started = false;
   bool retired = false;
   bool is_p2p = false;
+};
+
+std::int64_t integer_in(Value value) { return value.type == Value::Type::integer ? value.integer : 0; }
+std::int64_t time_in(Value value) { return std::max<std::int64_t>(integer_in(value), 0); }
+std::int64_t timeout_in(Value value) { return std::min<std::int64_t>(time_in(value), UINT32_MAX); }
+
+struct Field {
+  std::string_view name;
+  void (*set)(DumpEntry&, Value) = nullptr;
+};
+
+constexpr Field kFields[]{
+    {"record_id", [](DumpEntry& entry, Value value) { entry.record = counter_in(value); }},
+    {"pg_id", [](DumpEntry& entry, Value value) { entry.local_id = integer_in(value); }},
+    {"process_group", [](DumpEntry& entry, Value value) { entry.group = value; }},
+    {"collective_seq_id", [](DumpEntry& entry, Value value) { entry.collective = counter_in(value); }},
+    {"p2p_seq_id", [](DumpEntry& entry, Value value) { entry.transfer = counter_in(value); }},
+    {"profiling_name", [](DumpEntry& entry, Value value) { entry.name = value; }},
+    {"time_created_ns", [](DumpEntry& entry, Value value) { entry.created = time_in(value); }},
+    {"time_discovered_completed_ns", [](DumpEntry& entry, Value value) { entry.completed = time_in(value); }},
+    {"time_discovered_started_ns", [](DumpEntry& entry, Value value) { entry.has_started = time_in(value) != 0; }},
+    {"input_sizes", [](DumpEntry& entry, Value value) { entry.input_sizes = value; }},
+    {"output_sizes", [](DumpEntry& entry, Value value) { entry.output_sizes = value; }},
+    {"input_dtypes", [](DumpEntry& entry, Value value) { entry.input_types = value; }},
+    {"state", [](DumpEntry& entry, Value value) { entry.state = value.text(); }},
+    {"retired", [](DumpEntry& entry, Value value) { entry.retired = integer_in(value) != 0; }},
+    {"timeout_ms", [](DumpEntry& entry, Value value) { entry.timeout_ms = timeout_in(value); }},
+    {"is_p2p", [](DumpEntry& entry, Value value) { entry.is_p2p = integer_in(value) != 0; }},
+    {"frames", [](DumpEntry& entry, Value value) { entry.frames = value; }},
 };
 
 struct ProfilingName {
@@ -110,33 +140,19 @@ class DumpReader {
     });
   }
 
-  // Inlined, most of these comparisons are of a length alone.
-  [[gnu::flatten]] DumpEntry fields_of(Value dict) const {
+  // Entries list their fields in one order, and a pickle holds each name once.
+  DumpEntry fields_of(Value dict) {
     DumpEntry entry;
     if (document_.items(dict).size() > kMaxFieldsOfEntry) return entry;
+    Field* field = last_fields_.data();
     document_.for_each_field(dict, [&](Value name, Value value) {
-      using namespace std::string_view_literals;
       const std::string_view key = name.text();
-      const std::int64_t number = value.type == Value::Type::integer ? value.integer : 0;
-      // clang-format off
-      if (key == "record_id"sv) entry.record = counter_in(value);
-      else if (key == "pg_id"sv) entry.local_id = number;
-      else if (key == "process_group"sv) entry.group = value;
-      else if (key == "collective_seq_id"sv) entry.collective = counter_in(value);
-      else if (key == "p2p_seq_id"sv) entry.transfer = counter_in(value);
-      else if (key == "profiling_name"sv) entry.name = value;
-      else if (key == "time_created_ns"sv) entry.created = std::max<std::int64_t>(number, 0);
-      else if (key == "time_discovered_completed_ns"sv) entry.completed = std::max<std::int64_t>(number, 0);
-      else if (key == "time_discovered_started_ns"sv) entry.has_started = number > 0;
-      else if (key == "input_sizes"sv) entry.input_sizes = value;
-      else if (key == "output_sizes"sv) entry.output_sizes = value;
-      else if (key == "input_dtypes"sv) entry.input_types = value;
-      else if (key == "state"sv) entry.state = value.text();
-      else if (key == "retired"sv) entry.retired = number != 0;
-      else if (key == "timeout_ms"sv) entry.timeout_ms = std::clamp<std::int64_t>(number, 0, UINT32_MAX);
-      else if (key == "is_p2p"sv) entry.is_p2p = number != 0;
-      else if (key == "frames"sv) entry.frames = value;
-      // clang-format on
+      if (key.data() != field->name.data() || key.size() != field->name.size()) {
+        const auto* known = std::ranges::find(kFields, key, &Field::name);
+        *field = {key, known == std::end(kFields) ? nullptr : known->set};
+      }
+      if (field->set != nullptr) field->set(entry, value);
+      ++field;
     });
     return entry;
   }
@@ -399,6 +415,7 @@ class DumpReader {
   std::unordered_map<std::uint64_t, std::uint32_t> stack_indices_;
   std::unordered_map<const Value*, std::optional<std::uint64_t>> uneven_sums_;  // a pickle may repeat one list
   std::pair<const char*, trace::DataType> last_type_{nullptr, trace::DataType::unknown};
+  std::array<Field, kMaxFieldsOfEntry / 2> last_fields_;
   std::int64_t next_record_ = 0;
   std::size_t passed_until_ = 0;
 };
