@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -135,7 +136,7 @@ void save_results(const std::string& key, const std::vector<Result>& results) {
   if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
   static std::once_flag once;
   std::call_once(once, remove_old_entries, folder);
-  const fs::path partial = folder / fmt::format("{}.{}", key, gettid());
+  const fs::path partial = folder / fmt::format("{}.{}", key, syscall(SYS_gettid));
   std::ofstream(partial) << all.dump(-1, ' ', false, json::error_handler_t::replace);
   fs::rename(partial, folder / key, error);
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <filesystem>
+#include <iterator>
 #include <sstream>
 #include "trace/private_files.h"
 
