@@ -80,6 +80,7 @@ WHYHANG_FIELDS(StackEntry, checksum, sample, thread, task, holder, owner, is_awa
 WHYHANG_FIELDS(ActivityEntry, records_begun, idle_ns, still_ns, stage)
 WHYHANG_FIELDS(AttachmentEntry, timeout_ns, is_stopped, is_gone)
 WHYHANG_FIELDS(SignalEntry, time_ns, order, number)
+WHYHANG_FIELDS(RangeEntry, first, step, count)
 
 using Tables =
     std::tuple<trace::NoticeEntry, trace::FeatureEntry, trace::SiteEntry, trace::FrameEntry, trace::JumpEntry,
@@ -89,6 +90,6 @@ using Tables =
                trace::OutputEntry, trace::ReviewEntry, trace::TimelineEntry, trace::ConnectionEntry, trace::KernelEntry,
                trace::KernelCodeEntry, trace::DistinctLaunchEntry, trace::LaunchEntry, trace::ExceptionEntry,
                trace::StackEntry, trace::ActivityEntry, trace::SignalEntry, trace::TrainingEntry,
-               trace::AttachmentEntry, trace::SampledLineEntry>;
+               trace::AttachmentEntry, trace::SampledLineEntry, trace::RangeEntry>;
 
 }  // namespace whyhang::cli
