@@ -1,6 +1,7 @@
 """with_pytorch.py healthy|faulty FEATURE...: PyTorch's own wrappers. If faulty, rank 1 skips a layer once."""
 
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -70,6 +71,8 @@ def train(feature, faulty):
         loss = model(batch, faulty and (dist.get_rank(), step) == (1, 3)).square().mean()
         loss.backward()
         optimizer.step()
+    # PyTorch aborts if a Gloo worker still holds a hook's callback when the group or Python goes away.
+    time.sleep(0.2)
     print_digest(feature, model)
     print_result(
         f"{feature}_graphs",
