@@ -23,6 +23,7 @@ from pathlib import Path
 
 from measure import SHIM, Spread
 
+FLIGHT_RECORDER_ENTRIES = 2000
 INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 PLAIN = {
     "GLOO_SOCKET_IFNAME": "lo",
@@ -31,6 +32,12 @@ PLAIN = {
     "PYTHONHASHSEED": "0",
     "TORCH_FR_BUFFER_SIZE": "0",
 }
+
+# The functions of the C library's allocator and of Python's.
+ALLOCATOR = re.compile(
+    r"(_int_|_mid_|posix_)?(malloc|calloc|realloc|free|memalign)|unlink_chunk|alloc_perturb|sysmalloc"
+    r"|_PyObject_(Malloc|Calloc|Realloc|Free)|allocate_from_new_pool|insert_to_(free|used)pool"
+)
 
 
 @dataclass
@@ -95,7 +102,7 @@ def started_jobs(workload: Workload, tool: Sequence[str] = ()) -> Iterator[dict[
             "plain": {},
             "plain again": {},
             "whyhang": {"LD_PRELOAD": str(SHIM)},
-            "Flight Recorder": {"TORCH_FR_BUFFER_SIZE": "2000"},
+            "Flight Recorder": {"TORCH_FR_BUFFER_SIZE": str(FLIGHT_RECORDER_ENTRIES)},
         }
         recorders.update({name: {**recorders["whyhang"], **more} for name, more in workload.other_settings.items()})
         jobs = {}
@@ -133,19 +140,30 @@ def tell_callgrind(job: Job, command: str) -> None:
     subprocess.run(["vgdb", f"--pid={job.process.pid}", *command.split()], check=True, capture_output=True)
 
 
+def count_in_allocators(dump: str) -> int:
+    """The cost of a call is on the line after `calls=`, and belongs to the callee."""
+    functions = re.sub(r"^calls=.*\n.*\n", "", dump, flags=re.M).split("\nfn=")
+    own = (function for function in functions if ALLOCATOR.match(function))
+    return sum(int(cost) for function in own for cost in re.findall(r"^\d+ (\d+)$", function, re.M))
+
+
 def compare_instructions(workload: Workload, launches: int, rounds: int) -> None:
     """Only the main thread counts, since Callgrind stretches the time in which the others poll.
 
     Python's cache of type attributes is left out. Its collisions depend on addresses, and can cost one process 100,000
-    instructions a step more than the next.
+    instructions a step more than the next. What the allocators cost depends as much on the layout of the heap, so a
+    second table leaves them out too.
     """
     if shutil.which("valgrind") is None:
         sys.exit("valgrind is not on PATH; install it, or leave --instructions out")
     counts: dict[str, list[float]] = {}
+    without_allocators: dict[str, list[float]] = {}
+    scale = workload.units_in_a_block * 1000
     for _ in range(launches):
         with tempfile.TemporaryDirectory() as folder:
             tool = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--separate-threads=yes"]
             tool += ["--toggle-collect=_PyType_Lookup*", "--collect-atstart=yes", f"--callgrind-out-file={folder}/%p"]
+            tool += ["--compress-strings=no", "--compress-pos=no"]
             with started_jobs(workload, tool) as jobs:
                 for name, job in jobs.items():
                     tell_callgrind(job, "instrumentation on")
@@ -154,8 +172,10 @@ def compare_instructions(workload: Workload, launches: int, rounds: int) -> None
                         tell_callgrind(job, "dump")
                         dump = Path(folder, f"{job.process.pid}.{number}-01").read_text()
                         (total,) = re.findall(r"^totals: (\d+)", dump, re.M)
-                        counts.setdefault(name, []).append(int(total) / workload.units_in_a_block / 1000)
+                        counts.setdefault(name, []).append(int(total) / scale)
+                        without_allocators.setdefault(name, []).append((int(total) - count_in_allocators(dump)) / scale)
     show(counts, f"thousands of instructions for each {workload.unit}, in the main thread of rank 0")
+    show(without_allocators, "the same, without the allocators")
 
 
 def main(workload: Workload, on_a_gpu: Workload, description: str | None) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from live_jobs import Workload, main
+from live_jobs import FLIGHT_RECORDER_ENTRIES, Workload, main
 
 LAYERS = 150
 STEPS_IN_A_BLOCK = 3
@@ -28,6 +28,8 @@ def prepare(build: Callable[[str], Any], device: str) -> Callable[[], float]:
     model = build(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
     batch = torch.randn(8, 16, device=device)
+    for _ in range(FLIGHT_RECORDER_ENTRIES):  # as in any job past its first minutes, a new entry replaces an old one
+        torch.distributed.all_reduce(torch.zeros(1, device=device))
 
     def time_a_step() -> float:
         started = time.perf_counter()

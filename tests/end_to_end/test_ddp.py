@@ -121,6 +121,9 @@ RARE = {
     # From the second step on, the hooks of most parameters take shortcuts.
     "checkpointed_twice_in_a_later_step": (TWICE, [0, 1], "failed", ["aux.bias"], [], "re-entrant checkpoint"),
     "used_outside_a_later_forward": (TWICE, [0, 1], "failed", ["aux.weight"], [], "used outside forward"),
+    "only_output_left_out_in_a_later_step": (LEFT_OUT, [0, 1], "failed", layer("aux"), ["output"], "step 3"),
+    "layer_skipped_after_changes_of_order": (UNUSED, [0, 1], "failed", layer("aux"), [], "never called aux"),
+    "result_dropped_beside_a_nested_wrapper": (UNUSED, [0, 1], "failed", layer("aux"), [], "the result was dropped"),
     "backwards_that_queue_for_the_reducer": (TWICE, [0, 1], "failed", ["trunk.bias"], [], "step 2"),
 }
 

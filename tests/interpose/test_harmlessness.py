@@ -72,6 +72,12 @@ def test_an_exception_from_a_signal_handler_reaches_the_job(tmp_path):
     assert (result.stdout, own_lines(result)) == ("the job got its exception\ndone\n", [])
 
 
+@pytest.mark.parametrize("scenario", ["intercepts_torch_functions", "returns_a_view_that_is_no_longer_valid"])
+def test_the_job_does_not_notice_that_its_outputs_are_read(scenario, tmp_path):
+    recorded = preloaded(tmp_path, *host(scenario))
+    assert (recorded.returncode, recorded.stdout, own_lines(recorded)) == (0, execute(*host(scenario)).stdout, [])
+
+
 def test_torch_compile_sees_the_same_frames(tmp_path):
     recorded = preloaded(tmp_path, *host("compiles"))
     assert (recorded.returncode, recorded.stdout) == (0, execute(*host("compiles")).stdout)

@@ -135,6 +135,33 @@ def used_outside_a_later_forward():
     train(body, loss_of, find_unused_parameters=True)
 
 
+def only_output_left_out_in_a_later_step():
+    def body(net, hidden, step):
+        net.kept = net.main(hidden)
+        return net.aux(hidden)
+
+    train(body, lambda out, step, net: net.kept.sum() + (0 if step == 3 else out.sum()), steps=5)
+
+
+def layer_skipped_after_changes_of_order():
+    def body(net, hidden, step):
+        heads = [net.main] if step == 4 else [net.main, net.aux][:: -1 if step % 2 else 1]
+        return sum(head(hidden) for head in heads)
+
+    train(body, lambda out, step, net: out.sum(), steps=6)
+
+
+def result_dropped_beside_a_nested_wrapper():
+    inner = DDP(nn.Linear(4, 4))
+
+    def body(net, hidden, step):
+        main = net.main(inner(hidden))
+        aux = net.aux(hidden)
+        return main + (0 if step == 3 else aux)
+
+    train(body, lambda out, step, net: out.sum(), steps=5)
+
+
 def backwards_that_queue_for_the_reducer():
     """Two threads come to one parameter while a third holds the Reducer's lock, in a communication hook."""
     everyone = threading.Barrier(3, timeout=20)

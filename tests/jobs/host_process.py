@@ -1,5 +1,6 @@
 """host_process.py SCENARIO: things that a job does to its own process, on one rank."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -45,6 +46,34 @@ def is_interrupted_in_the_adapter():
         model(torch.ones(2))
     except Preempted:
         print("the job got its exception")
+
+
+def intercepts_torch_functions():
+    class Printing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            print(torch.overrides.resolve_name(function))
+            return function(*arguments, **(keywords or {}))
+
+    model = DDP(torch.nn.Linear(2, 2))
+    for step in range(5):
+        with Printing() if step in (0, 3) else contextlib.nullcontext():
+            output = model(torch.ones(2))
+        output.sum().backward()
+
+
+def returns_a_view_that_is_no_longer_valid():
+    class Halves(torch.nn.Linear):
+        def forward(self, step):
+            self.whole = super().forward(torch.ones(2)) * 2
+            first, _ = self.whole.split(1)
+            if step == 3:
+                self.whole.add_(1)
+            return first
+
+    model = DDP(Halves(2, 2))
+    for step in range(5):
+        model(step)
+        model.module.whole.sum().backward()
 
 
 def compiles():

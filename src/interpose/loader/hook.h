@@ -142,14 +142,15 @@ struct HandlerTraits<ResultType(ResultType (*)(Args...), Args...)> {
     return route<kHandler, kHook, kWithoutTarget>(arguments..., return_address);
   }
 
+  // It is inlined into the exported function, and so has that one's return address.
   template <Handler* kHandler, Hook* kHook, Result (*kWithoutTarget)(const char*)>
-  [[gnu::always_inline]] static Result enter(const void* return_address, Args... arguments) {
+  [[gnu::always_inline]] static Result enter(Args... arguments) {
     if constexpr (std::is_null_pointer_v<decltype(kShortcutOf<kHandler>)>) {
-      return route<kHandler, kHook, kWithoutTarget>(arguments..., return_address);
+      return route<kHandler, kHook, kWithoutTarget>(arguments..., __builtin_return_address(0));
     } else {
       if (Function* real = kShortcutOf<kHandler>(arguments...)) [[likely]]
         return real(arguments...);
-      return route_apart<kHandler, kHook, kWithoutTarget>(arguments..., return_address);
+      return route_apart<kHandler, kHook, kWithoutTarget>(arguments..., __builtin_return_address(0));
     }
   }
 
@@ -166,6 +167,10 @@ struct HandlerTraits<ResultType(ResultType (*)(Args...), Args...)> {
     return reinterpret_cast<void*>(entries[copy]);
   }
 };
+
+// The type and the body of a handler's exported function.
+template <auto kHandler>
+struct Exported : HandlerTraits<std::remove_pointer_t<decltype(kHandler)>> {};
 
 struct HookRow {
   std::string_view feature;
@@ -193,11 +198,9 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
 #define WHYHANG_LIST_12(item, handler) WHYHANG_LIST_11(item, handler), item(handler, 11)
 #define WHYHANG_LIST_13(item, handler) WHYHANG_LIST_12(item, handler), item(handler, 12)
 #define WHYHANG_LIST_14(item, handler) WHYHANG_LIST_13(item, handler), item(handler, 13)
-#define WHYHANG_TRAITS(handler) ::whyhang::interpose::HandlerTraits<decltype(handler)>
+#define WHYHANG_TRAITS(handler) ::whyhang::interpose::Exported<handler>
 #define WHYHANG_PARAMETER(handler, index) WHYHANG_TRAITS(handler)::Argument<index> argument##index
 #define WHYHANG_ARGUMENT(handler, index) argument##index
-#define WHYHANG_APPLY(function, first, ...) function(first __VA_OPT__(, ) __VA_ARGS__)
-#define WHYHANG_CALL(...) WHYHANG_APPLY(__VA_ARGS__)
 
 // A pointer to a member function with an odd address would be taken for a virtual one.
 #define WHYHANG_DEFINE_NUMBERED_HOOK(number, arity, handler, symbol)                                               \
@@ -206,7 +209,7 @@ void record_missing_hooks(std::span<const HookRow> rows, std::string_view librar
   [[gnu::visibility("default"), gnu::aligned(16)]] WHYHANG_TRAITS(handler)::Function hook##number __asm__(symbol); \
   WHYHANG_TRAITS(handler)::Result hook##number(WHYHANG_LIST_##arity(WHYHANG_PARAMETER, handler)) {                 \
     constexpr auto kEnter = WHYHANG_TRAITS(handler)::enter<handler, &row##number, without_target>;                 \
-    return WHYHANG_CALL(kEnter, __builtin_return_address(0), WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));     \
+    return kEnter(WHYHANG_LIST_##arity(WHYHANG_ARGUMENT, handler));                                                \
   }
 #define WHYHANG_EXPAND_NUMBER(number, ...) WHYHANG_DEFINE_NUMBERED_HOOK(number, __VA_ARGS__)
 

@@ -52,6 +52,12 @@ struct KnownStack {
 EntryCache<KnownStack, 4096> stacks;
 EntryCache<trace::Ref, 2> line_of_save;  // it has one key
 constexpr std::uint64_t kLatestSave = 0x5a5e;
+[[gnu::tls_model("initial-exec")]] constinit thread_local ScopedSuspendedStack::Identity suspended{};
+
+ScopedSuspendedStack::Identity identify(PythonFrame innermost) {
+  if (innermost.address() == suspended.innermost_frame) return suspended;
+  return {innermost.address(), innermost ? innermost.key_of_stack(kDeepestFrame) : 0};
+}
 
 [[gnu::cold, gnu::noinline]] CodeFacts learn_facts(trace::Writer& writer, PythonLine place) {
   const std::string file = place.file();
@@ -202,10 +208,12 @@ PythonCall read_whole_python_stack(trace::Writer& writer) {
   const char* thread = python_thread();
   const PythonFrame innermost = innermost_frame_of(thread);
   if (!innermost) return {};
-  const std::uint64_t key = innermost.key_of_stack(kDeepestFrame);
+  const std::uint64_t key = identify(innermost).key;
   const KnownStack* known = stacks.find(key);
   return complete(writer, known != nullptr ? *known : learn_stack(writer, key, innermost), thread, innermost);
 }
+
+ScopedSuspendedStack::ScopedSuspendedStack() : suspended_(suspended, identify(innermost_frame_of(python_thread()))) {}
 
 bool is_called_from(std::string_view end_of_path) {
   constexpr int kNearestFrames = 8;

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "interpose/os/scoped.h"
 #include "interpose/python/frames.h"
 #include "interpose/python/own_packages.h"
 #include "trace/frame_origin.h"
@@ -26,6 +27,20 @@ struct PythonCall {
 PythonCall read_python_stack(trace::Writer& writer);
 // The same, but its site also has all the frames that led there. Allocates only at the first sight of a stack.
 PythonCall read_whole_python_stack(trace::Writer& writer);
+
+// The frame that has called into C++ stands still until the call returns, and so do its callers. Within this scope they
+// are walked only once.
+class ScopedSuspendedStack {
+ public:
+  struct Identity {
+    const char* innermost_frame;
+    std::uint64_t key;
+  };
+  ScopedSuspendedStack();
+
+ private:
+  ScopedValue<Identity> suspended_;
+};
 
 trace::FrameKind kind_of(trace::Writer& writer, const PythonLine& place);
 

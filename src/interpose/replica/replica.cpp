@@ -161,16 +161,18 @@ void Replica::end_forward() {
   if (!answer.items.empty()) record_review(answer, false);
 }
 
-void Replica::note_use(trace::ParameterEntry& entry, bool in_backward, AccumulatorLookup* real) {
-  const std::uint64_t epoch = trace::load(shortcuts->epoch);
-  if (is_frozen()) return;
-  if (in_forward_ && !in_backward) {
-    entry.used_until_step = model_.steps;
-    forward_shortcut = {epoch, this, real, model_.steps};
-  }
-  if (!in_forward_ && !is_round_open()) return;
+void Replica::note_use(WatchedParameter& parameter, bool in_backward, AccumulatorLookup* real) {
+  const std::uint64_t epoch = trace::load(*shortcut_epoch);
+  if (is_frozen() || (!in_forward_ && !is_round_open())) return;
+  trace::ParameterEntry& entry = *parameter.entry;
   trace::Ref& site = in_backward ? entry.nested_use_site : in_forward_ ? entry.use_site : entry.outside_use_site;
   if (site == 0 && recorder() != nullptr) site = read_python_stack(writer_).site;
+  if (!in_forward_ || in_backward) return;
+  entry.used_until_step = model_.steps;
+  if (site == 0) return;
+  ForwardShortcut& open = forward_shortcut;
+  if (open.epoch == epoch && open.used_last->replica == this) trace::store(open.used_last->used_next, &parameter);
+  open = {epoch, &parameter, real, model_.steps};
 }
 
 void Replica::note_gradient_hook(std::size_t parameter, trace::Mark mark) {
@@ -194,9 +196,10 @@ bool Replica::mark_ready(std::size_t parameter, trace::Mark mark) {
 }
 
 void Replica::open_backward_shortcut(const void* reducer, trace::Mark mark, ReducerHook* real_marking) const {
-  const std::uint64_t epoch = trace::load(shortcuts->epoch);
-  if (!is_round_open() || !in_this_backward_) return;
+  const std::uint64_t epoch = trace::load(*shortcut_epoch);
   BackwardShortcut& open = backward_shortcut;
+  if (!is_round_open() || !in_this_backward_ || open.hooked >= parameters_.size()) return;
+  open.hooked_entry = &parameters_[open.hooked];
   open.epoch = epoch;
   open.reducer = reducer;
   open.entries = parameters_.data();

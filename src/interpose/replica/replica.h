@@ -58,7 +58,7 @@ class Replica {
   void begin_forward(trace::Ref site);
   void forward_refused();
   void end_forward();
-  void note_use(trace::ParameterEntry& entry, bool in_backward, AccumulatorLookup* real);
+  void note_use(WatchedParameter& parameter, bool in_backward, AccumulatorLookup* real);
 
   void note_gradient_hook(std::size_t parameter, trace::Mark mark);
   // Returns whether it was marked before in this round.

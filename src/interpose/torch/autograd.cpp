@@ -37,6 +37,7 @@ ScopedBackward::ScopedBackward(bool restricted_inputs) : restricted_inputs_(rest
   close_shortcuts();
   trace::Writer* writer = recorder();
   if (++this_thread().backward_depth > 1 || writer == nullptr || registered_thread(*writer).is_autograd_worker) return;
+  stack_.emplace();
   outermost_caller_ = find_caller(*writer);
   lend_to_autograd_workers(*outermost_caller_);
   begin_any_backward(*writer);

@@ -28,6 +28,7 @@ class ScopedBackward {
   void returned() { returned_ = true; }
 
  private:
+  std::optional<ScopedSuspendedStack> stack_;
   std::optional<Caller> outermost_caller_;
   bool restricted_inputs_;
   bool returned_ = false;

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "interpose/loader/hidden_result.h"
 #include "interpose/loader/hook.h"
 #include "interpose/python/api.h"
 #include "interpose/recorder/recorder.h"

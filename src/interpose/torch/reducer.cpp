@@ -131,19 +131,6 @@ void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
   watch_parameters(*slot, description[kTensors].items);
 }
 
-// Each forward mostly uses the parameters in the order of the one before, and a guess spares the table's cache misses.
-const WatchedParameter* find_parameter(const void* tensor) {
-  WatchedParameter* previous = trace::load(shortcuts->used_last);
-  WatchedParameter* parameter = previous == nullptr ? nullptr : trace::load(previous->used_next);
-  if (parameter == nullptr || trace::load(parameter->tensor) != tensor) [[unlikely]] {
-    parameter = state->parameters.get(key_of(tensor));
-    if (parameter == nullptr) return nullptr;
-    if (previous != nullptr) trace::store(previous->used_next, parameter);
-  }
-  trace::store(shortcuts->used_last, parameter);
-  return parameter;
-}
-
 trace::Mark mark_for(const Replica& replica, std::size_t parameter) {
   if (parameter != backward_shortcut.hooked) return trace::Mark::presumed_unused;
   const ThreadState& thread = this_thread();
@@ -299,10 +286,10 @@ void finalize_backward(void (*real)(void*), void* reducer) {
 
 void note_use_of(const Tensor& leaf, AccumulatorLookup* real) {
   if (trace::load(state->slots_used) == 0) return;
-  const WatchedParameter* parameter = find_parameter(leaf.implementation);
+  WatchedParameter* parameter = state->parameters.get(key_of(leaf.implementation));
   if (parameter == nullptr || trace::load(*parameter->live_replica) != parameter->replica) return;
   const ThreadState& thread = registered_thread(parameter->replica->writer());
-  parameter->replica->note_use(*parameter->entry, thread.backward_depth > 0 || thread.is_autograd_worker, real);
+  parameter->replica->note_use(*parameter, thread.backward_depth > 0 || thread.is_autograd_worker, real);
 }
 
 void note_end_of_backward(const Caller& caller, bool raised, bool restricted_inputs) {

@@ -1,6 +1,7 @@
 #include "interpose/torch/wrappers.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 #include <utility>
 
@@ -106,7 +107,8 @@ void watch_leaves(WrappedModel& model) {
     if (leaves[index].number == 0) continue;
     state->leaves.set(key_of(reinterpret_cast<const void*>(leaves[index].number)), {&model, &model.parameters[index]});
     model.parameters[index].use_is_watched = 1;
-    trace::store(watches_wrapped_parameters, true);
+    std::atomic_ref(watches_wrapped_parameters).store(true);
+    std::atomic_ref(unwatched_accumulation).store(nullptr);
   }
 }
 
@@ -218,7 +220,11 @@ void note_wrapped_use(const Tensor& leaf, const void* accumulator) {
 }
 
 Returned<3> accumulate_gradient(Accumulation* real, void* accumulator, void* gradients) {
-  if (trace::load(unwatched_accumulation) == nullptr) trace::store(unwatched_accumulation, real);
+  if (!trace::load(watches_wrapped_parameters)) {
+    std::atomic_ref(unwatched_accumulation).store(real);
+    // Another thread may have begun to watch meanwhile.
+    if (std::atomic_ref(watches_wrapped_parameters).load()) std::atomic_ref(unwatched_accumulation).store(nullptr);
+  }
   const Leaf found = trace::load(watches_wrapped_parameters) ? accumulators.get(key_of(accumulator)) : Leaf{};
   if (found.model != nullptr) {
     trace::Writer* writer = found.model->is_in_this_backward ? nullptr : recorder();

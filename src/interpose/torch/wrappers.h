@@ -23,10 +23,10 @@ void end_wrapped_backward(bool raised);
 void note_wrapped_use(const Tensor& leaf, const void* accumulator);
 using Accumulation = Returned<3>(void*, void*);
 Returned<3> accumulate_gradient(Accumulation* real, void* accumulator, void* gradients);
-// The real function, for as long as no parameters are watched.
+// The real function, once it is known and for as long as no parameters are watched.
 [[gnu::visibility("hidden")]] inline constinit Accumulation* unwatched_accumulation = nullptr;
 inline Accumulation* shorten_accumulation(void* /*accumulator*/, void* /*gradients*/) {
-  return trace::load(watches_wrapped_parameters) ? nullptr : trace::load(unwatched_accumulation);
+  return trace::load(unwatched_accumulation);
 }
 
 // Of FSDP2's group of parameters. Its name is none for any other object.

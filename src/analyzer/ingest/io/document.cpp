@@ -18,16 +18,14 @@ Value Document::at(Value dict, std::string_view key) const {
   return found;
 }
 
-void Document::check_count(std::size_t values) {
-  if (values > kMaxValuesInDump) {
-    throw InputError("holds more than " + std::to_string(kMaxValuesInDump) +
-                     " values, which is the limit; dump again with a smaller TORCH_FR_BUFFER_SIZE");
-  }
+void Document::refuse_size() {
+  throw InputError("holds more than " + std::to_string(kMaxValuesInDump) +
+                   " values, which is the limit; dump again with a smaller TORCH_FR_BUFFER_SIZE");
 }
 
 Value Document::add_container(Value::Type type) {
   containers_.emplace_back();
-  if (containers_.size() > kMaxValuesInDump) check_count(containers_.size());
+  check_count(containers_.size());
   return {.type = type, .container = containers_.size() - 1};
 }
 
@@ -51,7 +49,7 @@ void Document::append(Value container, std::span<const Value> more) {
     std::ranges::copy(more, items_.data() + place.start + place.size);
   }
   place.size = static_cast<std::uint32_t>(size);
-  if (items_.size() > kMaxValuesInDump) check_count(items_.size());
+  check_count(items_.size());
 }
 
 Value Document::add_text(std::string_view text) {

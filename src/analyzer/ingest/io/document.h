@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "analyzer/ingest/io/limits.h"
+
 namespace whyhang {
 
 struct Value {
@@ -61,9 +63,13 @@ class Document {
   Value add_container(Value::Type type);
   void append(Value container, std::span<const Value> more);
   Value add_text(std::string_view text);
-  static void check_count(std::size_t values);
+  static void check_count(std::size_t values) {
+    if (values > kMaxValuesInDump) refuse_size();
+  }
 
  private:
+  [[noreturn]] static void refuse_size();
+
   struct Container {
     std::uint32_t start = 0;
     std::uint32_t size = 0;

@@ -106,7 +106,7 @@ class Unpickler {
   }
 
   void push(Value value) {
-    if (stack_.size() > kMaxValuesInDump) Document::check_count(stack_.size());
+    Document::check_count(stack_.size());
     stack_.push_back(value);
   }
   template <typename Length>
@@ -117,7 +117,7 @@ class Unpickler {
   // Writers number what they remember in order.
   void remember(std::size_t index) {
     if (index > memo_.size() + 1) fail_damaged();
-    if (index > kMaxValuesInDump) Document::check_count(index);
+    Document::check_count(index);
     while (index >= memo_.size()) memo_.emplace_back();
     memo_[index] = stack_[last(1)];
   }

@@ -157,18 +157,6 @@ std::vector<JointGroup> join_groups(std::vector<Observation>& observations, std:
   return joiner.finish(observations);
 }
 
-std::optional<std::uint64_t> first_disagreement(const JointGroup& group) {
-  std::optional<std::uint64_t> first;
-  std::unordered_map<std::uint64_t, const SeenCall*> seen;
-  for (const SeenMember& seen_member : group.seen_members) {
-    for (const SeenCall* call : seen_member.collectives) {
-      if (first && call->index >= *first) break;
-      if (seen.try_emplace(call->index, call).first->second->signature != call->signature) first = call->index;
-    }
-  }
-  return first;
-}
-
 Links find_links(const JointGroup& group) {
   Links links;
   for (const SeenMember& seen_member : group.seen_members) {

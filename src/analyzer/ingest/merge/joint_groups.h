@@ -26,7 +26,7 @@ struct JointGroup {
   RankList ranks;  // null if only the seen members are known
   std::int32_t size = 0;
   std::vector<SeenMember> seen_members;       // by place
-  std::optional<std::uint64_t> disagreement;  // see first_disagreement; known once the calls are reconciled
+  std::optional<std::uint64_t> disagreement;  // the first index at which signatures differ, once reconciled
 
   const SeenMember* seen_member_at(MemberRank place) const;
   std::optional<GlobalRank> rank_at(MemberRank place) const;
@@ -35,9 +35,6 @@ struct JointGroup {
 // Only groups in which a call is known. Every observation that a group's list names has a seen member. Calls whose
 // group cannot be told are marked as unmatched.
 std::vector<JointGroup> join_groups(std::vector<Observation>& observations, std::int32_t world_size);
-
-// The first index at which the members' signatures differ.
-std::optional<std::uint64_t> first_disagreement(const JointGroup& group);
 
 // The sends from one member to another, and the receives that take them.
 struct Link {

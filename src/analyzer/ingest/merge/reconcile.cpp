@@ -8,6 +8,7 @@
 #include <limits>
 #include <ranges>
 #include <span>
+#include <unordered_map>
 
 #include "analyzer/model/parallel.h"
 
@@ -76,6 +77,18 @@ void drop_doubtful_counts(JointGroup& group) {
         *seen_member.issued > highest + kLeadOfARoot)
       seen_member.issued.reset();
   }
+}
+
+std::optional<std::uint64_t> first_disagreement(const JointGroup& group) {
+  std::optional<std::uint64_t> first;
+  std::unordered_map<std::uint64_t, const SeenCall*> seen;
+  for (const SeenMember& seen_member : group.seen_members) {
+    for (const SeenCall* call : seen_member.collectives) {
+      if (first && call->index >= *first) break;
+      if (seen.try_emplace(call->index, call).first->second->signature != call->signature) first = call->index;
+    }
+  }
+  return first;
 }
 
 void infer_collectives(JointGroup& group) {
@@ -390,17 +403,17 @@ std::unordered_map<const Observation*, const SeenCall*> find_overtaken_calls(con
   for (const JointGroup& group : groups) {
     if (!group.backend.runs_on_device || group.size < 2) continue;
     std::vector<std::uint64_t> finished;
-    std::vector<const SeenMember*> waiting;
+    std::vector<std::pair<const SeenMember*, const SeenCall*>> waiting;
     for (const SeenMember& seen_member : group.seen_members) {
       const SeenCall* pending = seen_member.first_pending();
-      if (pending != nullptr) waiting.push_back(&seen_member);
+      if (pending != nullptr) waiting.emplace_back(&seen_member, pending);
       const bool sees_ends = seen_member.observation->source == Source::flight_recorder ||
                              seen_member.observation->source == Source::torch_log;
       if (seen_member.issued && sees_ends)
         finished.push_back(pending != nullptr ? pending->index : *seen_member.issued);
     }
     std::ranges::sort(finished);
-    for (const SeenMember* seen_member : waiting) {
+    for (const auto& [seen_member, pending] : waiting) {
       std::vector<const SeenCall*> open;
       for (const SeenCall* call : seen_member->collectives) {
         if (open.size() < 2 && call->progress == Progress::pending && needs_all_members(call->signature.operation))
@@ -410,7 +423,7 @@ std::unordered_map<const Observation*, const SeenCall*> find_overtaken_calls(con
       const bool by_all = std::ssize(finished) == group.size && finished[1] > open[0]->index;
       if (!by_all && (open.size() < 2 || finished.back() <= open[1]->index)) continue;
       const SeenCall*& first = overtaken[seen_member->observation];
-      if (first == nullptr || seen_member->first_pending() < first) first = seen_member->first_pending();
+      if (first == nullptr || pending < first) first = pending;
     }
   }
   return overtaken;

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import traceback
 import types
+import weakref
 from collections import deque
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from json.encoder import encode_basestring
+from typing import Any
 
 from _whyhang_graph import Autograd, Tensor
 
@@ -18,40 +19,36 @@ MOST_OUTPUTS = 256
 SEQUENCES: tuple[Any, ...] = (tuple, list, deque)
 NEVER_HOLD_OUTPUTS = (str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType)
 
-
-class Place(NamedTuple):
-    """See trace::OutputEntry."""
-
-    path: str
-    hidden_in: str
-    sealed_in: str
+# These are made at every step, and a named tuple is slow to make.
+Place = tuple[str, str, str]  # path, hidden_in and sealed_in: see trace::OutputEntry
+Output = tuple[Place, tuple[int, int], "weakref.ref[Tensor]", str]  # with the key of its edge, and its kind of node
+WHOLE_OUTPUT: Place = ("output", "", "")
 
 
-WHOLE_OUTPUT = Place("output", "", "")
-
-
-Found = tuple[Place, Tensor, Any]  # and its grad_fn, which is dear to ask for
+def is_hidden(place: Place) -> bool:
+    return bool(place[1])
 
 
 def subscript(key: object) -> str:
     """Other keys could hold the user's data, which stays out of the trace."""
     if type(key) is str:
-        return f"[{json.dumps(key[:80], ensure_ascii=False)}]"
+        return f"[{encode_basestring(key[:80])}]"
     return f"[{key}]" if type(key) is int else f"[<{type(key).__name__}>]"
 
 
 def attributes(value: object) -> Iterable[tuple[str, Any]]:
     """Reads stored attributes only: a property is the user's code, and must not run."""
     for owner in type(value).__mro__:
-        for name, member in vars(owner).items():
-            stored = name == "__dict__" and isinstance(member, types.GetSetDescriptorType)
-            if stored:
-                yield from ((f".{key}", item) for key, item in member.__get__(value).items())
-            elif "__slots__" in vars(owner) and isinstance(member, types.MemberDescriptorType):
+        members = vars(owner)
+        for name, member in members.items() if "__slots__" in members else ():
+            if isinstance(member, types.MemberDescriptorType):
                 try:
                     yield f".{name}", member.__get__(value)
                 except AttributeError:
                     continue
+        if isinstance(stored := members.get("__dict__"), types.GetSetDescriptorType):
+            for key, item in stored.__get__(value).items():
+                yield f".{key}", item
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -71,50 +68,48 @@ def parts_of(value: Any) -> Iterable[tuple[str, Any]]:
     return attributes(value)
 
 
-def place_within(autograd: Autograd, place: Place, container: object, static_graph: bool) -> Place:
-    kind = type(container)
-    searched, flattened = autograd.looks_into(kind, static_graph)
-    return Place(
-        place.path,
-        place.hidden_in or ("" if searched else kind.__qualname__),
-        place.sealed_in or ("" if flattened else kind.__qualname__),
-    )
-
-
 def pass_on_if_foreign(error: Exception) -> None:
     """Code of the job's own only runs here as a signal handler, and what that raises is meant for the job."""
     if any(not frame.f_code.co_filename.startswith("<_whyhang") for frame, _ in traceback.walk_tb(error.__traceback__)):
         raise error
 
 
-def as_output(autograd: Autograd, place: Place, tensor: Tensor) -> list[Found]:
+def as_output(autograd: Autograd, place: Place, tensor: Tensor) -> list[Output]:
     """Nothing if it cannot take a gradient."""
     try:
         node = tensor.grad_fn
-        return [(place, tensor, node)] if node is not None or autograd.takes_gradient(tensor) else []
     except RuntimeError as error:  # one of several views of a tensor that was since changed in place
         pass_on_if_foreign(error)
         return []
+    if node is None and not autograd.takes_gradient(tensor):
+        return []
+    return [(place, autograd.key_of_output(tensor, node), weakref.ref(tensor), type(node).__name__)]
 
 
-def find_outputs(autograd: Autograd, output: object, static_graph: bool) -> list[Found]:
+def find_outputs(autograd: Autograd, output: object, static_graph: bool) -> list[Output]:
     """Those that require a gradient. Breadth first, so that a long list of numbers cannot use up the budget."""
     if type(output) is autograd.TENSOR:
         return as_output(autograd, WHOLE_OUTPUT, output)
-    found: list[Found] = []
+    found: list[Output] = []
     queue: list[tuple[Place, int, Any]] = [(WHOLE_OUTPUT, 0, output)]
     opened: set[int] = set()
     for place, depth, value in queue:
-        if issubclass(type(value), autograd.TENSOR):
+        kind = type(value)
+        path, hidden_in, sealed_in = place
+        if issubclass(kind, autograd.TENSOR):
             if len(found) < MOST_OUTPUTS:
                 found += as_output(autograd, place, value)
-        elif depth < DEEPEST and not (place.hidden_in and id(value) in opened):
+        elif depth < DEEPEST and not (hidden_in and id(value) in opened):
             opened.add(id(value))
-            path, hidden_in, sealed_in = place_within(autograd, place, value, static_graph)
+            searched, flattened = autograd.looks_into(kind, static_graph)
+            hidden_in = hidden_in or ("" if searched else kind.__qualname__)
+            sealed_in = sealed_in or ("" if flattened else kind.__qualname__)
             try:
                 for step, part in islice(parts_of(value), min(MOST_OUTPUTS, MOST_OBJECTS - len(queue))):
-                    if not issubclass(type(part), (NEVER_HOLD_OUTPUTS, autograd.MODULE)):
-                        queue.append((Place(path + step, hidden_in, sealed_in), depth + 1, part))
+                    if type(part) is autograd.TENSOR or not issubclass(
+                        type(part), (NEVER_HOLD_OUTPUTS, autograd.MODULE)
+                    ):
+                        queue.append(((path + step, hidden_in, sealed_in), depth + 1, part))
             except RuntimeError as error:  # another thread changed an object that the output refers to
                 pass_on_if_foreign(error)
     return found

@@ -8,13 +8,12 @@ walk of an earlier step.
 
 from __future__ import annotations
 
-import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from _whyhang_graph import Autograd, Edge, Tensor, parameters_behind, reached_from
-from _whyhang_outputs import Found, Place, as_output, find_outputs
+from _whyhang_outputs import WHOLE_OUTPUT, Output, Place, as_output, find_outputs, is_hidden
 
 UNKNOWN, IN_LOSS, LEFT_OUT = range(3)  # trace::OutputUse
 FROZEN, REPLACED, BYPASSES_OUTPUTS, RETURNED = 1, 2, 4, 8  # trace::ParameterFacts
@@ -37,8 +36,6 @@ class Answer(NamedTuple):
     facts: Sequence[int] = ()  # for each parameter, if they were looked at
 
 
-# An output's place, the key of its edge, and the tensor. It is made at every step, and a named tuple is slow to make.
-Returned = tuple[Place, tuple[int, int], "weakref.ref[Tensor]"]
 Shape = tuple[object, ...]  # each output's place and kind of node
 
 
@@ -47,9 +44,10 @@ class Tracker:
         self.autograd = autograd
         self.parameters = list(parameters)
         self.index_of = {autograd.identity_of(parameter): index for index, parameter in enumerate(parameters)}
-        self.forwards: deque[list[Returned]] = deque(maxlen=MOST_FORWARDS_IN_ONE_LOSS)
+        self.forwards: list[list[Output]] = []
         self.in_loss: set[Place] = set()
         self.shapes: set[Shape] = set()
+        self.kinds_of_whole_output: set[str] = set()  # the shapes of a single tensor
         self.behind: dict[Place, set[int]] = defaultdict(set)
         self.has_new_shape = False
         self.starving: set[int] = set()
@@ -60,31 +58,33 @@ class Tracker:
             self.forwards.clear()
             self.in_loss.clear()
         found = find_outputs(self.autograd, output, static_graph)
-        forward: list[Returned] = []
+        self.forwards.append(found)
+        del self.forwards[:-MOST_FORWARDS_IN_ONE_LOSS]
         shape: Shape = ()
-        for place, tensor, node in found:
-            forward.append((place, self.autograd.key_of_output(tensor, node), weakref.ref(tensor)))
-            shape += (place, type(node).__name__)
-        self.forwards.append(forward)
+        for place, _, _, kind in found:
+            shape += (place, kind)
         if shape in self.shapes or len(self.shapes) >= MOST_SHAPES:
             return None
         self.shapes.add(shape)
-        self.has_new_shape = True
-        identities = [self.autograd.identity_of(tensor) for _, tensor, _ in found]
-        self.returned.update(self.index_of[identity] for identity in identities if identity in self.index_of)
-        facts = [RETURNED * (index in self.returned) for index in range(len(self.parameters))]
-        return Answer(True, self.survey(found), facts=facts)
+        self.kinds_of_whole_output.update(kind for place, _, _, kind in found if place == WHOLE_OUTPUT)
+        return self.survey(found)
 
-    def survey(self, found: Sequence[Found]) -> list[OutputReport]:
+    def survey(self, found: Sequence[Output]) -> Answer:
         """Remembers what is behind each output, and reports the hidden ones."""
+        self.has_new_shape = True
+        alive = [(place, tensor) for place, _, reference, _ in found if (tensor := reference()) is not None]
+        tensors = [tensor for _, tensor in alive]
+        self.returned.update(
+            self.index_of[own] for own in map(self.autograd.identity_of, tensors) if own in self.index_of
+        )
         hidden = []
-        for (place, _, _), behind in zip(
-            found, parameters_behind(self.autograd, [tensor for _, tensor, _ in found], self.index_of)
-        ):
+        for (place, _), behind in zip(alive, parameters_behind(self.autograd, tensors, self.index_of)):
             self.behind[place] |= behind
-            if place.hidden_in:
+            if is_hidden(place):
                 hidden.append(OutputReport(*place, UNKNOWN, sorted(behind)))
-        return hidden
+        return Answer(
+            True, hidden, facts=[RETURNED * (index in self.returned) for index in range(len(self.parameters))]
+        )
 
     def after_backward(self, roots: Sequence[Edge], finished: bool, model: object | None) -> Answer | None:
         """`model` is none once its wrapper is gone."""
@@ -113,7 +113,7 @@ class Tracker:
         if not self.forwards:  # Lightning's manual_backward starts the search from the loss itself
             return set()
         edges, reached = reached_from(self.autograd, roots, self.index_of)
-        searched = [(place, key) for place, key, _ in self.forwards[-1] if not place.hidden_in]
+        searched = [(place, key) for place, key, _, _ in self.forwards[-1] if not is_hidden(place)]
         _, found = reached_from(self.autograd, [edges[key] for _, key in searched if key in edges], self.index_of)
         return reached.difference(found, *(self.behind[place] for place, key in searched if key not in edges))
 
@@ -136,10 +136,10 @@ class Tracker:
             return []
         edges, reached = reached_from(self.autograd, roots, self.index_of)
         # An earlier forward that has no part in this loss was for something else, such as an evaluation.
-        forwards = [forward for forward in self.forwards if any(key in edges for _, key, _ in forward)]
-        returned = [output for forward in forwards or list(self.forwards)[-1:] for output in forward]
-        self.in_loss.update(place for place, key, _ in returned if key in edges)
-        left_out = [(place, tensor()) for place, _, tensor in returned if place not in self.in_loss]
+        forwards = [forward for forward in self.forwards if any(key in edges for _, key, _, _ in forward)]
+        returned = [output for forward in forwards or self.forwards[-1:] for output in forward]
+        self.in_loss.update(place for place, key, _, _ in returned if key in edges)
+        left_out = [(place, tensor()) for place, _, tensor, _ in returned if place not in self.in_loss]
         alive = [
             (place, tensor)
             for place, tensor in left_out
@@ -157,5 +157,5 @@ class Tracker:
             own[place] = self.behind[place] - shared
         return [
             OutputReport(*place, IN_LOSS if place in self.in_loss else LEFT_OUT, sorted(own[place] - reached))
-            for place in dict.fromkeys(place for place, _, _ in returned)
+            for place in dict.fromkeys(place for place, *_ in returned)
         ]

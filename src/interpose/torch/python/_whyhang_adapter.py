@@ -18,20 +18,23 @@ from _whyhang_frames import locals_of
 from _whyhang_graph import Edge
 from _whyhang_guard import entry_point, reads
 from _whyhang_modules import modules_of_fully_shard, modules_of_wrapper, running_modules
+from _whyhang_outputs import WHOLE_OUTPUT, pass_on_if_foreign
 from _whyhang_source import Source, find_source
 from _whyhang_tracker import Answer, Tracker
 from _whyhang_worlds import Store, describe_store, tcp_store
+from torch import Tensor
 
 _whyhang_guard.shield[0] = torch._C.DisableTorchFunction
+has_torch_function = torch._C._has_torch_function_unary
 set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 # The weak reference drops the tracker, and its hold on the parameters, along with the wrapper.
 trackers: dict[int, tuple[Tracker, weakref.ref[Any]]] = {}
 
 # Given by the library.
-second_argument_in: list[Callable[[object], object]] = []
+second_argument_in: Callable[[CodeType | None], object]
 # The code whose second argument is a forward's output, once it has been found.
-ending_forward: list[CodeType | None] = [None]
+ending_forward: CodeType | None = None
 
 
 describe_opcodes = entry_point(_whyhang_opcodes.describe_opcodes)
@@ -166,7 +169,8 @@ def name_modules() -> list[tuple[int, str]]:
 
 
 def connect(listener: Callable[..., None], reporter: Callable[[str], None], reader: Callable[[object], object]) -> None:
-    second_argument_in.append(reader)
+    global second_argument_in
+    second_argument_in = reader
     _whyhang_patches.listeners.append(listener)
     _whyhang_guard.reporters.append(reporter)
 
@@ -212,32 +216,53 @@ list_leaves = for_each_kind(wrappers.leaves, kind_of_key)
 skips_reduction = for_each_kind(lambda key: not wrappers.reduces(key), kind_of_key)
 
 
+def after_forward(key: int, joins_earlier_forwards: int) -> object:
+    """Most forwards return a plain tensor, like the one before. That is noted here, for a third of the cost.
+
+    It needs no guard, since it only repeats what has worked under one, and no mode of the job's is there to see it.
+    """
+    output = second_argument_in(ending_forward)
+    if type(output) is Tensor and not joins_earlier_forwards and not has_torch_function(output) and key in trackers:
+        tracker = trackers[key][0]
+        try:
+            node: Any = output.grad_fn
+        except RuntimeError as error:
+            pass_on_if_foreign(error)
+            node = None
+        kind = type(node).__name__
+        if node is not None and kind in tracker.kinds_of_whole_output:
+            tracker.forwards = [[(WHOLE_OUTPUT, (node._sequence_nr(), output.output_nr), weakref.ref(output), kind)]]
+            tracker.in_loss.clear()
+            return None
+    return search_output(key, joins_earlier_forwards != 0, output)
+
+
 @entry_point
-def after_forward(key: int, joins_earlier_forwards: int) -> Answer | None:
-    output = second_argument_in[0](ending_forward[0])
+def search_output(key: int, joins_earlier_forwards: bool, output: object) -> Answer | None:
+    global ending_forward
     if output is None:
         found = locals_of("nn/parallel/distributed.py", "output", due_in="_post_forward")
         if found is None:
             return None
         output = found["output"]
-        if caller := sys._getframe(1).f_back:  # beyond the entry point's own frame
-            note_ending_of_forward(caller.f_code)
+        caller = sys._getframe(2).f_back  # beyond the guard and after_forward
+        if caller is not None and has_output_as_second_argument(caller.f_code):
+            ending_forward = caller.f_code
     if key not in trackers:
         return None
     tracker, wrapper = trackers[key]
-    return tracker.after_forward(output, joins_earlier_forwards != 0, getattr(wrapper(), "static_graph", False))
+    return tracker.after_forward(output, joins_earlier_forwards, getattr(wrapper(), "static_graph", False))
 
 
-def note_ending_of_forward(code: CodeType) -> None:
+def has_output_as_second_argument(code: CodeType) -> bool:
     has_output = code.co_varnames[: code.co_argcount][1:2] == ("output",) and "output" not in code.co_cellvars
-    if has_output and code.co_name == "_post_forward" and code.co_filename.endswith("nn/parallel/distributed.py"):
-        ending_forward[0] = code
+    return has_output and code.co_name == "_post_forward" and code.co_filename.endswith("nn/parallel/distributed.py")
 
 
 def loss_edges() -> list[Edge]:
     found = locals_of("autograd/__init__.py", "tensors", due_in="backward") or {}
     roots = found.get("tensors", ())
-    edges = [(root.grad_fn, root.output_nr) if isinstance(root, torch.Tensor) else root[:2] for root in roots]
+    edges = [(root.grad_fn, root.output_nr) if isinstance(root, Tensor) else root[:2] for root in roots]
     return [(node, slot) for node, slot in edges if node is not None]
 
 
