@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import time
 
 import pytest
 from cluster import hosts, require
@@ -77,6 +78,18 @@ def start_two_on_each(nodes, log, scenario, **variables):
 
 def first_blame(folder):
     return next(((found["code"], found["culprit_ranks"]) for found in analyze(folder, "--timeout=2").alarms), None)
+
+
+@pytest.mark.long
+def test_each_line_that_waits_for_a_vanished_host_is_shown(nodes, log, tmp_path):
+    start_two_on_each(nodes, log, "pairs_across_hosts")
+    time.sleep(3)  # so that they have made their groups
+    nodes[1].cut_off()
+    nodes[1].power_off()
+    wait_until(lambda: first_blame(tmp_path / "shared") == ("rank-died", [2, 3]))
+    outcome = analyze(tmp_path / "shared", "--timeout=2")
+    assert (len(outcome.alarms), outcome.root["waiting_ranks"]) == (1, [0, 1])
+    assert outcome.lines("waiting") == marked("cluster_faults.py", "waiting")
 
 
 @pytest.mark.long

@@ -45,6 +45,16 @@ def busy_elsewhere():
     dist.all_reduce(torch.ones(4))
 
 
+def pairs_across_hosts():
+    even, uneven = dist.new_group([0, 2]), dist.new_group([1, 3])
+    while rank % 2 == 0:
+        dist.all_reduce(torch.ones(4), group=even)  # waiting
+        time.sleep(0.05)
+    while True:
+        dist.barrier(group=uneven)  # waiting
+        time.sleep(0.05)
+
+
 def other_group():
     group = dist.new_group()
     dist.all_reduce(torch.ones(4), group=group if odd else None)

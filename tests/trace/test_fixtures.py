@@ -49,6 +49,15 @@ def test_the_snapshots_of_format_2(name, code, tmp_path):
 
 
 @pytest.mark.parametrize("version", [2])
+def test_the_snapshots_of_a_killed_job(version, tmp_path):
+    """tests/jobs/collective_faults.py groups_in_other_order on three ranks, killed after 20 s. No live file is left."""
+    outcome = analyze(unpack(f"v{version}-snapshots.tar.xz", tmp_path), "--timeout=5")
+    root = outcome.root
+    assert (root["code"], root["culprit_ranks"], root["waiting_ranks"]) == ("collective-order", [2], [0, 1])
+    assert outcome.lines("culprit") == {("collective_faults.py", 51)}
+
+
+@pytest.mark.parametrize("version", [2])
 def test_a_stuck_kernel_on_the_emulator(version, tmp_path):
     """tests/jobs/device_faults.py stuck_kernel on two ranks, with --kernels."""
     root = analyze(unpack(f"v{version}-device.tar.xz", tmp_path), "--timeout=2").root

@@ -85,8 +85,16 @@ void add_waiting_ranks(Finding& finding, Finding& repeat) {
   finding.waiting_ranks.merge(repeat.waiting_ranks);
   const auto key_of = [](const Location& at) { return std::tie(at.file, at.line, at.role, at.label, at.callee); };
   for (Location& more : repeat.locations) {
+    if (more.ranks.empty()) continue;
     const auto same = std::ranges::find(finding.locations, key_of(more), key_of);
-    if (same == finding.locations.end()) continue;
+    if (same == finding.locations.end()) {
+      const auto shows_them = [&](const Location& shown) { return shown.ranks.contains(*more.ranks.begin()); };
+      const bool has_room =
+          std::ranges::count(finding.locations, Role::waiting, &Location::role) < std::ptrdiff_t{kMaxLocations};
+      if (more.role == Role::waiting && has_room && std::ranges::none_of(finding.locations, shows_them))
+        finding.locations.push_back(std::move(more));
+      continue;
+    }
     same->ranks.merge(more.ranks);
     if (same->host != more.host) same->host.clear();
     if (same->ranks.size() > 1) same->pid = 0;
