@@ -19,7 +19,7 @@ from measure import BUILD, Cost, median_cost
 
 CODES = {"stuck": "rank-stuck", "mismatch": "collective-mismatch", "vanished": "rank-died"}
 MOST_RANKS = 131_072
-REPEATS = 3
+REPEATS = 5
 
 
 def seconds_to_read_summaries(folder: str) -> float:

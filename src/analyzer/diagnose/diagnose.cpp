@@ -144,16 +144,18 @@ void place_in_command(Finding& finding, const Job& job, JobRole role, const Proc
 
 // Returns whether every rank has been recorded.
 bool count_ranks(const Job& job, Diagnosis& diagnosis) {
-  Ranks ranks;
+  std::vector<GlobalRank> ranks;
   std::size_t expected = std::max(job.world_size, 0);
   for (const Process& process : job.processes) {
     if (process.life == Life::silent) continue;
-    ranks.insert(process.rank);
+    ranks.push_back(process.rank);
     for (const Member& member : process.members) {
-      ranks.insert(member.rank);
+      if (member.rank != process.rank) ranks.push_back(member.rank);
       if (job.world_size == 0) expected = std::max<std::size_t>(expected, std::max(member.communicator->size, 0));
     }
   }
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
   diagnosis.ranks_recorded += ranks.size();
   diagnosis.ranks_expected += std::max(expected, ranks.size());
   return ranks.size() >= expected;

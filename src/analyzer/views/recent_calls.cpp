@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "analyzer/describe/phrases.h"
-#include "analyzer/match/roots.h"
+#include "analyzer/match/collectives.h"
 #include "analyzer/views/overview.h"
 
 namespace whyhang {
@@ -29,7 +29,7 @@ bool is_blamed(const Member& member, const Finding* root) {
 
 std::vector<Candidate> find_candidates(const Job& job, const Finding* root) {
   std::map<const Communicator*, std::uint64_t> mismatches;
-  for (const Root& found : root == nullptr ? std::vector<Root>{} : find_roots(job)) {
+  for (const Root& found : root == nullptr ? std::vector<Root>{} : find_mismatches(job, {})) {
     const bool is_in_a_collective = found.kind == RootKind::unequal_sizes && !found.callers.front().is_in_a_transfer();
     if ((found.kind == RootKind::mismatch || is_in_a_collective) && !found.callers.empty())
       mismatches.emplace(found.callers.front().member->communicator, found.index);
