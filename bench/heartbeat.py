@@ -1,6 +1,7 @@
 """The share of a core that whyhang's own threads take in a rank, beside a Python thread that only wakes as often.
 
 The kernel counts each thread's time. Lines are sampled at every beat for the first 30 seconds, and less often later.
+Each sample walks through the 30 frames of ten nested modules, to the line that called the model.
 Usage: scripts/build && .venv/bin/python bench/heartbeat.py
 """
 
@@ -20,6 +21,7 @@ from measure import SHIM
 BEAT_S = 0.1
 STEP_S = 0.05
 PHASE_S = 30
+NESTED_MODULES = 10
 
 
 def wake_as_often() -> None:
@@ -36,6 +38,10 @@ def run_as_rank() -> None:
 
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     torch.distributed.barrier()
+    model: torch.nn.Module = torch.nn.Identity()
+    model.forward = time.sleep  # type: ignore[assignment]
+    for _ in range(NESTED_MODULES):
+        model = torch.nn.Sequential(model)
     floor = threading.Thread(target=wake_as_often, daemon=True)
     floor.start()
     tasks = Path("/proc/self/task")
@@ -48,7 +54,7 @@ def run_as_rank() -> None:
         started = time.monotonic()
         while (elapsed := time.monotonic() - started) < PHASE_S:
             torch.distributed.all_reduce(torch.empty(16))
-            time.sleep(STEP_S)
+            model(STEP_S)
         shares = {name: (seconds_on_a_core(group) - before[name]) / elapsed for name, group in groups.items()}
         print(f"{phase:16}", *(f"{name} {share:.3%}  " for name, share in shares.items()))
     torch.distributed.destroy_process_group()

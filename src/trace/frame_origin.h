@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <string_view>
 
+#include "trace/atomic.h"
 #include "trace/host_entries.h"
 #include "trace/settings.h"
 
@@ -15,8 +16,12 @@ inline constexpr std::size_t kUserFramesKept = 3;
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
+// A rank copies the setting before its heartbeat starts, since the job's setenv could free the list under a getenv.
+inline constinit const char* copy_of_framework_paths = nullptr;
+
 inline bool is_declared_framework(std::string_view file) {
-  for (std::string_view rest = kFrameworkPathsSetting.read(); !rest.empty();) {
+  const char* copy = load(copy_of_framework_paths);
+  for (std::string_view rest = copy != nullptr ? copy : kFrameworkPathsSetting.read(); !rest.empty();) {
     const std::string_view part = rest.substr(0, rest.find(':'));
     if (!part.empty() && contains(file, part)) return true;
     rest.remove_prefix(std::min(rest.size(), part.size() + 1));

@@ -67,6 +67,12 @@ def test_the_last_snapshot_replaces_the_live_file(tmp_path):
     analyze(tmp_path / "traces").assert_healthy()
 
 
+@pytest.mark.parametrize("snapshots", ["never", "always"])
+def test_no_thread_of_ours_reads_the_environment_that_the_job_may_be_changing(snapshots, tmp_path):
+    result = preloaded(tmp_path, *host("changes_its_environment"), WHYHANG_SNAPSHOTS=snapshots)
+    assert (result.returncode, result.stdout) == (0, "done\n")
+
+
 def test_an_exception_from_a_signal_handler_reaches_the_job(tmp_path):
     result = preloaded(tmp_path, *host("is_interrupted_in_the_adapter"))
     assert (result.stdout, own_lines(result)) == ("the job got its exception\ndone\n", [])

@@ -1,6 +1,7 @@
 """host_process.py SCENARIO: things that a job does to its own process, on one rank."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -26,6 +27,15 @@ def forks():
         trains()
     time.sleep(0.3)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def changes_its_environment():
+    """setenv frees the old list of variables, so a thread that searches it meanwhile may read anything."""
+    trains()
+    environ = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ")
+    variables, environ.value = environ.value, 8
+    time.sleep(2)
+    environ.value = variables
 
 
 def is_interrupted_in_the_adapter():

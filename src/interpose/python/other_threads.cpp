@@ -32,7 +32,7 @@ struct ThreadList {
 constinit ThreadList thread_list{};  // a forked child has the same
 
 struct State {
-  MemoryOfChild* child;
+  ScopedPageCache* cache;
   bool is_exiting;
   std::array<std::uint32_t, 32> awaited_at_exit;
 };
@@ -77,37 +77,45 @@ long long number_in(PythonObject* object, const char* attribute) {
   return number;
 }
 
+void copy_own_memory(char* to, std::uintptr_t address, std::size_t bytes) {
+  const iovec here{to, bytes};
+  const iovec there{reinterpret_cast<void*>(address), bytes};
+  // By the thread's own id, since the main thread may have ended.
+  ssize_t got = process_vm_readv(static_cast<pid_t>(syscall(SYS_gettid)), &here, 1, &there, 1, 0);
+  if (got < 0 && errno != EFAULT)  // some containers forbid it
+    got = std::ssize(read_on_file_thread("/proc/self/mem", {to, bytes}, static_cast<off_t>(address)));
+  if (got != static_cast<ssize_t>(bytes)) std::memset(to, 0, bytes);
+}
+
 }  // namespace
 
-MemoryOfChild::MemoryOfChild(std::uint32_t child) : path_(path_in_proc(child, "mem")) { state->child = this; }
+ScopedPageCache::ScopedPageCache() { state->cache = this; }
 
-MemoryOfChild::~MemoryOfChild() { state->child = nullptr; }
+ScopedPageCache::ScopedPageCache(std::uint32_t child) : path_of_child_(path_in_proc(child, "mem")) {
+  state->cache = this;
+}
 
-const std::string& MemoryOfChild::page_at(std::uintptr_t address) {
+ScopedPageCache::~ScopedPageCache() { state->cache = nullptr; }
+
+const std::string& ScopedPageCache::page_at(std::uintptr_t address) {
   constexpr std::size_t kMaxPages = 2048;
   if (pages_.size() == kMaxPages) pages_.clear();
   const auto [page, is_new] = pages_.try_emplace(address, kPageBytes, '\0');
-  if (is_new) read_on_file_thread(path_.c_str(), page->second, static_cast<off_t>(address));
+  if (!is_new) return page->second;
+  if (path_of_child_.empty())
+    copy_own_memory(page->second.data(), address, kPageBytes);
+  else
+    read_on_file_thread(path_of_child_.c_str(), page->second, static_cast<off_t>(address));
   return page->second;
 }
 
 void GuardedMemory::copy(void* to, const char* from, std::size_t bytes) {
   const auto address = reinterpret_cast<std::uintptr_t>(from);
-  if (state->child != nullptr) {
-    for (std::size_t done = 0; done < bytes;) {
-      const std::size_t within = (address + done) % kPageBytes;
-      done += state->child->page_at(address + done - within).copy(static_cast<char*>(to) + done, bytes - done, within);
-    }
-    return;
+  if (state->cache == nullptr) return copy_own_memory(static_cast<char*>(to), address, bytes);
+  for (std::size_t done = 0; done < bytes;) {
+    const std::size_t within = (address + done) % kPageBytes;
+    done += state->cache->page_at(address + done - within).copy(static_cast<char*>(to) + done, bytes - done, within);
   }
-  const iovec here{to, bytes};
-  const iovec there{const_cast<char*>(from), bytes};
-  // By the thread's own id, since the main thread may have ended.
-  ssize_t got = process_vm_readv(static_cast<pid_t>(syscall(SYS_gettid)), &here, 1, &there, 1, 0);
-  if (got < 0 && errno != EFAULT)  // some containers forbid it
-    got =
-        std::ssize(read_on_file_thread("/proc/self/mem", {static_cast<char*>(to), bytes}, static_cast<off_t>(address)));
-  if (got != static_cast<ssize_t>(bytes)) std::memset(to, 0, bytes);
 }
 
 void learn_thread_list() {

@@ -13,18 +13,20 @@ struct GuardedMemory {
   static void copy(void* to, const char* from, std::size_t bytes);
 };
 
-// While it lives, the guarded memory is that child's.
-class MemoryOfChild {
+// While it lives, the guarded memory is fetched a page at a time and each page once, since a system call for each field
+// of a frame is dear. It is that of this process, or of the given child.
+class ScopedPageCache {
  public:
-  explicit MemoryOfChild(std::uint32_t child);
-  MemoryOfChild(const MemoryOfChild&) = delete;
-  MemoryOfChild& operator=(const MemoryOfChild&) = delete;
-  ~MemoryOfChild();
+  ScopedPageCache();
+  explicit ScopedPageCache(std::uint32_t child);
+  ScopedPageCache(const ScopedPageCache&) = delete;
+  ScopedPageCache& operator=(const ScopedPageCache&) = delete;
+  ~ScopedPageCache();
 
   const std::string& page_at(std::uintptr_t address);
 
  private:
-  std::string path_;
+  std::string path_of_child_;
   std::map<std::uintptr_t, std::string> pages_;
 };
 

@@ -33,7 +33,8 @@ struct CountedLine {
 struct Profile {
   std::map<FileAndLine, CountedLine> lines;
   std::map<std::string, trace::Ref> files;
-  std::unordered_map<const char*, bool> is_users;  // by code object
+  std::unordered_map<const char*, bool> is_users;              // by code object
+  std::unordered_map<std::uint64_t, FileAndLine> users_lines;  // by line_key
   std::uint32_t samples = 0;
   unsigned beats = 0;
   std::uint64_t records_begun = 0;
@@ -44,16 +45,21 @@ ForkLocal<Profile*> profile;
 // The thread runs meanwhile, so a frame may be gone. Only the name of a source file is believed.
 FileAndLine find_users_line(const char* python) {
   std::unordered_map<const char*, bool>& known = (*profile)->is_users;
+  std::unordered_map<std::uint64_t, FileAndLine>& lines = (*profile)->users_lines;
   if (known.size() > kMaxKnownFunctions) known.clear();
+  if (lines.size() > kMaxLines) lines.clear();
+  const ScopedPageCache cache;
   auto frame = innermost_frame_of<GuardedMemory>(python);
   for (int depth = 0; frame && depth < kDeepestProfiledFrame; frame = frame.caller(), ++depth) {
     const auto place = frame.place();
     bool& is_users = known.try_emplace(place.code, true).first->second;
     if (!is_users) continue;
+    const std::uint64_t key = place.line_key();
+    if (const auto seen = lines.find(key); seen != lines.end()) return seen->second;
     std::string file = place.file();
     if (file.empty()) return {};
     is_users = kind_in_this_job(file) == trace::FrameKind::user && file.ends_with(".py");
-    if (is_users) return {std::move(file), place.line()};
+    if (is_users) return lines[key] = {std::move(file), place.line()};
   }
   return {};
 }

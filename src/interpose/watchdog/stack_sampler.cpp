@@ -127,7 +127,7 @@ void sample_children(trace::Writer& writer, std::span<const std::uint32_t> desce
   sampler->children_due_ns = now + std::min(now - sampler->quiet_since_ns, 3 * kLongestPauseNs);
   Samples samples;
   for (const std::uint32_t child : descendants.first(std::min(descendants.size(), kMaxChildren))) {
-    const MemoryOfChild of_child(child);
+    const ScopedPageCache of_child(child);
     add_sample(samples, child, child, list_python_threads(child)[child], now);
   }
   write_most_telling(writer, samples, sampler->children);

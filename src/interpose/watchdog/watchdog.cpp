@@ -6,12 +6,14 @@
 #include <charconv>
 #include <cstdlib>
 #include <new>
+#include <string>
 #include <string_view>
 
 #include "interpose/os/file_thread.h"
 #include "interpose/os/own_threads.h"
 #include "interpose/recorder/recorder.h"
 #include "interpose/watchdog/wait_watch.h"
+#include "trace/frame_origin.h"
 #include "trace/termination.h"
 
 namespace whyhang::interpose {
@@ -84,6 +86,7 @@ void* keep_beating(void* argument) {
 
 void start_watchdog(trace::Writer& writer) {
   prepare_quiet_watch(writer.header());
+  trace::store(trace::copy_of_framework_paths, (new std::string(trace::kFrameworkPathsSetting.read()))->c_str());
   start_thread("whyhang", keep_beating, &writer);
 }
 
