@@ -42,7 +42,7 @@ def run_as_rank() -> None:
     torch.distributed.init_process_group("gloo")
     torch.distributed.barrier()
     model: torch.nn.Module = torch.nn.Identity()
-    model.forward = time.sleep  # type: ignore[assignment]
+    model.forward = time.sleep
     for _ in range(NESTED_MODULES):
         model = torch.nn.Sequential(model)
     floor = threading.Thread(target=wake_as_often, daemon=True)

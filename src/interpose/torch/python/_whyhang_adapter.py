@@ -221,11 +221,11 @@ def after_forward(key: int, joins_earlier_forwards: int) -> object:
 
     It needs no guard, since it only repeats what has worked under one, and no mode of the job's is there to see it.
     """
-    output = second_argument_in(ending_forward)
+    output: Any = second_argument_in(ending_forward)
     if type(output) is Tensor and not joins_earlier_forwards and not has_torch_function(output) and key in trackers:
         tracker = trackers[key][0]
         try:
-            node: Any = output.grad_fn
+            node = output.grad_fn
         except RuntimeError as error:
             pass_on_if_foreign(error)
             node = None
