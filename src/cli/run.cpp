@@ -65,8 +65,10 @@ class Run {
         killer_(job_, options.directory) {}
 
   int watch_to_the_end() {
-    while (!job_.tree().status()) {
-      if (const auto signal = job_.tree().wait(job_.pause())) job_.tree().forward(*signal);
+    while (!job_.tree().status() || job_.awaits_last_ranks()) {
+      const auto signal = job_.tree().wait(job_.pause());
+      if (signal && job_.tree().status()) break;
+      if (signal) job_.tree().forward(*signal);
       const std::optional<Diagnosis> diagnosis = look_and_tell();
       if (!kills_) continue;
       killer_.follow_requests();

@@ -23,6 +23,7 @@ constexpr auto kShortestPause = 200ms;    // two heartbeats
 constexpr auto kPauseAmongHosts = 500ms;  // the fastest beat
 constexpr auto kPauseOfAFollower = 1000ms;
 constexpr auto kRestOfAFollower = 60s;
+constexpr auto kTimeForLastRanks = 10s;
 
 std::string make_invocation_id() {
   std::random_device random;
@@ -78,6 +79,27 @@ std::optional<Diagnosis> WatchedJob::poll() {
   is_clear_ = !has_error && (diagnosis.verdict == Verdict::healthy || diagnosis.verdict == Verdict::hazard);
   if (!has_error) calm_diagnosis_ = diagnosis;
   return is_confirmed ? std::optional(std::move(diagnosis)) : std::nullopt;
+}
+
+// Under Lightning the command is rank 0, which does not wait for the others. What they do next decides the verdict.
+bool WatchedJob::awaits_last_ranks() {
+  if (!tree_.status()) return false;
+  const auto now = std::chrono::steady_clock::now();
+  if (!command_ended_) command_ended_ = now;
+  if (now - *command_ended_ >= kTimeForLastRanks) return false;
+  const std::vector<pid_t> left = tree_.processes();
+  const std::string host = own_host();
+  const auto is_ending = [&](const Job& job) {
+    bool is_any_left = false;
+    bool is_any_gone = false;
+    for (const Process& process : job.processes) {
+      if (process.host != host) continue;
+      const bool is_left = !process.has_ended() && std::ranges::count(left, static_cast<pid_t>(process.pid)) != 0;
+      (is_left ? is_any_left : is_any_gone) = true;
+    }
+    return is_any_left && is_any_gone;
+  };
+  return std::ranges::any_of(monitor_.jobs(), is_ending);
 }
 
 Diagnosis WatchedJob::conclude() {

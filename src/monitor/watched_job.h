@@ -36,6 +36,8 @@ class WatchedJob {
     const std::vector<JobFiles>& jobs = monitor_.files().jobs;
     return jobs.empty() ? std::filesystem::path() : jobs.back().front().name();
   }
+  // Whether the command has ended, and the last of its ranks should still get a moment to end too.
+  bool awaits_last_ranks();
   // Once the command has ended or was killed.
   Diagnosis conclude();
 
@@ -68,6 +70,7 @@ class WatchedJob {
   bool is_follower_ = false;
   bool is_resting_ = false;
   std::chrono::steady_clock::time_point lease_read_;
+  std::optional<std::chrono::steady_clock::time_point> command_ended_;
   std::chrono::milliseconds pause_;
   bool is_clear_ = false;
 };

@@ -50,6 +50,20 @@ TEST(CaughtTimeout, IsOverOnceALaterCallHasFinishedEvenWithoutAWait) {
   EXPECT_EQ(ranges_of(job.diagnose().findings.at(0).culprit_ranks), "2");
 }
 
+TEST_F(Deaths, ARankThatWentOnAfterAFailedCallStillWaitsAtThatCall) {
+  job[0].exit(0);
+  job[1].at_line(7).block_in(job.world, all_reduce());
+  job[2].at_line(7).block_in(job.world, all_reduce()).resume(Progress::failed);
+  job[2].at_line(8).block_in(job.world, barrier()).resume(Progress::failed);
+  job[2].at_line(9).block_in(job.world, barrier());
+  const Finding finding = job.diagnose().findings.at(0);
+  EXPECT_EQ(ranges_of(finding.culprit_ranks), "0");
+  const auto waiting = std::ranges::find(finding.locations, Role::waiting, &Location::role);
+  ASSERT_NE(waiting, finding.locations.end());
+  EXPECT_EQ(ranges_of(waiting->ranks), "1, 2");
+  EXPECT_EQ(waiting->line, 7);
+}
+
 TEST_F(Deaths, TheLaunchersSigkillIsAConsequenceToo) {
   fail_after(0, 0);
   job[1].kill({.signal = SIGSEGV});

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import WHYHANG, execute, finish, start
+from harness import JOBS, WHYHANG, check, execute, finish, marked, start
 
 
 def test_spares_the_children_that_the_shell_left_it(tmp_path):
@@ -52,3 +52,30 @@ def test_a_signal_arrives_once_however_it_is_sent(session, tmp_path):
     time.sleep(0.6)
     process.send_signal(signal.SIGUSR2)
     assert finish(process).stdout == "got it\n" * len(SENDERS)
+
+
+def started_by_rank_0(scenario):
+    return [sys.executable, JOBS / "starts_its_peers.py", scenario]
+
+
+def test_ranks_may_end_a_moment_after_the_command(tmp_path):
+    check(tmp_path, started_by_rank_0("healthy")).assert_healthy()
+
+
+@pytest.mark.parametrize("scenario", ["leaves_early", "leaves_early_and_peers_catch_it"])
+def test_check_sees_what_follows_the_end_of_the_command(scenario, tmp_path):
+    outcome = check(tmp_path, started_by_rank_0(scenario))
+    assert (outcome.status, outcome.root["culprit_ranks"]) == (1, [0])
+    assert outcome.lines("waiting") == marked("starts_its_peers.py", "waiting")
+
+
+def test_run_sees_what_follows_the_end_of_the_command(tmp_path):
+    result = execute(WHYHANG, "run", "-o", tmp_path, "--", *started_by_rank_0("leaves_early"))
+    assert result.returncode == 0
+    assert "error[collective-missing]: rank 0 " in result.stderr
+
+
+def test_a_rank_that_stays_on_is_not_awaited_for_ever(tmp_path):
+    outcome = check(tmp_path, started_by_rank_0("peers_stay_on"))
+    assert (outcome.verdict, outcome.alarms) == ("inconclusive", [])
+    assert "while ranks were still running" in outcome.report["evidence"]["remarks"][-1]

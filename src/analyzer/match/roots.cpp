@@ -45,6 +45,23 @@ const Call* first_call_not_passed(const Member& member) {
   return last;
 }
 
+// Once a rank has gone, every later call fails too. A peer that catches the failures is still on one side with those
+// that wait in the first such call.
+void return_to_first_unmet_calls(Root& absence) {
+  std::map<const Communicator*, std::uint64_t> first_unmet;
+  for (const Participant& absent : absence.absent) {
+    std::uint64_t& index = first_unmet.try_emplace(absent.member->communicator, absent.member->issued()).first->second;
+    index = std::min(index, absent.member->issued());
+  }
+  for (Participant& caller : absence.callers) {
+    if (caller.call == nullptr || caller.is_in_a_transfer()) continue;
+    const auto index = first_unmet.find(caller.member->communicator);
+    const Call* first = index != first_unmet.end() ? caller.member->collectives.at(index->second) : nullptr;
+    if (first != nullptr && first->progress == trace::Progress::failed && first->order < caller.call->order)
+      caller.call = first;
+  }
+}
+
 class RootFinder {
  public:
   explicit RootFinder(const Job& job)
@@ -262,6 +279,7 @@ class RootFinder {
     Root root{.kind = RootKind::absence, .proven = gone_for_good};
     root.callers = participants(sources_of(needy), Kind::waiter);
     root.absent = participants(issuers, Kind::issuer);
+    if (root.is_absence_for_good()) return_to_first_unmet_calls(root);
     if (!root.callers.empty()) add(std::move(root), gone_for_good ? needy : issuers);
   }
 
