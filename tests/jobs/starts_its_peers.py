@@ -1,4 +1,4 @@
-"""starts_its_peers.py SCENARIO: as under Lightning, rank 0 is the command, and does not wait for the ranks it starts."""
+"""starts_its_peers.py SCENARIO: as under Lightning, rank 0 starts the others and does not wait for them."""
 
 import contextlib
 import os
