@@ -170,7 +170,8 @@ bool JobMonitor::claim_report_of(const Finding& root) const {
 
 bool JobMonitor::claim_note(const Finding& note) const {
   return claim_to_tell(files_.lowest_rank.name(),
-                       fmt::format("note-{:x}", trace::Hash().add(ranges_of(note.culprit_ranks)).value()));
+                       fmt::format("note-{:x}{}", trace::Hash().add(ranges_of(note.culprit_ranks)).value(),
+                                   note.locations.empty() ? "" : "-with-line"));
 }
 
 bool JobMonitor::claim_final_report() const { return claim_to_tell(files_.lowest_rank.name(), kFinalReport); }

@@ -53,8 +53,10 @@ const Finding* VerdictPrinter::new_straggler_in(const Diagnosis& diagnosis) {
     if (finding.code != Code::straggler || !diagnosis.running) continue;
     const auto known = before.find(finding.culprit_ranks);
     const auto since = stragglers_[finding.culprit_ranks] = known == before.end() ? now : known->second;
-    if (news == nullptr && now - since >= kTimeToConfirm && told_stragglers_.insert(finding.culprit_ranks).second)
-      news = &finding;
+    if (news != nullptr || now - since < kTimeToConfirm) continue;
+    const bool has_line = !finding.locations.empty();
+    const auto [told, is_first] = told_stragglers_.try_emplace(finding.culprit_ranks, has_line);
+    if (is_first || (has_line && !std::exchange(told->second, true))) news = &finding;
   }
   return news;
 }

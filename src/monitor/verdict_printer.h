@@ -23,7 +23,8 @@ class VerdictPrinter {
   // For a diagnosis that begins with an error.
   void tell(const Diagnosis& diagnosis);
   void tell_all_clear();
-  // Takes each diagnosis in turn. Returns a straggler once, when it has been one for a while.
+  // Takes each diagnosis in turn. Returns a straggler when it has been one for a while, and once more if its line is
+  // found only later.
   const Finding* new_straggler_in(const Diagnosis& diagnosis);
   static void tell_note(const Finding& note);
   // A stall that has been told is then as final as a proof.
@@ -50,7 +51,7 @@ class VerdictPrinter {
   std::set<std::string> proofs_of_earlier_jobs_;
   std::string proof_;
   std::map<Ranks, std::chrono::steady_clock::time_point> stragglers_;  // since when
-  std::set<Ranks> told_stragglers_;
+  std::map<Ranks, bool> told_stragglers_;                              // whether with a line
 };
 
 }  // namespace whyhang

@@ -126,6 +126,7 @@ def watch_a_straggler(folder, scenario):
     process = start("sh", "-c", 'exec "$@" 2>"$0"', log, *command)
     try:
         wait_until(lambda: "note[straggler]" in log.read_text() or process.poll() is not None)
+        wait_until(lambda: "loses its time here" in log.read_text() or process.poll() is not None)
         wait_until(lambda: ("findings", 'code="straggler",severity="note"') in metrics_in(folder / "job.prom"))
         return log.read_text(), metrics_in(folder / "job.prom"), process
     except BaseException:
@@ -172,6 +173,8 @@ def test_a_straggler_in_a_pipeline_or_late_in_a_job(scenario, tmp_path):
         execute("kill", rank)
     finish(process)
     assert_names_the_line_and_the_times(told)
+    assert told.count("loses its time here") == 1
+    assert told.count("note[straggler]") <= 2
     assert ("(stage 1)" in told) == (scenario == "pipes_until_told")
 
 
