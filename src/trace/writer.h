@@ -76,18 +76,15 @@ class Writer {
 };
 
 // A thread may stand still in the middle of a record while the others go round the ring. They then pass its slot by,
-// and if it had yet to claim the slot, it takes a later one. The claim is no atomic swap, which would be an eighth of a
-// recorded call. So a thread that stands still for a whole round between these two instructions costs the history one
-// record.
+// and if it had yet to claim the slot, it takes a later one. A plain store would be cheaper, but could overwrite the
+// record of a later round.
 inline std::uint64_t Writer::claim_slot() {
   constexpr std::uint64_t kClaimedStamp = 1;  // of no sequence number, so a reader takes the record for torn
   for (std::uint64_t passed = 0;; ++passed) {
     const std::uint64_t sequence = fetch_add(header().records_begun, 1);
     std::uint64_t& stamp = slot(sequence).stamp;
-    if (const std::uint64_t found = load(stamp); found != kClaimedStamp && found >> 8U <= sequence) {
-      store(stamp, kClaimedStamp);
-      std::atomic_thread_fence(std::memory_order_release);
-      return sequence;
+    for (std::uint64_t found = load(stamp); found != kClaimedStamp && found >> 8U <= sequence;) {
+      if (compare_exchange(stamp, found, kClaimedStamp)) return sequence;
     }
     if (passed > ring_mask_) return sequence;  // someone has scribbled over the ring
   }
