@@ -112,6 +112,7 @@ Diagnosis JobMonitor::try_to_look(Jobs which) {
 
 bool JobMonitor::confirms(const Diagnosis& diagnosis) {
   constexpr Seconds kLongestWaitForLateRanks = 1;
+  constexpr Seconds kLongestWaitInATie = 10;
   constexpr Seconds kLongestWaitForBusyHosts = 20;
   const Finding* root = root_cause_in(diagnosis);
   const std::string before = std::exchange(gist_, root == nullptr || root->is_latent() ? "" : gist_of(*root));
@@ -121,7 +122,11 @@ bool JobMonitor::confirms(const Diagnosis& diagnosis) {
   const bool has_busy_hosts = job != nullptr && std::ranges::any_of(job->processes, [](const Process& process) {
                                 return process.outdated_for.has_value();
                               });
-  return !root->may_sharpen || age_of_error() >= (has_busy_hosts ? kLongestWaitForBusyHosts : kLongestWaitForLateRanks);
+  const Seconds patience = has_busy_hosts ? kLongestWaitForBusyHosts
+                           : root->may_break_tie
+                               ? std::clamp(options_.timeout, kLongestWaitForLateRanks, kLongestWaitInATie)
+                               : kLongestWaitForLateRanks;
+  return !root->may_sharpen || age_of_error() >= patience;
 }
 
 bool JobMonitor::is_past_recovery(const Finding& finding, bool is_running) const {

@@ -35,6 +35,29 @@ TEST_F(Device, AStreamThatNeverReachesTheCallIsBlamedAfterTheTimeout) {
   EXPECT_EQ(job.blame(), "device-stall 2");
 }
 
+TEST_F(Device, ACallThatIsStillQueuedCountsAgainstARankThatLeft) {
+  job[0].launch(world, all_reduce()).reach(world).synchronize();
+  job[1].launch(world, all_reduce()).synchronize();
+  job[2].exit(0);
+  EXPECT_EQ(job.blame(), "collective-missing 2");
+}
+
+TEST_F(Device, ARemoteErrorMayComeBeforeAnyDeviceHasReachedTheCall) {
+  for (const int rank : {0, 1}) {
+    job[rank].launch(world, all_reduce()).member_of(world).error = kRemoteError;
+    job[rank].exit(1);
+  }
+  job[2].exit(0);
+  EXPECT_EQ(job.blame(), "collective-missing 2");
+}
+
+TEST_F(Device, AStuckStreamIsStillBlamedAfterItsPeersHaveGivenUp) {
+  peers_wait(100);
+  job[2].launch(world, all_reduce()).synchronize().idle(100).member_of(world).error = kRemoteError;
+  for (ScriptedRank& rank : job.ranks()) rank.exit(1);
+  EXPECT_EQ(job.blame(), "device-stall 2");
+}
+
 TEST_F(Device, ACallThatAllHaveReachedBlamesNobody) {
   peers_wait(100);
   job[2].launch(world, all_reduce()).reach(world).idle(100);

@@ -33,6 +33,34 @@ TEST(Mismatch, AMajorityMustHoldWhateverTheLateRanksDo) {
   EXPECT_EQ(job.blame(), "collective-mismatch 2");
 }
 
+TEST(Absence, ATieIsNotHeldBackForARankThatCannotCome) {
+  Scenario job(3);
+  const Group pair = job.group({0, 1});
+  job[0].block_in(job.world, all_reduce());
+  job[1].block_in(pair, barrier());
+  job[2].exit(0);
+  EXPECT_FALSE(job.diagnose().findings.at(0).may_break_tie);
+}
+
+TEST(Absence, ALateRankMayBreakATie) {
+  Scenario job(3);
+  job[0].block_in(job.world, all_reduce());
+  job[2].exit(0);
+  EXPECT_EQ(job.blame(), "collective-missing 0, 2");
+  EXPECT_TRUE(job.diagnose().findings.at(0).may_break_tie);
+  job[1].block_in(job.world, all_reduce());
+  EXPECT_EQ(job.blame(), "collective-missing 2");
+  EXPECT_FALSE(job.diagnose().findings.at(0).may_sharpen);
+}
+
+TEST(Absence, ARankWhosePartOfTheCallIsDoneCountsToo) {
+  Scenario job(3);
+  job[0].block_in(job.world, with_peer(Operation::reduce, 0));
+  job[1].call(job.world, with_peer(Operation::reduce, 0));
+  job[2].exit(0);
+  EXPECT_EQ(job.blame(), "collective-missing 2");
+}
+
 TEST(Mismatch, ABrokenHabitBreaksATie) {
   Scenario job(2);
   for (int step = 0; step < 3; ++step) {

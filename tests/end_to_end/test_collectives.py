@@ -26,6 +26,14 @@ def test_mismatch_blames_the_minority(scenario, backend, tmp_path):
         assert source in outcome.sources("culprit")
 
 
+@pytest.mark.parametrize(
+    "scenarios", quick_and_long(["delay_all_but_two other_reduction", "two_come_first_in_other_order"])
+)
+def test_late_ranks_get_time_to_break_a_tie(scenarios, tmp_path):
+    outcome = check(tmp_path, job("collective_faults.py", *scenarios.split(), ranks=4))
+    assert (outcome.root["culprit_ranks"], outcome.root["tie"]) == ([3], False), outcome
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_rank_that_ends_early_is_missing(backend, tmp_path):
     outcome = check(tmp_path, fault("leaves_early", backend=backend), "--timeout=3")

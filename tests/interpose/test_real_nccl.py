@@ -5,7 +5,19 @@ import sys
 import time
 
 import pytest
-from harness import JOBS, ROOT, WHYHANG, analyze, check, execute, free_port, outcome_of, start, wait_until
+from harness import (
+    JOBS,
+    ROOT,
+    WHYHANG,
+    analyze,
+    check,
+    execute,
+    free_port,
+    outcome_of,
+    quick_and_long,
+    start,
+    wait_until,
+)
 from real_nccl import PROGRAMS, VERSIONS, over
 
 ALL = [0, 1, 2, 3]
@@ -31,8 +43,8 @@ MORE_FAULTS = {
 }
 
 
-def run(version, scenario, folder, *flags):
-    return check(folder, [*over(version), PROGRAMS / "nccl_faults", scenario], *flags)
+def run(version, scenario, folder, *flags, **variables):
+    return check(folder, [*over(version), PROGRAMS / "nccl_faults", scenario], *flags, **variables)
 
 
 def cases():
@@ -46,6 +58,32 @@ def cases():
 def test_the_verdict(scenario, version, tmp_path):
     outcome = run(version, scenario, tmp_path, "--timeout=2.5")
     assert (outcome.root["code"], outcome.root["culprit_ranks"]) == {**FAULTS, **MORE_FAULTS}[scenario], outcome
+
+
+@pytest.mark.parametrize(
+    "case",
+    quick_and_long(
+        [
+            ("leaves_early", "older", {"BUSY_DEVICES": "0"}),
+            ("leaves_early", "newer", {"BUSY_DEVICES": "013"}),
+            ("fails", "newer", {"BUSY_DEVICES": "013"}),
+            ("leaves_early", "stand-in", {"BUSY_DEVICES": "1", "LATE_HOSTS": "03"}),
+            ("leaves_early", "stand-in", {"BUSY_DEVICES": "01"}),
+            ("is_killed", "older", {"BUSY_DEVICES": "013"}),
+        ],
+        quick=4,
+    ),
+    ids=str,
+)
+def test_peers_that_lag_do_not_change_the_verdict(case, tmp_path):
+    scenario, version, lagging = case
+    outcome = run(version, scenario, tmp_path, "--timeout=10", **lagging)
+    assert [(finding["code"], finding["culprit_ranks"]) for finding in outcome.alarms] == [FAULTS[scenario]], outcome
+
+
+@pytest.mark.parametrize("version", quick_and_long(["stand-in", *VERSIONS]))
+def test_peers_that_lag_are_no_fault(version, tmp_path):
+    run(version, "all_finish_while_some_lag", tmp_path, BUSY_DEVICES="01", LATE_HOSTS="3").assert_healthy()
 
 
 @pytest.mark.parametrize("version", VERSIONS)

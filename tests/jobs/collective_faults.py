@@ -58,6 +58,18 @@ def everyone_sends_first():
     dist.recv(torch.ones(4), (rank - 1) % world)
 
 
+def delay_all_but_two():
+    if 0 < rank < world - 1:
+        time.sleep(3)
+
+
+def two_come_first_in_other_order():
+    groups = [dist.new_group(), dist.new_group()]
+    delay_all_but_two()
+    for group in reversed(groups) if odd else groups:
+        dist.all_reduce(torch.ones(1), group=group)
+
+
 def sleeps():
     dist.barrier()
     if odd:

@@ -265,6 +265,7 @@ std::optional<StepFault> find_step_fault(const Root& root) {
     }
   }
   if (fault.elsewhere.empty() || fault.stepping.empty()) return std::nullopt;
+  if (has_left) add_ranks_with_the_same_calls(everyone);
   const std::size_t unheard = std::max<std::size_t>(model.replicas, everyone.size()) - everyone.size();
   const Stepping& usual = fault.stepping.front();
 

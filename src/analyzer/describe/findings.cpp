@@ -220,10 +220,11 @@ void judge_by(Finding& finding, const Root& root) {
                           [](const Participant& participant) { return participant.process->life == Life::running; })) {
     finding.age_seconds = root.is_certain() ? youngest : longest_wait(callers);
   }
-  finding.may_sharpen =
-      is_mismatch && std::ranges::any_of(root.absent, [&](const Participant& participant) {
-        return participant.process->life == Life::running && participant.member->issued() <= root.index;
-      });
+  const auto is_on_its_way = [&](const Participant& participant) {
+    return participant.process->life == Life::running && participant.member->issued() <= root.index;
+  };
+  finding.may_break_tie = finding.is_tie && may_get_more_votes(root);
+  finding.may_sharpen = finding.may_break_tie || (is_mismatch && std::ranges::any_of(root.absent, is_on_its_way));
 }
 
 Finding make_finding(Code code, const Root& root, const Blame& blame) {

@@ -3,15 +3,28 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <ranges>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "analyzer/match/collectives.h"
 
 namespace whyhang {
 namespace {
+
+using Collective = std::pair<const Communicator*, std::uint64_t>;
+
+std::set<Collective> collectives_of(const Participants& participants) {
+  std::set<Collective> collectives;
+  for (const Participant& participant : participants) {
+    if (participant.call != nullptr && !participant.is_in_a_transfer())
+      collectives.emplace(participant.call->member->communicator, participant.call->index());
+  }
+  return collectives;
+}
 
 bool in_same_side(const Participant& left, const Participant& right, RootKind kind) {
   if (left.call == nullptr || right.call == nullptr) return left.call == right.call;
@@ -139,6 +152,34 @@ const HandledSignal* signal_before(const Participant& participant) {
            (participant.call == nullptr || signal.order < participant.call->order);
   });
   return found == process.signals.end() ? nullptr : &*found;
+}
+
+void add_ranks_with_the_same_calls(Participants& participants) {
+  PointerMap<Process, bool> is_listed;
+  for (const Participant& participant : participants) is_listed[participant.process] = true;
+  Participants more;
+  for (const auto& [communicator, index] : collectives_of(participants)) {
+    for (const Member* member : communicator->members) {
+      const Call* call = is_listed.contains(member->process) ? nullptr : member->collectives.at(index);
+      if (call != nullptr) more.push_back({member->process, member, call});
+    }
+  }
+  std::ranges::sort(more, {}, [](const Participant& one) { return std::pair(one.rank(), one.call->order); });
+  std::ranges::copy_if(more, std::back_inserter(participants),
+                       [&](const Participant& one) { return is_listed.try_emplace(one.process).second; });
+}
+
+bool may_get_more_votes(const Root& root) {
+  PointerMap<Process, bool> is_held_up;
+  for (const Participants* participants : {&root.callers, &root.bystanders}) {
+    for (const Participant& participant : *participants) is_held_up[participant.process] = true;
+  }
+  return std::ranges::any_of(collectives_of(root.callers), [&](const Collective& collective) {
+    return std::ranges::any_of(collective.first->members, [&](const Member* member) {
+      return member->process->life == Life::running && member->issued() <= collective.second &&
+             !is_held_up.contains(member->process) && !has_left_the_group({member->process, member});
+    });
+  });
 }
 
 std::vector<Side> split_by_call(const Participants& participants, RootKind kind) {

@@ -23,6 +23,10 @@ std::vector<std::vector<Item>> split_into_sides(const std::vector<Item>& items, 
   return sides;
 }
 
+// A rank that has made one of their collectives has taken that side, even if it is not seen to wait there: its device
+// may have earlier work, or its own part may be done. If it has made several, the first counts.
+void add_ranks_with_the_same_calls(Participants& participants);
+
 // Calls on different communicators are on different sides.
 std::vector<Side> split_by_call(const Participants& participants, RootKind kind);
 
@@ -47,5 +51,7 @@ const HandledSignal* signal_before(const Participant& participant);
 Blame pick_odd_ranks(const std::vector<Side>& sides, std::size_t unheard);
 // The same for a mismatch, whose callers are in one communicator.
 Blame pick_odd_ranks(const Root& mismatch);
+// Whether some member has yet to come to the callers' collectives, and is not known to be held up.
+bool may_get_more_votes(const Root& root);
 
 }  // namespace whyhang

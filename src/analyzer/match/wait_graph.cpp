@@ -5,6 +5,7 @@
 #include <limits>
 #include <ranges>
 
+#include "analyzer/match/deaths.h"
 #include "analyzer/match/transfers.h"
 #include "analyzer/model/recovery.h"
 
@@ -48,8 +49,12 @@ const Call* first_unfinished_call(const Replica* replica) {
   return found == calls.end() ? nullptr : *found;
 }
 
-bool is_running(const Head& head) {
-  return std::ranges::all_of(head.calls, [](const Call* call) { return call->stage == Stage::running; });
+// NCCL's proxy works on a call as soon as it is made. So it can find a peer gone, and the process end at that, while
+// the device still has earlier work of its own.
+bool waits_for_peers(const Member& member) {
+  const Head& head = member.head;
+  return std::ranges::all_of(head.calls, [](const Call* call) { return call->stage == Stage::running; }) ||
+         (has_ended_at_a_remote_error(member) && head.behind.empty() && head.duration < kWaitOfAHang);
 }
 
 // NCCL can leave what such a call sends in a buffer, and go on without the peer.
@@ -144,7 +149,7 @@ void WaitGraph::add_waiters(const Process& process) {
   // Running calls come first, since a wait for the device with no known cause is put down to those added before it.
   for (const bool running : {true, false}) {
     for (const Member& member : process.members) {
-      if (!member.head.calls.empty() && is_running(member.head) == running) add_head(member);
+      if (!member.head.calls.empty() && waits_for_peers(member) == running) add_head(member);
     }
   }
   for (const Thread& thread : process.threads) {
@@ -212,7 +217,7 @@ void WaitGraph::await_several(NodeId waiter, const Wait& wait) {
 // NCCL starts a launch only when all its streams have reached it.
 void WaitGraph::add_head(const Member& member) {
   const Head& head = member.head;
-  const bool running = is_running(head);
+  const bool running = waits_for_peers(member);
   for (const Call* call : head.calls) {
     if (!running && call->stage == Stage::running) continue;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
@@ -267,7 +272,7 @@ void WaitGraph::await_teardown(NodeId waiter, const Member& member, trace::WaitK
 std::optional<NodeId> WaitGraph::obstacle_to(const Call* call) {
   if (call == nullptr || call->progress != trace::Progress::unknown) return std::nullopt;
   const Head& head = call->member->head;
-  if (head.calls.empty() || (call->stage == Stage::running && is_running(head))) return std::nullopt;
+  if (head.calls.empty() || (call->stage != Stage::unknown && waits_for_peers(*call->member))) return std::nullopt;
   return head_of(*call->member);
 }
 

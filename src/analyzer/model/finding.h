@@ -79,6 +79,7 @@ struct Finding {
   std::optional<double> age_seconds;   // of a job that is still running
   bool rests_on_histories = false;     // ranks that are known by their summaries had no part in it
   bool may_sharpen = false;            // a running rank has yet to reach the place, and may change the blame
+  bool may_break_tie = false;          // it may even clear some of the culprits, which is worth a longer wait
   bool has_ended_its_attempt = false;  // or will, whether or not another follows
   bool awaits_restart = false;         // a rank has ended badly, and its launcher has restarts left
 

@@ -22,6 +22,7 @@ Blame blame_for_absence(const Root& root) {
   if (std::ranges::any_of(root.callers, waits_elsewhere)) return {root.absent, root.callers};
   Participants everyone = root.callers;
   everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
+  add_ranks_with_the_same_calls(everyone);
 
   const std::size_t size =
       std::max<std::size_t>(caller.is_in_a_transfer() ? 0 : caller.member->communicator->size, everyone.size());

@@ -26,22 +26,6 @@ std::size_t count_unheard(const Root& root) {
   return unheard == std::numeric_limits<std::size_t>::max() ? 0 : unheard;
 }
 
-// A rank that waits in one of the cycle's collectives has taken that side, though nobody waits for it.
-Root with_ranks_in_the_same_calls(Root root) {
-  std::set<std::pair<const Communicator*, std::uint64_t>> collectives;
-  const auto is_in_a_collective = [](const Participant& one) { return one.call != nullptr && !one.is_in_a_transfer(); };
-  for (const Participant& caller : root.callers) {
-    if (is_in_a_collective(caller)) collectives.emplace(caller.member->communicator, caller.call->index());
-  }
-  Ranks ranks = ranks_of(root.callers);
-  for (const Participant& other : root.bystanders) {
-    if (is_in_a_collective(other) && collectives.contains({other.member->communicator, other.call->index()}) &&
-        ranks.insert(other.rank()).second)
-      root.callers.push_back(other);
-  }
-  return root;
-}
-
 // A cycle through a broadcast is no proof, since the algorithm decides whom a member needs. Once it has stalled, that
 // is the only doubt if no thread, timeout or kernel could still change anything.
 bool has_nothing_else_to_do(const Participant& participant) {
@@ -103,7 +87,8 @@ Outcome collective_order(const Root& root) {
   if (root.kind != RootKind::cycle || (!root.proven && !std::ranges::all_of(root.callers, has_nothing_else_to_do)))
     return Declined{"there is no cycle, or a rank in it has other work that may end it"};
   const std::vector<Side> sides = split_by_call(root.callers, root.kind);
-  const Root whole = with_ranks_in_the_same_calls(root);
+  Root whole = root;
+  add_ranks_with_the_same_calls(whole.callers);
   Blame blame = pick_odd_ranks(split_by_call(whole.callers, root.kind), count_unheard(whole));
   if (blame.is_tie) blame = pick_odd_ranks(sides, count_unheard(root));
   Finding finding = make_finding(Code::collective_order, root, blame);

@@ -132,7 +132,10 @@ Outcome rank_failed(const Root& root, const std::optional<StepFault>& fault) {
   if (root.kind != RootKind::mismatch && root.kind != RootKind::cycle && !has_left)
     return Declined{"no exception can lead to this kind of root"};
   Participants everyone = root.callers;
-  if (has_left) everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
+  if (has_left) {
+    everyone.insert(everyone.end(), root.absent.begin(), root.absent.end());
+    add_ranks_with_the_same_calls(everyone);
+  }
   if (std::ranges::all_of(everyone,
                           [](const Participant& participant) { return participant.process->exceptions.empty(); }))
     return Declined{"no rank has raised an exception"};

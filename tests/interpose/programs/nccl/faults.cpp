@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <string>
 
@@ -18,6 +19,20 @@ void synchronize() { require(cudaStreamSynchronize(stream) == cudaSuccess); }
 
 void stay_away() {
   while (is_odd()) pause();
+}
+
+void keep_the_device_busy() {
+  require(cudaLaunchHostFunc(stream, [](void*) { usleep(1'500'000); }, nullptr) == cudaSuccess);
+}
+
+bool is_listed_in(const char* variable) {
+  const char* digits = std::getenv(variable);
+  return digits != nullptr && std::strchr(digits, '0' + rank) != nullptr;
+}
+
+void lag_if_listed() {
+  if (is_listed_in("BUSY_DEVICES")) keep_the_device_busy();
+  if (is_listed_in("LATE_HOSTS")) sleep(2);
 }
 
 void pass_around(ncclComm_t world, std::size_t sent = 1) {
@@ -95,6 +110,7 @@ void other_count_in_a_group(bool differs) {
 
 // As PyTorch's watchdog does.
 void reduce_and_exit_at_an_error(ncclComm_t world) {
+  lag_if_listed();
   ok(reduce(world));
   for (ncclResult_t state = ncclSuccess; state == ncclSuccess; usleep(1000)) ok(ncclCommGetAsyncError(world, &state));
   std::_Exit(1);
@@ -135,6 +151,12 @@ void leaves_early() {
     std::exit(0);
   }
   reduce_and_exit_at_an_error(world);
+}
+
+void all_finish_while_some_lag() {
+  ncclComm_t world = used(init_rank(), 2);
+  lag_if_listed();
+  ok(ncclCommDestroy(used(world, 1)));
 }
 
 // Every rank gets a host name of its own.
@@ -212,6 +234,7 @@ const std::map<std::string, void (*)()> kScenarios{
     {"all_abort_and_start_again", all_abort_and_start_again},
     {"retries_a_split", retries_a_split},
     {"leaves_early", leaves_early},
+    {"all_finish_while_some_lag", all_finish_while_some_lag},
     {"dead_link", [] { loses_its_messages(false); }},
     {"dead_host", [] { loses_its_messages(true); }},
     {"starved_by_a_kernel", starved_by_a_kernel},
