@@ -52,7 +52,7 @@ class Check {
       if (signal && signal->si_signo != SIGUSR1 && signal->si_signo != SIGUSR2) return conclude_at(signal->si_signo);
       if (signal) job_.tree().forward(*signal);
       show_life_if_due();
-      if (job_.tree().status() && !job_.awaits_last_ranks()) {
+      if (job_.is_over()) {
         if (auto diagnosis = conclude_if_all_have_ended()) return diagnosis;
       }
       auto diagnosis = job_.poll();

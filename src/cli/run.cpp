@@ -65,7 +65,7 @@ class Run {
         killer_(job_, options.directory) {}
 
   int watch_to_the_end() {
-    while (!job_.tree().status() || job_.awaits_last_ranks()) {
+    while (!job_.is_over()) {
       const auto signal = job_.tree().wait(job_.pause());
       if (signal && job_.tree().status()) break;
       if (signal) job_.tree().forward(*signal);

@@ -82,11 +82,11 @@ std::optional<Diagnosis> WatchedJob::poll() {
 }
 
 // Under Lightning the command is rank 0, which does not wait for the others. What they do next decides the verdict.
-bool WatchedJob::awaits_last_ranks() {
+bool WatchedJob::is_over() {
   if (!tree_.status()) return false;
   const auto now = std::chrono::steady_clock::now();
   if (!command_ended_) command_ended_ = now;
-  if (now - *command_ended_ >= kTimeForLastRanks) return false;
+  if (now - *command_ended_ >= kTimeForLastRanks) return true;
   const std::vector<pid_t> left = tree_.processes();
   const std::string host = own_host();
   const auto is_ending = [&](const Job& job) {
@@ -99,7 +99,7 @@ bool WatchedJob::awaits_last_ranks() {
     }
     return is_any_left && is_any_gone;
   };
-  return std::ranges::any_of(monitor_.jobs(), is_ending);
+  return std::ranges::none_of(monitor_.jobs(), is_ending);
 }
 
 Diagnosis WatchedJob::conclude() {

@@ -36,8 +36,8 @@ class WatchedJob {
     const std::vector<JobFiles>& jobs = monitor_.files().jobs;
     return jobs.empty() ? std::filesystem::path() : jobs.back().front().name();
   }
-  // Whether the command has ended, and the last of its ranks should still get a moment to end too.
-  bool awaits_last_ranks();
+  // Whether the command has ended, and the last of its ranks have had a moment to end too.
+  bool is_over();
   // Once the command has ended or was killed.
   Diagnosis conclude();
 
