@@ -162,6 +162,15 @@ TEST(Property, WholeTracesGiveTheFaultAndItsRank) {
   EXPECT_GE(right * 100, faults * 99);
 }
 
+TEST(Property, RanksOutsideACycleAreNotBlamedForIt) {
+  for (const std::uint32_t seed : {1794U, 3584U, 4275U, 6652U, 7023U, 7817U, 8210U}) {
+    Trial trial(seed, kWholeHistory);
+    trial.run_to_the_end();
+    const std::vector<Finding> alarms = alarms_in(trial.read_twice(0), trial.program.traits);
+    EXPECT_TRUE(!alarms.empty() && blames_no_innocent(trial.program, alarms)) << describe(seed, trial.program, alarms);
+  }
+}
+
 TEST(Property, SummariesLeadToTheSameRanks) {
   int faults = 0;
   int same = 0;

@@ -90,7 +90,9 @@ Outcome collective_order(const Root& root) {
   Root whole = root;
   add_ranks_with_the_same_calls(whole.callers);
   Blame blame = pick_odd_ranks(split_by_call(whole.callers, root.kind), count_unheard(whole));
-  if (blame.is_tie) blame = pick_odd_ranks(sides, count_unheard(root));
+  // A rank outside the cycle has a vote, but nobody waits for it, so it is no culprit.
+  if (blame.is_tie || !std::ranges::includes(ranks_of(root.callers), ranks_of(blame.culprits)))
+    blame = pick_odd_ranks(sides, count_unheard(root));
   Finding finding = make_finding(Code::collective_order, root, blame);
   const std::vector<std::string> cycle = describe_cycle(root.callers);
   finding.details.insert(finding.details.begin(), cycle.begin(), cycle.end());
