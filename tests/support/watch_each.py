@@ -33,13 +33,23 @@ def run_rank(rank, scenario):
     become_rank(rank, path, [scenario if path == script else f"--backend={os.environ.get('BACKEND', 'gloo')}"])
 
 
+def has_ended(child):
+    ended, status = os.waitpid(child, os.WNOHANG)
+    if ended and os.WIFSIGNALED(status):
+        with live.with_name("log").open("a") as log:
+            print(f"pid {child} was ended by signal {os.WTERMSIG(status)}", file=log)
+    return ended
+
+
 def watch(children, code):
     deadline, previous = time.monotonic() + 40, None
     while True:
-        children -= {child for child in children if os.waitpid(child, os.WNOHANG)[0]}
+        children -= {child for child in children if has_ended(child)}
+        live.with_name("report").unlink(missing_ok=True)
         flags = ["--format=json", "--fail-on=warning", "--timeout=2", "--report", live.with_name("report")]
         command = ["attach", "-o", live, str(os.getpid())] if "ATTACH" in os.environ else ["analyze", live]
         result = subprocess.run([whyhang, *command, *flags], capture_output=True, text=True)
+        assert live.with_name("report").exists(), result
         report = json.loads(live.with_name("report").read_text())
         root = next((finding for finding in report["findings"] if finding["severity"] == "error"), None)
         gist = root and (root["proven"] or root["code"] == code) and (root["code"], root["culprit_ranks"], root["tie"])
