@@ -33,7 +33,8 @@ std::size_t find_id_in_handles(Memory& memory, const std::vector<PythonThread>& 
   for (const PythonThread& thread : threads) {
     std::array<Pid, 256> words{};
     memory.copy(words.data(), thread.handle + kFirst, sizeof words);
-    for (std::size_t index = 0; index < words.size(); ++index) {
+    // The id follows a pointer, and the upper half of a pointer is a number that a thread may well have.
+    for (std::size_t index = 0; index < words.size(); index += sizeof(Address) / sizeof(Pid)) {
       if (ids.contains(words[index])) found[kFirst + (index * sizeof(Pid))].insert(words[index]);
     }
   }

@@ -15,7 +15,9 @@ constexpr unsigned kIsTuple = 26;
 constexpr unsigned kIsBytes = 27;
 constexpr unsigned kIsText = 28;
 constexpr unsigned kIsDict = 29;
+constexpr unsigned kIsType = 31;
 
+constexpr std::size_t kTypeFlags = 168;
 constexpr std::size_t kObjectHead = 16;
 constexpr std::uint64_t kMaxElements = 1 << 21;
 
@@ -36,13 +38,22 @@ Objects::Objects(Memory& memory, int minor_version)
       frame_layout_(*row_for(inspect::kPythonLayouts, minor_version)),
       layout_(*row_for(kObjectLayouts, minor_version)) {}
 
-// A real type's type is its own type, or has one that is.
+// The type of a type is a metaclass, and so on up to `type`, which is its own. The flags alone do not tell: the links
+// of the garbage collector's lists lie where an object has its type, and half of all addresses have any one bit set.
+bool Objects::is_type(Address type) {
+  constexpr int kMaxMetaclasses = 8;
+  for (int depth = 0; depth < kMaxMetaclasses; ++depth) {
+    const Address metaclass = memory_.pointer(type + inspect::kObjectType);
+    if (((memory_.read<std::uint64_t>(metaclass + kTypeFlags) >> kIsType) & 1U) == 0) return false;
+    if (metaclass == type) return memory_.c_string(memory_.pointer(type + inspect::kTypeName)) == "type";
+    type = metaclass;
+  }
+  return false;
+}
+
 const Objects::Type& Objects::type_at(Address type) {
-  constexpr std::size_t kTypeFlags = 168;
-  constexpr unsigned kIsType = 31;
   const auto [known, is_new] = types_.try_emplace(type);
-  if (is_new &&
-      ((memory_.read<std::uint64_t>(memory_.pointer(type + inspect::kObjectType) + kTypeFlags) >> kIsType) & 1U) != 0)
+  if (is_new && is_type(type))
     known->second = {memory_.c_string(memory_.pointer(type + inspect::kTypeName)),
                      memory_.read<std::uint64_t>(type + kTypeFlags)};
   return known->second;
@@ -99,14 +110,17 @@ std::vector<Address> Objects::elements(Address list_or_tuple) {
 std::vector<Item> Objects::read_table(Address keys, Address values) {
   const bool is_old = layout_.minor_version <= 10;
   const auto count = memory_.read<std::uint64_t>(keys + (is_old ? 32 : 24));
-  const auto slots = memory_.read<std::uint64_t>(keys + 8);
+  const auto power_of_two_at = [&](Address exponent) {
+    return std::uint64_t{1} << (memory_.read<std::uint8_t>(exponent) & 31U);
+  };
+  const std::uint64_t slots = is_old ? memory_.read<std::uint64_t>(keys + 8) : power_of_two_at(keys + 8);
   const Address first = is_old ? keys + 40 +
                                      (slots * (slots <= 0xff     ? 1
                                                : slots <= 0xffff ? 2
                                                                  : 4))
-                               : keys + 32 + (std::uint64_t{1} << (memory_.read<std::uint8_t>(keys + 9) & 31U));
+                               : keys + 32 + power_of_two_at(keys + 9);
   const std::size_t words = is_old || !memory_.flag(keys + 10) ? 3 : 2;  // the first of three is the hash
-  if (count > kMaxElements) return {};
+  if (count > std::min(slots, kMaxElements)) return {};  // as when the dict has been freed, and its keys overwritten
   std::uint64_t capacity = count;
   if (values != 0 && layout_.minor_version >= 13) {
     capacity = std::min<std::uint64_t>(count, memory_.read<std::uint8_t>(values));

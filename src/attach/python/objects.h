@@ -60,6 +60,7 @@ class Objects {
     std::uint64_t flags = 0;
   };
 
+  bool is_type(Address type);
   const Type& type_at(Address type);
   bool has_flag(Address object, unsigned bit);
   std::vector<Item> read_table(Address keys, Address values);
