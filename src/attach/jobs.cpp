@@ -18,8 +18,7 @@ bool may_communicate(const std::vector<MappedFile>& files) {
 }
 
 // A group says more than the environment, which a process may only have inherited.
-std::optional<FoundRank> identify(ProcessReader reader) {
-  const Look look = reader.look(Depth::groups);
+std::optional<FoundRank> identify(ProcessReader reader, const Look& look) {
   const Pid process = reader.id();
   FoundRank found{std::move(reader), describe_process(process, look.environment), look.environment,
                   !look.torch_version.empty()};
@@ -158,7 +157,10 @@ FoundProcesses find_jobs(const std::vector<Pid>& processes, const ProcessTable& 
   for (const Pid process : processes) {
     const int error = try_to_read(process);
     if (std::optional<ProcessReader> reader = error == 0 ? ProcessReader::open(process, symbols) : std::nullopt) {
-      if (std::optional<FoundRank> rank = identify(std::move(*reader))) ranks.push_back(std::move(*rank));
+      const Look look = reader->look(Depth::groups);
+      if (look.is_cut_short && look.groups.empty() && may_communicate(reader->files()))
+        found.unread.push_back({process, E2BIG});
+      if (std::optional<FoundRank> rank = identify(std::move(*reader), look)) ranks.push_back(std::move(*rank));
     } else if (error != ESRCH) {
       // Another user's maps cannot be read either, and PyTorch renames its main thread.
       const std::vector<MappedFile> files = list_mapped_files(process);
@@ -173,7 +175,7 @@ FoundProcesses find_jobs(const std::vector<Pid>& processes, const ProcessTable& 
   return found;
 }
 
-// The user may have named only some of the ranks, and one may not have started Python yet.
+// The user may have named only some of the ranks, one may not have started Python yet, and one may not be readable.
 std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTable& table, SymbolFinder& symbols) {
   std::vector<std::int32_t> gone = list_local_ranks(job.ranks.front());
   for (const FoundRank& rank : job.ranks) std::erase(gone, rank.header.rank);
@@ -186,7 +188,13 @@ std::vector<std::int32_t> find_gone_ranks(const FoundJob& job, const ProcessTabl
       std::erase(gone, header.rank);
   };
   for (const auto& [process, status] : table.all()) spare(process, read_environment(process));
-  for (const FoundJob& other : find_jobs(family, table, symbols).jobs) {
+  const FoundProcesses relatives = find_jobs(family, table, symbols);
+  const auto may_be_any_rank = [&](const UnreadProcess& process) {
+    return process.id != job.header().parent_pid && user_of(process.id) == user_of(job.header().pid) &&
+           describe_process(process.id, read_environment(process.id)).rank == trace::kNoRank;
+  };
+  if (std::ranges::any_of(relatives.unread, may_be_any_rank)) return {};
+  for (const FoundJob& other : relatives.jobs) {
     for (const FoundRank& rank : other.ranks) {
       if (are_of_one_job(job.ranks.front(), rank)) std::erase(gone, rank.header.rank);
       spare(rank.header.pid, rank.environment);  // it may be in another world for now

@@ -28,7 +28,7 @@ struct FoundJob {
 // A process that may be a rank, and whose memory could not be read.
 struct UnreadProcess {
   Pid id = 0;
-  int error = 0;  // zero if it runs no Python that is known
+  int error = 0;  // zero if it runs no Python that is known, and E2BIG if there was too much to read
 };
 
 struct FoundProcesses {

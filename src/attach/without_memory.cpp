@@ -86,6 +86,9 @@ std::string explain_refusal(const UnreadProcess& process) {
   if (process.error == 0)
     return fmt::format("pid {} runs no Python from 3.9 to 3.{} with a GIL, so its memory was not read", process.id,
                        kObjectLayouts.back().minor_version);
+  if (process.error == E2BIG)
+    return fmt::format("pid {} has too many objects to read from outside; start the job under `whyhang run`",
+                       process.id);
   return fmt::format("the memory of pid {} may not be read: {}", process.id, name_remedy(process));
 }
 

@@ -55,6 +55,16 @@ def test_a_process_that_is_no_job_is_told_from_none_at_all():
     assert (result.returncode, f"there is no process {sleeper.pid}" in result.stderr) == (2, True)
 
 
+def test_a_rank_that_cannot_be_read_is_neither_taken_for_gone_nor_for_no_rank(tmp_path):
+    ready = tmp_path / "ready"
+    with running(job(SCRIPT, "cannot_be_read"), READY=ready) as hung:
+        unreadable = wait_until(lambda: ready.exists() and ready.read_text())
+        outcomes = [attach(hung.pid), attach(unreadable)]
+    for outcome in outcomes:
+        assert "rank-died" not in [finding["code"] for finding in outcome.alarms]
+        assert f"pid {unreadable} has too many objects" in str(outcome.report["evidence"]["remarks"])
+
+
 @pytest.mark.long
 def test_a_job_that_is_attached_to_a_hundred_times_trains_the_same_weights(tmp_path):
     def digests(process):

@@ -59,4 +59,4 @@ def test_ranks_that_wait_in_an_unknown_group_are_not_blamed(tmp_path):
     [outcome] = watch_each(
         tmp_path, JOBS / SCRIPT, {"awaits_a_group_of_its_own": "stall-unexplained"}, attach=True
     ).values()
-    assert (outcome.root["culprit_ranks"], outcome.root["waiting_ranks"]) == ([], [0, 1])
+    assert (outcome.root["culprit_ranks"], outcome.root["waiting_ranks"]) == (LAST, [0, 1])

@@ -12,6 +12,7 @@ import threading
 import time
 import types
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -149,6 +150,16 @@ def leaves():
     reduce()
     if odd:
         os._exit(0)
+    reduce()
+
+
+def cannot_be_read():
+    """What stands in its copy of the environment comes to more than a look may read. It then writes the file READY."""
+    reduce()
+    if odd:
+        os.environ._data.update(dict.fromkeys(range(300), bytes(4 << 20)))
+        Path(os.environ["READY"]).write_text(str(os.getpid()))
+        queue.Queue().get()
     reduce()
 
 

@@ -118,6 +118,7 @@ void read_python_process(Memory& memory, const PythonRuntime& runtime, const std
     read_torch(python, runtime, depth, look);
     for (ThreadLook& thread : look.threads) thread.call = read_running_call(python, thread.frames, look.groups);
   } catch (const TooMuchToRead&) {
+    look.is_cut_short = true;
     look.notices.insert("a rank's memory was read only in part, since its objects are too many or lead in circles");
   }
 }

@@ -38,6 +38,7 @@ struct Look {
   bool is_exiting = false;
   std::set<Pid> awaited_at_exit;
   std::optional<PythonException> fatal_exception;
+  bool is_cut_short = false;
   std::set<std::string> notices;  // what could not be read
 
   const TorchGroup* default_group() const;
