@@ -146,10 +146,10 @@ void WaitGraph::add_waiters(const Process& process) {
   for (const Member& member : process.members) {
     if (member.head.calls.empty() && !waits_in_a_call && !member.communicator->is_forming) add_open_calls(member);
   }
-  // Running calls come first, since a wait for the device with no known cause is put down to those added before it.
-  for (const bool running : {true, false}) {
+  // Calls that wait for peers come first: a wait for the device with no known cause is put down to earlier nodes.
+  for (const bool awaits_peers : {true, false}) {
     for (const Member& member : process.members) {
-      if (!member.head.calls.empty() && waits_for_peers(member) == running) add_head(member);
+      if (!member.head.calls.empty() && waits_for_peers(member) == awaits_peers) add_head(member);
     }
   }
   for (const Thread& thread : process.threads) {
@@ -217,11 +217,11 @@ void WaitGraph::await_several(NodeId waiter, const Wait& wait) {
 // NCCL starts a launch only when all its streams have reached it.
 void WaitGraph::add_head(const Member& member) {
   const Head& head = member.head;
-  const bool running = waits_for_peers(member);
+  const bool awaits_peers = waits_for_peers(member);
   for (const Call* call : head.calls) {
-    if (!running && call->stage == Stage::running) continue;
+    if (!awaits_peers && call->stage == Stage::running) continue;
     const NodeId node = add({Kind::waiter, {member.process, &member, call}});
-    if (running) {
+    if (awaits_peers) {
       await(node, member, call->channel, call->index(),
             (head.lasting || has_ended_at_a_remote_error(member)) && (!only_sends(*call) || runs_alone(*call)));
       waiters_.push_back({node, std::nullopt});
@@ -230,7 +230,7 @@ void WaitGraph::add_head(const Member& member) {
     }
     const NodeId head_node = head_of(member);
     nodes_[head_node].edges.push_back(node);
-    if (!running) break;
+    if (!awaits_peers) break;
   }
 }
 
