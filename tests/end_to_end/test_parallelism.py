@@ -7,6 +7,7 @@ from scenarios import assert_each
 LAST, MISMATCH, UNUSED, LEFT_OUT = [3], "collective-mismatch", "unused-parameter", "output-not-in-loss"
 COMMON = {
     "skips_a_backward": ("backward-skipped", LAST, "backward of step 2", "at replicas 1, shards 1 of", "if skips"),
+    "skips_a_backward_under_python_reducer": ("backward-skipped", LAST, "backward of step 2"),
     "runs_short": ("uneven-steps", LAST, "after 3 steps", "in range(steps)"),
     "has_an_idle_expert": (UNUSED, LAST, "layers.1.experts.1 got no gradient on rank 3 at step 2"),
     "all_have_one_idle_expert": None,
@@ -25,7 +26,9 @@ RARE = {
     "leaves_out_a_head": (LEFT_OUT, LAST, "the result of head"),
     "all_leave_out_a_head": None,
     "has_an_idle_expert_under_python_reducer": (UNUSED, LAST, "layers.1.experts.1"),
-    "skips_a_backward_under_python_reducer": ("backward-skipped", LAST, "backward of step 2"),
+    "has_an_idle_expert_from_the_start_under_python_reducer": (UNUSED, LAST, "layers.1.experts.1", "at step 0"),
+    "skips_a_compiled_backward_under_python_reducer": ("backward-skipped", LAST, "backward of step 2"),
+    "all_skip_a_backward_under_python_reducer": None,
     "trains_under_python_reducer": None,
     "reduces_along_another_dimension": ("collective-missing", LAST, "mesh dimension rows"),
     "saves_alone": (MISMATCH, LAST, "for the plan of dcp.save", "dcp.save({"),

@@ -150,6 +150,20 @@ def skips_a_backward_under_python_reducer():
     train(under_python_reducer(), skips=is_last)
 
 
+def has_an_idle_expert_from_the_start_under_python_reducer():
+    model = under_python_reducer()
+    model.module.layers[1].idle = 1 if is_last else None
+    train(model)
+
+
+def skips_a_compiled_backward_under_python_reducer():
+    train(under_python_reducer(compiles=True), skips=is_last)
+
+
+def all_skip_a_backward_under_python_reducer():
+    train(under_python_reducer(), skips=True)
+
+
 def trains_under_python_reducer():
     change_a_layer(under_python_reducer(compiles=True), idle=1)
 

@@ -118,7 +118,7 @@ void forget_replica(LiveReplica& slot) {
 }
 
 void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
-  adopt_python_reducer(writer);
+  adopt_python_reducer(writer, count_parameters(buckets));
   const std::int64_t key = trace::fetch_add(state->adapter_keys, 1);
   const Value description = adapter.call(AdapterFunction::adopt_model, {key});
   const std::uint64_t identity = identify_model(description);  // it counts, whether or not it is recorded

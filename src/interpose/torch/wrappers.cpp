@@ -31,6 +31,7 @@ struct WrappedModel {
   const trace::ParameterEntry* first_used = nullptr;
   std::uint32_t uses_of_first = 0;
   std::uint32_t uses_in_a_forward = 0;
+  std::size_t lookups_due_by_reducer = 0;  // its constructor looks up each parameter's accumulator, as a use does
 };
 
 struct Unit {
@@ -174,7 +175,10 @@ bool begins_forward_with(WrappedModel& model, const trace::ParameterEntry* used)
 
 }  // namespace
 
-void adopt_python_reducer(trace::Writer& writer) { find_or_adopt(writer, trace::Wrapper::python_reducer); }
+void adopt_python_reducer(trace::Writer& writer, std::size_t parameters) {
+  if (WrappedModel* model = find_or_adopt(writer, trace::Wrapper::python_reducer))
+    model->lookups_due_by_reducer = parameters;
+}
 
 void begin_wrapped_forward(trace::Wrapper wrapper) {
   trace::Writer* writer = is_in_backward() ? nullptr : recorder();
@@ -211,6 +215,10 @@ void note_wrapped_use(const Tensor& leaf, const void* accumulator) {
   const Leaf found = state->leaves.get(key_of(leaf.implementation));
   if (found.model == nullptr) return;
   accumulators.set(key_of(accumulator), found);
+  if (found.model->lookups_due_by_reducer > 0) {
+    --found.model->lookups_due_by_reducer;
+    return;
+  }
   trace::Writer* writer = is_in_backward() ? nullptr : recorder();
   if (writer == nullptr) return;
   if (found.model->entry->wrapper == trace::Wrapper::python_reducer && begins_forward_with(*found.model, found.entry))

@@ -12,7 +12,7 @@
 namespace whyhang::interpose::torch {
 
 // These take the GIL.
-void adopt_python_reducer(trace::Writer& writer);  // within the constructor of any DDP wrapper
+void adopt_python_reducer(trace::Writer& writer, std::size_t parameters);  // within the constructor of any Reducer
 void begin_any_backward(trace::Writer& writer);
 void begin_wrapped_forward(trace::Wrapper wrapper);
 void begin_sharded_backward(trace::Wrapper wrapper);
