@@ -226,5 +226,8 @@ def test_a_large_library_is_read_in_place_until_it_changes(tmp_path, tmp_path_fa
     program = build_launcher(tmp_path_factory, "large", "-arch=sm_80", ballast)
     assert_diverges(run(tmp_path, program, "alone", "100"), "hazard", 100)
     assert list(tmp_path.glob("code/*.fatbin")) == []
+    for cubin in tmp_path.glob("code/*.cubin"):
+        cubin.unlink()
+    assert_diverges(analyze(tmp_path), "hazard", 100)
     program.touch()
     assert (analyze(tmp_path).status, codes(analyze(tmp_path))) == (3, ["kernel-not-analysed"])

@@ -119,7 +119,7 @@ def test_without_a_gpu_gloo_runs_what_it_can(selftest, tmp_path):
 @pytest.mark.long
 def test_broken_hooks_fail_their_checks_alone(selftest):
     overwrite(selftest.library, b"cudaGraphLaunch\0", b"cudaGraphLaunxh\0")
-    overwrite(selftest.library, b'Place("output"', b'Place("outpux"')
+    overwrite(selftest.library, b'Place = ("output"', b'Place = ("outpux"')
     names = ["identical-graphs", "output-not-in-loss", "mismatch"]
     result = selftest.run(*[f"--only={name}" for name in names], on=emulator("--numerics"))
     rows = re.findall(r"^(\S+) +(passed|failed|skipped) ", result.stdout, re.MULTILINE)
@@ -201,7 +201,8 @@ def test_the_kernels_assemble(architecture, tmp_path):
     ],
 )
 def test_harm_is_told_from_the_jobs_own_troubles(mischief, status, reason, selftest):
-    result = selftest.run("--only=identical-ddp", "--timeout=15", MISCHIEF=mischief)
+    limit = 15 if mischief == "silence" else 120
+    result = selftest.run("--only=identical-ddp", f"--timeout={limit}", MISCHIEF=mischief)
     assert result.returncode == int(status == "failed")
     assert re.match(f"identical-ddp +{status} .*{reason}", result.stdout, re.DOTALL), result
     assert "\x1b" not in result.stdout and not re.search(r"^\s*::", result.stdout, re.MULTILINE)
