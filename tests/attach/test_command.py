@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 from cluster import hosts, require
-from harness import JOBS, WHYHANG, analyze, execute, finish, free_port, job, outcome_of, start, torchrun, wait_until
+from harness import JOBS, WHYHANG, analyze, execute, finish, job, outcome_of, start, torchrun, wait_until
+from ports import free_port
 
 SCRIPT = JOBS / "unprepared.py"
 

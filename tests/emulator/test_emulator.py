@@ -3,12 +3,12 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from ports import free_port
 
 JOBS = Path(__file__).with_name("jobs")
 BUILT = Path(__file__).resolve().parents[2] / "build" / "emulator"
@@ -37,9 +37,7 @@ def emulate(*arguments, **variables):
 
 
 def torchrun(ranks, script, *arguments, **variables):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     job = [f"--nproc-per-node={ranks}", JOBS / script, *arguments]
     return emulate("--numerics", sys.executable, *launcher, *job, **variables)
 

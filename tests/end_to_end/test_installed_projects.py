@@ -1,11 +1,11 @@
 """A project under site-packages keeps its own lines, and a library beside it gets none."""
 
 import shutil
-import socket
 import sys
 
 import pytest
 from harness import JOBS, check, marked, quick_and_long, torchrun
+from ports import free_port
 
 ((_, LINE),) = marked("installed_project.py", "culprit")
 TWO_RANKS = ["sh", "-c", 'RANK=0 "$@" & RANK=1 "$@"; wait', "sh"]
@@ -40,8 +40,7 @@ def culprit_lines(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     shutil.copy(JOBS / "installed_project.py", tmp_path / "site-packages/project/train.py")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1], "WORLD_SIZE": 2}
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 2}
 
     def run(command):
         outcome = check(tmp_path / "traces", command, cwd=tmp_path, PYTHONPATH=tmp_path / "site-packages", **place)

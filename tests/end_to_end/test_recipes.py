@@ -4,12 +4,12 @@ import json
 import os
 import re
 import shutil
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 from harness import ROOT, WHYHANG, emulator, execute
+from ports import free_port
 
 pytestmark = pytest.mark.long
 
@@ -22,9 +22,7 @@ def recipe(heading, language=r"\w+"):
 
 def in_project(folder, sample, *command):
     shutil.copy2(ROOT / "samples/output_not_in_loss" / sample, folder / "train.py")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        loopback = {"PET_MASTER_ADDR": "127.0.0.1", "PET_LOCAL_ADDR": "127.0.0.1"}
-        loopback["PET_MASTER_PORT"] = probe.getsockname()[1]
+    loopback = {"PET_MASTER_ADDR": "127.0.0.1", "PET_LOCAL_ADDR": "127.0.0.1", "PET_MASTER_PORT": free_port()}
     return execute(*command, cwd=folder, PATH=PATH, **loopback)
 
 

@@ -4,7 +4,8 @@ import shlex
 import sys
 
 import pytest
-from harness import JOBS, analyze, check, free_port, quick_and_long, torchrun
+from harness import JOBS, analyze, check, quick_and_long, torchrun
+from ports import free_port
 from scenarios import assert_each
 
 WORLDS = {

@@ -12,12 +12,12 @@ from harness import (
     analyze,
     check,
     execute,
-    free_port,
     outcome_of,
     quick_and_long,
     start,
     wait_until,
 )
+from ports import free_port
 from real_nccl import PROGRAMS, VERSIONS, over
 
 ALL = [0, 1, 2, 3]

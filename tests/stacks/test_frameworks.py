@@ -1,12 +1,12 @@
 """Training frameworks, unmodified: a healthy run is left alone, and a fault is shown at the user's own line."""
 
 import os
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 from harness import ROOT, analyze, check, execute, job
+from ports import free_port
 
 pytestmark = pytest.mark.stacks
 
@@ -30,8 +30,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        number = probe.getsockname()[1]
+    number = free_port()
     yield number
     for left_behind in Path("/dev/shm").glob(f"deepspeed_allreduce_buffer_*_127.0.0.1_{number}_*"):
         left_behind.unlink()

@@ -4,7 +4,8 @@ import os
 import subprocess
 
 import pytest
-from harness import ROOT, check, free_port
+from harness import ROOT, check
+from ports import free_port
 from scenarios import quoted_in
 
 JOBS = ROOT / "tests" / "backends" / "jobs"

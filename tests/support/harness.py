@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import select
-import socket
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from ports import free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS = ROOT / "tests" / "jobs"
@@ -70,11 +70,6 @@ def prefix_for(backend):
 
 def job(script, *arguments, ranks=2, backend="gloo"):
     return [*prefix_for(backend), sys.executable, ROOT / "tests/support/launch.py", ranks, JOBS / script, *arguments]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def torchrun(script, *arguments, ranks=2, backend="gloo"):

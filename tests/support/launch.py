@@ -2,15 +2,14 @@
 
 import os
 import signal
-import socket
 import sys
 
 import torch._dynamo  # noqa: F401  (every optimizer imports it)
+from ports import free_port
 from rank_entry import become_rank
 
 ranks, script = int(sys.argv[1]), sys.argv[2]
-with socket.create_server(("127.0.0.1", 0)) as probe:
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]), WORLD_SIZE=str(ranks))
+os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()), WORLD_SIZE=str(ranks))
 
 children = set()
 for rank in range(ranks):

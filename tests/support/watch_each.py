@@ -10,13 +10,13 @@ import gc
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import torch._dynamo  # noqa: F401  (every optimizer imports it)
+from ports import free_port
 from rank_entry import become_rank
 
 whyhang, ranks, script = sys.argv[1], int(sys.argv[2]), sys.argv[3]
@@ -64,8 +64,7 @@ def watch(children, code):
 for case in sys.argv[4:] or sys.stdin:
     scenario, code = case.strip().split("=")
     live.mkdir(parents=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(probe.getsockname()[1]), WORLD_SIZE=str(ranks))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()), WORLD_SIZE=str(ranks))
     children = set()
     for rank in range(ranks):
         children.add(os.fork() or run_rank(rank, scenario))
