@@ -5,8 +5,8 @@ import shutil
 import struct
 
 import pytest
-from harness import ROOT, SHIM, WHYHANG, analyze, execute, job
-from unruly import own_lines, unchanged
+from harness import ROOT, SHIM, analyze, execute, job
+from unruly import headers_in, own_lines, unchanged
 
 RECORDS_BEGUN = 2496  # its offset in the header
 ALLOCATORS = ["jemalloc", "tcmalloc_minimal"]
@@ -62,5 +62,4 @@ def test_the_parameters_are_the_same_and_each_call_is_recorded_once(companion, e
 def test_forks_from_threads_work_in_either_order_of_preloading(other, order, tmp_path):
     library = order.format(shim=SHIM, other=allocator(other) if other in ALLOCATORS else second_copy(tmp_path))
     run = unchanged(tmp_path, "forks_while_threads_are_in_hooks", library=library, WHYHANG_SNAPSHOTS="always")
-    dumped = "".join(execute(WHYHANG, "dump", host_file).stdout for host_file in run.traces)
-    assert (run.lines, sum(line.startswith("header ") for line in dumped.splitlines())) == ([], 21)
+    assert (run.lines, sum(len(headers_in(file)) for file in run.traces)) == ([], 21)

@@ -1,13 +1,12 @@
 """Storage that is full, read-only, tiny or gone costs the job at most one line."""
 
 import fcntl
-import json
 import os
 import signal
 
 import pytest
 from harness import SHIM, WHYHANG, analyze, execute, finish, start, wait_until
-from unruly import UNRULY_JOB, in_namespace, unchanged
+from unruly import UNRULY_JOB, headers_in, in_namespace, unchanged
 
 SNAPSHOTS = ["never", "always"]
 
@@ -92,9 +91,7 @@ def test_the_processes_of_a_host_share_one_file(tmp_path):
     (tmp_path / "go").touch()
     assert [finish(process).returncode for process in processes] == [0] * 3
     (file,) = (tmp_path / "traces").glob("*.whyhang")
-    headers = [
-        json.loads(line)["header"] for line in execute(WHYHANG, "dump", "--format=json", file).stdout.splitlines()
-    ]
+    headers = headers_in(file)
     assert {header["pid"]: header["state"] for header in headers} == {process.pid: "exited" for process in processes}
     assert list(tmp_path.glob("whyhang-*")) == []
 

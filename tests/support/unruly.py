@@ -1,12 +1,13 @@
 """Runs a native job with the library and without it, and compares the two."""
 
+import json
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SHIM, analyze, execute, finish, start
+from harness import ROOT, SHIM, WHYHANG, analyze, execute, finish, start
 
 BUILT = ROOT / "build" / "test_programs"
 UNRULY_JOB = BUILT / "unruly_job"
@@ -43,6 +44,11 @@ def library_beside_a_reporter(folder, script):
     (folder / "bin" / "whyhang").write_text(f"#!/bin/sh\n{script}\n")
     (folder / "bin" / "whyhang").chmod(0o755)
     return shutil.copy(SHIM, folder / "lib")
+
+
+def headers_in(host_file):
+    dumped = execute(WHYHANG, "dump", "--format=json", host_file).stdout
+    return [json.loads(line)["header"] for line in dumped.splitlines()]
 
 
 @dataclass
