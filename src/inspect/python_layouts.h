@@ -50,6 +50,7 @@ inline constexpr std::size_t kThreadInterpreter = 16;
 inline constexpr std::size_t kObjectType = 8;
 inline constexpr std::size_t kTypeName = 24;
 inline constexpr std::size_t kTypeDestructor = 48;
+inline constexpr std::size_t kTypeFlags = 168;
 inline constexpr std::size_t kTypeBase = 256;
 inline constexpr std::size_t kContextAfterTrace = 8;  // in an exception
 inline constexpr std::size_t kCauseAfterTrace = 16;

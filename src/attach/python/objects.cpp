@@ -17,7 +17,6 @@ constexpr unsigned kIsText = 28;
 constexpr unsigned kIsDict = 29;
 constexpr unsigned kIsType = 31;
 
-constexpr std::size_t kTypeFlags = 168;
 constexpr std::size_t kObjectHead = 16;
 constexpr std::uint64_t kMaxElements = 1 << 21;
 
@@ -44,7 +43,7 @@ bool Objects::is_type(Address type) {
   constexpr int kMaxMetaclasses = 8;
   for (int depth = 0; depth < kMaxMetaclasses; ++depth) {
     const Address metaclass = memory_.pointer(type + inspect::kObjectType);
-    if (((memory_.read<std::uint64_t>(metaclass + kTypeFlags) >> kIsType) & 1U) == 0) return false;
+    if (((memory_.read<std::uint64_t>(metaclass + inspect::kTypeFlags) >> kIsType) & 1U) == 0) return false;
     if (metaclass == type) return memory_.c_string(memory_.pointer(type + inspect::kTypeName)) == "type";
     type = metaclass;
   }
@@ -55,7 +54,7 @@ const Objects::Type& Objects::type_at(Address type) {
   const auto [known, is_new] = types_.try_emplace(type);
   if (is_new && is_type(type))
     known->second = {memory_.c_string(memory_.pointer(type + inspect::kTypeName)),
-                     memory_.read<std::uint64_t>(type + kTypeFlags)};
+                     memory_.read<std::uint64_t>(type + inspect::kTypeFlags)};
   return known->second;
 }
 

@@ -74,7 +74,6 @@ bool is_derived_from(const char* type, PythonObject* base) {
 
 // The classes that Python itself defines are those whose names have no module.
 void wrap_with_subclasses(PythonObject* object) {
-  constexpr std::size_t kTypeFlags = 168;
   constexpr unsigned long kHeapType = 1UL << 9U;
   const PythonApi& api = python();
   const auto* type = reinterpret_cast<const char*>(object);

@@ -118,12 +118,12 @@ void forget_replica(LiveReplica& slot) {
 }
 
 void adopt(trace::Writer& writer, const void* reducer, const Buckets& buckets) {
-  adopt_python_reducer(writer, count_parameters(buckets));
+  const std::size_t parameters = count_parameters(buckets);
+  adopt_python_reducer(writer, parameters);
   const std::int64_t key = trace::fetch_add(state->adapter_keys, 1);
   const Value description = adapter.call(AdapterFunction::adopt_model, {key});
   const std::uint64_t identity = identify_model(description);  // it counts, whether or not it is recorded
-  LiveReplica* slot =
-      make_room_for_model(writer, count_parameters(buckets), description[kNames]) ? claim_slot(reducer) : nullptr;
+  LiveReplica* slot = make_room_for_model(writer, parameters, description[kNames]) ? claim_slot(reducer) : nullptr;
   if (slot == nullptr) return;
   auto* replica = new Replica(writer, adapter, key, identity, description, buckets);
   replica->record_source();
